@@ -1,0 +1,25 @@
+ACLOCAL_AMFLAGS = -I m4
+
+AM_CPPFLAGS = -D_GNU_SOURCE -I$(top_srcdir)/include -I$(top_srcdir)/src
+AM_CFLAGS = -std=c11 -pthread $(WARNINGS)
+
+# Each folder's Makemodule.am adds to these.
+bin_PROGRAMS =
+noinst_PROGRAMS =
+check_PROGRAMS =
+lib_LTLIBRARIES =
+noinst_LTLIBRARIES =
+check_LTLIBRARIES =
+man_MANS =
+TESTS =
+CLEANFILES =
+EXTRA_DIST = autogen.sh LICENSE
+
+include src/Makemodule.am
+include src/provider/Makemodule.am
+include tools/Makemodule.am
+include examples/Makemodule.am
+include man/Makemodule.am
+include tests/unit/Makemodule.am
+include tests/api/Makemodule.am
+include tests/sim/Makemodule.am
