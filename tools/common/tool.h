@@ -1,0 +1,29 @@
+/* tool.h: how every Sluice tool gives up. Unlike the library, a tool may exit. */
+#ifndef SL_TOOLS_TOOL_H
+#define SL_TOOLS_TOOL_H
+
+#include <stdnoreturn.h>
+
+#define SL_PRINTF(string, first) __attribute__((format(printf, string, first)))
+#define SL_LENGTH(array) (sizeof(array) / sizeof(*(array)))
+
+/* Each tool defines these two. */
+extern const char sl_tool_name[];
+extern const char sl_tool_usage[];
+
+/* Prints the message and exits with status 1. */
+noreturn void sl_die(const char *format, ...) SL_PRINTF(1, 2);
+
+/* Prints the message and the usage, and exits with status 2. */
+noreturn void sl_usage_error(const char *format, ...) SL_PRINTF(1, 2);
+
+/* Handles what getopt_long() returns for -h, -V, a missing argument (':') and an unknown option. */
+noreturn void sl_common_option(int option, char *const argv[]);
+
+/* Returns @allocation, unless it is NULL. */
+void *sl_must(void *allocation) __attribute__((returns_nonnull));
+
+/* Returns a new string, which the caller frees. */
+char *sl_format(const char *format, ...) SL_PRINTF(1, 2) __attribute__((returns_nonnull));
+
+#endif

@@ -1,0 +1,241 @@
+#include "settings.h"
+
+#include <ctype.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "../common/tool.h"
+
+#define MCA "OMPI_MCA_"
+
+/* What selects the transport. The user's own value is overridden, or refused in an argument. */
+static const struct selector {
+	const char *name, *value;
+	bool only_if_set; /* another spelling, which matters only when it is inherited */
+} selectors[] = {
+	{ "FI_PROVIDER", "sluice", false },
+	{ MCA "pml", "cm", false },
+	{ MCA "mtl", "ofi", false },
+	{ MCA "mtl_ofi_provider_include", "sluice", false },
+	{ MCA "opal_common_ofi_provider_include", "sluice", true },
+	{ "MPIR_CVAR_CH4_NETMOD", "ofi", false },
+	{ "MPIR_CVAR_OFI_USE_PROVIDER", "sluice", true },
+	{ "MVP_CH4_NETMOD", "ofi", true },
+	{ "HYDRA_ENV", "all", true },
+};
+
+static void print_setting(const char *name, const char *value)
+{
+	printf("export %s='", name);
+	for (; *value; value++) {
+		if (*value == '\'')
+			fputs("'\\''", stdout);
+		else
+			putchar(*value);
+	}
+	puts("'");
+}
+
+static void set(const struct sl_launch *launch, const char *name, const char *value)
+{
+	if (launch->print)
+		print_setting(name, value);
+	if (setenv(name, value, 1))
+		sl_die("cannot set %s: %m", name);
+}
+
+static bool has_item(const char *list, const char *item, char separator)
+{
+	const size_t len = strlen(item);
+
+	for (const char *at = list; (at = strstr(at, item)); at++)
+		if ((at == list || at[-1] == separator || at[-1] == '^') &&
+		    (!at[len] || at[len] == separator))
+			return true;
+	return false;
+}
+
+/* Appends to the allocated *@list. Settings applied twice, by --env and again, stay the same. */
+static void add_item(char **list, const char *item, char separator)
+{
+	char *longer;
+
+	if (has_item(*list, item, separator))
+		return;
+	if (!**list || !strcmp(*list, "^"))
+		longer = sl_format("%s%s", *list, item);
+	else
+		longer = sl_format("%s%c%s", *list, separator, item);
+	free(*list);
+	*list = longer;
+}
+
+static char *inherited(const char *name)
+{
+	const char *value = getenv(name);
+
+	return sl_format("%s", value ? value : "");
+}
+
+/* Excluding, unlike including, works when an Open MPI lacks a component. */
+static void exclude(const struct sl_launch *launch, const char *name, const char *const unwanted[])
+{
+	const char *own = getenv(name);
+	char *list = sl_format("%s", own && *own == '^' ? own : "^");
+
+	for (; *unwanted; unwanted++)
+		add_item(&list, *unwanted, ',');
+	set(launch, name, list);
+	free(list);
+}
+
+static void route_open_mpi(const struct sl_launch *launch)
+{
+	/* These collectives and windows have transports of their own. */
+	static const char *const colls[] = { "sm", "han", "xhc", "acoll", "ucc", "hcoll", NULL };
+	static const char *const windows[] = { "ucx", NULL };
+
+	exclude(launch, MCA "coll", colls);
+	exclude(launch, MCA "osc", windows);
+	set(launch, MCA "btl", "self,ofi");
+	set(launch, MCA "osc_rdma_btls", "ofi");
+}
+
+static void route_mpich(const struct sl_launch *launch)
+{
+	const char *nolocal = launch->host_shm ? "0" : "1";
+
+	set(launch, "MPIR_CVAR_NOLOCAL", nolocal);
+	if (getenv("MVP_NOLOCAL"))
+		set(launch, "MVP_NOLOCAL", nolocal);
+}
+
+/* The length of the name in "NAME=value" if that is a knob which a shell could have set, or 0. */
+static int knob_name_length(const char *entry)
+{
+	int len = 0;
+
+	if (strncmp(entry, "SLUICE_", strlen("SLUICE_")) != 0)
+		return 0;
+	while (isalnum((unsigned char)entry[len]) || entry[len] == '_')
+		len++;
+	return entry[len] == '=' ? len : 0;
+}
+
+/* Open MPI 4 wants each name. It refuses -x beside mca_base_env_list, but not beside this list. */
+static void forward_open_mpi_4(const struct sl_launch *launch)
+{
+	static const char variable[] = MCA "mca_base_env_list_internal";
+	char *list = sl_format("FI_PROVIDER;FI_PROVIDER_PATH");
+
+	for (char **entry = environ; *entry; entry++) {
+		const int len = knob_name_length(*entry);
+		char *name;
+
+		if (!len)
+			continue;
+		name = sl_format("%.*s", len, *entry);
+		add_item(&list, name, ';');
+		if (launch->print)
+			print_setting(name, *entry + len + 1);
+		free(name);
+	}
+	set(launch, variable, list);
+	free(list);
+}
+
+static void forward_open_mpi_5(const struct sl_launch *launch)
+{
+	static const char variable[] = "PMIX_MCA_pmdl_ompi_include_envars";
+	static const char *const patterns[] = { "OMPI_*", "OPAL_*", "FI_PROVIDER*", "SLUICE_*" };
+	char *list = inherited(variable);
+
+	for (size_t i = 0; i < SL_LENGTH(patterns); i++)
+		add_item(&list, patterns[i], ',');
+	set(launch, variable, list);
+	free(list);
+}
+
+/* srun inherits the --export of its sbatch, which may have been NONE or a list. */
+static void forward_slurm(const struct sl_launch *launch)
+{
+	static const char *const variables[] = { "SLURM_EXPORT_ENV", "SRUN_EXPORT_ENV" };
+
+	for (size_t i = 0; i < SL_LENGTH(variables); i++)
+		if (i == 0 || getenv(variables[i]))
+			set(launch, variables[i], "ALL");
+}
+
+void sl_apply_settings(const struct sl_launch *launch)
+{
+	set(launch, "FI_PROVIDER_PATH", launch->provider_dir);
+	for (size_t i = 0; i < SL_LENGTH(selectors); i++)
+		if (!selectors[i].only_if_set || getenv(selectors[i].name))
+			set(launch, selectors[i].name, selectors[i].value);
+	route_open_mpi(launch);
+	route_mpich(launch);
+	forward_open_mpi_4(launch);
+	forward_open_mpi_5(launch);
+	forward_slurm(launch);
+}
+
+static noreturn void refuse(const char *option, const char *detail, const char *cure)
+{
+	fprintf(stderr, "%s: '%s%s%s' would take the job off Sluice; %s\n", sl_tool_name, option,
+	        *detail ? " " : "", detail, cure);
+	exit(2);
+}
+
+/* True if @word is one of the comma-separated @options, after one dash or two. */
+static bool is_option(const char *word, const char *options)
+{
+	const size_t dashes = strspn(word, "-");
+
+	return dashes && word[dashes] && has_item(options, word + dashes, ',');
+}
+
+/* Checks "NAME=VALUE" or "NAME VALUE" after the option at @words[0]. */
+static void check_assignment(char *const words[], const char *prefix, bool may_be_two_words)
+{
+	const int len = (int)strcspn(words[1], "=");
+	const char *value = words[1][len] ? words[1] + len + 1 : may_be_two_words ? words[2] : NULL;
+	char *name = sl_format("%s%.*s", prefix, len, words[1]);
+
+	for (size_t i = 0; value && i < SL_LENGTH(selectors); i++)
+		if (!strcmp(name, selectors[i].name) && strcmp(value, selectors[i].value) != 0)
+			refuse(words[0], words[1], "leave it out, or run without sluice-run");
+	free(name);
+}
+
+static void check_srun_export(char *const words[])
+{
+	const char *list = NULL;
+
+	if (!strncmp(words[0], "--export=", strlen("--export=")))
+		list = words[0] + strlen("--export=");
+	else if (!strcmp(words[0], "--export"))
+		list = words[1];
+	if (list && !has_item(list, "ALL", ',') && !has_item(list, "all", ','))
+		refuse("--export", list, "the ranks need the environment, so put ALL in the list");
+}
+
+void sl_refuse_conflicts(char *const command[])
+{
+	const char *slash = strrchr(command[0], '/');
+	const bool srun = !strcmp(slash ? slash + 1 : command[0], "srun");
+
+	for (char *const *words = command + 1; *words; words++) {
+		if (srun)
+			check_srun_export(words);
+		else if (is_option(*words, "genvnone,envnone,genvlist,envlist"))
+			refuse(*words, "", "the ranks need the environment, so leave it out");
+		else if (words[1] && is_option(*words, "mca,gmca,omca,gomca"))
+			check_assignment(words, MCA, true);
+		else if (words[1] && is_option(*words, "genv,env"))
+			check_assignment(words, "", true);
+		else if (words[1] && is_option(*words, "x"))
+			check_assignment(words, "", false);
+	}
+}

@@ -1,0 +1,22 @@
+/* settings.h: the environment that puts an MPI job on Sluice.
+ *
+ * Everything travels in variables, and each MPI ignores those of the others. So the launcher's
+ * arguments stay as they are, and the launcher may sit inside a script.
+ */
+#ifndef SL_TOOLS_SETTINGS_H
+#define SL_TOOLS_SETTINGS_H
+
+#include <stdbool.h>
+
+struct sl_launch {
+	const char *provider_dir;
+	bool host_shm; /* leave traffic within a node to MPICH or MVAPICH */
+	bool print;    /* also write each setting as a shell command */
+};
+
+void sl_apply_settings(const struct sl_launch *launch);
+
+/* Exits if one of the launcher's arguments would take the job off Sluice. */
+void sl_refuse_conflicts(char *const command[]);
+
+#endif
