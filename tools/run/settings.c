@@ -124,12 +124,26 @@ static int knob_name_length(const char *entry)
 	return entry[len] == '=' ? len : 0;
 }
 
+/* Open MPI 4 drops a listed variable whose value has an equals sign, unless the list spells it. */
+static void list_variable(char **list, const char *name)
+{
+	const char *value = getenv(name);
+	char *item;
+
+	if (value && strchr(value, '=') && !strchr(value, ';'))
+		item = sl_format("%s=%s", name, value);
+	else
+		item = sl_format("%s", name);
+	add_item(list, item, ';');
+	free(item);
+}
+
 /* Open MPI 4 wants each name. It refuses -x beside mca_base_env_list, but not beside this list. */
 static void forward_open_mpi_4(const struct sl_launch *launch)
 {
-	static const char variable[] = MCA "mca_base_env_list_internal";
-	char *list = sl_format("FI_PROVIDER;FI_PROVIDER_PATH");
+	char *list = sl_format("FI_PROVIDER");
 
+	list_variable(&list, "FI_PROVIDER_PATH");
 	for (char **entry = environ; *entry; entry++) {
 		const int len = knob_name_length(*entry);
 		char *name;
@@ -137,12 +151,12 @@ static void forward_open_mpi_4(const struct sl_launch *launch)
 		if (!len)
 			continue;
 		name = sl_format("%.*s", len, *entry);
-		add_item(&list, name, ';');
+		list_variable(&list, name);
 		if (launch->print)
 			print_setting(name, *entry + len + 1);
 		free(name);
 	}
-	set(launch, variable, list);
+	set(launch, MCA "mca_base_env_list_internal", list);
 	free(list);
 }
 
