@@ -1,0 +1,40 @@
+# Checks that includes point down the layers only, and that outside types stay in their folder.
+# Give it paths from the top of the checkout.
+
+BEGIN {
+    count = split("base wire device credit,vbuf link rndv,rma transport provider", rows, " ")
+    for (row = 1; row <= count; row++)
+        for (i = split(rows[row], names, ","); i > 0; i--)
+            level[names[i]] = row
+}
+
+function complain(text) {
+    printf "%s:%d: %s\n", FILENAME, FNR, text
+    failed = 1
+}
+
+FNR == 1 {
+    split(FILENAME, path, "/")
+    layer = path[1] == "src" ? path[2] : "the public header"
+    if (path[1] == "src" && !(layer in level))
+        complain("src/" layer " is not one of the layers")
+}
+
+/^[ \t]*#[ \t]*include/ {
+    split($0, quoted, /["<>]/)
+    header = quoted[2]
+    folder = header
+    sub(/\/.*/, "", folder)
+    if (header ~ /(^|\/)\.\.\//)
+        complain("name " header " from the top of src/")
+    else if (folder in level && (path[1] != "src" || level[folder] > level[layer]))
+        complain(layer " may not include " header ", which lies above it")
+    else if (folder == "infiniband" && FILENAME !~ /^src\/device\/verbs\//)
+        complain("only device/verbs may see verbs")
+    else if (header ~ /^rdma\/(fabric|fi_|providers)/ && layer != "provider")
+        complain("only the provider may see libfabric")
+    else if (header == "mpi.h")
+        complain("the library may not see MPI")
+}
+
+END { exit failed }

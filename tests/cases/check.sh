@@ -1,0 +1,22 @@
+# shellcheck shell=bash disable=SC2154 # The runner sets the rest.
+# Each test of `make check`, plain and under the sanitizers.
+
+make_check() {
+    local test=$2 status=0
+    use_variant "$1"
+    logged make.txt make -C "$sluice_build" -j"$(nproc)" check TESTS=
+    make -s -C "$sluice_build" check TESTS="$test" >make.txt 2>&1 || status=$?
+    test=$sluice_build/${test%.test}
+    # Automake ends the log with its own verdict; the test's last word comes before that.
+    sed '$d' "$test.log" || cat make.txt
+    ! grep -q '^:test-result: SKIP' "$test.trs" || exit 77
+    return $status
+}
+
+# shellcheck disable=SC2016 # make expands this.
+for test in $(make -s -C "$sluice_build" --eval 'list-tests: ; @echo $(TESTS)' list-tests); do
+    name=${test#tests/}
+    test_case "plain/$name" timeout=300 make_check default "$test"
+    case $name in unit/* | api/*) test_case "asan/$name" timeout=300 make_check asan "$test" ;; esac
+    case $name in api/*thread*) test_case "tsan/$name" timeout=300 make_check tsan "$test" ;; esac
+done

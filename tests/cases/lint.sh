@@ -1,0 +1,18 @@
+# shellcheck shell=bash disable=SC2154 # The runner sets the rest.
+# The checks of scripts/lint, and proof that the one for layers can fail.
+
+upward_include_is_caught() {
+    mkdir -p src/{credit,link,vbuf}
+    echo '#include "credit/credit.h"' >src/link/fine.c
+    awk -f "$source_dir/scripts/lib/layers.awk" src/link/fine.c
+    for header in '"link/peer.h"' '"../link/peer.h"' '<infiniband/verbs.h>' '<rdma/fabric.h>' '<mpi.h>'; do
+        echo "#include $header" >src/credit/wrong.c
+        expect_failure '^src/credit/wrong.c:1: ' \
+            awk -f "$source_dir/scripts/lib/layers.awk" src/credit/wrong.c
+    done
+}
+
+for check in format shell layers warnings tidy; do
+    test_case $check timeout=900 "$source_dir/scripts/lint" --only $check
+done
+test_case layers-bite upward_include_is_caught

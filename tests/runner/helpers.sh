@@ -1,0 +1,125 @@
+# shellcheck shell=bash disable=SC2154 # common.sh and the runner set the rest.
+# What a test case may call, beside scripts/lib. These variables are set for it:
+#
+#   scratch         its working directory, which both guests see
+#   sluice_build    the build tree, with the programs of `make check` built
+#   sluice_prefix   where that build is installed; its tools are first on the path
+#   nodes           "node1,node2" between two guests, and otherwise empty
+
+nodes=
+sanitize_address=("-fsanitize=address,undefined" -fno-sanitize-recover=all -fno-omit-frame-pointer)
+
+fail() {
+    echo "FAILED: $*" >&2
+    exit 1
+}
+
+skip() {
+    echo "$*"
+    exit 77
+}
+
+# use_variant default|asan|tsan: switches to a build, and makes it if this run has not yet.
+use_variant() {
+    local flags=-fsanitize=thread
+    variant=$1
+    sluice_build=$build_root/$variant
+    sluice_prefix=$sluice_build/prefix
+    PATH=$sluice_prefix/bin:$PATH
+    [[ $variant != default && ! -e $test_dir/built-$variant ]] || return 0
+    [[ $variant == tsan ]] || flags=${sanitize_address[*]}
+    build_sluice "$variant" CFLAGS="-O1 -g $flags" LDFLAGS="$flags"
+    [[ $variant == tsan ]] || compile_checked openmpi4 "${sanitize_address[@]}"
+    touch "$test_dir/built-$variant"
+}
+
+# compile_checked MPI [FLAG...]: builds tests/mpi into one program, if a source has changed.
+compile_checked() {
+    local mpi=$1 program=$build_root/${variant:-default}/checked/$1
+    shift
+    [[ -x $program && -z $(find "$source_dir/tests/mpi" -newer "$program") ]] ||
+        mpi_compile "$mpi" "$program" "$@" "$source_dir"/tests/mpi/*.c
+}
+
+need_mpi() {
+    mpi_installed "$1" || skip "$1 is not installed; it needs micromamba, mamba or conda"
+}
+
+# wait_until SECONDS COMMAND...: fails the test unless the command succeeds in that time.
+wait_until() {
+    local limit=$1 deadline=$((${EPOCHREALTIME//[.,]/} + $1 * 1000000))
+    shift
+    until "$@"; do
+        ((${EPOCHREALTIME//[.,]/} < deadline)) || fail "not within $limit s: $*"
+        sleep 0.1
+    done
+}
+
+# expect_failure PATTERN COMMAND...: the command must fail, and print a line that matches.
+expect_failure() {
+    local pattern=$1 status=0
+    shift
+    ("$@") >failure.txt 2>&1 || status=$?
+    cat failure.txt
+    ((status != 77)) || exit 77
+    ((status != 0)) || fail "this should have failed: $*"
+    grep -Eq -- "$pattern" failure.txt || fail "no line matches: $pattern"
+}
+
+# launch_mpi MPI RANKS PROGRAM...: runs a job on Sluice, over both guests if there are two, and
+# through the command in the array wrapper if the case has set one.
+launch_mpi() {
+    need_mpi "$1"
+    mpi_launcher "$1" "$2" "$nodes"
+    shift 2
+    rm -f "$scratch"/stats.*.json
+    SLUICE_STATS=$scratch/stats ${wrapper+"${wrapper[@]}"} sluice-run "${launcher[@]}" "$@"
+}
+
+# run_mpi MPI RANKS PROGRAM...: the same, and proves that every rank ran on Sluice.
+run_mpi() {
+    launch_mpi "$@"
+    read_stats
+    expect_stats "processes == $2" 'sent_ring + sent_channel + sent_rndv + rma_ops + atomic_ops > 0'
+}
+
+# run_checked MPI RANKS [SETTING=VALUE...] SCENARIO...: runs scenarios of tests/mpi.
+run_checked() {
+    run_mpi "$1" "$2" "$sluice_build/checked/$1" "${@:3}"
+}
+
+# read_stats: sums the files that SLUICE_STATS=$scratch/stats left. Each device's bytes become
+# bytes_DEVICE, and those of all adapters bytes_verbs.
+read_stats() {
+    local files=("$scratch"/stats.*.json)
+    [[ -e ${files[0]} ]] || fail "no statistics were written, so the job did not run on Sluice"
+    stats=$(jq -rs '
+        map(. + (.bytes_sent | with_entries(.key |= "bytes_" + .)) + {
+            processes: 1,
+            bytes_shm: (.bytes_sent.shm // 0),
+            bytes_verbs: (.bytes_sent | del(.shm) | add // 0)
+        } | to_entries[] | select(.value | type == "number"))
+        | group_by(.key) | map("\(.[0].key)=\(map(.value) | add)") | join(" ")' "${files[@]}")
+    echo "statistics: $stats"
+}
+
+# expect_stats CONDITION...: each is shell arithmetic over the counters last read.
+expect_stats() {
+    local condition
+    # shellcheck disable=SC2086 # One word a counter.
+    local ${stats//[^[:alnum:]= ]/_}
+    for condition; do
+        ((condition)) || fail "the statistics do not show $condition"
+    done
+}
+
+# run_osu MPI RANKS NAME OPTION...: runs an OSU benchmark. With -c, each of its rows must pass.
+run_osu() {
+    need_mpi mvapich
+    osu_program "$1" "$3"
+    run_mpi "$1" "$2" "${osu[@]}" "${@:4}" >osu.txt || { cat osu.txt && false; }
+    cat osu.txt
+    grep -Eq '^ *[0-9]' osu.txt || fail "$3 printed no result"
+    ! grep -Eiq 'fail' <(grep -v ^statistics: osu.txt) || fail "$3 found wrong data"
+    [[ " $* " != *" -c "* ]] || grep -iq pass osu.txt || fail "$3 validated nothing"
+}
