@@ -8,7 +8,8 @@ configure_sluice() {
     sluice_prefix=$sluice_build/prefix
     shift
     mkdir -p "$sluice_build" || return
-    [[ -x $source_dir/configure && -f $source_dir/Makefile.in ]] ||
+    [[ -x $source_dir/configure && -f $source_dir/Makefile.in &&
+        -z $(cd "$source_dir" && find configure.ac ./*/Makemodule.am -newer Makefile.in -type f) ]] ||
         logged "$sluice_build/autogen.log" env -C "$source_dir" ./autogen.sh || return
     [[ -f $sluice_build/Makefile && $(cat "$sluice_build/arguments" 2>/dev/null) == "with $*" ]] &&
         return

@@ -76,12 +76,12 @@ mpi_compile() {
 # ranks, in equal blocks over the nodes if any are named. Options and the program go after it, and
 # sluice-run before it.
 mpi_launcher() {
-    local mpi=$1 ranks=$2 nodes=() share
-    IFS=, read -ra nodes <<<"${3:-}"
+    local mpi=$1 ranks=$2 names share
+    IFS=, read -ra names <<<"${3:-}"
     launcher=("$(mpi_tool "$mpi" mpiexec)" -n "$ranks")
-    if ((${#nodes[@]})); then
-        share=$(((ranks + ${#nodes[@]} - 1) / ${#nodes[@]}))
-        launcher+=(-host "$(IFS=, && echo "${nodes[*]/%/:$share}")")
+    if ((${#names[@]})); then
+        share=$(((ranks + ${#names[@]} - 1) / ${#names[@]}))
+        launcher+=(-host "$(IFS=, && echo "${names[*]/%/:$share}")")
     fi
     [[ $mpi != openmpi* ]] || launcher+=(--oversubscribe)
 }
