@@ -1,0 +1,81 @@
+/* config.h: the knobs. config.c declares each one once: its name, default, range and help. */
+#ifndef SL_BASE_CONFIG_H
+#define SL_BASE_CONFIG_H
+
+#include "base/system.h"
+
+/* The value of a number that is left to Sluice. */
+#define SL_AUTO UINT64_MAX
+
+enum sl_log_level {
+	SL_LOG_ERROR,
+	SL_LOG_WARN,
+	SL_LOG_INFO,
+	SL_LOG_DEBUG
+};
+enum sl_rndv_choice {
+	SL_RNDV_AUTO,
+	SL_RNDV_GET,
+	SL_RNDV_PUT,
+	SL_RNDV_COPY
+};
+enum sl_idle_choice {
+	SL_IDLE_AUTO,
+	SL_IDLE_SPIN,
+	SL_IDLE_YIELD,
+	SL_IDLE_SLEEP
+};
+enum sl_progress_choice {
+	SL_PROGRESS_MANUAL,
+	SL_PROGRESS_THREAD
+};
+enum sl_rail_policy {
+	SL_RAIL_FIXED,
+	SL_RAIL_ROUND_ROBIN
+};
+enum sl_atomics_choice {
+	SL_ATOMICS_AUTO,
+	SL_ATOMICS_CPU,
+	SL_ATOMICS_ADAPTER
+};
+
+/* SLUICE_DEVICES. With `verbs` and no names, the nearest active ports are used. */
+struct sl_device_choice {
+	bool automatic; /* a missing kind of device is no error */
+	bool shm, verbs;
+	unsigned count;
+	struct sl_device_name {
+		char name[64];
+		unsigned port; /* 0: every active one */
+	} names[8];
+};
+
+/* A field is named as its knob is. Switches are 0 or 1, and times are nanoseconds. */
+struct sl_config {
+	struct sl_device_choice devices;
+	char stats[1024];
+	uint64_t log, idle, progress, crc;
+
+	uint64_t credits, eager_max, unexpected_max, vbuf_size, vbuf_max;
+	uint64_t ring_slots, ring_slot_size, ring_peers, ring_after;
+	uint64_t rndv, rndv_chunk, cma, cma_min, atomics;
+	uint64_t reg_cache_bytes, reg_cache_entries, odp, relaxed_ordering;
+
+	uint64_t sq_depth, cq_depth, srq, srq_depth, inline_size, qps_per_port, rail_policy;
+	uint64_t traffic_class, service_level, pkey, gid_index, hop_limit;
+	uint64_t ack_timeout, retry_count, rnr_timer, rnr_retry, reads_in_flight;
+
+	uint64_t outage_limit, stall_warning, close_timeout;
+};
+
+/* Reads the environment and then `settings` ("SLUICE_NAME=value" up to a NULL; may be NULL).
+ * Logs a bad value and returns -EINVAL. */
+int sl_config_read(struct sl_config *config, const struct sl_system *system,
+                   const char *const *settings);
+
+static inline uint64_t sl_config_or(uint64_t value, uint64_t automatic)
+{
+	return value == SL_AUTO ? automatic : value;
+}
+
+#endif

@@ -1,0 +1,57 @@
+/* stats.h: an endpoint's counters, and the file that SLUICE_STATS names. */
+#ifndef SL_BASE_STATS_H
+#define SL_BASE_STATS_H
+
+#include "base/env.h"
+
+#define SL_STATISTICS(X)                                                                  \
+	X(sent_ring) /* eager messages by the way they went */                            \
+	X(sent_channel)                                                                   \
+	X(sent_rndv)                                                                      \
+	X(sent_self)                                                                      \
+	X(short_headers)  /* messages that repeated the last envelope */                  \
+	X(backlogged)     /* messages that waited for a credit, a vbuf or a connection */ \
+	X(ext_queued)     /* posts that waited for a send or completion queue */          \
+	X(coalesced)      /* messages that joined another in its packet */                \
+	X(credit_updates) /* updates that went out alone */                               \
+	X(inject_retries) /* injects told to try again */                                 \
+	X(vbuf_waits)     /* times that a peer began to wait for a vbuf */                \
+	X(reordered)      /* packets that arrived early and were kept */                  \
+	X(unexpected)     /* messages that arrived before their receive */                \
+	X(held_back)      /* sends turned to rendezvous by the peer's memory cap */       \
+	X(rndv_get)       /* rendezvous, at the receiver, by how the bytes moved */       \
+	X(rndv_put)                                                                       \
+	X(rndv_copy)                                                                      \
+	X(reg_hits)                                                                       \
+	X(reg_misses)                                                                     \
+	X(rma_ops)                                                                        \
+	X(atomic_ops)                                                                     \
+	X(adapter_atomics)                                                                \
+	X(connections)                                                                    \
+	X(rings)     /* rings offered to peers */                                         \
+	X(failovers) /* connections remade after a fault */                               \
+	X(failbacks) /* connections remade to take a rail back */                         \
+	X(replayed)  /* packets sent again on a new connection */                         \
+	X(peers_lost)                                                                     \
+	X(sleeps)
+
+struct sl_stats {
+#define SL_STATISTIC_FIELD(name) uint64_t name;
+	SL_STATISTICS(SL_STATISTIC_FIELD)
+#undef SL_STATISTIC_FIELD
+};
+
+struct sl_device_bytes {
+	const char *device; /* entries of one name are summed */
+	uint64_t bytes;
+};
+
+/* Returns -ENOENT for an unknown name. */
+int sl_stats_find(const struct sl_stats *stats, const char *name, uint64_t *value);
+
+/* Adds a closing endpoint to the process's totals and rewrites PREFIX.HOST.PID.json, if
+ * SLUICE_STATS is set. Thread-safe; logs a failure. */
+void sl_stats_publish(const struct sl_env *env, const struct sl_stats *stats,
+                      const struct sl_device_bytes *devices, size_t device_count);
+
+#endif

@@ -1,0 +1,66 @@
+/* system.h: the table through which Sluice reaches the operating system, off the hot path.
+ *
+ * A simulator supplies its own table, so that one process holds many deterministic ranks.
+ * Calls that can fail return a negative errno.
+ */
+#ifndef SL_BASE_SYSTEM_H
+#define SL_BASE_SYSTEM_H
+
+#include "base/compiler.h"
+
+struct sl_verbs_calls;
+
+struct sl_system {
+	/* A monotonic clock. */
+	uint64_t (*now)(const struct sl_system *system);
+	uint64_t (*random)(const struct sl_system *system);
+	/* Equal for two processes exactly when they can share memory: the same boot of one kernel,
+	 * the same network namespace and the same user. */
+	uint64_t (*host_id)(const struct sl_system *system);
+	/* Writes "HOST:PID" for messages; always terminated. */
+	void (*process_name)(const struct sl_system *system, char *name, size_t size);
+	/* Writes one finished line, which has no newline yet. */
+	void (*log)(const struct sl_system *system, const char *line);
+
+	/* Uninitialised memory, or NULL. `alignment` is a power of two; free takes NULL. */
+	void *(*alloc)(const struct sl_system *system, size_t size, size_t alignment);
+	void (*free)(const struct sl_system *system, void *memory);
+	/* Whether every page of the range is mapped. */
+	bool (*is_mapped)(const struct sl_system *system, const void *start, size_t length);
+
+	/* The thread has all signals blocked. A simulator starts none, and steps its work. */
+	int (*start_thread)(const struct sl_system *system, void *(*run)(void *), void *argument,
+	                    void **thread);
+	void (*join_thread)(const struct sl_system *system, void *thread);
+	/* A memory barrier on every thread of the process; fails where the kernel refuses it. */
+	int (*fence_threads)(const struct sl_system *system);
+	/* Offers the core to other tasks, and returns whether one took it. */
+	bool (*yield)(const struct sl_system *system);
+
+	/* A poller is an epoll set: a descriptor that is readable while a member is. An `edge`
+	 * member is reported once per arrival. Waiting returns the number of tokens written, and
+	 * 0 after `timeout` (SL_NEVER for none) or a signal. */
+	int (*poller_open)(const struct sl_system *system);
+	int (*poller_add)(const struct sl_system *system, int poller, int fd, uint64_t token,
+	                  bool edge);
+	void (*poller_remove)(const struct sl_system *system, int poller, int fd);
+	int (*poller_wait)(const struct sl_system *system, int poller, uint64_t *tokens,
+	                   int capacity, uint64_t timeout);
+	/* A bell is an eventfd: readable from a ring until it is cleared. Neither call blocks. */
+	int (*bell_open)(const struct sl_system *system);
+	void (*bell_ring)(const struct sl_system *system, int bell);
+	void (*bell_clear)(const struct sl_system *system, int bell);
+	/* Closes a poller or a bell; ignores a negative descriptor. */
+	void (*close)(const struct sl_system *system, int fd);
+	int (*set_nonblocking)(const struct sl_system *system, int fd);
+
+	/* NULL: load libibverbs. */
+	const struct sl_verbs_calls *verbs;
+	/* The machine is made up: ignore the environment, the topology and the locked-memory limit,
+	 * and take mappings never to change, so that the registration cache needs no monitor. */
+	bool simulated;
+};
+
+extern const struct sl_system sl_linux;
+
+#endif

@@ -1,0 +1,44 @@
+/* address.h: how an endpoint, its rails and its lanes are named on the wire. */
+#ifndef SL_WIRE_ADDRESS_H
+#define SL_WIRE_ADDRESS_H
+
+#include "base/compiler.h"
+#include "sluice.h"
+
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the wire is little-endian");
+
+#define SL_WIRE_VERSION 1
+#define SL_WIRE_MAGIC 0x4c53
+
+/* Adapter ports that one process uses. */
+#define SL_MAX_PORTS 4
+
+/* Where a port takes handshakes. All zero: the port is not in use. */
+struct sl_rail_address {
+	uint8_t gid[16];
+	uint16_t lid;
+	uint8_t qpn[3];
+	uint8_t kind; /* the device's own: link layer and GID type; never 0 */
+};
+
+/* One end of a lane: what the other needs to connect. */
+struct sl_lane_address {
+	uint32_t number; /* verbs: the queue pair; shm: the doorbell */
+	uint32_t start;  /* verbs: the first PSN; shm: the mailbox's offset */
+	uint8_t mtu;
+	uint8_t reads; /* reads and atomics that this end serves at once */
+	uint16_t unused;
+};
+
+struct sl_address {
+	uint16_t magic;
+	uint8_t version;
+	uint8_t has_shm;
+	struct sl_rail_address rails[2];
+	uint64_t host;
+	uint64_t endpoint; /* random, and kept across a pause */
+};
+
+_Static_assert(sizeof(struct sl_address) == SLUICE_ADDRESS_SIZE, "an address is 64 bytes");
+
+#endif
