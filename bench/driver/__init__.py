@@ -1,0 +1,4 @@
+"""The program behind scripts/bench.
+
+options -> toolbox (builds) -> plan (commands) -> runner -> results -> report and plot
+"""

@@ -1,0 +1,45 @@
+"""Reads the figures out of what each benchmark program prints."""
+
+from __future__ import annotations
+
+import re
+
+from .results import HPCC_TESTS, Point
+
+Figures = dict[Point, float]
+
+NUMBER = r"[0-9.]+(?:e[-+]?[0-9]+)?"
+
+
+def mpibench(output: str) -> Figures:
+    found = re.findall(rf"^result (\S+) (\d+) ({NUMBER}) ", output, re.MULTILINE)
+    return {Point(test, int(size)): float(value) for test, size, value in found}
+
+
+def row_for(size: int, output: str) -> list[float]:
+    """The numbers after the size in a line of a table, or none."""
+    row = re.search(rf"^ *{size}((?:[ \t]+{NUMBER})+)[ \t]*$", output, re.MULTILINE)
+    return [float(word) for word in row[1].split()] if row else []
+
+
+def osu(point: Point, output: str) -> Figures:
+    row = row_for(point.size, output)
+    if not row:
+        return {}
+    return {point: row[1] / 1e6 if point.test == "osu_mbw_mr" else row[0]}
+
+
+def perftest(point: Point, output: str) -> Figures:
+    row = row_for(point.size, output)
+    if len(row) < 4:
+        return {}
+    # The mean latency, as in mpibench. The last column of a bandwidth is millions of messages a
+    # second, with more digits than the bandwidth itself and no doubt about the size of a megabyte.
+    return {point: row[4] if point.test == "latency" else row[-1] * point.size}
+
+
+def hpcc(output: str) -> Figures:
+    summary = dict(re.findall(rf"^(\w+)=({NUMBER})$", output, re.MULTILINE))
+    if summary.get("Success") != "1":
+        return {}
+    return {Point(test, 0): float(summary[test]) for test in HPCC_TESTS if test in summary}

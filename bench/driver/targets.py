@@ -1,0 +1,114 @@
+"""The project's speed targets, judged against a run. One that was not measured is left out."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Optional
+
+from .results import CLUSTER, GUEST, HPCC_TESTS, METRICS, NODE, Point, Results
+from .sizes import KIB, MIB, show_size
+
+
+@dataclass
+class Verdict:
+    target: str
+    bound: str
+    ratio: float
+    worst_at: str  # of a target over many points
+    points: int
+    points_met: int
+    met: bool
+
+
+def show_point(point: Point) -> str:
+    title = METRICS[point.test].title
+    if point.test.startswith("match"):
+        return f"{title}, {point.size:,}"
+    return f"{title}, {show_size(point.size)}" if point.size else title
+
+
+class Judge:
+    def __init__(self, results: Results) -> None:
+        self.results = results
+        self.verdicts: list[Verdict] = []
+
+    def rule(self, target: str, limit: float, ratios: dict[Point, Optional[float]]) -> None:
+        """A time may be at most the limit, and anything else must be at least the limit."""
+        known = {point: ratio for point, ratio in ratios.items() if ratio is not None}
+        if not known:
+            return
+        at_most = METRICS[next(iter(known)).test].lower_is_better
+        worst = (max if at_most else min)(known, key=known.__getitem__)
+        met = sum(ratio <= limit if at_most else ratio >= limit for ratio in known.values())
+        bound = f"at {'most' if at_most else 'least'} {limit:g}"
+        where = show_point(worst) if len(known) > 1 else ""
+        self.verdicts.append(
+            Verdict(target, bound, known[worst], where, len(known), met, met == len(known))
+        )
+
+    def against(
+        self,
+        target: str,
+        limit: float,
+        points: list[Point],
+        rivals: Optional[list[str]] = None,
+        place: str = NODE,
+        ours: str = "",
+    ) -> None:
+        rivals = rivals or self.results.peers(place)
+        ours = ours or self.results.sluice
+        self.rule(target, limit, {p: self.results.ratio(place, ours, rivals, p) for p in points})
+
+    def span(self, test: str, first: int, last: int) -> list[Point]:
+        points = self.results.points(NODE, self.results.sluice, test)
+        return [point for point in points if first <= point.size <= last]
+
+    def point_to_point(self) -> None:
+        self.against("8 B latency", 0.95, [Point("latency", 8)])
+        self.against("1 KiB latency", 0.85, [Point("latency", KIB)])
+        self.against("64 KiB latency", 0.9, [Point("latency", 64 * KIB)])
+        self.against("8 B message rate", 1.1, [Point("rate", 8)])
+        self.against("Bandwidth, 64 KiB to 4 MiB", 2, self.span("bandwidth", 64 * KIB, 4 * MIB))
+        self.against("Two-way bandwidth, 1 MiB", 1.2, [Point("bibw", MIB)])
+        self.against("Latency, every size", 1.05, self.span("latency", 1, 64 * MIB))
+        self.against("Bandwidth, every size", 0.95, self.span("bandwidth", 1, 64 * MIB))
+        for test in ("touched-latency", "touched-bandwidth"):
+            target = f"{METRICS[test].title}, from 64 KiB"
+            self.against(target, 1, self.span(test, 64 * KIB, 64 * MIB))
+
+    def matching(self) -> None:
+        results = self.results
+        for test in ("match-posted", "match-unexpected"):
+            few, many = (results.median(NODE, results.sluice, Point(test, n)) for n in (200, 20000))
+            point = Point(test, 20000)
+            growth = many / few if few and many else None
+            self.rule(f"{show_point(point)}, to our own 200", 1.5, {point: growth})
+            self.against(f"{show_point(point)}, to UCX", 1, [point], ["openmpi5-ucx"])
+
+    def applications(self) -> None:
+        results, place = self.results, self.results.main_place
+        for test in ("halo", "alltoall", "allreduce"):
+            points = results.points(place, results.sluice, test)
+            target = f"{METRICS[test].title}, to the MPI's own transport"
+            self.against(target, 1, points, [results.mpi], place)
+        for test in HPCC_TESTS:
+            target = f"{METRICS[test].title}, to the MPI's own transport"
+            self.against(target, 1, [Point(test, 0)], ["openmpi4"], place, "sluice-openmpi4")
+
+    def verbs(self, place: str) -> None:
+        latency, bandwidth, bare = [Point("latency", 8)], [Point("bandwidth", MIB)], ["perftest"]
+        self.against("Verbs: 8 B latency", 0.85, latency, None, place)
+        self.against("Verbs: 8 B latency, to ib_write_lat", 1.3, latency, bare, place)
+        self.against("Verbs: 8 B message rate", 1, [Point("rate", 8)], None, place)
+        self.against("Verbs: 1 MiB bandwidth", 1, bandwidth, None, place)
+        self.against("Verbs: 1 MiB bandwidth, to ib_write_bw", 0.9, bandwidth, bare, place)
+
+
+def judge(results: Results) -> list[Verdict]:
+    court = Judge(results)
+    court.point_to_point()
+    court.matching()
+    court.applications()
+    court.verbs(GUEST)
+    court.verbs(CLUSTER)
+    return court.verdicts

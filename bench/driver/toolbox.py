@@ -1,0 +1,99 @@
+"""Installs, builds and finds what a run needs, through the shell library in scripts/lib."""
+
+from __future__ import annotations
+
+import argparse
+import functools
+import os
+import platform
+import re
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+SOURCE_DIR = Path(__file__).resolve().parents[2]
+
+
+def note(text: str) -> None:
+    print(f"bench: {text}", file=sys.stderr, flush=True)
+
+
+@functools.lru_cache(maxsize=None)
+def shell(script: str, *arguments: str) -> list[str]:
+    """Runs a script that may use the library, and returns the lines that it prints."""
+    library = str(SOURCE_DIR / "scripts/lib/common.sh")
+    command = ["bash", "-ec", f'source "$1"; shift; {script}', "bench", library, *arguments]
+    done = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False)
+    if done.returncode:
+        sys.exit(done.returncode)
+    return done.stdout.splitlines()
+
+
+def work_dir() -> Path:
+    return Path(shell('mkdir -p "$build_root/bench"; echo "$build_root/bench"')[0])
+
+
+def launcher(mpi: str, ranks: int, hosts: list[str]) -> list[str]:
+    script = 'mpi_launcher "$@"; printf "%s\\n" "${launcher[@]}"'
+    return shell(script, mpi, str(ranks), ",".join(hosts))
+
+
+def osu_program(mpi: str, name: str) -> list[str]:
+    """Empty if the OSU binaries are not installed."""
+    return shell('if osu_program "$@"; then printf "%s\\n" "${osu[@]}"; fi', mpi, name)
+
+
+def is_stale(program: Path, sources: list[Path]) -> bool:
+    return not program.exists() or any(
+        source.stat().st_mtime > program.stat().st_mtime for source in sources
+    )
+
+
+class Toolbox:
+    def __init__(self, options: argparse.Namespace) -> None:
+        self.dir = work_dir()
+        packages = ["mpi"] if options.prefix else ["build", "mpi"]
+        if "hpcc" in options.sections:
+            packages.append("hpcc")
+        if "verbs" in options.sections:
+            packages += ["perftest"] if options.hosts else ["perftest", "guest"]
+        self.mpis = shell('need_packages "$@"; find_mpis; echo "${mpis[@]}"', *packages)[-1].split()
+        self.mpi: str = options.mpi or ("openmpi5" if "openmpi5" in self.mpis else "openmpi4")
+        if self.mpi not in self.mpis:
+            sys.exit(f"bench: {self.mpi} is not installed; give --mpi one of {self.mpis}")
+        prefix = options.prefix or Path(shell('build_sluice; echo "$sluice_prefix"')[-1])
+        self.sluice_run = prefix.resolve() / "bin/sluice-run"
+        if not shutil.which(self.sluice_run):
+            sys.exit(f"bench: there is no {self.sluice_run}; --prefix names an installation")
+        self.cacheline = self.dir / "cacheline"
+        self.compile()
+
+    def mpibench(self, mpi: str) -> Path:
+        return self.dir / f"mpibench-{mpi}"
+
+    def compile(self) -> None:
+        probe = SOURCE_DIR / "bench/cacheline.c"
+        if is_stale(self.cacheline, [probe]):
+            shell('gcc -O2 -D_GNU_SOURCE -pthread -o "$@"', str(self.cacheline), str(probe))
+        files = sorted((SOURCE_DIR / "bench/mpi").glob("*.[ch]"))
+        sources = [str(file) for file in files if file.suffix == ".c"]
+        for mpi in self.mpis:
+            if is_stale(self.mpibench(mpi), files):
+                shell('mpi_compile "$@"', mpi, str(self.mpibench(mpi)), *sources)
+
+
+def describe_run(options: argparse.Namespace) -> dict[str, str]:
+    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    processor = model[1] if model else platform.machine()
+    about = {
+        "Date": time.strftime("%Y-%m-%d %H:%M"),
+        "Machine": f"{processor}, {os.cpu_count()} CPUs, Linux {platform.release()}",
+        "Method": f"medians of {options.rounds} interleaved rounds, {options.time} ms a point",
+    }
+    if options.hosts:
+        about["Hosts"] = ", ".join(options.hosts)
+    knobs = [f"{name}={value}" for name, value in os.environ.items() if name.startswith("SLUICE_")]
+    about["Settings"] = " ".join(sorted(knobs)) or "the defaults"
+    return about

@@ -1,0 +1,160 @@
+/* mpibench: times MPI communication by the method of the OSU micro-benchmarks.
+ *
+ * Each point is warmed up, then averaged over one loop. The loop's length is chosen to fill a given
+ * time, so that a slow transport costs no more to measure than a fast one.
+ */
+#include <limits.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "mpibench.h"
+
+#define PAGE 4096
+
+static const struct test *const lists[] = { pt2pt_tests, matching_tests, application_tests, NULL };
+
+void fail(const char *reason)
+{
+	fprintf(stderr, "mpibench: %s\n", reason);
+	MPI_Abort(MPI_COMM_WORLD, 1);
+	exit(1);
+}
+
+static void print_usage(void)
+{
+	fputs("Usage: mpiexec -n 2 mpibench MILLISECONDS TEST:SIZE...\n"
+	      "Times each point for about that long, and prints: result TEST SIZE VALUE UNIT\n"
+	      "Tests:",
+	      stderr);
+	for (const struct test *const *list = lists; *list; list++)
+		for (const struct test *test = *list; test->name; test++)
+			fprintf(stderr, " %s", test->name);
+	fputc('\n', stderr);
+}
+
+/* Reads "TEST:SIZE". Returns NULL if it is wrong, or does not suit the number of ranks. */
+static const struct test *parse_point(const char *word, struct point *point)
+{
+	const size_t len = strcspn(word, ":");
+	char *end;
+	long size;
+
+	if (!word[len])
+		return NULL;
+	size = strtol(word + len + 1, &end, 10);
+	if (*end || size < 1 || size > INT_MAX)
+		return NULL;
+	point->size = (int)size;
+	for (const struct test *const *list = lists; *list; list++)
+		for (const struct test *test = *list; test->name; test++)
+			if (strlen(test->name) == len && !strncmp(test->name, word, len))
+				return test->ranks == ALL_RANKS || point->ranks == 2 ? test : NULL;
+	return NULL;
+}
+
+static size_t buffer_bytes(const struct test *test, const struct point *point)
+{
+	const size_t bytes = (size_t)point->size * (size_t)(test->slots ? test->slots(point) : 1);
+
+	return (bytes / PAGE + 1) * PAGE;
+}
+
+static char *allocate(size_t bytes)
+{
+	char *buffer = aligned_alloc(PAGE, bytes);
+
+	if (!buffer)
+		fail("out of memory");
+	return memset(buffer, 1, bytes);
+}
+
+/* Returns the seconds that the slowest rank took. */
+static double time_loop(const struct test *test, const struct point *point, long count, int *steps)
+{
+	double seconds;
+
+	MPI_Barrier(MPI_COMM_WORLD);
+	seconds = MPI_Wtime();
+	*steps = test->run(point, count);
+	seconds = MPI_Wtime() - seconds;
+	MPI_Allreduce(MPI_IN_PLACE, &seconds, 1, MPI_DOUBLE, MPI_MAX, MPI_COMM_WORLD);
+	return seconds;
+}
+
+/* Returns the microseconds that one message or step takes. */
+static double measure(const struct test *test, const struct point *point, double budget)
+{
+	double seconds, pace;
+	long count = 1;
+	int steps;
+
+	if (test->prepare)
+		test->prepare(point);
+	/*
+	 * Longer and longer loops warm up, and the last one counts. Its length follows from the
+	 * best pace so far, or one interruption would cut it down to a single pass.
+	 */
+	pace = time_loop(test, point, count, &steps);
+	for (;;) {
+		seconds = time_loop(test, point, count, &steps);
+		if (seconds / (double)count < pace)
+			pace = seconds / (double)count;
+		if ((double)count * pace > budget / 2)
+			break;
+		count = (double)count * pace > budget / 32 ? (long)(budget / pace) + 1 : 4 * count;
+	}
+	if (test->finish)
+		test->finish(point);
+	return seconds * 1e6 / ((double)count * steps);
+}
+
+static void run_points(char *const words[], struct point *point, size_t bytes, double budget)
+{
+	point->send = allocate(bytes);
+	point->recv = allocate(bytes);
+	for (char *const *word = words; *word; word++) {
+		const struct test *test = parse_point(*word, point);
+		double microseconds;
+
+		/* Transports set up their fast paths only for a peer that has proved busy. */
+		if (word == words)
+			measure(test, point, budget);
+		microseconds = measure(test, point, budget);
+		if (point->rank)
+			continue;
+		if (test->unit == MICROSECONDS)
+			printf("result %s %d %.6g us\n", test->name, point->size, microseconds);
+		else
+			printf("result %s %d %.6g MB/s\n", test->name, point->size,
+			       point->size / microseconds);
+	}
+	free(point->send);
+	free(point->recv);
+}
+
+int main(int argc, char *argv[])
+{
+	struct point point = { 0 };
+	const double budget = argc > 2 ? strtod(argv[1], NULL) / 1e3 : 0;
+	bool valid = budget > 0;
+	size_t bytes = PAGE;
+
+	MPI_Init(&argc, &argv);
+	MPI_Comm_rank(MPI_COMM_WORLD, &point.rank);
+	MPI_Comm_size(MPI_COMM_WORLD, &point.ranks);
+	for (int i = 2; valid && i < argc; i++) {
+		const struct test *test = parse_point(argv[i], &point);
+
+		valid = test != NULL;
+		if (valid && buffer_bytes(test, &point) > bytes)
+			bytes = buffer_bytes(test, &point);
+	}
+	if (valid)
+		run_points(argv + 2, &point, bytes, budget);
+	else if (!point.rank)
+		print_usage();
+	MPI_Finalize();
+	return valid ? 0 : 2;
+}

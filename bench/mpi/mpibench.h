@@ -1,0 +1,43 @@
+/* mpibench.h: what a benchmark gives to the timing loop in main.c. */
+#ifndef MPIBENCH_H
+#define MPIBENCH_H
+
+#include <mpi.h>
+#include <stddef.h>
+#include <stdnoreturn.h>
+
+struct point {
+	int rank, ranks;
+	int size;          /* bytes in a message; for the matching tests, the length of the queue */
+	char *send, *recv; /* page-aligned, written once, and big enough for every slot */
+};
+
+struct test {
+	const char *name;
+	enum {
+		MICROSECONDS,
+		MEGABYTES_PER_SECOND
+	} unit;
+	enum {
+		TWO_RANKS,
+		ALL_RANKS
+	} ranks;
+	/* Runs the pattern @count times, and returns how many messages or steps were in each. */
+	int (*run)(const struct point *point, long count);
+	/* These three may be NULL. */
+	int (*slots)(const struct point *point); /* messages in each buffer, if not one */
+	void (*prepare)(const struct point *point);
+	void (*finish)(const struct point *point);
+};
+
+/* Each list ends with a NULL name. */
+extern const struct test pt2pt_tests[], matching_tests[], application_tests[];
+
+noreturn void fail(const char *reason);
+
+static inline char *slot(char *buffer, const struct point *point, int index)
+{
+	return buffer + (size_t)index * (size_t)point->size;
+}
+
+#endif
