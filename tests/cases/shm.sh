@@ -1,0 +1,54 @@
+# shellcheck shell=bash disable=SC2154 # The runner sets the rest.
+# Messages, windows and threads on shared memory, under each MPI.
+
+sanitized() {
+    use_variant asan
+    # The MPI and its launcher leak; the tests of the C API look for leaks of Sluice's own.
+    ASAN_OPTIONS=detect_leaks=0 "$@"
+}
+
+for mpi in "${all_mpis[@]}"; do
+    test_case "$mpi/2-ranks" messages "$mpi" 2
+    test_case "$mpi/3-ranks" messages "$mpi" 3 light=1 count=20000
+    test_case "$mpi/8-ranks" messages "$mpi" 8 light=1 count=20000
+    test_case "$mpi/starved" "${starved[@]}" messages "$mpi" 2 light=1 count=20000
+    test_case "$mpi/starved-no-ring" "${starved[@]}" \
+        messages_without_ring "$mpi" 3 light=1 count=20000
+    test_case "$mpi/windows" windows "$mpi" 3 light=1
+    test_case "$mpi/threads" run_checked "$mpi" 2 threads
+    test_case "$mpi/progress-thread" progress_thread "$mpi" 2
+    test_case "$mpi/sleeping" SLUICE_IDLE=sleep messages "$mpi" 2 light=1 idle
+    test_case "$mpi/flood" run_checked "$mpi" 2 flood
+    test_case "$mpi/last-first" run_checked "$mpi" 2 last-first
+    test_case "$mpi/8-ranks-in-full" soak=yes timeout=600 messages "$mpi" 8
+    test_case "$mpi/stream" soak=yes timeout=600 run_checked "$mpi" 4 rounds=20000 stream
+done
+
+for protocol in get put copy; do
+    test_case "rendezvous/$protocol" rendezvous $protocol mpich 2 light=1
+    test_case "asan/rendezvous/$protocol" timeout=300 sanitized rendezvous $protocol openmpi4 2 light=1
+done
+test_case 4-gib run_checked openmpi4 2 huge
+test_case tiny-unexpected-cap SLUICE_UNEXPECTED_MAX=16k run_checked openmpi4 3 light=1 "${messaging[@]}"
+
+test_case asan/messages timeout=300 sanitized messages openmpi4 3 light=1 count=20000
+test_case asan/starved timeout=300 "${starved[@]}" sanitized messages openmpi4 2 light=1
+test_case asan/starved-no-ring timeout=300 "${starved[@]}" \
+    sanitized messages_without_ring openmpi4 2 light=1
+test_case asan/windows timeout=300 sanitized windows openmpi4 2 light=1
+test_case asan/threads timeout=300 sanitized run_checked openmpi4 2 light=1 threads
+test_case asan/progress-thread timeout=300 sanitized progress_thread openmpi4 2
+test_case asan/last-first timeout=300 sanitized run_checked openmpi4 2 count=50000 last-first
+
+# MPICH and MVAPICH see a node for each rank unless they keep the traffic within a node.
+shared_window() {
+    need_mpi "$1"
+    mpi_launcher "$1" 2
+    SLUICE_STATS=$scratch/stats sluice-run "${@:2}" "${launcher[@]}" "$sluice_build/checked/$1" \
+        shared-window
+    read_stats
+    expect_stats 'processes == 2'
+}
+
+for mpi in openmpi4 openmpi5; do test_case "$mpi/shared-window" shared_window $mpi; done
+for mpi in mpich mvapich; do test_case "$mpi/shared-window" shared_window $mpi --host-shm; done

@@ -1,0 +1,131 @@
+# shellcheck shell=bash disable=SC2154 # The runner sets the rest.
+# Two hosts with two rails that are shaped, delayed, cut and mended.
+
+on_both() {
+    "$@"
+    node-sh node2 "$@"
+}
+
+mend_rails() {
+    local rail
+    for rail in rail0 rail1; do
+        ip link set $rail up
+        on_both tc qdisc del dev $rail root &>/dev/null || true
+    done
+}
+
+# disturb RAIL NETEM-OPTION...: applies to what node1 sends.
+disturb() {
+    tc qdisc replace dev "$1" root netem limit 10000 "${@:2}"
+}
+
+bytes_on() {
+    cat "/sys/class/net/$1/statistics/tx_bytes"
+}
+
+has_carried() {
+    (($(bytes_on "$1") > $2))
+}
+
+# back_in_use RAIL: it carries more than probes would within 5 s.
+back_in_use() {
+    wait_until 5 has_carried "$1" $(($(bytes_on "$1") + 65536))
+}
+
+striping() {
+    run_checked mvapich 2 ms=2000 bandwidth
+    expect_stats '10 * bytes_rxe0 >= 3 * bytes_verbs' '10 * bytes_rxe1 >= 3 * bytes_verbs'
+}
+
+shape_four_to_one() {
+    disturb rail0 rate 64mbit
+    disturb rail1 rate 16mbit
+}
+
+slow_rail_carries_less() {
+    shape_four_to_one
+    run_checked mvapich 2 ms=3000 bandwidth
+    expect_stats 'bytes_rxe0 > 2 * bytes_rxe1' '20 * bytes_rxe1 > bytes_rxe0'
+}
+
+slow_rail_still_helps() {
+    local alone both
+    shape_four_to_one
+    alone=$(SLUICE_DEVICES=rxe0 figure run_checked mvapich 2 ms=8000 bandwidth)
+    both=$(figure run_checked mvapich 2 ms=8000 bandwidth)
+    ((10 * both >= 11 * alone)) || fail "$both kB/s on both rails and $alone on the fast one"
+}
+
+delayed_rail() {
+    disturb rail1 delay 20ms
+    run_checked mvapich 2 light=1 count=500 crossing wildcards posted-order
+    expect_stats 'bytes_rxe0 > 0' 'bytes_rxe1 > 0'
+}
+
+pull_each_rail() {
+    local rail
+    for rail in rail0 rail1; do
+        ip link set $rail down
+        stream_advances 5
+        ip link set $rail up
+        back_in_use $rail
+        stream_advances 5
+    done
+}
+
+lose_one_direction() {
+    local rail
+    for rail in rail0 rail1; do
+        disturb $rail loss 100%
+        stream_advances 10
+        tc qdisc del dev $rail root
+        back_in_use $rail
+    done
+}
+
+lose_one_percent() {
+    on_both tc qdisc add dev rail0 root netem loss 1%
+    on_both tc qdisc add dev rail1 root netem loss 1%
+    for _ in 1 2 3; do stream_advances 30; done
+    mend_rails
+}
+
+# failover MPI FAULT...
+failover() {
+    local fault
+    start_stream "$1" 2
+    for fault in "${@:2}"; do
+        echo "$fault, after $(wc -c <rounds) rounds"
+        "$fault"
+    done
+    stop_stream
+    expect_stats 'failovers > 0' 'failbacks > 0' 'rma_ops > 0' 'atomic_ops > 0'
+}
+
+outage() {
+    SLUICE_DEVICES=rxe0 start_stream "$1" 2
+    ip link set rail0 down
+    sleep 10
+    ip link set rail0 up
+    stream_advances 15
+    stop_stream
+    expect_stats 'bytes_rxe0 == bytes_verbs'
+}
+
+mending() {
+    trap mend_rails EXIT
+    "$@"
+}
+
+with_rails() {
+    test_case "$1" hosts=2 rails=2 timeout=240 "${@:2}"
+}
+
+with_rails striping striping
+with_rails slow-rail mending slow_rail_carries_less
+with_rails slow-rail-helps soak=yes mending slow_rail_still_helps
+with_rails delayed-rail mending delayed_rail
+with_rails failover mending failover mpich pull_each_rail lose_one_direction lose_one_percent
+with_rails failover-openmpi5 soak=yes mending failover openmpi5 pull_each_rail lose_one_direction lose_one_percent
+with_rails failover-often soak=yes timeout=900 mending failover mvapich pull_each_rail{,,,,} lose_one_direction{,,}
+with_rails outage mending outage mpich

@@ -1,0 +1,57 @@
+# shellcheck shell=bash disable=SC2154 # The runner sets the rest.
+# Messages, windows and threads on verbs, between two hosts.
+
+small_queues() {
+    SLUICE_SQ_DEPTH=4 SLUICE_CQ_DEPTH=16 run_checked "$@" crossing wildcards
+    expect_stats 'ext_queued > 0' 'coalesced > 0' 'bytes_verbs > 0'
+}
+
+# Shared memory within each host, and verbs between them.
+mixed() {
+    "$@"
+    expect_stats 'bytes_shm > 0' 'bytes_verbs > 0'
+}
+
+# With the cache in play, the pages that the remap scenario replaces have been registered before.
+cached() {
+    rendezvous "$@"
+    expect_stats 'reg_hits > 0' 'reg_misses > 0'
+}
+
+between_hosts() {
+    test_case "$1" hosts=2 rails=2 timeout=240 "${@:2}"
+}
+
+between_hosts openmpi4/2-ranks messages openmpi4 2 light=1
+between_hosts mvapich/2-ranks messages mvapich 2 light=1
+between_hosts mvapich/3-ranks mixed messages mvapich 3 light=1 max=1048576
+between_hosts openmpi4/8-ranks mixed messages openmpi4 8 light=1 max=65536 count=200
+between_hosts openmpi4/3-ranks soak=yes mixed messages openmpi4 3 light=1
+between_hosts mvapich/8-ranks soak=yes timeout=600 mixed messages mvapich 8 light=1 max=1048576
+between_hosts openmpi5/2-ranks soak=yes messages openmpi5 2 light=1
+between_hosts mpich/2-ranks soak=yes messages mpich 2 light=1
+
+between_hosts starved "${starved[@]}" messages openmpi4 2 light=1 max=1048576
+between_hosts starved-no-ring "${starved[@]}" messages_without_ring mvapich 2 light=1 max=1048576
+between_hosts small-queues small_queues mvapich 2 light=1
+between_hosts mvapich/starved soak=yes "${starved[@]}" messages mvapich 2 light=1
+between_hosts openmpi4/starved-no-ring soak=yes "${starved[@]}" messages_without_ring openmpi4 2 light=1
+
+# Soft-RoCE's largest transfer is 8 MiB, so 40 MiB has to be split.
+for protocol in get put; do
+    between_hosts "rendezvous/$protocol" cached $protocol mvapich 2 light=1 max=1048576 count=300 mib=40 huge
+done
+between_hosts rendezvous/copy rendezvous copy mvapich 2 light=1 max=4194304 count=300
+between_hosts rendezvous/auto rendezvous auto openmpi4 2 light=1 max=1048576 count=300
+
+between_hosts openmpi5/windows mixed windows openmpi5 4 light=1
+between_hosts mpich/windows mixed windows mpich 4 light=1
+between_hosts openmpi4/windows windows openmpi4 2 light=1
+between_hosts mvapich/windows soak=yes windows mvapich 2 light=1
+between_hosts threads run_checked openmpi4 2 light=1 threads
+between_hosts progress-thread progress_thread mvapich 2 light=1 count=200
+between_hosts sleeping SLUICE_IDLE=sleep run_checked mvapich 2 light=1 percent=25 idle count=300 crossing
+
+between_hosts osu osu_point_to_point mvapich -m 32768 -i 2 -x 1
+between_hosts osu-in-full soak=yes timeout=1800 osu_point_to_point mvapich -m 1048576 -i 2 -x 1
+between_hosts netpipe netpipe -n 2 -u 1048576

@@ -1,0 +1,97 @@
+# shellcheck shell=bash disable=SC2034,SC2154 # The runner and the cases set and read the rest.
+# Checks that read the same on shared memory and on verbs. Each takes an MPI and a number of ranks
+# first, and passes further words on to the checked program.
+
+messaging=(sizes crossing wildcards posted-order probes synchronous truncation datatypes collectives)
+starved=(SLUICE_CREDITS=2 SLUICE_SQ_DEPTH=4 SLUICE_CQ_DEPTH=16)
+
+# expect_device: the bytes went by verbs between guests, and by shared memory otherwise.
+expect_device() {
+    if [[ $nodes || ${SLUICE_DEVICES:-} == verbs ]]; then
+        expect_stats 'bytes_verbs > 0'
+    else
+        expect_stats 'bytes_shm > 0' 'bytes_verbs == 0'
+    fi
+}
+
+messages() {
+    run_checked "$@" sender-away "${messaging[@]}"
+    expect_device
+    expect_stats 'sent_ring > 0' 'sent_channel > 0' 'sent_rndv > 0'
+}
+
+messages_without_ring() {
+    SLUICE_RING_SLOTS=0 run_checked "$@" sender-away "${messaging[@]}"
+    expect_device
+    expect_stats 'sent_ring == 0' 'sent_channel > 0' 'backlogged > 0' 'credit_updates > 0'
+}
+
+# rendezvous get|put|copy|auto MPI RANKS...
+rendezvous() {
+    local protocol=$1
+    SLUICE_RNDV=$protocol run_checked "${@:2}" sizes crossing truncation datatypes remap
+    expect_device
+    expect_stats 'rndv_get + rndv_put + rndv_copy > 0'
+    [[ $protocol == auto ]] || expect_stats "rndv_$protocol == rndv_get + rndv_put + rndv_copy"
+}
+
+windows() {
+    run_checked "$@" windows passive-target counter
+    expect_device
+    # Within a node, Open MPI does its atomics with the CPU.
+    expect_stats 'rma_ops > 0'
+    [[ $1 == openmpi* && -z $nodes ]] || expect_stats 'atomic_ops > 0'
+}
+
+progress_thread() {
+    SLUICE_PROGRESS=thread run_checked "$@" both-away crossing
+    expect_device
+}
+
+# osu_point_to_point MPI OPTION...
+osu_point_to_point() {
+    local name
+    for name in osu_latency osu_bw osu_bibw osu_mbw_mr; do
+        run_osu "$1" 2 $name -c "${@:2}"
+        expect_device
+    done
+}
+
+# netpipe OPTION...
+netpipe() {
+    command -v NPopenmpi >/dev/null || skip "NetPIPE (netpipe-openmpi) is not installed"
+    run_mpi openmpi4 2 NPopenmpi -i "$@" 2>&1 | tee netpipe.txt
+    grep -q 'Integrity check passed' netpipe.txt
+    ! grep -iq 'check failed' netpipe.txt || fail "NetPIPE found wrong data"
+}
+
+# start_stream MPI RANKS...: starts the stream, and returns once it is under way.
+start_stream() {
+    : >rounds
+    run_checked "$@" stream &
+    stream=$!
+    stream_advances 60
+}
+
+rounds_exceed() {
+    kill -0 $stream 2>/dev/null || fail "the stream has ended"
+    (($(wc -c <rounds) > $1))
+}
+
+# stream_advances SECONDS: a round that began after this call ends within that time.
+stream_advances() {
+    wait_until "$1" rounds_exceed $(($(wc -c <rounds) + 1))
+}
+
+stop_stream() {
+    : >stop
+    wait $stream
+    read_stats
+}
+
+# figure COMMAND...: prints the figure of a timing scenario.
+figure() {
+    "$@" >figure.txt
+    cat figure.txt >&2
+    awk '$1 == "figure" { print $2; found = 1 } END { exit !found }' figure.txt
+}
