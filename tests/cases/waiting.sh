@@ -16,9 +16,9 @@ at_most() {
 sleeping_costs_no_latency() {
     local idle
     for idle in spin sleep{,} spin{,} sleep{,} spin{,} sleep; do
-        SLUICE_IDLE=$idle figure run_checked openmpi4 2 token >>$idle
+        SLUICE_IDLE=$idle figure run_checked openmpi4 2 token >>"$idle.ns"
     done
-    at_most 110 sleep spin
+    at_most 110 sleep.ns spin.ns
 }
 
 # peer_token MPI OPTION...: eight ranks on the MPI's own transport.
@@ -33,11 +33,11 @@ crowded_token() {
     need_mpi openmpi5
     taskset -cp 0,1 $$
     for _ in 1 2 3 4 5; do
-        figure run_checked "$1" 8 token >>sluice
-        peer_token openmpi4 --mca pml ob1 --mca btl self,vader >>openmpi4
-        peer_token openmpi5 --mca pml ob1 --mca btl self,sm >>openmpi5
+        figure run_checked "$1" 8 token >>sluice.ns
+        peer_token openmpi4 --mca pml ob1 --mca btl self,vader >>openmpi4.ns
+        peer_token openmpi5 --mca pml ob1 --mca btl self,sm >>openmpi5.ns
     done
-    for best in openmpi4 openmpi5; do at_most "$2" sluice $best; done
+    for best in openmpi4 openmpi5; do at_most "$2" sluice.ns $best.ns; done
 }
 
 test_case sleep-latency soak=yes sleeping_costs_no_latency

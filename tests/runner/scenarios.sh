@@ -74,7 +74,7 @@ start_stream() {
 }
 
 rounds_exceed() {
-    kill -0 $stream 2>/dev/null || fail "the stream has ended"
+    kill -0 "$stream" 2>/dev/null || fail "the stream has ended"
     (($(wc -c <rounds) > $1))
 }
 
@@ -85,7 +85,7 @@ stream_advances() {
 
 stop_stream() {
     : >stop
-    wait $stream
+    wait "$stream"
     read_stats
 }
 
