@@ -6,9 +6,9 @@ osu_one_sided() {
     need_mpi mvapich
     for program in "$osu_dir"/one-sided/*; do
         case ${program##*/} in
-        osu_acc_latency) run_osu "$1" 2 osu_acc_latency -c -m 65536 -i 20 -x 2 ;;
+        osu_acc_latency) run_osu "$1" 2 osu_acc_latency -c -m 1:65536 -i 20 -x 2 ;;
         osu_cas_latency | osu_fop_latency) run_osu "$1" 2 "${program##*/}" -c -i 20 -x 2 ;;
-        *) run_osu "$1" 2 "${program##*/}" -m 1048576 -i 5 -x 1 ;;
+        *) run_osu "$1" 2 "${program##*/}" -m 1:1048576 -i 5 -x 1 ;;
         esac
     done
 }
@@ -21,7 +21,7 @@ osu_collectives() {
         [[ ${program##*/} =~ $2 ]] || continue
         case $program in
         *barrier) run_osu "$1" 4 "${program##*/}" -i 20 -x 2 ;;
-        *) run_osu "$1" 4 "${program##*/}" -c -m 262144 -i 2 -x 1 ;;
+        *) run_osu "$1" 4 "${program##*/}" -c -m 1:262144 -i 2 -x 1 ;;
         esac
     done
 }
@@ -35,7 +35,7 @@ run_hpcc() {
 }
 
 for mpi in mpich mvapich; do
-    test_case "osu/point-to-point/$mpi" osu_point_to_point $mpi -m 1048576 -i 3 -x 1
+    test_case "osu/point-to-point/$mpi" osu_point_to_point $mpi -m 1:1048576 -i 3 -x 1
     test_case "osu/one-sided/$mpi" osu_one_sided $mpi
     test_case "osu/all-collectives/$mpi" soak=yes timeout=900 osu_collectives $mpi .
 done

@@ -52,6 +52,6 @@ between_hosts threads run_checked openmpi4 2 light=1 threads
 between_hosts progress-thread progress_thread mvapich 2 light=1 count=200
 between_hosts sleeping SLUICE_IDLE=sleep run_checked mvapich 2 light=1 percent=25 idle count=300 crossing
 
-between_hosts osu osu_point_to_point mvapich -m 32768 -i 2 -x 1
-between_hosts osu-in-full soak=yes timeout=1800 osu_point_to_point mvapich -m 1048576 -i 2 -x 1
+between_hosts osu osu_point_to_point mvapich -m 1:32768 -i 2 -x 1
+between_hosts osu-in-full soak=yes timeout=1800 osu_point_to_point mvapich -m 1:1048576 -i 2 -x 1
 between_hosts netpipe netpipe -n 2 -u 1048576

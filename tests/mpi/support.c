@@ -86,9 +86,12 @@ size_t mixed_size(uint64_t seed)
 
 void raise_flag(const char *name)
 {
-	FILE *file = fopen(name, "w");
+	/* On a network file system, a file that is taken away while it is being made is an error.
+	 */
+	char draft[] = "flag.XXXXXX";
+	int fd = mkstemp(draft);
 
-	CHECK(file && !fclose(file), "cannot create the file %s", name);
+	CHECK(fd >= 0 && !close(fd) && !rename(draft, name), "cannot create the file %s", name);
 }
 
 bool flag_is_raised(const char *name)

@@ -78,7 +78,7 @@ launch_mpi() {
 
 # run_mpi MPI RANKS PROGRAM...: the same, and proves that every rank ran on Sluice.
 run_mpi() {
-    launch_mpi "$@"
+    launch_mpi "$@" || fail "the job ended with status $?"
     read_stats
     expect_stats "processes == $2" 'sent_ring + sent_channel + sent_rndv + rma_ops + atomic_ops > 0'
 }
@@ -117,8 +117,7 @@ expect_stats() {
 run_osu() {
     need_mpi mvapich
     osu_program "$1" "$3"
-    run_mpi "$1" "$2" "${osu[@]}" "${@:4}" >osu.txt || { cat osu.txt && false; }
-    cat osu.txt
+    run_mpi "$1" "$2" "${osu[@]}" "${@:4}" | tee osu.txt
     grep -Eq '^ *[0-9]' osu.txt || fail "$3 printed no result"
     ! grep -Eiq 'fail' <(grep -v ^statistics: osu.txt) || fail "$3 found wrong data"
     [[ " $* " != *" -c "* ]] || grep -iq pass osu.txt || fail "$3 validated nothing"
