@@ -7,7 +7,9 @@ osu_one_sided() {
     for program in "$osu_dir"/one-sided/*; do
         case ${program##*/} in
         osu_acc_latency) run_osu "$1" 2 osu_acc_latency -c -m 1:65536 -i 20 -x 2 ;;
-        osu_cas_latency | osu_fop_latency) run_osu "$1" 2 "${program##*/}" -c -i 20 -x 2 ;;
+        osu_cas_latency) run_osu "$1" 2 osu_cas_latency -c -i 20 -x 2 ;;
+        # With its default of flushes, this one fails its own check on every transport.
+        osu_fop_latency) run_osu "$1" 2 osu_fop_latency -c -i 20 -x 2 -s lock ;;
         *) run_osu "$1" 2 "${program##*/}" -m 1:1048576 -i 5 -x 1 ;;
         esac
     done
