@@ -1,0 +1,96 @@
+# shellcheck shell=bash disable=SC2154 # The runner sets the rest.
+# Jobs on shared memory that are killed, stopped, stuck or shut into containers.
+
+# The process ids of the stream's ranks: the checked programs that work in this case's directory.
+find_ranks() {
+    local pid
+    pids=()
+    for pid in $(pgrep -f "^$sluice_build/checked/"); do
+        [[ ! /proc/$pid/cwd -ef $scratch ]] || pids+=("$pid")
+    done
+    ((${#pids[@]} == $1)) || fail "found ${#pids[@]} ranks, not $1"
+}
+
+# Every file that Sluice has mapped is either gone from its directory or was never in one.
+killed_job_leaves_nothing() {
+    local pid
+    start_stream mpich 2
+    find_ranks 2
+    for pid in "${pids[@]}"; do
+        awk '$2 ~ /s$/ && /sluice/' "/proc/$pid/maps"
+    done | tee segments.txt
+    kill -KILL "${pids[@]}"
+    ! wait "$stream" || fail "a killed job reported success"
+    [[ -s segments.txt ]] || fail "the ranks mapped no segment of Sluice's"
+    ! grep -v '(deleted)$' segments.txt || fail "these segments are files that outlive the job"
+}
+
+stopped_rank_survives() {
+    SLUICE_OUTAGE_LIMIT=1s start_stream mpich 2
+    find_ranks 2
+    kill -STOP "${pids[1]}"
+    sleep 3
+    kill -CONT "${pids[1]}"
+    stream_advances 20
+    stop_stream
+    expect_stats 'peers_lost == 0'
+}
+
+# The launcher is told to leave the survivor alone, so that only Sluice can end its wait.
+killed_rank_is_named() {
+    need_mpi mpich
+    : >rounds
+    launch_mpi mpich 2 -disable-auto-cleanup "$sluice_build/checked/mpich" one-sided=0 stream \
+        2>errors.txt &
+    stream=$!
+    stream_advances 60
+    find_ranks 2
+    kill -KILL "${pids[1]}"
+    ! wait "$stream" || fail "the job reported success"
+    cat errors.txt
+    grep -E "sluice.*\b${pids[1]}\b" errors.txt | grep -F "$(uname -n)"
+}
+
+stuck_sends_are_explained() {
+    SLUICE_STALL_WARNING=1s SLUICE_UNEXPECTED_MAX=64k run_checked openmpi4 2 count=5000 flood 2>errors.txt
+    cat errors.txt
+    [[ $(grep -Ec 'sluice.*(match|SLUICE_UNEXPECTED_MAX)' errors.txt) == 1 ]]
+}
+
+paths_are_logged() {
+    SLUICE_LOG=info run_checked openmpi4 2 probes 2>log.txt
+    cat log.txt
+    grep -Eq 'sluice.*(shm|shared memory)' log.txt
+}
+
+need_namespaces() {
+    unshare --user --map-root-user --mount --pid --ipc --fork true ||
+        skip "this user may not make namespaces"
+}
+
+# Cross-memory calls cannot name a process in another pid namespace.
+separate_namespaces() {
+    need_namespaces
+    need_mpi mpich
+    SLUICE_RNDV=$1 run_mpi mpich 2 unshare --user --map-root-user --pid --ipc --fork \
+        "$sluice_build/checked/mpich" light=1 sizes crossing windows 2>errors.txt
+    cat errors.txt
+    (($(grep -c sluice errors.txt) <= 2)) || fail "a rank gave more than one notice"
+}
+
+# Open MPI keeps its own files elsewhere, so that only Sluice could meet the full /dev/shm.
+full_dev_shm() {
+    need_namespaces
+    # shellcheck disable=SC2016,SC2034 # The inner shell expands it, and launch_mpi reads it.
+    wrapper=(unshare --user --map-root-user --mount env OMPI_ALLOW_RUN_AS_ROOT{,_CONFIRM}=1 sh -c
+        'mount -t tmpfs -o size=4k full /dev/shm && echo >/dev/shm/filler && exec "$@"' sh)
+    run_checked openmpi4 2 light=1 sizes crossing
+}
+
+test_case killed-job killed_job_leaves_nothing
+test_case killed-rank killed_rank_is_named
+test_case stopped-rank stopped_rank_survives
+test_case stuck-sends stuck_sends_are_explained
+test_case paths-logged paths_are_logged
+for protocol in auto get; do test_case "namespaces/$protocol" separate_namespaces $protocol; done
+test_case full-dev-shm full_dev_shm
