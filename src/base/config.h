@@ -69,9 +69,23 @@ struct sl_config {
 };
 
 /* Reads the environment and then `settings` ("SLUICE_NAME=value" up to a NULL; may be NULL).
- * Logs a bad value and returns -EINVAL. */
+ * Logs a bad value, leaves that knob at its default, and returns -EINVAL. */
 int sl_config_read(struct sl_config *config, const struct sl_system *system,
                    const char *const *settings);
+
+#define SL_KNOB_ACCEPTS_SIZE 128
+
+/* A knob as a user sees it. */
+struct sl_knob_info {
+	const char *name;                   /* such as "SLUICE_CREDITS" */
+	const char *initial;                /* the default; empty if there is none */
+	const char *help;                   /* whole sentences, on one line */
+	char accepts[SL_KNOB_ACCEPTS_SIZE]; /* such as "a number from 2 to 512" */
+	char value[1024];
+};
+
+/* Describes the knobs in turn, from an `index` of 0. Returns false past the last. */
+bool sl_config_describe(const struct sl_config *config, size_t index, struct sl_knob_info *info);
 
 static inline uint64_t sl_config_or(uint64_t value, uint64_t automatic)
 {

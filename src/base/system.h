@@ -8,6 +8,8 @@
 
 #include "base/compiler.h"
 
+#define SL_PROCESS_NAME_SIZE 96
+
 struct sl_verbs_calls;
 
 struct sl_system {

@@ -1,0 +1,299 @@
+/* config.c: the table of knobs, and how the environment and a caller's settings reach it. */
+#include "base/config.h"
+
+#include <errno.h>
+#include <stdatomic.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/checksum.h"
+#include "base/env.h"
+#include "base/knob.h"
+
+#define PREFIX "SLUICE_"
+#define PREFIX_LENGTH (sizeof(PREFIX) - 1)
+#define GIB (1024 * SL_MIB)
+#define TIB (1024 * GIB)
+#define LONGEST_TIME (SL_SECOND * 3600 * 8760)
+/* Input is cut to this length in messages, and when looking for the nearest name. */
+#define LONGEST_QUOTE 100
+
+#define FIELD_SIZE(field) sizeof(((struct sl_config *)0)->field)
+#define KNOB(variable, field, default_text, knob_kind)                   \
+	.name = (variable), .offset = offsetof(struct sl_config, field), \
+	.initial = (default_text), .kind = (knob_kind)
+#define RANGE(from, to) .least = (from), .most = (to)
+
+static const struct sl_knob knobs[] = {
+	{ KNOB("SLUICE_DEVICES", devices, "auto", SL_KNOB_DEVICES),
+	  .help = "The devices to use. auto takes shared memory within a node and the nearest "
+	          "active ports between nodes; verbs takes the adapters within a node too." },
+	{ KNOB("SLUICE_STATS", stats, "", SL_KNOB_PATH), .most = FIELD_SIZE(stats) - 1,
+	  .help = "A path prefix. At close, each process writes its counters to "
+	          "PREFIX.HOST.PID.json." },
+	{ KNOB("SLUICE_LOG", log, "warn", SL_KNOB_KEYWORD), .keywords = "error|warn|info|debug",
+	  .help = "How much to print on standard error." },
+	{ KNOB("SLUICE_IDLE", idle, "auto", SL_KNOB_KEYWORD), .keywords = "auto|spin|yield|sleep",
+	  .help = "What a process does while it waits. auto spins, and yields when ranks share a "
+	          "core." },
+	{ KNOB("SLUICE_PROGRESS", progress, "manual", SL_KNOB_KEYWORD), .keywords = "manual|thread",
+	  .help = "Whether transfers advance only inside calls to Sluice, or also on a thread of "
+	          "their own." },
+	{ KNOB("SLUICE_CRC", crc, "off", SL_KNOB_SWITCH),
+	  .help = "Checks the data from end to end with CRC32C." },
+	{ KNOB("SLUICE_CREDITS", credits, "32", SL_KNOB_NUMBER), RANGE(2, 512),
+	  .help = "Packets that one peer may send on the channel before it waits for the "
+	          "receiver." },
+	{ KNOB("SLUICE_EAGER_MAX", eager_max, "auto", SL_KNOB_SIZE), RANGE(0, GIB),
+	  .help = "The largest message that is sent without a rendezvous. auto depends on the "
+	          "device." },
+	{ KNOB("SLUICE_UNEXPECTED_MAX", unexpected_max, "32M", SL_KNOB_SIZE), RANGE(0, TIB),
+	  .help = "Bytes of unmatched payload that an endpoint keeps. Beyond that, the data waits "
+	          "at its sender." },
+	{ KNOB("SLUICE_VBUF_SIZE", vbuf_size, "auto", SL_KNOB_SIZE), RANGE(512, 32 * SL_KIB),
+	  .multiple = 64,
+	  .help = "The size of a channel buffer. A longer eager message takes several." },
+	{ KNOB("SLUICE_VBUF_MAX", vbuf_max, "auto", SL_KNOB_NUMBER), RANGE(8, 1 << 20),
+	  .help = "The number of channel buffers to which a pool may grow." },
+	{ KNOB("SLUICE_RING_SLOTS", ring_slots, "64", SL_KNOB_NUMBER), RANGE(0, 1024),
+	  .power_of_two = true, .help = "Slots in a peer's ring. 0 turns the ring off." },
+	{ KNOB("SLUICE_RING_SLOT_SIZE", ring_slot_size, "2K", SL_KNOB_SIZE), RANGE(64, 16 * SL_KIB),
+	  .multiple = 64,
+	  .help = "The size of a ring slot. A message that does not fit takes the channel." },
+	{ KNOB("SLUICE_RING_PEERS", ring_peers, "32", SL_KNOB_NUMBER), RANGE(0, 64),
+	  .help = "Peers to which an endpoint gives a ring. Each ring adds to the cost of a "
+	          "poll." },
+	{ KNOB("SLUICE_RING_AFTER", ring_after, "16", SL_KNOB_NUMBER), RANGE(1, 65535),
+	  .help = "Packets that a peer sends before it is given a ring." },
+	{ KNOB("SLUICE_RNDV", rndv, "auto", SL_KNOB_KEYWORD), .keywords = "auto|get|put|copy",
+	  .help = "How large messages move: the receiver reads (get), the sender writes (put), or "
+	          "both copy through registered buffers (copy)." },
+	{ KNOB("SLUICE_RNDV_CHUNK", rndv_chunk, "256K", SL_KNOB_SIZE), RANGE(4 * SL_KIB, GIB),
+	  .help = "The piece of a large message that is transferred at a time." },
+	{ KNOB("SLUICE_CMA", cma, "on", SL_KNOB_SWITCH),
+	  .help = "Lets processes of one node copy straight between their buffers, where the "
+	          "kernel allows it." },
+	{ KNOB("SLUICE_CMA_MIN", cma_min, "auto", SL_KNOB_SIZE), RANGE(0, TIB),
+	  .help = "The smallest message that is copied straight between two processes." },
+	{ KNOB("SLUICE_ATOMICS", atomics, "auto", SL_KNOB_KEYWORD), .keywords = "auto|cpu|adapter",
+	  .help = "Whether the target's CPU or its adapter applies atomic operations." },
+	{ KNOB("SLUICE_REG_CACHE_BYTES", reg_cache_bytes, "auto", SL_KNOB_SIZE),
+	  RANGE(0, 1024 * TIB),
+	  .help = "Bytes that the registration cache keeps registered on an adapter. auto is half "
+	          "the locked-memory limit, and at most a quarter of the node's memory. 0 turns "
+	          "the cache off." },
+	{ KNOB("SLUICE_REG_CACHE_ENTRIES", reg_cache_entries, "4096", SL_KNOB_NUMBER),
+	  RANGE(0, 1 << 20),
+	  .help = "Registrations that the cache keeps on an adapter. 0 turns the cache off." },
+	{ KNOB("SLUICE_ODP", odp, "off", SL_KNOB_SWITCH),
+	  .help = "Registers user buffers with on-demand paging, where the adapter offers it." },
+	{ KNOB("SLUICE_RELAXED_ORDERING", relaxed_ordering, "off", SL_KNOB_SWITCH),
+	  .help = "Lets the adapter reorder its PCIe writes. Never applies to a ring that trusts "
+	          "its tail flag." },
+	{ KNOB("SLUICE_SQ_DEPTH", sq_depth, "128", SL_KNOB_NUMBER), RANGE(4, 1 << 16),
+	  .help = "The depth of a verbs send queue. Posts beyond it wait in the extended send "
+	          "queue." },
+	{ KNOB("SLUICE_CQ_DEPTH", cq_depth, "4096", SL_KNOB_NUMBER), RANGE(16, 1 << 22),
+	  .help = "The depth of the send completion queue." },
+	{ KNOB("SLUICE_SRQ", srq, "on", SL_KNOB_SWITCH),
+	  .help = "Shares one receive queue among all peers, where the adapter offers it." },
+	{ KNOB("SLUICE_SRQ_DEPTH", srq_depth, "auto", SL_KNOB_NUMBER), RANGE(4, 1 << 20),
+	  .help = "Receive buffers in the shared receive queue." },
+	{ KNOB("SLUICE_INLINE_SIZE", inline_size, "128", SL_KNOB_SIZE), RANGE(0, 1024),
+	  .help = "The largest packet that travels inside its work request, if the adapter takes "
+	          "that much." },
+	{ KNOB("SLUICE_QPS_PER_PORT", qps_per_port, "1", SL_KNOB_NUMBER), RANGE(1, 4),
+	  .help = "Queue pairs to a peer on each port. Each one is a rail." },
+	{ KNOB("SLUICE_RAIL_POLICY", rail_policy, "fixed", SL_KNOB_KEYWORD),
+	  .keywords = "fixed|round_robin",
+	  .help = "Whether small messages keep to one rail or take the rails in turn." },
+	{ KNOB("SLUICE_TRAFFIC_CLASS", traffic_class, "0", SL_KNOB_NUMBER), RANGE(0, 255),
+	  .help = "The traffic class of routed packets. On RoCE v2 it is the DSCP times 4, plus "
+	          "the ECN bits." },
+	{ KNOB("SLUICE_SERVICE_LEVEL", service_level, "0", SL_KNOB_NUMBER), RANGE(0, 15),
+	  .help = "The InfiniBand service level, or the Ethernet priority on RoCE." },
+	{ KNOB("SLUICE_PKEY", pkey, "auto", SL_KNOB_NUMBER), RANGE(1, 0xffff),
+	  .help = "The partition key, such as 0x8001. auto takes the port's first." },
+	{ KNOB("SLUICE_GID_INDEX", gid_index, "auto", SL_KNOB_NUMBER), RANGE(0, 255),
+	  .help = "The entry of the port's GID table to use. auto prefers RoCE v2, and takes a "
+	          "link-local address last." },
+	{ KNOB("SLUICE_HOP_LIMIT", hop_limit, "64", SL_KNOB_NUMBER), RANGE(1, 255),
+	  .help = "The hop limit of routed packets." },
+	{ KNOB("SLUICE_ACK_TIMEOUT", ack_timeout, "16", SL_KNOB_NUMBER), RANGE(0, 31),
+	  .help = "The adapter waits 4.096 us times 2 to this power for an acknowledgement: 16 is "
+	          "268 ms. 0 waits for ever." },
+	{ KNOB("SLUICE_RETRY_COUNT", retry_count, "6", SL_KNOB_NUMBER), RANGE(0, 7),
+	  .help = "Times that the adapter repeats an unacknowledged packet. On Soft-RoCE, 7 means "
+	          "for ever." },
+	{ KNOB("SLUICE_RNR_TIMER", rnr_timer, "12", SL_KNOB_NUMBER), RANGE(0, 31),
+	  .help = "The code for the pause after a receiver was not ready: 1 is 0.01 ms, 12 is 0.64 "
+	          "ms, 31 is 492 ms, and 0 is 655 ms." },
+	{ KNOB("SLUICE_RNR_RETRY", rnr_retry, "7", SL_KNOB_NUMBER), RANGE(0, 7),
+	  .help = "Times that the adapter repeats a packet for which the receiver was not ready. 7 "
+	          "means for ever." },
+	{ KNOB("SLUICE_READS_IN_FLIGHT", reads_in_flight, "auto", SL_KNOB_NUMBER), RANGE(1, 255),
+	  .help = "RDMA reads and atomics in flight on one queue pair. auto takes what both "
+	          "adapters allow." },
+	{ KNOB("SLUICE_OUTAGE_LIMIT", outage_limit, "60s", SL_KNOB_TIME), RANGE(0, LONGEST_TIME),
+	  .help = "How long a peer may be out of reach before its operations fail." },
+	{ KNOB("SLUICE_STALL_WARNING", stall_warning, "30s", SL_KNOB_TIME), RANGE(0, LONGEST_TIME),
+	  .help = "How long sends to a peer may stand still before a warning says why. 0 turns the "
+	          "warning off." },
+	{ KNOB("SLUICE_CLOSE_TIMEOUT", close_timeout, "10s", SL_KNOB_TIME), RANGE(0, LONGEST_TIME),
+	  .help = "How long closing an endpoint waits for accepted sends to be delivered." },
+};
+
+static int quoted_length(struct sl_text text)
+{
+	return (int)SL_MIN(text.length, LONGEST_QUOTE);
+}
+
+static struct sl_text name_of(const char *setting)
+{
+	return sl_text_trim(setting, strchrnul(setting, '='));
+}
+
+static const struct sl_knob *find_knob(struct sl_text name)
+{
+	for (size_t i = 0; i < SL_COUNT(knobs); i++)
+		if (sl_text_is(name, knobs[i].name))
+			return &knobs[i];
+	return NULL;
+}
+
+static bool has_prefix(struct sl_text name)
+{
+	return name.length >= PREFIX_LENGTH &&
+	       sl_text_is((struct sl_text){ name.start, PREFIX_LENGTH }, PREFIX);
+}
+
+/* Notes the value that each setting gives its knob. An empty one is as good as absent. */
+static void collect(const char *const *settings, struct sl_text *values)
+{
+	for (; settings && *settings; settings++) {
+		const struct sl_knob *knob = find_knob(name_of(*settings));
+		const char *equals = strchr(*settings, '=');
+
+		if (knob && equals) {
+			struct sl_text value = sl_text_trim(equals + 1, strchr(equals, '\0'));
+
+			if (value.length)
+				values[knob - knobs] = value;
+		}
+	}
+}
+
+/* Levenshtein's distance, one row at a time. */
+static unsigned edit_distance(struct sl_text typed, const char *name)
+{
+	unsigned row[LONGEST_QUOTE + 1], length = (unsigned)quoted_length(typed);
+
+	for (unsigned i = 0; i <= length; i++)
+		row[i] = i;
+	for (; *name; name++) {
+		unsigned diagonal = row[0]++;
+
+		for (unsigned i = 1; i <= length; i++) {
+			struct sl_text letter = { typed.start + i - 1, 1 };
+			unsigned replace = diagonal + !sl_text_is(letter, (char[]){ *name, '\0' });
+
+			diagonal = row[i];
+			row[i] = SL_MIN(replace, SL_MIN(row[i - 1], diagonal) + 1);
+		}
+	}
+	return row[length];
+}
+
+static const char *nearest_name(struct sl_text typed)
+{
+	const char *nearest = knobs[0].name;
+
+	for (size_t i = 1; i < SL_COUNT(knobs); i++)
+		if (edit_distance(typed, knobs[i].name) < edit_distance(typed, nearest))
+			nearest = knobs[i].name;
+	return nearest;
+}
+
+/* An MPI opens several contexts, and a name is worth one warning in each process. */
+static bool first_sight(struct sl_text name)
+{
+	static _Atomic uint32_t seen[64];
+	uint32_t hash = sl_crc32c(0, name.start, name.length) | 1;
+
+	for (size_t i = 0; i < SL_COUNT(seen); i++) {
+		uint32_t found = 0;
+
+		if (atomic_compare_exchange_strong(&seen[i], &found, hash))
+			return true;
+		if (found == hash)
+			return false;
+	}
+	return false;
+}
+
+static void warn_of_unknown(const struct sl_env *env, const char *const *settings)
+{
+	for (; settings && *settings; settings++) {
+		struct sl_text name = name_of(*settings);
+
+		if (has_prefix(name) && !find_knob(name) && first_sight(name))
+			sl_warn(env, "%.*s is not a setting and is ignored; the nearest is %s",
+			        quoted_length(name), name.start, nearest_name(name));
+	}
+}
+
+static bool well_formed(const struct sl_env *env, const char *const *settings)
+{
+	for (; settings && *settings; settings++) {
+		if (!has_prefix(name_of(*settings)) || !strchr(*settings, '=')) {
+			sl_error(env, "the setting \"%.*s\" is not of the form SLUICE_NAME=value",
+			         LONGEST_QUOTE, *settings);
+			return false;
+		}
+	}
+	return true;
+}
+
+int sl_config_read(struct sl_config *config, const struct sl_system *system,
+                   const char *const *settings)
+{
+	const char *const *environment = system->simulated ? NULL : (const char *const *)environ;
+	struct sl_env env = { .system = system };
+	struct sl_text values[SL_COUNT(knobs)];
+	bool valid = well_formed(&env, settings);
+
+	for (size_t i = 0; i < SL_COUNT(knobs); i++)
+		values[i] = (struct sl_text){ knobs[i].initial, strlen(knobs[i].initial) };
+	collect(environment, values);
+	collect(settings, values);
+	for (size_t i = 0; i < SL_COUNT(knobs); i++) {
+		const struct sl_knob *knob = &knobs[i];
+		char accepts[SL_KNOB_ACCEPTS_SIZE];
+
+		if (sl_knob_parse(knob, values[i], &env.config))
+			continue;
+		sl_knob_accepts(knob, accepts, sizeof(accepts));
+		sl_error(&env, "%s=%.*s is not valid: it takes %s", knob->name,
+		         quoted_length(values[i]), values[i].start, accepts);
+		/* The default keeps the rest usable, for a caller that reports the fault. */
+		sl_knob_parse(knob, (struct sl_text){ knob->initial, strlen(knob->initial) },
+		              &env.config);
+		valid = false;
+	}
+	warn_of_unknown(&env, environment);
+	warn_of_unknown(&env, settings);
+	*config = env.config;
+	return valid ? 0 : -EINVAL;
+}
+
+bool sl_config_describe(const struct sl_config *config, size_t index, struct sl_knob_info *info)
+{
+	if (index >= SL_COUNT(knobs))
+		return false;
+	info->name = knobs[index].name;
+	info->initial = knobs[index].initial;
+	info->help = knobs[index].help;
+	sl_knob_accepts(&knobs[index], info->accepts, sizeof(info->accepts));
+	sl_knob_format(&knobs[index], config, info->value, sizeof(info->value));
+	return true;
+}

@@ -1,0 +1,36 @@
+/* env.c: the log, and zeroed memory. */
+#include "base/env.h"
+
+#include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+void sl_log(const struct sl_env *env, enum sl_log_level level, const char *format, ...)
+{
+	static const char *const levels[] = { "error", "warning", "info", "debug" };
+	char process[SL_PROCESS_NAME_SIZE], line[2048];
+	int saved_errno = errno, used;
+	va_list arguments;
+
+	if (level > env->config.log)
+		return;
+	env->system->process_name(env->system, process, sizeof(process));
+	used = snprintf(line, sizeof(line), "sluice[%s] %s: ", process, levels[level]);
+	va_start(arguments, format);
+	vsnprintf(line + used, sizeof(line) - used, format, arguments);
+	va_end(arguments);
+	/* Quoted input must not break the line, or drive the terminal. */
+	for (char *at = line; *at; at++)
+		if ((unsigned char)*at < ' ')
+			*at = '?';
+	env->system->log(env->system, line);
+	errno = saved_errno;
+}
+
+void *sl_zalloc(const struct sl_env *env, size_t size)
+{
+	void *memory = env->system->alloc(env->system, size, SL_CACHE_LINE);
+
+	return memory ? memset(memory, 0, size) : NULL;
+}

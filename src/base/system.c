@@ -1,0 +1,272 @@
+/* system.c: the table of system calls, filled in for Linux. */
+#include "base/system.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <linux/membarrier.h>
+#include <poll.h>
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+#include <sys/mman.h>
+#include <sys/random.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/uio.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "base/checksum.h"
+
+/* Every entry takes the table, for the sake of a simulator's state. Linux has none. */
+#define UNUSED_TABLE __attribute__((unused)) const struct sl_system *system
+
+/* Switching to another task and back takes longer than this on any machine. */
+#define SHORTEST_SWITCH 400
+#define MOST_EVENTS 64
+
+static int or_errno(long result)
+{
+	return result < 0 ? -errno : (int)result;
+}
+
+static uint64_t linux_now(UNUSED_TABLE)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	return (uint64_t)now.tv_sec * SL_SECOND + (uint64_t)now.tv_nsec;
+}
+
+static uint64_t linux_host_id(UNUSED_TABLE)
+{
+	struct {
+		char boot[72];
+		uint64_t network, user;
+	} host = { .user = geteuid() };
+	int fd = open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC);
+	struct stat network;
+
+	if (fd < 0 || read(fd, host.boot, sizeof(host.boot)) <= 0)
+		gethostname(host.boot, sizeof(host.boot));
+	if (fd >= 0)
+		close(fd);
+	if (!stat("/proc/thread-self/ns/net", &network))
+		host.network = network.st_ino;
+	return sl_checksum64(0, &host, sizeof(host));
+}
+
+static uint64_t linux_random(const struct sl_system *system)
+{
+	uint64_t value;
+
+	if (getrandom(&value, sizeof(value), GRND_NONBLOCK) == sizeof(value))
+		return value;
+
+	/* Early in boot, or refused. The values need to be distinct, not secret. */
+	uint64_t seed[] = { linux_now(system), (uint64_t)syscall(SYS_gettid) };
+
+	return sl_checksum64(linux_host_id(system), seed, sizeof(seed));
+}
+
+static void linux_process_name(UNUSED_TABLE, char *name, size_t size)
+{
+	char host[HOST_NAME_MAX + 1] = "";
+
+	gethostname(host, sizeof(host) - 1);
+	snprintf(name, size, "%s:%d", host, getpid());
+}
+
+static void linux_log(UNUSED_TABLE, const char *line)
+{
+	/* One write, so that the lines of many ranks do not mix. */
+	struct iovec parts[] = { { (void *)line, strlen(line) }, { "\n", 1 } };
+
+	while (writev(STDERR_FILENO, parts, SL_COUNT(parts)) < 0 && errno == EINTR)
+		continue;
+}
+
+static void *linux_alloc(UNUSED_TABLE, size_t size, size_t alignment)
+{
+	void *memory;
+
+	return posix_memalign(&memory, SL_MAX(alignment, sizeof(void *)), size) ? NULL : memory;
+}
+
+static void linux_free(UNUSED_TABLE, void *memory)
+{
+	free(memory);
+}
+
+static bool linux_is_mapped(UNUSED_TABLE, const void *start, size_t length)
+{
+	size_t offset = (uintptr_t)start % (size_t)sysconf(_SC_PAGESIZE);
+
+	if (!length)
+		return true;
+	if (length > UINTPTR_MAX / 2 || length > UINTPTR_MAX - (uintptr_t)start)
+		return false;
+	/* An asynchronous msync does nothing but look for holes. */
+	return !msync((char *)start - offset, length + offset, MS_ASYNC) || errno != ENOMEM;
+}
+
+static int linux_start_thread(UNUSED_TABLE, void *(*run)(void *), void *argument, void **thread)
+{
+	sigset_t all, before;
+	pthread_t started;
+	int error;
+
+	_Static_assert(sizeof(started) == sizeof(*thread), "a thread's id is kept in a pointer");
+	sigfillset(&all);
+	pthread_sigmask(SIG_SETMASK, &all, &before);
+	error = pthread_create(&started, NULL, run, argument);
+	pthread_sigmask(SIG_SETMASK, &before, NULL);
+	if (!error)
+		*thread = (void *)started;
+	return -error;
+}
+
+static void linux_join_thread(UNUSED_TABLE, void *thread)
+{
+	pthread_join((pthread_t)thread, NULL);
+}
+
+static int membarrier(int command)
+{
+	return or_errno(syscall(SYS_membarrier, command, 0, 0));
+}
+
+static int linux_fence_threads(UNUSED_TABLE)
+{
+	int error = membarrier(MEMBARRIER_CMD_PRIVATE_EXPEDITED);
+
+	if (error != -EPERM)
+		return error;
+	/* The process's first use. */
+	error = membarrier(MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED);
+	return error ? error : membarrier(MEMBARRIER_CMD_PRIVATE_EXPEDITED);
+}
+
+/* The clock rules most switches out. It cannot rule one in, because an interrupt or a slow machine
+ * looks the same, so the kernel's count decides the rest. A preemption since the last look at that
+ * count also reads as true: that too is a task that wanted the core. */
+static bool linux_yield(const struct sl_system *system)
+{
+	static _Thread_local long switches_seen;
+	uint64_t start = linux_now(system);
+	long before = switches_seen;
+	struct rusage usage;
+
+	sched_yield();
+	if (linux_now(system) - start < SHORTEST_SWITCH || getrusage(RUSAGE_THREAD, &usage))
+		return false;
+	switches_seen = usage.ru_nivcsw;
+	return switches_seen != before;
+}
+
+static int linux_poller_open(UNUSED_TABLE)
+{
+	return or_errno(epoll_create1(EPOLL_CLOEXEC));
+}
+
+static int linux_poller_add(UNUSED_TABLE, int poller, int fd, uint64_t token, bool edge)
+{
+	struct epoll_event event = { .events = EPOLLIN | (edge ? EPOLLET : 0), .data.u64 = token };
+
+	return or_errno(epoll_ctl(poller, EPOLL_CTL_ADD, fd, &event));
+}
+
+static void linux_poller_remove(UNUSED_TABLE, int poller, int fd)
+{
+	epoll_ctl(poller, EPOLL_CTL_DEL, fd, NULL);
+}
+
+/* epoll_wait counts in milliseconds, and epoll_pwait2 needs Linux 5.11. */
+static int wait_for_events(int poller, struct epoll_event *events, int capacity, uint64_t timeout)
+{
+	struct timespec span = { (time_t)(timeout / SL_SECOND), (long)(timeout % SL_SECOND) };
+	struct pollfd set = { .fd = poller, .events = POLLIN };
+	int count;
+
+	if (!timeout || timeout == SL_NEVER)
+		return or_errno(epoll_wait(poller, events, capacity, timeout ? -1 : 0));
+#ifdef SYS_epoll_pwait2
+	count = or_errno(syscall(SYS_epoll_pwait2, poller, events, capacity, &span, NULL, 0));
+	if (count != -ENOSYS && count != -EPERM)
+		return count;
+#endif
+	count = or_errno(ppoll(&set, 1, &span, NULL));
+	return count > 0 ? or_errno(epoll_wait(poller, events, capacity, 0)) : count;
+}
+
+static int linux_poller_wait(UNUSED_TABLE, int poller, uint64_t *tokens, int capacity,
+                             uint64_t timeout)
+{
+	struct epoll_event events[MOST_EVENTS];
+	int count = wait_for_events(poller, events, SL_MIN(capacity, MOST_EVENTS), timeout);
+
+	for (int i = 0; i < count; i++)
+		tokens[i] = events[i].data.u64;
+	return count == -EINTR ? 0 : count;
+}
+
+static int linux_bell_open(UNUSED_TABLE)
+{
+	return or_errno(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
+}
+
+static void linux_bell_ring(UNUSED_TABLE, int bell)
+{
+	eventfd_write(bell, 1);
+}
+
+static void linux_bell_clear(UNUSED_TABLE, int bell)
+{
+	eventfd_t rings;
+
+	eventfd_read(bell, &rings);
+}
+
+static void linux_close(UNUSED_TABLE, int fd)
+{
+	if (fd >= 0)
+		close(fd);
+}
+
+static int linux_set_nonblocking(UNUSED_TABLE, int fd)
+{
+	int flags = or_errno(fcntl(fd, F_GETFL));
+
+	return flags < 0 ? flags : or_errno(fcntl(fd, F_SETFL, flags | O_NONBLOCK));
+}
+
+const struct sl_system sl_linux = {
+	.now = linux_now,
+	.random = linux_random,
+	.host_id = linux_host_id,
+	.process_name = linux_process_name,
+	.log = linux_log,
+	.alloc = linux_alloc,
+	.free = linux_free,
+	.is_mapped = linux_is_mapped,
+	.start_thread = linux_start_thread,
+	.join_thread = linux_join_thread,
+	.fence_threads = linux_fence_threads,
+	.yield = linux_yield,
+	.poller_open = linux_poller_open,
+	.poller_add = linux_poller_add,
+	.poller_remove = linux_poller_remove,
+	.poller_wait = linux_poller_wait,
+	.bell_open = linux_bell_open,
+	.bell_ring = linux_bell_ring,
+	.bell_clear = linux_bell_clear,
+	.close = linux_close,
+	.set_nonblocking = linux_set_nonblocking,
+};
