@@ -82,7 +82,7 @@ separate_namespaces() {
 full_dev_shm() {
     need_namespaces
     # shellcheck disable=SC2016,SC2034 # The inner shell expands it, and launch_mpi reads it.
-    wrapper=(unshare --user --map-root-user --mount env OMPI_ALLOW_RUN_AS_ROOT{,_CONFIRM}=1 sh -c
+    wrapper=(unshare --user --map-root-user --mount env OMPI_ALLOW_RUN_AS_ROOT{,_CONFIRM}"=1" sh -c
         'mount -t tmpfs -o size=4k full /dev/shm && echo >/dev/shm/filler && exec "$@"' sh)
     run_checked openmpi4 2 light=1 sizes crossing
 }
