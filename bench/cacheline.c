@@ -1,18 +1,9 @@
-/* cacheline: the time that one cache line takes between the first two cores that we may use.
- *
- * No transport can beat it. On a virtual machine it also shows when the cores have been moved.
- */
+/* cacheline: prints the time of a cache line between the first two cores that we may use. */
 #include <pthread.h>
-#include <sched.h>
 #include <stdalign.h>
-#include <stdatomic.h>
 #include <stdio.h>
-#include <time.h>
 
-enum {
-	WARM_UP = 2000,
-	TRIPS = 20000
-};
+#include "line.h"
 
 static alignas(128) atomic_long ball;
 static int cores[2];
@@ -49,46 +40,30 @@ static int find_cores(void)
 	return found;
 }
 
-static void play(int side, long first, long last)
+static double play(int side)
 {
 	cpu_set_t own;
 
 	CPU_ZERO(&own);
 	CPU_SET(cores[side], &own);
 	sched_setaffinity(0, sizeof(own), &own);
-	for (long turn = 2 * first + side; turn < 2 * last; turn += 2) {
-		while (atomic_load_explicit(&ball, memory_order_acquire) != turn)
-			;
-		atomic_store_explicit(&ball, turn + 1, memory_order_release);
-	}
+	return line_time(&ball, side);
 }
 
 static void *opponent(void *unused)
 {
-	play(1, 0, WARM_UP + TRIPS);
+	play(1);
 	return unused;
-}
-
-static double nanoseconds(void)
-{
-	struct timespec now;
-
-	clock_gettime(CLOCK_MONOTONIC, &now);
-	return (double)now.tv_sec * 1e9 + (double)now.tv_nsec;
 }
 
 int main(void)
 {
 	pthread_t thread;
-	double start;
 
 	if (find_cores() < 2 || pthread_create(&thread, NULL, opponent, NULL)) {
 		fputs("cacheline: needs two cores\n", stderr);
 		return 1;
 	}
-	play(0, 0, WARM_UP);
-	start = nanoseconds();
-	play(0, WARM_UP, WARM_UP + TRIPS);
-	printf("cacheline %.1f ns\n", (nanoseconds() - start) / (2 * TRIPS));
+	printf("cacheline %.1f ns\n", play(0));
 	return pthread_join(thread, NULL);
 }

@@ -9,6 +9,7 @@ from typing import Callable, TypeVar
 
 from .contenders import MPIS, PEER_NAMES
 from .hostfile import read_hosts
+from .placement import FAR, NEAR
 from .results import Results
 from .sizes import parse_sizes
 
@@ -115,6 +116,12 @@ def parse_options() -> argparse.Namespace:
         "each must see the build and the MPIs at the same paths",
     )
     add("--ranks", "N", at_least(2), "ranks for apps and hpcc (2, or one for each host)")
+    parser.add_argument(
+        "--cores",
+        choices=[NEAR, FAR],
+        help="where a hypervisor moves the cores between dies, the placement that the tables "
+        "show (the commoner one)",
+    )
     add("--prefix", "DIR", Path, "measure the Sluice installed there, and build none")
     add("--output", "DIR", Path, "where results go (build/bench)")
     add("--show", "JSON", lambda name: Results.load(Path(name)), "report on an earlier run")

@@ -16,6 +16,16 @@ def mpibench(output: str) -> Figures:
     return {Point(test, int(size)): float(value) for test, size, value in found}
 
 
+def line_times(point: Point, output: str) -> list[float]:
+    """The cache-line probes nearest to a point: mpibench's own, or else those around the job."""
+    before, found, after = output.partition(f"result {point.test} {point.size} ")
+    probe = re.compile(rf"^cacheline ({NUMBER}) ns", re.MULTILINE)
+    times = (
+        probe.findall(before)[-1:] + probe.findall(after)[:1] if found else probe.findall(output)
+    )
+    return [float(time) for time in times]
+
+
 def row_for(size: int, output: str) -> list[float]:
     """The numbers after the size in a line of a table, or none."""
     row = re.search(rf"^ *{size}((?:[ \t]+{NUMBER})+)[ \t]*$", output, re.MULTILINE)

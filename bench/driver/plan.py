@@ -7,7 +7,7 @@ import functools
 import shlex
 import shutil
 from dataclasses import dataclass
-from typing import Callable
+from typing import Callable, Optional
 
 from . import contenders, parsers, toolbox
 from .contenders import Contender
@@ -51,6 +51,7 @@ class Job:
     command: str
     parse: Callable[[str], parsers.Figures]
     slow: bool = False  # runs in every other round only
+    narrowed: Optional[Callable[[list[Point]], Job]] = None  # the same, on fewer points
 
 
 class Planner:
@@ -85,7 +86,8 @@ class Planner:
         program += [f"{test}:{size}" for test, size in points]
         env = ["SLUICE_DEVICES=verbs"] if guest and who.on_sluice else []
         command = self.launch(who, ranks, program, *env)
-        return Job(who, points, command, parsers.mpibench, slow=guest)
+        narrowed = functools.partial(self.mpibench, who, ranks=ranks, guest=guest)
+        return Job(who, points, command, parsers.mpibench, guest, narrowed)
 
     def sweep_points(self) -> list[Point]:
         return [

@@ -88,17 +88,17 @@ def with_and_without(results: Results, title: str, points: list[Point]) -> str:
 def cache_lines(results: Results) -> str:
     probes: dict[int, list[float]] = {}
     for sample in results.samples:
-        if (sample.place, sample.test) == (NODE, "cacheline"):
-            probes.setdefault(sample.round + 1, []).append(sample.value)
+        if sample.line_ns:
+            probes.setdefault(sample.round + 1, []).extend(sample.line_ns)
     rows = [
         [str(turn), *map(figure, (min(values), statistics.median(values), max(values)))]
         for turn, values in probes.items()
     ]
-    title = "A bare cache line between the cores, before each run (ns)"
+    title = "A bare cache line between the cores, around each point (ns)"
     return table(title, ["Round", "Least", "Median", "Most"], rows)
 
 
-def target_table(verdicts: list[Verdict]) -> str:
+def target_table(title: str, verdicts: list[Verdict]) -> str:
     rows = [
         [
             verdict.target,
@@ -111,7 +111,6 @@ def target_table(verdicts: list[Verdict]) -> str:
         ]
         for verdict in verdicts
     ]
-    title = "Targets: Sluice to the best peer, unless named otherwise"
     return table(title, ["Target", "Bound", "Ratio", "Result", "Points"], rows, 5)
 
 
@@ -149,4 +148,5 @@ def render(results: Results, verdicts: list[Verdict]) -> str:
     }
     lines = [f"- {name}: {text}\n" for name, text in facts.items()]
     lines += [f"- Failed: {failure}\n" for failure in dict.fromkeys(results.failures)]
-    return "".join([*lines, "\n", *tables(results), target_table(verdicts)])
+    title = "Targets: Sluice to the best peer, unless named otherwise"
+    return "".join([*lines, "\n", *tables(results), target_table(title, verdicts)])

@@ -61,6 +61,7 @@ class Sample:
     test: str
     size: int
     value: float
+    line_ns: list[float]  # a bare cache line before and after, where the ranks share memory
 
 
 @dataclass
@@ -98,7 +99,9 @@ class Results:
 
     def points(self, place: str, contender: str, *tests: str) -> list[Point]:
         """What a contender has run of these tests, in their order and then by size."""
-        seen = {(s.test, s.size) for s in self.samples if (s.place, s.contender) == (place, contender)}
+        seen = {
+            (s.test, s.size) for s in self.samples if (s.place, s.contender) == (place, contender)
+        }
         return [
             Point(test, size)
             for test in tests
@@ -123,7 +126,7 @@ class Results:
         return CLUSTER if self.contenders(CLUSTER) else NODE
 
     def save(self, path: Path, targets: list[dict[str, object]]) -> None:
-        units = {test: metric.unit for test, metric in METRICS.items()} | {"cacheline": "ns"}
+        units = {test: metric.unit for test, metric in METRICS.items()}
         path.write_text(json.dumps({"targets": targets, "units": units, **asdict(self)}) + "\n")
 
     @classmethod

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import argparse
 import json
 import re
 import shlex
@@ -10,6 +11,8 @@ import sys
 import time
 from typing import Iterable, Iterator
 
+from . import parsers
+from .placement import Placements
 from .plan import Job
 from .results import GUEST, NODE, Point, Results, Sample
 from .toolbox import SOURCE_DIR, Toolbox, note
@@ -36,12 +39,12 @@ run() {
 """
 
 
-def schedule(jobs: list[Job], rounds: int) -> list[tuple[int, int]]:
-    """Pairs of a round and a job's index. The order turns, so that no contender is always first."""
+def schedule(jobs: list[Job], rounds: int) -> list[tuple[int, Job]]:
+    """Pairs of a round and a job. The order turns, so that no contender is always first."""
     order = []
     for turn in range(rounds):
-        indices = [i for i, job in enumerate(jobs) if turn % 2 == 0 or not job.slow]
-        order += [(turn, index) for index in indices[turn:] + indices[:turn]]
+        due = [job for job in jobs if turn % 2 == 0 or not job.slow]
+        order += [(turn, job) for job in due[turn:] + due[:turn]]
     return order
 
 
@@ -77,54 +80,101 @@ def fault(place: str, job: Job, status: str, output: str) -> str:
     return ""
 
 
-def show_progress(text: str) -> None:
-    start, end = ("\r\033[K", "") if sys.stderr.isatty() else ("", "\n")
-    print(start + text, end=end, file=sys.stderr, flush=True)
+def show_progress(text: str, round_ends: bool) -> None:
+    if round_ends:
+        note(text)
+    elif sys.stderr.isatty():
+        print(f"bench: {text}", end="\r", file=sys.stderr, flush=True)
 
 
-def write_script(place: str, jobs: list[Job], order: list[int], tools: Toolbox, ms: int) -> None:
-    probe = f"{shlex.quote(str(tools.cacheline))}; " if place == NODE else ""
-    lines = [PRELUDE]
-    for index in order:
-        job = jobs[index]
-        seconds = (180 if place == GUEST else 60) + len(job.points) * (50 + ms) // 50
-        lines.append(f"run {index} {seconds} {shlex.quote(probe + job.command)}\n")
-    (tools.dir / f"{place}.sh").write_text("".join(lines))
+class Runner:
+    def __init__(self, options: argparse.Namespace, tools: Toolbox, results: Results) -> None:
+        self.options = options
+        self.tools = tools
+        self.results = results
+        self.sound = True  # every run on Sluice gave its figures
 
+    def script(self, place: str, runs: list[tuple[int, Job]]) -> list[str]:
+        """Writes the script, and returns the command that runs it."""
+        probe = shlex.quote(str(self.tools.cacheline)) if place == NODE else "true"
+        commands = [job.command for _, job in runs]
+        lines = [PRELUDE]
+        for _, job in runs:
+            seconds = 180 if place == GUEST else 60
+            seconds += len(job.points) * (50 + self.options.time) // 50
+            command = shlex.quote(f"{probe}; ({job.command}) || exit; {probe}; true")
+            lines.append(f"run {commands.index(job.command)} {seconds} {command}\n")
+        (self.tools.dir / f"{place}.sh").write_text("".join(lines))
+        guest = [str(SOURCE_DIR / "scripts/rdma-guest"), "--timeout", str(200 * len(runs))]
+        return [*(guest if place == GUEST else []), "bash", f"{place}.sh"]
 
-def run_place(
-    place: str, jobs: list[Job], rounds: int, ms: int, tools: Toolbox, results: Results
-) -> bool:
-    """Adds samples and failures to the results. Returns whether Sluice's own jobs all ran."""
-    order = schedule(jobs, rounds)
-    write_script(place, jobs, [index for _, index in order], tools, ms)
-    command = ["bash", f"{place}.sh"]
-    if place == GUEST:
-        guest = [str(SOURCE_DIR / "scripts/rdma-guest"), "--timeout", str(200 * len(order))]
-        command = guest + command
-    started, done, sound = time.monotonic(), 0, True
-    with subprocess.Popen(
-        command, cwd=tools.dir, stdout=subprocess.PIPE, text=True, errors="replace"
-    ) as script:
-        for done, (status, output) in enumerate(outputs(script.stdout or []), 1):
-            turn, index = order[done - 1]
-            job, who = jobs[index], jobs[index].contender
-            if sys.stderr.isatty() or done == len(order) or order[done][0] != turn:
-                elapsed = time.monotonic() - started
-                show_progress(f"bench: {place}: {done} of {len(order)} runs, {elapsed:.0f} s")
-            if status == "skipped":
+    def record(self, place: str, turn: int, job: Job, status: str, output: str) -> None:
+        who, results = job.contender, self.results
+        if reason := fault(place, job, status, output):
+            results.failures.append(f"{who.label} ({place}, {job.points[0].test}): {reason}")
+            note("\n".join([results.failures[-1], job.command, *output.splitlines()[-12:]]))
+            self.sound &= not who.on_sluice
+            return
+        for point, value in job.parse(output).items():
+            line_ns = parsers.line_times(point, output) if place == NODE else []
+            results.samples.append(Sample(place, who.name, turn, *point, value, line_ns))
+
+    def run(self, place: str, runs: list[tuple[int, Job]], progress: bool = True) -> None:
+        started, done = time.monotonic(), 0
+        with subprocess.Popen(
+            self.script(place, runs),
+            cwd=self.tools.dir,
+            stdout=subprocess.PIPE,
+            text=True,
+            errors="replace",
+        ) as script:
+            for done, (status, output) in enumerate(outputs(script.stdout or []), 1):
+                turn, job = runs[done - 1]
+                if status != "skipped":
+                    self.record(place, turn, job, status, output)
+                if progress:
+                    text = (
+                        f"{place}: {done} of {len(runs)} runs, {time.monotonic() - started:.0f} s"
+                    )
+                    show_progress(text, done == len(runs) or runs[done][0] != turn)
+        if done < len(runs):
+            self.results.failures.append(f"{place}: stopped after {done} of {len(runs)} runs")
+            self.sound = False
+
+    def line_time(self) -> list[float]:
+        probe = subprocess.run([self.tools.cacheline], capture_output=True, text=True, check=False)
+        return parsers.line_times(Point("", 0), probe.stdout)
+
+    def top_up(self, jobs: list[Job], seconds: float) -> None:
+        """Repeats the points that seldom ran in the placement which the tables will show."""
+        cores = Placements(self.results)
+        if not cores.moved:
+            return
+        wanted = self.options.cores or cores.commonest()
+        note(f"the cores were moved; for up to {seconds:.0f} s, repeating what missed '{wanted}'")
+        deadline = time.monotonic() + seconds
+        while time.monotonic() < deadline:
+            if cores.classify(self.line_time()) != wanted:
+                time.sleep(0.05)
                 continue
-            if reason := fault(place, job, status, output):
-                results.failures.append(f"{who.label} ({place}, {job.points[0].test}): {reason}")
-                note("\n".join([results.failures[-1], job.command, *output.splitlines()[-12:]]))
-                sound = sound and not who.on_sluice
-                continue
-            figures = job.parse(output)
-            if probe := re.search(r"^cacheline (\S+) ns", output, re.MULTILINE):
-                figures[Point("cacheline", 0)] = float(probe[1])
-            results.samples += [Sample(place, who.name, turn, *p, v) for p, v in figures.items()]
-    if sys.stderr.isatty():
-        print(file=sys.stderr)
-    if done < len(order):
-        results.failures.append(f"{place}: stopped after {done} of {len(order)} runs")
-    return sound and done == len(order)
+            counts = cores.counts(wanted)
+            needs = []
+            for job in jobs:
+                enough = (self.options.rounds + 1) // 2 // (2 if job.slow else 1) or 1
+                have = {p: counts.get((job.contender.name, p), enough) for p in job.points}
+                if lacking := [point for point in job.points if have[point] < enough]:
+                    needs.append((min(have.values()), lacking, job))
+            if not needs:
+                return
+            _, lacking, job = min(needs, key=lambda need: need[0])
+            failures = len(self.results.failures)
+            again = job.narrowed(lacking) if job.narrowed else job
+            self.run(NODE, [(self.options.rounds, again)], progress=False)
+            if len(self.results.failures) > failures:
+                return
+
+    def run_rounds(self, place: str, jobs: list[Job]) -> None:
+        started = time.monotonic()
+        self.run(place, schedule(jobs, self.options.rounds))
+        if place == NODE:
+            self.top_up(jobs, max(10, (time.monotonic() - started) / 2))

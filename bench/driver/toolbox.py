@@ -74,13 +74,13 @@ class Toolbox:
         return self.dir / f"mpibench-{mpi}"
 
     def compile(self) -> None:
-        probe = SOURCE_DIR / "bench/cacheline.c"
-        if is_stale(self.cacheline, [probe]):
+        probe, line = SOURCE_DIR / "bench/cacheline.c", SOURCE_DIR / "bench/line.h"
+        if is_stale(self.cacheline, [probe, line]):
             shell('gcc -O2 -D_GNU_SOURCE -pthread -o "$@"', str(self.cacheline), str(probe))
         files = sorted((SOURCE_DIR / "bench/mpi").glob("*.[ch]"))
         sources = [str(file) for file in files if file.suffix == ".c"]
         for mpi in self.mpis:
-            if is_stale(self.mpibench(mpi), files):
+            if is_stale(self.mpibench(mpi), [*files, line]):
                 shell('mpi_compile "$@"', mpi, str(self.mpibench(mpi)), *sources)
 
 

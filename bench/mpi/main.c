@@ -3,12 +3,16 @@
  * Each point is warmed up, then averaged over one loop. The loop's length is chosen to fill a given
  * time, so that a slow transport costs no more to measure than a fast one.
  */
+#include <fcntl.h>
 #include <limits.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
+#include "../line.h"
 #include "mpibench.h"
 
 #define PAGE 4096
@@ -26,6 +30,7 @@ static void print_usage(void)
 {
 	fputs("Usage: mpiexec -n 2 mpibench MILLISECONDS TEST:SIZE...\n"
 	      "Times each point for about that long, and prints: result TEST SIZE VALUE UNIT\n"
+	      "Where ranks 0 and 1 share memory, it times a bare cache line around each point.\n"
 	      "Tests:",
 	      stderr);
 	for (const struct test *const *list = lists; *list; list++)
@@ -110,8 +115,47 @@ static double measure(const struct test *test, const struct point *point, double
 	return seconds * 1e6 / ((double)count * steps);
 }
 
+/* Returns a counter that ranks 0 and 1 share, or NULL on other ranks and between nodes. */
+static atomic_long *share_line(int rank)
+{
+	char name[64];
+	void *line = MAP_FAILED;
+	int file = -1, sharers;
+
+	snprintf(name, sizeof(name), "/mpibench.%d.%.0f", getpid(), line_clock());
+	if (rank == 0)
+		file = shm_open(name, O_RDWR | O_CREAT | O_EXCL, 0600);
+	MPI_Bcast(name, sizeof(name), MPI_CHAR, 0, MPI_COMM_WORLD);
+	if (rank == 1)
+		file = shm_open(name, O_RDWR, 0);
+	if (file >= 0 && !posix_fallocate(file, 0, PAGE))
+		line = mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+	sharers = line != MAP_FAILED;
+	MPI_Allreduce(MPI_IN_PLACE, &sharers, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
+	if (file >= 0) {
+		shm_unlink(name);
+		close(file);
+	}
+	return sharers == 2 && line != MAP_FAILED ? line : NULL;
+}
+
+static void print_line_time(atomic_long *line, int rank)
+{
+	double nanoseconds;
+
+	/* A rank that spins on the line no longer advances sends that the other waits for. */
+	MPI_Barrier(MPI_COMM_WORLD);
+	if (!line)
+		return;
+	nanoseconds = line_time(line, rank);
+	if (!rank)
+		printf("cacheline %.1f ns\n", nanoseconds);
+}
+
 static void run_points(char *const words[], struct point *point, size_t bytes, double budget)
 {
+	atomic_long *line = share_line(point->rank);
+
 	point->send = allocate(bytes);
 	point->recv = allocate(bytes);
 	for (char *const *word = words; *word; word++) {
@@ -121,6 +165,7 @@ static void run_points(char *const words[], struct point *point, size_t bytes, d
 		/* Transports set up their fast paths only for a peer that has proved busy. */
 		if (word == words)
 			measure(test, point, budget);
+		print_line_time(line, point->rank);
 		microseconds = measure(test, point, budget);
 		if (point->rank)
 			continue;
@@ -130,6 +175,7 @@ static void run_points(char *const words[], struct point *point, size_t bytes, d
 			printf("result %s %d %.6g MB/s\n", test->name, point->size,
 			       point->size / microseconds);
 	}
+	print_line_time(line, point->rank);
 	free(point->send);
 	free(point->recv);
 }
