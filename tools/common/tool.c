@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-static SL_PRINTF(1, 0) void complain(const char *format, va_list args)
+static __attribute__((format(printf, 1, 0))) void complain(const char *format, va_list args)
 {
 	fflush(stdout);
 	fprintf(stderr, "%s: ", sl_tool_name);

@@ -4,7 +4,6 @@
 
 #include <stdnoreturn.h>
 
-#define SL_PRINTF(string, first) __attribute__((format(printf, string, first)))
 #define SL_LENGTH(array) (sizeof(array) / sizeof(*(array)))
 
 /* Each tool defines these two. */
@@ -12,10 +11,10 @@ extern const char sl_tool_name[];
 extern const char sl_tool_usage[];
 
 /* Prints the message and exits with status 1. */
-noreturn void sl_die(const char *format, ...) SL_PRINTF(1, 2);
+noreturn void sl_die(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
 /* Prints the message and the usage, and exits with status 2. */
-noreturn void sl_usage_error(const char *format, ...) SL_PRINTF(1, 2);
+noreturn void sl_usage_error(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
 /* Handles what getopt_long() returns for -h, -V, a missing argument (':') and an unknown option. */
 noreturn void sl_common_option(int option, char *const argv[]);
@@ -24,6 +23,7 @@ noreturn void sl_common_option(int option, char *const argv[]);
 void *sl_must(void *allocation) __attribute__((returns_nonnull));
 
 /* Returns a new string, which the caller frees. */
-char *sl_format(const char *format, ...) SL_PRINTF(1, 2) __attribute__((returns_nonnull));
+char *sl_format(const char *format, ...) __attribute__((format(printf, 1, 2)))
+__attribute__((returns_nonnull));
 
 #endif
