@@ -55,3 +55,6 @@ between_hosts sleeping SLUICE_IDLE=sleep run_checked mvapich 2 light=1 percent=2
 between_hosts osu osu_point_to_point mvapich -m 1:32768 -i 2 -x 1
 between_hosts osu-in-full soak=yes timeout=1800 osu_point_to_point mvapich -m 1:1048576 -i 2 -x 1
 between_hosts netpipe netpipe -n 2 -u 1048576
+
+between_hosts plain-adapter SLUICE_SRQ=off SLUICE_INLINE_SIZE=0 SLUICE_REG_CACHE_ENTRIES=0 \
+    SLUICE_RAIL_POLICY=round_robin SLUICE_CRC=on messages mvapich 2 light=1 max=262144 count=300
