@@ -41,11 +41,10 @@ def osu(point: Point, output: str) -> Figures:
 
 def perftest(point: Point, output: str) -> Figures:
     row = row_for(point.size, output)
-    if len(row) < 4:
+    if len(row) < (5 if point.test == "latency" else 3):
         return {}
-    # The mean latency, as in mpibench. The last column of a bandwidth is millions of messages a
-    # second, with more digits than the bandwidth itself and no doubt about the size of a megabyte.
-    return {point: row[4] if point.test == "latency" else row[-1] * point.size}
+    # The means, as in mpibench. A megabyte is 2**20 bytes to perftest, and a million to us.
+    return {point: row[4] if point.test == "latency" else row[2] * 2**20 / 1e6}
 
 
 def hpcc(output: str) -> Figures:
