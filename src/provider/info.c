@@ -122,6 +122,7 @@ static void free_info(struct fi_info *info)
 	free(info->ep_attr);
 	free(info->domain_attr);
 	free(info->fabric_attr);
+	free(info->src_addr);
 	free(info->dest_addr);
 	free(info);
 }
@@ -138,6 +139,7 @@ static struct fi_info *allocate_info(bool with_destination)
 	    (info->fabric_attr = calloc(1, PART_SIZE)) &&
 	    (info->domain_attr->name = strdup(SL_FI_NAME)) &&
 	    (info->fabric_attr->name = strdup(SL_FI_NAME)) &&
+	    (info->src_addr = calloc(1, SLUICE_ADDRESS_SIZE)) &&
 	    (!with_destination || (info->dest_addr = malloc(SLUICE_ADDRESS_SIZE))))
 		return info;
 	free_info(info);
@@ -149,6 +151,7 @@ static void describe(struct fi_info *info, uint64_t caps, int mr_mode)
 	struct fi_domain_attr *domain = info->domain_attr;
 
 	info->caps = caps;
+	info->src_addrlen = SLUICE_ADDRESS_SIZE; /* all zeros: the endpoint will choose it */
 	*info->tx_attr = (struct fi_tx_attr){
 		.caps = caps & TX_CAPS,
 		.msg_order = ORDER,

@@ -1,0 +1,106 @@
+# shellcheck shell=bash disable=SC2154,SC2034 # It shares variables with scripts/conformance.
+# MPICH's test suite: its build for one MPI, its lists, and the run of one line.
+
+mpich_suites=(pt2pt coll rma datatype comm threads)
+
+# configure_mpich MPI
+configure_mpich() {
+    local build=$cache/$1 prefix options=()
+    [[ ! -e $build/configured ]] || return 0
+    note "configuring MPICH's tests for $1"
+    mkdir -p "$build"
+    if [[ $1 == openmpi* ]]; then
+        printf '#!/bin/sh\nOMPI_CC=gcc exec "%s" "$@"\n' "$(mpi_tool "$1" mpicc)"
+        options=(--enable-strictmpi CPPFLAGS=-DOMPI_OMIT_MPI1_COMPAT_DECLS=0)
+    else
+        prefix=$(mpi_prefix "$1")
+        printf '#!/bin/sh\nexec gcc -I"%s/include" "$@" -L"%s/lib" -Wl,-rpath,"%s/lib" -lmpi\n' \
+            "$prefix" "$prefix" "$prefix"
+    fi >"$build/mpicc"
+    chmod +x "$build/mpicc"
+    logged "$build/configure.log" "${each[@]}" env -C "$build" "$mpich_source/configure" \
+        CC="$build/mpicc" MPICC="$build/mpicc" MPIEXEC="$(mpi_tool "$1" mpiexec)" CFLAGS='-O1 -w' \
+        --disable-{fortran,cxx,romio,spawn,collalgo-tests,dependency-tracking,shared} "${options[@]}"
+    logged "$build/make.log" "${each[@]}" make -C "$build/dtpools"
+    logged "$build/make.log" "${each[@]}" make -C "$build/util"
+    touch "$build/configured"
+}
+
+# list_mpich MPI SUITE: prints "FOLDER/PROGRAM RANKS [KEY=VALUE...]" for each of its tests.
+list_mpich() {
+    local list program rest
+    for list in "$cache/$1/$2/testlist" "$mpich_source/$2/testlist" "$cache/$1/$2/testlist.dtp"; do
+        [[ -f $list ]] || continue
+        sed 's/#.*//' "$list" | while read -r program rest; do
+            if [[ -d $mpich_source/$2/$program && -n $program ]]; then
+                list_mpich "$1" "$2/$program"
+            elif [[ -n $program ]]; then
+                echo "$2/$program ${rest:-1}"
+            fi
+        done
+    done | awk '!seen[$0]++'
+}
+
+# build_mpich MPI FOLDER/PROGRAM
+build_mpich() {
+    local program=$cache/$1/$2
+    [[ -x $program || -e $program.error ]] ||
+        "${each[@]}" make -s -C "${program%/*}" "${program##*/}" CFLAGS='-O0 -w' \
+            >"$program.log" 2>&1 || mv "$program.log" "$program.error"
+}
+
+# why_not_mpich MPI FOLDER/PROGRAM RANKS [KEY=VALUE...]: prints the reason to skip it, if any.
+why_not_mpich() {
+    local word memory
+    memory=$(awk '/^MemTotal/ { print int($2 / 2097152) }' /proc/meminfo)
+    for word in "${@:4}"; do
+        case ${word,,} in
+        xfail=*) echo "the suite expects it to fail" && return ;;
+        strict=false) [[ $1 != openmpi* ]] || { echo "it needs MPICH's extensions" && return; } ;;
+        mem=*) word=${word#*=} && ((${word%.*} >= memory)) && echo "it needs $word GB" && return ;;
+        esac
+    done
+    [[ -x $cache/$1/$2 ]] || echo "it does not compile with this MPI"
+}
+
+# run_mpich sluice|own|tcp MPI FOLDER/PROGRAM RANKS [KEY=VALUE...]
+run_mpich() {
+    local transport=$1 mpi=$2 program=$cache/$2/$3 seconds=180 word settings=() words=() through=()
+    local interface=${nodes:+rail0}
+    mpi_launcher "$mpi" "$4" "$nodes"
+    for word in "${@:5}"; do
+        case $word in
+        arg=*) words+=("${word#*=}") ;;
+        env=*) settings+=("${word#*=}") ;;
+        timeLimit=*) seconds=${word#*=} ;;
+        esac
+    done
+    case $transport in
+    sluice) through=(sluice-run) ;;
+    tcp) # Everything that sluice-run sets, with libfabric's own provider in Sluice's place.
+        through=(sluice-run env -u FI_PROVIDER_PATH FI_PROVIDER='tcp;ofi_rxm'
+            OMPI_MCA_mtl_ofi_provider_include='tcp;ofi_rxm' FI_TCP_IFACE="${interface:-lo}") ;;
+    esac
+    [[ $mpi != openmpi* || -n $nodes ]] ||
+        settings+=(OMPI_MCA_btl_tcp_if_include=lo OMPI_MCA_oob_tcp_if_include=lo)
+    "${each[@]}" env "${settings[@]}" timeout -k 5 "${limit:-$seconds}" "${through[@]}" \
+        "${launcher[@]}" "$program" "${words[@]}" </dev/null >"$log.$transport" 2>&1 ||
+        { echo "exit status $?" >>"$log.$transport" && return 1; }
+    grep -iq '^ *No Errors' "$log.$transport" && ! grep -Eiq 'Found [0-9]+ errors' "$log.$transport"
+}
+
+# judge_mpich MPI FOLDER/PROGRAM RANKS [KEY=VALUE...]: sets verdict and reason.
+judge_mpich() {
+    reason=$(why_not_mpich "$@")
+    if [[ -n $reason ]]; then
+        verdict=skip
+    elif run_mpich sluice "$@"; then
+        ran_on_sluice || verdict=FAIL reason="Sluice wrote no statistics"
+    elif ! run_mpich own "$@"; then
+        verdict=own reason="it also fails on the MPI's own transport"
+    elif ! run_mpich tcp "$@"; then
+        verdict=tcp reason="it also fails on libfabric's tcp provider"
+    else
+        verdict=FAIL
+    fi
+}
