@@ -65,15 +65,15 @@ void sl_fi_counter_detach(struct sl_fi_binding *binding)
 /* Runs under the lock. An endpoint's bindings are neighbours, and it is advanced once. */
 static void sum(struct counter *counter, uint64_t totals[OUTCOMES])
 {
-	const struct sl_fi_endpoint *advanced = NULL;
+	const sluice_endpoint *advanced = NULL;
 
 	memcpy(totals, counter->offsets, sizeof(counter->offsets));
 	sl_list_each (node, &counter->bindable.bindings) {
 		const struct sl_fi_binding *binding = SL_OWNER(node, struct sl_fi_binding, node);
 
-		if (binding->endpoint != advanced)
+		if (binding->endpoint->engine != advanced)
 			sluice_poll(binding->endpoint->engine, NULL, 0, SLUICE_COMPLETION_BRIEF);
-		advanced = binding->endpoint;
+		advanced = binding->endpoint->engine;
 		add_counts(binding, totals);
 	}
 }
