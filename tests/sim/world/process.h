@@ -1,0 +1,57 @@
+/* process.h: a simulated process: the table of system calls that one context of Sluice runs on. */
+#ifndef SIM_PROCESS_H
+#define SIM_PROCESS_H
+
+#include "base/list.h"
+#include "base/system.h"
+#include "world/world.h"
+
+struct sim_host;
+
+struct sim_process {
+	struct sl_system system;
+	unsigned number;
+	struct sim_host *host;
+
+	unsigned refusal_odds;      /* one allocation or verbs object in so many fails */
+	unsigned registration_odds; /* and one registration in so many */
+	bool no_fence;              /* the kernel refuses fence_threads */
+	uint64_t stopped_until;     /* as by SIGSTOP: only its adapter works */
+	/* Sees each line of the log; may be NULL. */
+	void (*on_log)(struct sim_process *process, const char *line);
+
+	struct sl_list blocks;  /* what it has allocated */
+	struct sl_list objects; /* what it holds of its adapters, oldest first */
+	size_t bytes;
+	unsigned descriptors;
+
+	struct sim_task *idler; /* the task that is in sim_idle() */
+	uint64_t last_activity;
+};
+
+void sim_process_init(struct sim_process *process, unsigned number, struct sim_host *host,
+                      const struct sl_verbs_calls *verbs);
+/* Fails the run if the process holds any memory or descriptor. */
+void sim_process_check_clean(const struct sim_process *process);
+/* Takes both back, as the kernel does after a kill. */
+void sim_process_reap(struct sim_process *process);
+/* If the process is stopped, sets `timer` for when it continues and returns true. */
+bool sim_process_defers(const struct sim_process *process, struct sim_timer *timer);
+
+/* Stands for a stretch of fruitless spinning. It grows with the time since the last stir, up to
+ * `limit`, and ends soon after the next. */
+void sim_idle(struct sim_process *process, uint64_t limit);
+/* Something has changed that a spinning thread might see. */
+void sim_stir(struct sim_process *process);
+
+/* The start of SIM_UNMAPPED_SIZE bytes that no process has mapped. */
+#define SIM_UNMAPPED_SIZE (16 * SL_MIB)
+void *sim_unmapped(void);
+bool sim_is_mapped(const void *start, size_t length);
+
+static inline struct sim_process *sim_process_of(const struct sl_system *system)
+{
+	return SL_OWNER(system, struct sim_process, system);
+}
+
+#endif
