@@ -1,0 +1,42 @@
+#include "base/buffer.h"
+
+struct iovec sl_buffer_run(const struct sl_buffer *buffer, size_t offset)
+{
+	const struct iovec *piece = buffer->iov;
+
+	if (!buffer->pieces)
+		return (struct iovec){ buffer->bytes + offset, buffer->length - offset };
+	while (offset >= piece->iov_len)
+		offset -= piece++->iov_len;
+	return (struct iovec){ (uint8_t *)piece->iov_base + offset, piece->iov_len - offset };
+}
+
+void sl_buffer_read(const struct sl_buffer *buffer, size_t offset, void *to, size_t length)
+{
+	for (size_t done = 0, step; done < length; done += step) {
+		struct iovec run = sl_buffer_run(buffer, offset + done);
+
+		step = SL_MIN(run.iov_len, length - done);
+		sl_copy((uint8_t *)to + done, run.iov_base, step);
+	}
+}
+
+void sl_buffer_write(const struct sl_buffer *buffer, size_t offset, const void *from, size_t length)
+{
+	for (size_t done = 0, step; done < length && offset + done < buffer->length; done += step) {
+		struct iovec run = sl_buffer_run(buffer, offset + done);
+
+		step = SL_MIN(run.iov_len, length - done);
+		sl_copy(run.iov_base, (const uint8_t *)from + done, step);
+	}
+}
+
+void sl_buffer_copy(const struct sl_buffer *to, const struct sl_buffer *from, size_t length)
+{
+	for (size_t done = 0, step; done < length; done += step) {
+		struct iovec run = sl_buffer_run(from, done);
+
+		step = SL_MIN(run.iov_len, length - done);
+		sl_buffer_write(to, done, run.iov_base, step);
+	}
+}

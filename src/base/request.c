@@ -1,0 +1,174 @@
+#include "base/request.h"
+
+#include <errno.h>
+
+#define SLAB_SIZE 64U
+
+void sl_requests_init(struct sl_requests *pool, const struct sl_env *env)
+{
+	*pool = (struct sl_requests){ .env = env };
+	sl_list_init(&pool->finished);
+}
+
+static void release_bytes(struct sl_requests *pool, struct sl_request *request)
+{
+	if (request->traits & SL_TRAIT_ALLOCATED) {
+		sl_free(pool->env, request->buffer.bytes);
+	} else if (request->traits & SL_TRAIT_CELL) {
+		memcpy(request->buffer.bytes, &pool->cells, sizeof(pool->cells));
+		pool->cells = request->buffer.bytes;
+	}
+	request->traits &= ~(SL_TRAIT_ALLOCATED | SL_TRAIT_CELL);
+	request->buffer.pieces = 0;
+}
+
+static void *take_cell(struct sl_requests *pool)
+{
+	void *cell = pool->cells;
+
+	if (!cell)
+		return sl_alloc(pool->env, SLUICE_INJECT_MAX);
+	memcpy(&pool->cells, cell, sizeof(pool->cells));
+	return cell;
+}
+
+void sl_requests_destroy(struct sl_requests *pool)
+{
+	for (uint32_t id = 0; id < pool->total; id++)
+		release_bytes(pool, sl_request_by_id(pool, id));
+	while (pool->cells)
+		sl_free(pool->env, take_cell(pool));
+	for (uint32_t slab = 0; slab < pool->total / SLAB_SIZE; slab++)
+		sl_free(pool->env, pool->slabs[slab]);
+	sl_free(pool->env, pool->slabs);
+}
+
+bool sl_requests_grow(struct sl_requests *pool)
+{
+	uint32_t count = pool->total / SLAB_SIZE;
+	struct sl_request *slab;
+
+	if (pool->total > UINT32_MAX - SLAB_SIZE)
+		return false;
+	if (count == pool->slab_capacity) {
+		uint32_t capacity = 2 * count + 4;
+		struct sl_request **slabs = sl_alloc(pool->env, capacity * sizeof(void *));
+
+		if (!slabs)
+			return false;
+		sl_copy(slabs, pool->slabs, count * sizeof(void *));
+		sl_free(pool->env, pool->slabs);
+		pool->slabs = slabs;
+		pool->slab_capacity = capacity;
+	}
+	slab = sl_zalloc(pool->env, SLAB_SIZE * sizeof(*slab));
+	if (!slab)
+		return false;
+	pool->slabs[count] = slab;
+	for (uint32_t i = SLAB_SIZE; i-- > 0;) {
+		slab[i].id = pool->total + i;
+		sl_request_return(pool, &slab[i]);
+	}
+	pool->total += SLAB_SIZE;
+	return true;
+}
+
+struct sl_request *sl_request_by_id(const struct sl_requests *pool, uint32_t id)
+{
+	return id < pool->total ? &pool->slabs[id / SLAB_SIZE][id % SLAB_SIZE] : NULL;
+}
+
+void sl_request_free(struct sl_requests *pool, struct sl_request *request)
+{
+	release_bytes(pool, request);
+	request->traits = 0;
+	request->state = SL_REQUEST_IDLE;
+	request->done.status = 0;
+	sl_request_return(pool, request);
+}
+
+int sl_request_set_iov(struct sl_requests *pool, struct sl_request *request,
+		       const struct iovec *iov, size_t count)
+{
+	struct sl_buffer buffer = { 0 };
+	uint32_t pieces = 0;
+
+	if (count > SLUICE_IOV_MAX || (count && !iov))
+		return -EINVAL;
+	for (size_t i = 0; i < count; i++) {
+		if (!iov[i].iov_len)
+			continue;
+		if (__builtin_add_overflow(buffer.length, iov[i].iov_len, &buffer.length))
+			return -EINVAL;
+		buffer.bytes = iov[i].iov_base;
+		pieces++;
+	}
+	if (pieces > 1) {
+		buffer.iov = sl_alloc(pool->env, pieces * sizeof(*iov));
+		if (!buffer.iov)
+			return -ENOMEM;
+		for (size_t i = 0; i < count; i++)
+			if (iov[i].iov_len)
+				buffer.iov[buffer.pieces++] = iov[i];
+		request->traits |= SL_TRAIT_ALLOCATED;
+	}
+	request->buffer = buffer;
+	return 0;
+}
+
+int sl_request_alloc_bytes(struct sl_requests *pool, struct sl_request *request, size_t length)
+{
+	bool small = length <= SLUICE_INJECT_MAX;
+	uint8_t *bytes = small ? take_cell(pool) : sl_alloc(pool->env, length);
+
+	if (!bytes)
+		return -ENOMEM;
+	release_bytes(pool, request);
+	request->buffer.bytes = bytes;
+	request->buffer.length = length;
+	request->traits |= small ? SL_TRAIT_CELL : SL_TRAIT_ALLOCATED;
+	return 0;
+}
+
+int sl_request_copy_bytes(struct sl_requests *pool, struct sl_request *request)
+{
+	uint8_t copy[SLUICE_INJECT_MAX];
+	size_t length = request->buffer.length;
+	int status;
+
+	if (length > sizeof(copy))
+		return -EMSGSIZE;
+	sl_buffer_read(&request->buffer, 0, copy, length);
+	status = sl_request_alloc_bytes(pool, request, length);
+	if (!status)
+		memcpy(request->buffer.bytes, copy, length);
+	return status;
+}
+
+static void count_finished(struct sl_requests *pool, const struct sluice_completion *done)
+{
+	uint64_t *counts = done->status ? pool->failed : pool->succeeded;
+
+	if (done->flags & SLUICE_SEND)
+		counts[SL_COUNT_SEND]++;
+	else if (done->flags & SLUICE_RECV)
+		counts[SL_COUNT_RECV]++;
+	else if (done->flags & SLUICE_READ)
+		counts[SL_COUNT_READ]++;
+	else if (done->flags & SLUICE_WRITE)
+		counts[SL_COUNT_WRITE]++;
+}
+
+void sl_request_finish(struct sl_requests *pool, struct sl_request *request)
+{
+	bool internal = request->traits & SL_TRAIT_INTERNAL;
+
+	if (!internal)
+		count_finished(pool, &request->done);
+	if (internal || (request->traits & SL_TRAIT_QUIET && !request->done.status)) {
+		sl_request_free(pool, request);
+		return;
+	}
+	request->state = SL_REQUEST_IDLE;
+	sl_list_append(&pool->finished, &request->node);
+}

@@ -1,0 +1,141 @@
+/* request.h: the record of one operation or one unexpected message, and an endpoint's pool of them.
+ *
+ * A finished request is its own entry in the completion queue, so finishing cannot fail.
+ * Invariant: a free request has no traits, a status of 0 and a buffer in one piece.
+ */
+#ifndef SL_BASE_REQUEST_H
+#define SL_BASE_REQUEST_H
+
+#include "base/buffer.h"
+#include "base/env.h"
+#include "base/list.h"
+#include "sluice.h"
+
+enum sl_request_state {
+	SL_REQUEST_IDLE,       /* free, finished, or in its maker's hands */
+	SL_REQUEST_POSTED,     /* a receive that waits for a match */
+	SL_REQUEST_UNEXPECTED, /* a message that waits for a match */
+	SL_REQUEST_CLAIMED,    /* a message taken out of matching */
+	SL_REQUEST_QUEUED,     /* has something to send, which has not left yet */
+	SL_REQUEST_OFFERED,    /* a rendezvous send that waits for the receiver's word */
+	SL_REQUEST_SENDING,    /* a rendezvous send that moves its bytes */
+	SL_REQUEST_RECEIVING,  /* a matched rendezvous receive */
+	SL_REQUEST_ONE_SIDED,
+};
+
+enum sl_request_trait {
+	SL_TRAIT_QUIET = 1 << 0,      /* queued as a completion only if it fails */
+	SL_TRAIT_INTERNAL = 1 << 1,   /* never queued, never counted */
+	SL_TRAIT_ALLOCATED = 1 << 2,  /* owns what buffer.bytes or buffer.iov points to */
+	SL_TRAIT_CELL = 1 << 3,       /* the same, from the pool's cells */
+	SL_TRAIT_INDEXED = 1 << 4,    /* in the matcher's hash tables */
+	SL_TRAIT_MULTI = 1 << 5,      /* a multi-receive buffer */
+	SL_TRAIT_CHILD = 1 << 6,      /* one message in `parent`, a multi-receive buffer */
+	SL_TRAIT_RENDEZVOUS = 1 << 7, /* `transfer` is in use; or a message that is only offered */
+};
+
+#define SL_REQUEST_HEADER_SIZE 56
+
+struct sl_pin;
+
+struct sl_request {
+	struct sluice_completion done;
+	struct sl_list node; /* in a matching queue, a backlog, a vbuf, or the pool */
+	struct sl_buffer buffer;
+	uint32_t id;
+	uint8_t state, traits;
+	/* What it sends next, and its state once that has left: SL_REQUEST_IDLE finishes it. */
+	uint8_t type, next_state;
+	uint64_t offset; /* bytes sent, arrived or moved so far */
+	uint64_t ignore;
+
+	uint64_t header[SL_REQUEST_HEADER_SIZE / 8];
+	uint32_t word;
+	uint32_t children;
+	struct sl_request *parent;
+	union {
+		struct {
+			struct sl_list by_source, by_tag;
+			uint64_t order;
+		} match;
+		struct sl_transfer {
+			struct sl_list node; /* on its peer's list while it has bytes to move */
+			struct sl_pin *pin;
+			uint64_t end;         /* this side moves [offset, end) */
+			uint64_t rewind;      /* where the first chunk that failed began */
+			uint64_t from, until; /* the sender owes these bytes */
+			uint64_t window[4];   /* the peer's buffer */
+			uint32_t remote_id;
+			uint32_t flying; /* chunks posted and not back */
+			int fault;
+			uint8_t protocol;
+			bool moving, expecting;
+			bool last; /* the sender needs no further word */
+		} transfer;
+	};
+} __attribute__((aligned(SL_CACHE_LINE)));
+
+enum sl_count_kind { SL_COUNT_SEND, SL_COUNT_RECV, SL_COUNT_READ, SL_COUNT_WRITE, SL_COUNT_KINDS };
+
+struct sl_requests {
+	struct sl_list *free; /* a stack through node.next */
+	struct sl_list finished;
+	uint64_t succeeded[SL_COUNT_KINDS], failed[SL_COUNT_KINDS];
+	const struct sl_env *env;
+	struct sl_request **slabs;
+	uint32_t total, slab_capacity;
+	void *cells; /* a stack of spare blocks of SLUICE_INJECT_MAX bytes */
+};
+
+void sl_requests_init(struct sl_requests *pool, const struct sl_env *env);
+void sl_requests_destroy(struct sl_requests *pool);
+SL_COLD bool sl_requests_grow(struct sl_requests *pool);
+/* NULL for an id that was never given out. */
+struct sl_request *sl_request_by_id(const struct sl_requests *pool, uint32_t id);
+
+static inline struct sl_request *sl_request_of(struct sl_list *node)
+{
+	return SL_OWNER(node, struct sl_request, node);
+}
+
+/* The pool has a free request. */
+SL_INLINE struct sl_request *sl_request_take(struct sl_requests *pool)
+{
+	struct sl_list *node = pool->free;
+
+	pool->free = node->next;
+	return sl_request_of(node);
+}
+
+static inline struct sl_request *sl_request_new(struct sl_requests *pool)
+{
+	return sl_likely(pool->free) || sl_requests_grow(pool) ? sl_request_take(pool) : NULL;
+}
+
+/* For a request that is idle and already meets the pool's invariant. */
+SL_INLINE void sl_request_return(struct sl_requests *pool, struct sl_request *request)
+{
+	request->node.next = pool->free;
+	pool->free = &request->node;
+}
+
+void sl_request_free(struct sl_requests *pool, struct sl_request *request);
+
+/* Points the buffer at the caller's pieces, and copies their list. */
+int sl_request_set_iov(struct sl_requests *pool, struct sl_request *request,
+		       const struct iovec *iov, size_t count);
+/* Gives the request an uninitialised buffer of its own. */
+int sl_request_alloc_bytes(struct sl_requests *pool, struct sl_request *request, size_t length);
+/* Replaces the buffer by a copy of its at most SLUICE_INJECT_MAX bytes. */
+int sl_request_copy_bytes(struct sl_requests *pool, struct sl_request *request);
+
+/* Counts a request that is on no list by its done.flags, and queues or frees it. */
+void sl_request_finish(struct sl_requests *pool, struct sl_request *request);
+
+static inline void sl_request_fail(struct sl_requests *pool, struct sl_request *request, int status)
+{
+	request->done.status = status;
+	sl_request_finish(pool, request);
+}
+
+#endif

@@ -1,0 +1,115 @@
+/* credit.h: who may send, and what waits. No I/O.
+ *
+ * Every packet but a credit update spends one channel credit or one ring slot, and its sequence
+ * number is the sum of all spent before it. Packets are consumed in that order, so one tally both
+ * returns credits and slots and acknowledges packets.
+ *
+ * Invariant, for credits and for slots, in wrapping 16-bit arithmetic:
+ *   returned <= the peer's reported <= the peer's consumed <= spent <= returned + limit
+ * and 1 <= the peer's threshold <= limit, so a sender that has run out is always owed an update.
+ */
+#ifndef SL_CREDIT_CREDIT_H
+#define SL_CREDIT_CREDIT_H
+
+#include "base/list.h"
+#include "wire/packet.h"
+
+struct sl_credits {
+	union sl_tally spent, returned, limit;       /* as a sender */
+	union sl_tally consumed, reported, threshold; /* as a receiver */
+	/* Requests that wait, by reference, in order. Nothing but a credit update overtakes them. */
+	struct sl_list backlog;
+};
+
+enum sl_return { SL_RETURN_NEW, SL_RETURN_STALE, SL_RETURN_IMPOSSIBLE };
+
+/* Every connection crosses the wrap within its first packets, so the wrap is always under test. */
+#define SL_TALLY_START ((union sl_tally){ .credits = 0xfff8, .slots = 0xfff8 })
+
+static inline void sl_credits_init(struct sl_credits *credits)
+{
+	credits->spent = credits->returned = SL_TALLY_START;
+	credits->consumed = credits->reported = SL_TALLY_START;
+	credits->limit.both = 0;
+	sl_list_init(&credits->backlog);
+	credits->threshold = (union sl_tally){ .credits = 1, .slots = 1 };
+}
+
+static inline uint16_t sl_credits_threshold(unsigned limit)
+{
+	return (uint16_t)((limit + 1) / 2);
+}
+
+SL_INLINE uint16_t sl_tally_sequence(union sl_tally tally)
+{
+	return (uint16_t)(tally.credits + tally.slots);
+}
+
+SL_INLINE bool sl_sequence_before(uint16_t first, uint16_t second)
+{
+	return (int16_t)(first - second) < 0;
+}
+
+SL_INLINE bool sl_credits_have_credit(const struct sl_credits *credits)
+{
+	return (uint16_t)(credits->spent.credits - credits->returned.credits) <
+	       credits->limit.credits;
+}
+
+SL_INLINE bool sl_credits_have_slot(const struct sl_credits *credits)
+{
+	return (uint16_t)(credits->spent.slots - credits->returned.slots) < credits->limit.slots;
+}
+
+static inline bool sl_credits_all_returned(const struct sl_credits *credits)
+{
+	return credits->spent.both == credits->returned.both;
+}
+
+/* Takes a tally from the peer. One that was overtaken on another way or rail is stale. */
+SL_INLINE enum sl_return sl_credits_return(struct sl_credits *credits, union sl_tally tally)
+{
+	uint16_t new_credits = tally.credits - credits->returned.credits;
+	uint16_t new_slots = tally.slots - credits->returned.slots;
+
+	if (sl_likely(new_credits <= (uint16_t)(credits->spent.credits - credits->returned.credits) &&
+		      new_slots <= (uint16_t)(credits->spent.slots - credits->returned.slots))) {
+		credits->returned = tally;
+		return SL_RETURN_NEW;
+	}
+	return (int16_t)new_credits <= 0 && (int16_t)new_slots <= 0 ? SL_RETURN_STALE
+								    : SL_RETURN_IMPOSSIBLE;
+}
+
+/* The tally for a head that is about to leave. */
+SL_INLINE union sl_tally sl_credits_report(struct sl_credits *credits)
+{
+	return credits->reported = credits->consumed;
+}
+
+static inline bool sl_credits_owed(const struct sl_credits *credits)
+{
+	return credits->consumed.both != credits->reported.both;
+}
+
+/* Each counts a packet as consumed, and returns whether enough is owed for an update. */
+SL_INLINE bool sl_credits_consume_credit(struct sl_credits *credits)
+{
+	return (uint16_t)(++credits->consumed.credits - credits->reported.credits) >=
+	       credits->threshold.credits;
+}
+
+SL_INLINE bool sl_credits_consume_slot(struct sl_credits *credits)
+{
+	return (uint16_t)(++credits->consumed.slots - credits->reported.slots) >=
+	       credits->threshold.slots;
+}
+
+/* Receives that back `credits`. Each update answers at least one packet that its receiver has in
+ * flight, so the updates that it has not seen need no more room than that window. */
+static inline uint32_t sl_credits_receives(uint32_t credits, uint32_t slots)
+{
+	return credits + (credits + slots);
+}
+
+#endif

@@ -1,0 +1,147 @@
+/* shm.h: the shared-memory device.
+ *
+ * Each endpoint owns one segment, which its peers map whole. It holds the endpoint's vbufs, the
+ * rings that it reads, and a mailbox for each peer. A segment is a memfd handed over a Unix socket,
+ * so it has no name and leaves no file. A channel packet stays in its sender's vbuf: the sender
+ * puts the offset in its own mailbox and marks its own doorbell. No two senders share a word but
+ * `any_doorbell`, to which they only store 1, so none can block another.
+ */
+#ifndef SL_DEVICE_SHM_H
+#define SL_DEVICE_SHM_H
+
+#include <stdatomic.h>
+#include <sys/socket.h>
+#include <sys/types.h>
+
+#include "device/device.h"
+
+#define SL_SHM_MAX_LANES 4088
+#define SL_SHM_MAILBOX_MAX 512
+
+/* The start of a segment. */
+struct sl_shm_header {
+	uint64_t endpoint;
+	uint64_t address; /* where its owner maps it, to try the cross-memory calls on */
+	_Atomic uint32_t closed;
+	_Atomic uint32_t regions_closed; /* peers drop the keys that they know when this moves */
+	_Alignas(2 * SL_CACHE_LINE) _Atomic uint32_t sleeping;
+	_Alignas(2 * SL_CACHE_LINE) _Atomic uint64_t any_doorbell;
+	_Atomic uint8_t doorbells[SL_SHM_MAX_LANES];
+};
+
+struct sl_shm_mailbox {
+	_Atomic uint64_t update; /* the latest credit update, or 0 */
+	/* A packet's offset, above a 16-bit count of the packets up to it. */
+	_Atomic uint64_t packets[SL_SHM_MAILBOX_MAX];
+};
+
+struct sl_shm_lane {
+	struct sl_lane lane;
+	/* The peer's segment, and our places in it. NULL until the lane is connected. */
+	struct sl_shm_header *segment;
+	size_t segment_size;
+	struct sl_shm_mailbox *outbox;
+	_Atomic uint8_t *doorbell;
+	struct sl_shm_mailbox *inbox;
+	uint16_t sent, received;
+	uint16_t outbox_mask, inbox_mask;
+	uint32_t number;
+	uint64_t endpoint;
+	pid_t pid;   /* 0 if it lives in another pid namespace */
+	int heap_fd; /* the file behind the peer's allocated regions */
+	enum { SL_CMA_UNTRIED, SL_CMA_ALLOWED, SL_CMA_REFUSED } cma;
+};
+
+struct sl_shm_rail {
+	struct sl_rail rail;
+	struct sl_shm_header *segment;
+	bool scanning; /* doorbells may be set although any_doorbell is not */
+	uint32_t scan_at, visit_length, lane_end, next_number;
+	struct sl_shm_lane *visiting;
+	size_t segment_size, allocated;
+	const struct sl_env *env;
+	int segment_fd, heap_fd, send_fd;
+	/* What came with the last datagram. */
+	struct {
+		int segment_fd, heap_fd;
+		pid_t pid;
+	} introduced;
+	bool told_of_cma;
+	uint64_t update; /* an arrival's data */
+	struct sl_shm_lane *lanes[SL_SHM_MAX_LANES];
+};
+
+static inline struct sl_shm_rail *sl_shm_rail(struct sl_rail *rail)
+{
+	return SL_OWNER(rail, struct sl_shm_rail, rail);
+}
+
+static inline struct sl_shm_lane *sl_shm_lane(struct sl_lane *lane)
+{
+	return SL_OWNER(lane, struct sl_shm_lane, lane);
+}
+
+/* An empty file in memory that only this user can open and nobody can shrink, or an errno. */
+int sl_shm_create_file(const char *name);
+/* Extends such a file without raising a signal. It takes no pages yet. */
+int sl_shm_resize_file(int fd, size_t size);
+
+/* `capacity` bounds what sl_shm_alloc() will hand out. `heap_fd` stays the caller's, and is shared
+ * with each peer. Logs a failure. */
+int sl_shm_open_rail(const struct sl_env *env, uint64_t endpoint, size_t capacity, int heap_fd,
+		     struct sl_rail **rail);
+/* Takes the pages at once, so that a later touch cannot raise SIGBUS. */
+int sl_shm_alloc(struct sl_rail *rail, size_t length, void **base, uint64_t *offset);
+
+/* A range of the peer's segment, or NULL if it lies outside. */
+static inline uint8_t *sl_shm_reach(struct sl_lane *lane, uint64_t offset, size_t length)
+{
+	struct sl_shm_lane *shm = sl_shm_lane(lane);
+
+	if (offset % 8 || offset > shm->segment_size || length > shm->segment_size - offset)
+		return NULL;
+	return (uint8_t *)shm->segment + offset;
+}
+
+void sl_shm_send(struct sl_lane *lane, uint64_t offset);
+/* Replaces any update that the peer has not read. `head` is not 0. */
+void sl_shm_send_update(struct sl_lane *lane, uint64_t head);
+
+SL_INLINE bool sl_shm_has_arrivals(struct sl_rail *rail)
+{
+	struct sl_shm_rail *shm = sl_shm_rail(rail);
+
+	return atomic_load_explicit(&shm->segment->any_doorbell, memory_order_relaxed) |
+	       shm->scanning;
+}
+
+/* An arrival's length is only a bound: the packet's head has the real one. */
+bool sl_shm_next_arrival(struct sl_rail *rail, struct sl_arrival *arrival);
+
+SL_COLD void sl_shm_wake(struct sl_lane *lane);
+
+/* Follows each write to a peer that may sleep. It sets `sleeping` and then looks for writes; we
+ * write and then look at `sleeping`. With a fence on both sides, one sees the other. */
+SL_INLINE void sl_shm_notify(struct sl_lane *lane)
+{
+	atomic_thread_fence(memory_order_seq_cst);
+	if (sl_unlikely(atomic_load_explicit(&sl_shm_lane(lane)->segment->sleeping,
+					     memory_order_relaxed)))
+		sl_shm_wake(lane);
+}
+
+/* Spares the peers their system call, once nobody sleeps on the rail. */
+static inline void sl_shm_disarm(struct sl_rail *rail)
+{
+	atomic_store_explicit(&sl_shm_rail(rail)->segment->sleeping, 0, memory_order_relaxed);
+}
+
+/* A stopped process is alive. */
+bool sl_shm_peer_alive(struct sl_lane *lane);
+
+/* Whether the cross-memory calls reach the peer; the first refusal draws a notice. */
+bool sl_shm_can_copy(struct sl_lane *lane);
+/* Does a read or a write of the peer's own memory, at once. */
+int sl_shm_copy(struct sl_lane *lane, const struct sl_work *work);
+
+#endif

@@ -1,0 +1,55 @@
+/* audit.c: the link's invariants, checked on request. */
+#include "link/internal.h"
+
+static const char *audit_credits(const struct sl_peer *peer)
+{
+	const struct sl_credits *credits = &peer->credits;
+	uint16_t channel = credits->spent.credits - credits->returned.credits;
+	uint16_t ring = credits->spent.slots - credits->returned.slots;
+	uint16_t owed_credits = credits->consumed.credits - credits->reported.credits;
+	uint16_t owed_slots = credits->consumed.slots - credits->reported.slots;
+
+	if (channel > credits->limit.credits || ring > credits->limit.slots)
+		return "more packets are in flight than the peer allowed";
+	if (peer->on_shm ? peer->held_count > (uint32_t)channel + ring
+			 : peer->held_count != (uint32_t)channel + ring)
+		return "the vbufs held are not those of the packets in flight";
+	if (!peer->status && !peer->update_due && !peer->update_queued &&
+	    (owed_credits >= credits->threshold.credits || owed_slots >= credits->threshold.slots))
+		return "credits are owed and no update is on its way";
+	if (peer->direct_limit && !sl_list_empty(&credits->backlog))
+		return "a send could overtake the backlog";
+	return NULL;
+}
+
+/* The vbufs that only a send queue holds. */
+static uint32_t count_posted(const struct sl_list *posts)
+{
+	uint32_t count = 0;
+
+	sl_list_each(node, posts) {
+		struct sl_post *post = sl_post_of(node);
+
+		count += post->owner == SL_POST_VBUF && SL_OWNER(post, struct sl_vbuf, post)->holds == 1;
+	}
+	return count;
+}
+
+const char *sl_link_audit(const struct sl_link *link)
+{
+	uint32_t verbs = link->verbs_pool.free_count, shm = link->shm_pool.free_count;
+
+	sl_list_each(node, &link->contacted) {
+		const struct sl_peer *peer = SL_OWNER(node, struct sl_peer, contacted);
+		const char *broken = audit_credits(peer);
+
+		if (broken)
+			return broken;
+		*(peer->on_shm ? &shm : &verbs) += peer->held_count;
+		for (unsigned i = 0; i < peer->path_count; i++)
+			verbs += count_posted(&peer->paths[i].waiting) + count_posted(&peer->paths[i].flying);
+	}
+	if (verbs != link->verbs_pool.total || shm != link->shm_pool.total)
+		return "a vbuf is lost or counted twice";
+	return NULL;
+}

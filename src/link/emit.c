@@ -1,0 +1,197 @@
+/* emit.c: numbering a filled packet, giving it its head, and handing it to the device. */
+#include "base/checksum.h"
+#include "link/internal.h"
+#include "link/send.h"
+
+uint32_t sl_packet_crc(uint64_t head, const uint8_t *body, uint32_t length)
+{
+	head &= ~(SL_HEAD_LAP | SL_HEAD_REFERENCE);
+	return sl_crc32c(sl_crc32c(0, &head, sizeof(head)), body, length);
+}
+
+/* Completes a packet whose body has `length` bytes so far, and returns its head. */
+static uint64_t finish_body(struct sl_link *link, struct sl_peer *peer, uint8_t *frame,
+			    uint16_t sequence, uint32_t length, bool urgent)
+{
+	bool crc = peer->crc && length;
+	uint64_t head = sl_head_make(sl_credits_report(&peer->credits), sequence,
+				     length + (crc ? SL_TRAILER_SIZE : 0));
+
+	head |= link->head_flags | (urgent ? SL_HEAD_URGENT : 0);
+	peer->update_due = false;
+	if (crc) {
+		uint64_t trailer = sl_packet_crc(head, frame + SL_HEAD_SIZE, length);
+
+		memcpy(frame + SL_HEAD_SIZE + length, &trailer, sizeof(trailer));
+	}
+	return head;
+}
+
+static void hold(struct sl_peer *peer, struct sl_vbuf *vbuf, unsigned way, uint32_t length)
+{
+	vbuf->way = (uint8_t)way;
+	vbuf->length = (uint16_t)length;
+	vbuf->sequence = sl_tally_sequence(peer->credits.spent);
+	vbuf->slot = peer->credits.spent.slots;
+	sl_list_append(&peer->held, &vbuf->node);
+	peer->held_count++;
+}
+
+static void emit_shm(struct sl_link *link, struct sl_peer *peer, const struct sl_outgoing *packet)
+{
+	struct sl_credits *credits = &peer->credits;
+	/* A vbuf that came by the ring is not bounded by the threshold of either tally. */
+	bool urgent = packet->vbuf && (peer->held_count > 1 || peer->granted < 4 ||
+				       sl_vbuf_pool_pressed(peer->pool));
+	uint64_t head = finish_body(link, peer, packet->frame, sl_tally_sequence(credits->spent),
+				    packet->length, urgent);
+	uint8_t *slot = packet->frame;
+
+	if (packet->way == SL_WAY_CHANNEL) {
+		memcpy(packet->frame, &head, sizeof(head));
+		credits->spent.credits++;
+		sl_shm_send(peer->paths->lane, sl_vbuf_remote(packet->vbuf));
+		if (peer->may_sleep)
+			sl_shm_notify(peer->paths->lane);
+		return;
+	}
+	if (packet->vbuf) {
+		uint64_t offset = sl_vbuf_remote(packet->vbuf);
+
+		slot = (uint8_t *)(uintptr_t)sl_next_slot(peer);
+		memcpy(slot + SL_HEAD_SIZE, &offset, sizeof(offset));
+		head |= SL_HEAD_REFERENCE;
+	}
+	sl_publish_frame(peer, slot, head | sl_ring_lap(&peer->writer.shape, credits->spent.slots++));
+}
+
+void sl_emit_again(struct sl_link *link, struct sl_peer *peer, struct sl_vbuf *vbuf)
+{
+	vbuf->holds++;
+	sl_sendq_push(link, &peer->paths[peer->next_path], &vbuf->post);
+	if (link->env->config.rail_policy == SL_RAIL_ROUND_ROBIN)
+		peer->next_path = (uint8_t)((peer->next_path + 1) % peer->message_paths);
+}
+
+void sl_emit_packet(struct sl_link *link, struct sl_peer *peer, const struct sl_outgoing *packet)
+{
+	if (packet->vbuf)
+		hold(peer, packet->vbuf, packet->way, packet->length);
+	if (peer->on_shm) {
+		emit_shm(link, peer, packet);
+		return;
+	}
+	if (packet->way == SL_WAY_RING)
+		peer->credits.spent.slots++;
+	else
+		peer->credits.spent.credits++;
+	packet->vbuf->open = packet->way != SL_WAY_IMMEDIATE;
+	sl_emit_again(link, peer, packet->vbuf);
+}
+
+/* Returns false if even the reserve is in use. */
+bool sl_emit_update(struct sl_link *link, struct sl_peer *peer)
+{
+	struct sl_vbuf *vbuf;
+
+	if (!sl_credits_owed(&peer->credits) || peer->update_queued) {
+		peer->update_due = false;
+		return true;
+	}
+	if (peer->on_shm) {
+		sl_shm_send_update(peer->paths->lane,
+				   finish_body(link, peer, NULL, 0, 0, false) | SL_HEAD_LAP);
+		if (peer->may_sleep)
+			sl_shm_notify(peer->paths->lane);
+	} else if (peer->pool->free_count) {
+		vbuf = sl_vbuf_take(peer->pool);
+		vbuf->way = SL_WAY_UPDATE;
+		vbuf->length = 0;
+		peer->update_queued = true;
+		sl_sendq_push(link, peer->paths, &vbuf->post);
+	} else {
+		return false;
+	}
+	link->stats.credit_updates++;
+	return true;
+}
+
+static void seal_frame(struct sl_path *path, struct sl_vbuf *vbuf, uint64_t head)
+{
+	const struct sl_ring_writer *ring = &path->peer->writer;
+	struct sl_work *work = &vbuf->post.work;
+
+	head |= sl_ring_lap(&ring->shape, vbuf->slot);
+	memcpy(vbuf->data, &head, sizeof(head));
+	sl_ring_seal(&ring->shape, vbuf->slot, vbuf->data, sl_head_length(head));
+	work->opcode = path->peer->may_sleep ? SL_WORK_WRITE_IMMEDIATE : SL_WORK_WRITE;
+	work->remote_address = ring->base + sl_ring_offset(&ring->shape, vbuf->slot);
+	work->rkey = ring->rkey[path->peer_port];
+	work->sge[0].length += SL_TRAILER_SIZE;
+}
+
+void sl_emit_seal(struct sl_link *link, struct sl_path *path, struct sl_vbuf *vbuf)
+{
+	struct sl_peer *peer = path->peer;
+	struct sl_work *work = &vbuf->post.work;
+	bool update = vbuf->way == SL_WAY_UPDATE;
+	uint64_t head;
+
+	vbuf->open = false;
+	*work = (struct sl_work){ .flags = peer->may_sleep ? SL_WORK_SOLICITED : 0 };
+	if (vbuf->way == SL_WAY_IMMEDIATE) {
+		memcpy(&work->immediate, vbuf->data, sizeof(work->immediate));
+		work->immediate |= SL_IMMEDIATE_DONE | (vbuf->sequence & SL_IMMEDIATE_SEQUENCE_MASK)
+							       << SL_IMMEDIATE_ID_BITS;
+		work->opcode = SL_WORK_WRITE_IMMEDIATE;
+		return;
+	}
+	head = finish_body(link, peer, vbuf->data, vbuf->sequence, vbuf->length,
+			   !update && sl_vbuf_pool_pressed(peer->pool));
+	peer->update_queued &= !update;
+	work->sge_count = 1;
+	work->sge[0] = (struct sl_sge){ (uintptr_t)vbuf->data, SL_HEAD_SIZE + sl_head_length(head),
+					vbuf->memory->keys->lkey[path->port] };
+	if (vbuf->way == SL_WAY_RING) {
+		seal_frame(path, vbuf, head);
+	} else {
+		memcpy(vbuf->data, &head, sizeof(head));
+		work->opcode = SL_WORK_SEND;
+	}
+	if (work->sge[0].length <= path->lane->rail->max_inline)
+		work->flags |= SL_WORK_INLINE;
+}
+
+void sl_emit_departed(struct sl_link *link, struct sl_vbuf *vbuf)
+{
+	while (!sl_list_empty(&vbuf->departures))
+		sl_request_finish(link->attr.requests, sl_request_of(sl_list_pop(&vbuf->departures)));
+}
+
+/* The frame goes inline, and its vbuf stays behind for a replay. */
+bool sl_link_send_direct_verbs(struct sl_link *link, struct sl_peer *peer, const void *bytes,
+			       size_t length, uint64_t tag, uint64_t data, uint8_t flags)
+{
+	struct sl_path *path = peer->paths;
+	uint64_t slot = sl_next_slot(peer), head;
+	struct sl_vbuf *vbuf;
+	uint32_t size;
+
+	if (sl_unlikely(!sl_sendq_clear(path) || sl_vbuf_pool_pressed(&link->verbs_pool) ||
+			link->verbs_pool.free_count <= SL_VBUF_RESERVE))
+		return false;
+	vbuf = sl_vbuf_take(&link->verbs_pool);
+	size = sl_write_small(link, peer, vbuf->data + SL_HEAD_SIZE, bytes, length, tag, data, flags);
+	hold(peer, vbuf, SL_WAY_RING, size);
+	head = sl_spend_slot(link, peer, size);
+	memcpy(vbuf->data, &head, sizeof(head));
+	sl_ring_seal(&peer->writer.shape, vbuf->slot, vbuf->data, size);
+	link->stats.sent_ring++;
+	link->bytes_sent[path->port] += length;
+	if (sl_unlikely(sl_verbs_write_inline(path->lane, vbuf->data,
+					      SL_HEAD_SIZE + size + SL_TRAILER_SIZE, slot,
+					      peer->writer.rkey[path->peer_port],
+					      sl_sendq_signal(path, 1, false))))
+		sl_path_fault(link, path, "the adapter refused a work request");
+	return true;
+}

@@ -1,0 +1,121 @@
+/* internal.h: what the files of link/ ask of each other. */
+#ifndef SL_LINK_INTERNAL_H
+#define SL_LINK_INTERNAL_H
+
+#include "link/link.h"
+
+enum sl_way {
+	SL_WAY_RING,
+	SL_WAY_REFERENCE, /* shared memory: a ring frame that points to a vbuf */
+	SL_WAY_CHANNEL,
+	SL_WAY_IMMEDIATE, /* verbs: a channel packet that is all in a write's immediate */
+	SL_WAY_UPDATE,
+	SL_WAY_NONE,
+};
+
+struct sl_pair {
+	uint8_t port, peer_port;
+};
+
+static inline struct sl_rail *sl_peer_rail(const struct sl_link *link, const struct sl_peer *peer,
+					   unsigned port)
+{
+	return peer->on_shm ? link->shm : link->rails[port];
+}
+
+static inline bool sl_peer_can_send(const struct sl_link *link, const struct sl_peer *peer)
+{
+	return peer->state == SL_PEER_UP && sl_list_empty(&peer->trouble) && !link->paused;
+}
+
+/* Has the next sl_link_advance() look at the peer's backlog and its update. */
+static inline void sl_peer_make_ready(struct sl_link *link, struct sl_peer *peer)
+{
+	sl_list_remove(&peer->due);
+	sl_list_append(&link->ready, &peer->due);
+	link->busy = true;
+}
+
+/* link.c */
+struct sl_peer *sl_peer_get(struct sl_link *link, uint32_t index);
+void sl_link_wake_by(struct sl_link *link, uint64_t deadline);
+
+/* send.c */
+void sl_peer_refresh(struct sl_link *link, struct sl_peer *peer);
+void sl_peer_serve(struct sl_link *link, struct sl_peer *peer);
+void sl_peer_replay(struct sl_link *link, struct sl_peer *peer);
+
+/* emit.c */
+struct sl_outgoing {
+	uint8_t *frame;
+	struct sl_vbuf *vbuf; /* NULL when the frame is a slot of the peer's ring */
+	uint32_t length, capacity;
+	uint8_t way;
+};
+
+void sl_emit_packet(struct sl_link *link, struct sl_peer *peer, const struct sl_outgoing *packet);
+void sl_emit_again(struct sl_link *link, struct sl_peer *peer, struct sl_vbuf *vbuf);
+bool sl_emit_update(struct sl_link *link, struct sl_peer *peer);
+/* Fills in a waiting vbuf's head and work request, just before it is posted. */
+void sl_emit_seal(struct sl_link *link, struct sl_path *path, struct sl_vbuf *vbuf);
+void sl_emit_departed(struct sl_link *link, struct sl_vbuf *vbuf);
+uint32_t sl_packet_crc(uint64_t head, const uint8_t *body, uint32_t length);
+
+/* receive.c */
+void sl_peer_drop_arrivals(struct sl_link *link, struct sl_peer *peer);
+
+/* offer.c */
+void sl_offer_ring(struct sl_link *link, struct sl_peer *peer);
+void sl_offer_describe(const struct sl_link *link, struct sl_peer *peer, struct sl_wire_ring *ring);
+const char *sl_offer_adopt(struct sl_link *link, struct sl_peer *peer,
+			   const struct sl_wire_ring *ring);
+void sl_offer_withdraw(struct sl_link *link, struct sl_peer *peer);
+/* The slots that a sleeper's ring gets out of its credits, or 0 if it needs none. */
+unsigned sl_offer_sleeper_slots(const struct sl_peer *peer, bool reader_may_sleep);
+
+/* paths.c */
+int sl_paths_open(struct sl_link *link, struct sl_peer *peer, const struct sl_pair *pairs,
+		  unsigned message_paths, unsigned count);
+int sl_paths_connect(struct sl_peer *peer, const struct sl_wire_lane *lanes);
+void sl_paths_close(struct sl_link *link, struct sl_peer *peer);
+/* Notes that the connection must be remade. `cause` is NULL if no rail is to blame. */
+SL_COLD void sl_path_fault(struct sl_link *link, struct sl_path *path, const char *cause);
+
+/* pairing.c */
+/* Sends a datagram over the likely pairs of ports that no path uses, or over all of them. */
+void sl_pairing_broadcast(struct sl_link *link, struct sl_peer *peer, unsigned type, bool all);
+unsigned sl_pairing_choose(const struct sl_link *link, const struct sl_peer *peer,
+			   struct sl_pair *pairs);
+unsigned sl_pairing_possible(const struct sl_link *link, const struct sl_peer *peer);
+uint16_t sl_pairing_in_use(const struct sl_peer *peer);
+
+static inline uint16_t sl_pair_bit(unsigned port, unsigned peer_port)
+{
+	return (uint16_t)(1U << (port * SL_MAX_PORTS + peer_port));
+}
+
+/* datagram.c */
+int sl_datagram_send(struct sl_link *link, struct sl_peer *peer, unsigned type, struct sl_pair pair);
+void sl_datagram_drain(struct sl_link *link, struct sl_rail *rail);
+
+/* connect.c */
+void sl_connect_start(struct sl_link *link, struct sl_peer *peer);
+/* Remakes a connection over the pairs in use and those in `more`. */
+void sl_connect_widen(struct sl_link *link, struct sl_peer *peer, uint16_t more);
+void sl_connect_retry(struct sl_link *link, struct sl_peer *peer);
+void sl_connect_handle(struct sl_link *link, struct sl_peer *peer, struct sl_pair pair,
+		       const struct sl_handshake *handshake);
+void sl_peer_enter(struct sl_peer *peer, enum sl_peer_state state);
+void sl_peer_retry_later(struct sl_link *link, struct sl_peer *peer);
+
+/* parting.c */
+void sl_parting_start(struct sl_link *link, struct sl_peer *peer);
+void sl_parting_retry(struct sl_link *link, struct sl_peer *peer);
+void sl_parting_handle(struct sl_link *link, struct sl_peer *peer, struct sl_pair pair,
+		       const struct sl_handshake *handshake);
+void sl_peer_end(struct sl_link *link, struct sl_peer *peer, int status);
+/* Ends the peer with one message: its name, our rail, and the text. */
+SL_COLD SL_PRINTF(5) void sl_peer_lose(struct sl_link *link, struct sl_peer *peer, int port,
+				       int status, const char *format, ...);
+
+#endif

@@ -1,0 +1,316 @@
+/* link.c: a link's life, its peers' records, and the sends that become possible. */
+#include <errno.h>
+#include <stdio.h>
+
+#include "link/internal.h"
+#include "link/send.h"
+
+#define VERBS_VBUF_SIZE (8 * SL_KIB + 2 * SL_CACHE_LINE)
+#define VERBS_VBUF_MAX 2048
+#define VERBS_EAGER_MAX (16 * SL_KIB)
+#define SHM_VBUF_SIZE (16 * SL_KIB + 2 * SL_CACHE_LINE)
+#define SHM_VBUF_MAX 1024
+#define SHM_EAGER_MAX (32 * SL_KIB)
+
+uint32_t sl_link_eager_max(const struct sl_link *link, bool on_shm)
+{
+	return (uint32_t)sl_config_or(link->env->config.eager_max,
+				      on_shm ? SHM_EAGER_MAX : VERBS_EAGER_MAX);
+}
+
+struct sl_rail *sl_link_rail(const struct sl_link *link, unsigned index)
+{
+	if (index < link->rail_count)
+		return link->rails[index];
+	return index == link->rail_count ? link->shm : NULL;
+}
+
+void sl_link_wake_by(struct sl_link *link, uint64_t deadline)
+{
+	if (deadline >= atomic_load(&link->deadline))
+		return;
+	atomic_store(&link->deadline, deadline);
+	link->env->system->bell_ring(link->env->system, link->attr.service_bell);
+}
+
+void sl_link_suspend(struct sl_link *link)
+{
+	for (; link->rail_count; link->rail_count--) {
+		struct sl_rail **rail = &link->rails[link->rail_count - 1];
+
+		(*rail)->ops->close(*rail);
+		*rail = NULL;
+	}
+	sl_list_each_safe(node, &link->timed)
+		if (SL_OWNER(node, struct sl_peer, timer)->state == SL_PEER_LEAVING)
+			sl_parting_retry(link, SL_OWNER(node, struct sl_peer, timer));
+}
+
+int sl_link_reopen(struct sl_link *link)
+{
+	struct sl_verbs *verbs = link->attr.verbs;
+
+	while (verbs && link->rail_count < sl_verbs_port_count(verbs)) {
+		unsigned port = link->rail_count;
+		int status = sl_verbs_open_rail(verbs, port, link->verbs_pool.size, &link->rails[port]);
+
+		if (status) {
+			link->rails[port] = NULL;
+			sl_link_suspend(link);
+			return status;
+		}
+		memcpy(link->devices[port], link->rails[port]->device, sizeof(link->devices[port]));
+		link->rail_count++;
+	}
+	return 0;
+}
+
+void sl_link_resume(struct sl_link *link)
+{
+	link->incarnation++;
+	link->paused = false;
+	link->farewell = 0;
+	sl_list_each(node, &link->contacted) {
+		struct sl_peer *peer = SL_OWNER(node, struct sl_peer, contacted);
+
+		peer->outage = 0;
+		if (peer->state == SL_PEER_PAUSED && !peer->away)
+			sl_connect_start(link, peer);
+		else if (peer->state == SL_PEER_UP)
+			sl_peer_make_ready(link, peer);
+	}
+}
+
+static int open_verbs(struct sl_link *link)
+{
+	const struct sl_config *config = &link->env->config;
+	uint32_t size = (uint32_t)sl_config_or(config->vbuf_size, VERBS_VBUF_SIZE);
+	uint32_t cap = (uint32_t)sl_config_or(config->vbuf_max, VERBS_VBUF_MAX);
+	struct sl_memory_source source = { .verbs = link->attr.verbs };
+	int status;
+
+	link->verbs_pool.size = size;
+	status = sl_link_reopen(link);
+	if (status)
+		return status;
+	status = sl_vbuf_pool_init(&link->verbs_pool, link->env, source, size, cap);
+	if (status)
+		sl_verbs_report_refusal(source.verbs, sl_vbuf_pool_first_chunk(size, cap), status);
+	return status;
+}
+
+static int open_shm(struct sl_link *link)
+{
+	const struct sl_config *config = &link->env->config;
+	uint32_t size = (uint32_t)sl_config_or(config->vbuf_size, SHM_VBUF_SIZE);
+	uint32_t cap = (uint32_t)sl_config_or(config->vbuf_max, SHM_VBUF_MAX);
+	size_t ring = sl_ring_bytes(sl_ring_shape(config->ring_slots, config->ring_slot_size, 0));
+	size_t capacity = sl_vbuf_pool_extent(size, cap) + config->ring_peers * sl_align_up(ring, 4096);
+	int status = sl_shm_open_rail(link->env, link->endpoint, capacity, link->attr.heap_fd,
+				      &link->shm);
+
+	if (status)
+		return status;
+	status = sl_vbuf_pool_init(&link->shm_pool, link->env,
+				   (struct sl_memory_source){ .shm = link->shm }, size, cap);
+	if (status)
+		sl_error(link->env, "no room for shared-memory buffers: %s; give the job more memory",
+			 strerror(-status));
+	return status;
+}
+
+static void release(struct sl_link *link)
+{
+	sl_link_suspend(link);
+	for (unsigned i = 0; i < SL_MAX_RINGS; i++)
+		if (!link->ring_store[i].on_shm)
+			sl_memory_free(link->verbs_pool.source, &link->ring_store[i].memory);
+	sl_vbuf_pool_destroy(&link->verbs_pool);
+	sl_vbuf_pool_destroy(&link->shm_pool);
+	if (link->shm)
+		link->shm->ops->close(link->shm);
+	while (!sl_list_empty(&link->contacted))
+		sl_free(link->env, SL_OWNER(sl_list_pop(&link->contacted), struct sl_peer, contacted));
+	sl_table_destroy(&link->table, link->env);
+}
+
+int sl_link_open(struct sl_link *link, const struct sl_link_attr *attr)
+{
+	const struct sl_system *system = attr->env->system;
+	struct sl_list *lists[] = { &link->ready,  &link->starved, &link->stalled,
+				    &link->reordering, &link->faulty, &link->lost,
+				    &link->finished, &link->timed, &link->contacted };
+	int status = 0;
+
+	link->attr = *attr;
+	link->env = attr->env;
+	link->endpoint = sl_random(link->env);
+	link->host = system->host_id(system);
+	link->last_tick = sl_now(link->env);
+	system->process_name(system, link->name, sizeof(link->name));
+	for (size_t i = 0; i < SL_COUNT(lists); i++)
+		sl_list_init(lists[i]);
+	if (attr->verbs)
+		status = open_verbs(link);
+	if (!status && attr->heap_fd >= 0)
+		status = open_shm(link);
+	if (status)
+		release(link);
+	return status;
+}
+
+void sl_link_close(struct sl_link *link)
+{
+	struct sl_device_bytes devices[SL_MAX_PORTS + 1] = { { "shm",
+							       link->bytes_sent[SL_SHM_PORT] } };
+	size_t count = 1;
+
+	for (unsigned port = 0; port < SL_MAX_PORTS && link->devices[port][0]; port++)
+		devices[count++] = (struct sl_device_bytes){ link->devices[port], link->bytes_sent[port] };
+	sl_stats_publish(link->env, &link->stats, devices, count);
+	release(link);
+}
+
+void sl_link_address(const struct sl_link *link, struct sl_address *address)
+{
+	*address = (struct sl_address){ .magic = SL_WIRE_MAGIC,
+					.version = SL_WIRE_VERSION,
+					.has_shm = link->shm != NULL,
+					.host = link->host,
+					.endpoint = link->endpoint };
+	for (unsigned port = 0; port < SL_MIN(link->rail_count, SL_COUNT(address->rails)); port++)
+		address->rails[port] = link->rails[port]->address;
+}
+
+static void init_lists(struct sl_peer *peer)
+{
+	struct sl_list *lists[] = { &peer->held,  &peer->due,     &peer->early,  &peer->reordering,
+				    &peer->timer, &peer->trouble, &peer->movers, &peer->moving };
+
+	for (size_t i = 0; i < SL_COUNT(lists); i++)
+		sl_list_init(lists[i]);
+}
+
+struct sl_peer *sl_peer_get(struct sl_link *link, uint32_t index)
+{
+	const struct sl_address *address = &link->table.addresses[index];
+	struct sl_peer *peer = link->table.peers[index];
+	bool self = address->endpoint == link->endpoint;
+
+	if (peer || !(peer = sl_zalloc(link->env, sizeof(*peer))))
+		return peer;
+	init_lists(peer);
+	sl_credits_init(&peer->credits);
+	peer->index = index;
+	peer->endpoint = address->endpoint;
+	peer->state = self ? SL_PEER_SELF : SL_PEER_IDLE;
+	peer->on_shm = !self && link->shm && address->has_shm && address->host == link->host;
+	peer->pool = peer->on_shm ? &link->shm_pool : &link->verbs_pool;
+	peer->eager_max = sl_link_eager_max(link, peer->on_shm);
+	peer->fault_port = -1;
+	memcpy(peer->rails, address->rails, sizeof(address->rails));
+	sl_list_append(&link->contacted, &peer->contacted);
+	return link->table.peers[index] = peer;
+}
+
+int sl_link_contact(struct sl_link *link, uint32_t index, struct sl_peer **peer)
+{
+	if (index >= link->table.count)
+		return -EINVAL;
+	*peer = sl_peer_get(link, index);
+	if (!*peer)
+		return -ENOMEM;
+	if ((*peer)->state == SL_PEER_IDLE)
+		sl_connect_start(link, *peer);
+	return 0;
+}
+
+/* A known endpoint has resumed. If it is connected, its handshake was here first. */
+static void readdress(struct sl_link *link, struct sl_peer *peer, const struct sl_address *address)
+{
+	if (peer->on_shm || (peer->state > SL_PEER_PROBING && peer->state != SL_PEER_PAUSED))
+		return;
+	memset(peer->rails, 0, sizeof(peer->rails));
+	memcpy(peer->rails, address->rails, sizeof(address->rails));
+	peer->incarnation += peer->away;
+	peer->away = false;
+	peer->outage = 0;
+	if (peer->state != SL_PEER_IDLE)
+		sl_connect_start(link, peer);
+}
+
+int sl_link_add(struct sl_link *link, const struct sl_address *address, uint32_t *index)
+{
+	const char *flaw = sl_address_check(address);
+	struct sl_address *known;
+	int status;
+
+	if (flaw) {
+		sl_error(link->env, "cannot add a peer: %s", flaw);
+		return address->magic == SL_WIRE_MAGIC ? -EPROTO : -EINVAL;
+	}
+	status = sl_table_add(&link->table, link->env, address, index);
+	if (status)
+		return status;
+	known = &link->table.addresses[*index];
+	if (memcmp(known->rails, address->rails, sizeof(known->rails)) != 0) {
+		memcpy(known->rails, address->rails, sizeof(known->rails));
+		if (link->table.peers[*index])
+			readdress(link, link->table.peers[*index], address);
+	}
+	return 0;
+}
+
+/* Peers acknowledge lazily, so those that hold the vbufs are asked to, once a tick. */
+static void reclaim_vbufs(struct sl_link *link)
+{
+	sl_list_each(node, &link->contacted) {
+		struct sl_peer *peer = SL_OWNER(node, struct sl_peer, contacted);
+
+		if (peer->held_count)
+			sl_link_knock(link, peer);
+	}
+}
+
+static void serve_starved(struct sl_link *link)
+{
+	sl_list_each_safe(node, &link->starved) {
+		struct sl_peer *peer = SL_OWNER(node, struct sl_peer, due);
+
+		if (sl_vbuf_available(peer->pool) || (peer->update_due && peer->pool->free_count))
+			sl_peer_make_ready(link, peer);
+	}
+	if (!sl_list_empty(&link->starved) && !link->reclaimed) {
+		link->reclaimed = true;
+		reclaim_vbufs(link);
+	}
+}
+
+/* A path that has had its turn goes behind those that have not, so all share the completion queue. */
+static void serve_stalled(struct sl_link *link)
+{
+	struct sl_list turn;
+
+	sl_list_init(&turn);
+	sl_list_each_safe(node, &link->stalled) {
+		struct sl_path *path = SL_OWNER(node, struct sl_path, stalled);
+
+		if (!sl_sendq_room(path))
+			continue;
+		sl_list_unlink(node);
+		sl_list_append(&turn, node);
+		sl_sendq_flush(link, path);
+	}
+	sl_list_splice(&link->stalled, &turn);
+}
+
+void sl_link_advance(struct sl_link *link)
+{
+	link->busy = !sl_list_empty(&link->reordering);
+	while (!sl_list_empty(&link->faulty))
+		sl_connect_start(link, SL_OWNER(link->faulty.next, struct sl_peer, trouble));
+	serve_stalled(link);
+	serve_starved(link);
+	while (!sl_list_empty(&link->ready))
+		sl_peer_serve(link, SL_OWNER(sl_list_pop(&link->ready), struct sl_peer, due));
+}

@@ -1,0 +1,154 @@
+/* offer.c: giving a busy peer a ring, and taking up the ring that a peer gives. */
+#include <errno.h>
+
+#include "link/internal.h"
+#include "link/receive.h"
+#include "link/send.h"
+
+static struct sl_memory_source source_of(const struct sl_peer *peer)
+{
+	return peer->pool->source;
+}
+
+unsigned sl_offer_sleeper_slots(const struct sl_peer *peer, bool reader_may_sleep)
+{
+	if (peer->on_shm || !reader_may_sleep)
+		return 0;
+	return 1U << (31 - __builtin_clz(peer->granted / 2U));
+}
+
+static unsigned placement_of(const struct sl_peer *peer)
+{
+	if (peer->on_shm)
+		return SL_PLACED_HEAD_LAST;
+	for (unsigned i = 0; i < peer->message_paths; i++)
+		if (!peer->paths[i].lane->in_order)
+			return SL_PLACED_ANY_ORDER;
+	return SL_PLACED_IN_ORDER;
+}
+
+/* The placement is that of the present lanes, which changes only while the ring is empty. */
+void sl_offer_describe(const struct sl_link *link, struct sl_peer *peer, struct sl_wire_ring *ring)
+{
+	const struct sl_memory *memory = &peer->ring->memory;
+
+	peer->reader.shape.placement = (uint8_t)placement_of(peer);
+	*ring = (struct sl_wire_ring){ .address = memory->remote,
+				       .slots = peer->reader.shape.slots,
+				       .slot_size = (uint16_t)link->env->config.ring_slot_size,
+				       .placement = peer->reader.shape.placement };
+	if (memory->keys)
+		memcpy(ring->rkey, memory->keys->rkey, sizeof(ring->rkey));
+}
+
+static struct sl_ring_store *take_store(struct sl_link *link, const struct sl_peer *peer)
+{
+	const struct sl_config *config = &link->env->config;
+	size_t bytes = sl_ring_bytes(sl_ring_shape(config->ring_slots, config->ring_slot_size, 0));
+
+	for (unsigned i = 0; i < config->ring_peers; i++) {
+		struct sl_ring_store *store = &link->ring_store[i];
+
+		if (store->taken || (store->memory.base && store->on_shm != peer->on_shm))
+			continue;
+		if (!store->memory.base &&
+		    sl_memory_alloc(source_of(peer), bytes,
+				    SL_ACCESS_LOCAL_WRITE | SL_ACCESS_REMOTE_WRITE | SL_ACCESS_POLLED,
+				    &store->memory))
+			return NULL;
+		store->on_shm = peer->on_shm;
+		store->taken = true;
+		return store;
+	}
+	return NULL;
+}
+
+void sl_offer_ring(struct sl_link *link, struct sl_peer *peer)
+{
+	const struct sl_config *config = &link->env->config;
+	unsigned for_sleeper = sl_offer_sleeper_slots(peer, link->attr.may_sleep);
+	unsigned slots = for_sleeper ? SL_MIN(for_sleeper, config->ring_slots) : config->ring_slots;
+	struct sl_request *request;
+	struct sl_wire_ring offer;
+
+	peer->channel_packets = 0;
+	/* To the reader of a ring on verbs, a damaged frame looks like one still landing. */
+	if (!slots || link->ring_count == config->ring_peers || peer->state != SL_PEER_UP ||
+	    link->paused || (peer->crc && !peer->on_shm))
+		return;
+	request = sl_request_new(link->attr.requests);
+	if (!request)
+		return;
+	peer->ring = take_store(link, peer);
+	if (!peer->ring) {
+		sl_request_free(link->attr.requests, request);
+		return;
+	}
+	peer->reader = (struct sl_ring_reader){
+		.base = peer->ring->memory.base,
+		.shape = sl_ring_shape(slots, config->ring_slot_size, placement_of(peer)),
+		.by_immediate = for_sleeper != 0,
+	};
+	sl_ring_reset(&peer->reader, peer->credits.consumed.slots);
+	/* Updates for a quarter of the ring keep a fast sender from finding it full. */
+	peer->credits.threshold.slots = sl_credits_threshold(peer->on_shm ? (slots + 1) / 2 : slots);
+	link->rings[link->ring_count++] = peer;
+	link->stats.rings++;
+
+	sl_offer_describe(link, peer, &offer);
+	memcpy(request->header, &offer, sizeof(offer));
+	request->done.peer = peer->index;
+	request->traits = SL_TRAIT_INTERNAL;
+	request->type = SL_MESSAGE_RING;
+	request->next_state = SL_REQUEST_IDLE;
+	sl_link_send(link, peer, request);
+}
+
+void sl_offer_withdraw(struct sl_link *link, struct sl_peer *peer)
+{
+	unsigned at = 0;
+
+	if (!peer->ring)
+		return;
+	while (link->rings[at] != peer)
+		at++;
+	link->rings[at] = link->rings[--link->ring_count];
+	/* A peer on the node that was given up, but lives, can still write to it. */
+	peer->ring->taken = peer->on_shm && (peer->status == -EPROTO || peer->status == -EBADMSG);
+	peer->ring = NULL;
+}
+
+const char *sl_offer_adopt(struct sl_link *link, struct sl_peer *peer,
+			   const struct sl_wire_ring *ring)
+{
+	struct sl_ring_writer writer = { .base = ring->address };
+	const char *flaw = sl_wire_ring_check(ring);
+
+	if (flaw)
+		return flaw;
+	writer.shape = sl_ring_shape(ring->slots, ring->slot_size, ring->placement);
+	memcpy(writer.rkey, ring->rkey, sizeof(writer.rkey));
+	if (peer->on_shm)
+		writer.base = (uintptr_t)sl_shm_reach(peer->paths->lane, ring->address,
+						      sl_ring_bytes(writer.shape));
+	if (!writer.base || peer->on_shm != (ring->placement == SL_PLACED_HEAD_LAST) ||
+	    (peer->writer.shape.slots && (peer->writer.shape.slots != ring->slots ||
+					  peer->writer.shape.capacity != writer.shape.capacity)))
+		return "a ring that cannot be used";
+	peer->writer = writer;
+	peer->credits.limit.slots = ring->slots;
+	sl_peer_make_ready(link, peer);
+	return NULL;
+}
+
+const char *sl_link_take_ring(struct sl_link *link, struct sl_peer *peer,
+			      const struct sl_message *message)
+{
+	struct sl_wire_ring ring;
+
+	/* A handshake that came between has brought the ring, with newer keys. */
+	if (peer->writer.shape.slots)
+		return NULL;
+	memcpy(&ring, message->header, sizeof(ring));
+	return sl_offer_adopt(link, peer, &ring);
+}

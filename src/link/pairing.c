@@ -1,0 +1,96 @@
+/* pairing.c: which of our ports goes with which of a peer's. Only an echo proves a pair. */
+#include "link/internal.h"
+
+#define ROW ((1U << SL_MAX_PORTS) - 1)
+
+static int affinity(const struct sl_link *link, const struct sl_peer *peer, unsigned port,
+		    unsigned peer_port)
+{
+	const struct sl_rail *rail = link->rails[port];
+
+	if (!rail->up || !peer->rails[peer_port].kind)
+		return -1;
+	return rail->ops->affinity(rail, &peer->rails[peer_port]);
+}
+
+uint16_t sl_pairing_in_use(const struct sl_peer *peer)
+{
+	uint16_t pairs = 0;
+
+	for (unsigned i = 0; i < peer->message_paths; i++)
+		pairs |= sl_pair_bit(peer->paths[i].port, peer->paths[i].peer_port);
+	return pairs;
+}
+
+static bool both_free(uint16_t taken, unsigned port, unsigned peer_port)
+{
+	for (unsigned other = 0; other < SL_MAX_PORTS; other++)
+		if (taken & (sl_pair_bit(port, other) | sl_pair_bit(other, peer_port)))
+			return false;
+	return true;
+}
+
+/* Whether neither port has a better partner. Finding an unlikely address can take seconds. */
+static bool likely_pair(const struct sl_link *link, const struct sl_peer *peer, unsigned port,
+			unsigned peer_port)
+{
+	int own = affinity(link, peer, port, peer_port);
+
+	for (unsigned other = 0; other < SL_MAX_PORTS; other++)
+		if (affinity(link, peer, port, other) > own ||
+		    (other < link->rail_count && affinity(link, peer, other, peer_port) > own))
+			return false;
+	return true;
+}
+
+void sl_pairing_broadcast(struct sl_link *link, struct sl_peer *peer, unsigned type, bool all)
+{
+	uint16_t taken = sl_pairing_in_use(peer);
+
+	for (unsigned port = 0; port < link->rail_count; port++)
+		for (unsigned peer_port = 0; peer_port < SL_MAX_PORTS; peer_port++)
+			if (both_free(taken, port, peer_port) &&
+			    affinity(link, peer, port, peer_port) >= 0 &&
+			    (all || likely_pair(link, peer, port, peer_port)))
+				sl_datagram_send(link, peer, type,
+						 (struct sl_pair){ (uint8_t)port, (uint8_t)peer_port });
+}
+
+unsigned sl_pairing_choose(const struct sl_link *link, const struct sl_peer *peer,
+			   struct sl_pair *pairs)
+{
+	unsigned echoes = peer->echoes, count = 0;
+	uint16_t taken = 0;
+
+	/* A port that has just failed may pass datagrams and nothing else: it waits for a failback. */
+	if (peer->fault_port >= 0 && echoes & ~(ROW << peer->fault_port * SL_MAX_PORTS))
+		echoes &= ~(ROW << peer->fault_port * SL_MAX_PORTS);
+	for (unsigned port = 0; port < link->rail_count; port++) {
+		int best = -1;
+
+		for (unsigned step = 0; step < SL_MAX_PORTS; step++) {
+			unsigned peer_port = (port + step) % SL_MAX_PORTS;
+
+			if (!(echoes & sl_pair_bit(port, peer_port)) ||
+			    !both_free(taken, port, peer_port) ||
+			    affinity(link, peer, port, peer_port) <= best)
+				continue;
+			best = affinity(link, peer, port, peer_port);
+			pairs[count] = (struct sl_pair){ (uint8_t)port, (uint8_t)peer_port };
+		}
+		if (best >= 0)
+			taken |= sl_pair_bit(port, pairs[count++].peer_port);
+	}
+	return count;
+}
+
+unsigned sl_pairing_possible(const struct sl_link *link, const struct sl_peer *peer)
+{
+	unsigned ours = 0, theirs = 0;
+
+	for (unsigned port = 0; port < SL_MAX_PORTS; port++) {
+		ours += port < link->rail_count && link->rails[port]->up;
+		theirs += peer->rails[port].kind != 0;
+	}
+	return SL_MIN(ours, theirs);
+}

@@ -1,0 +1,171 @@
+/* paths.c: the lanes of one connection, and the transfers that are spread over them. */
+#include <errno.h>
+
+#include "link/internal.h"
+#include "link/send.h"
+
+/* Chunks in flight on a path: enough to keep it busy, few for a small message to wait behind. */
+#define CHUNKS_IN_FLIGHT 4
+
+int sl_paths_open(struct sl_link *link, struct sl_peer *peer, const struct sl_pair *pairs,
+		  unsigned message_paths, unsigned count)
+{
+	const struct sl_config *config = &link->env->config;
+
+	peer->paths = sl_zalloc(link->env, count * sizeof(*peer->paths));
+	if (!peer->paths)
+		return -ENOMEM;
+	for (unsigned i = 0; i < count; i++) {
+		struct sl_path *path = &peer->paths[i];
+		struct sl_rail *rail = sl_peer_rail(link, peer, pairs[i].port);
+		struct sl_lane_attr attr = { .owner = path };
+		int status = -ENETDOWN;
+
+		if (i < message_paths)
+			attr.receives = sl_credits_receives(config->credits, config->ring_slots);
+		if (rail && rail->up)
+			status = rail->ops->open_lane(rail, &attr, &path->lane, &path->address);
+		if (status) {
+			sl_paths_close(link, peer);
+			return status;
+		}
+		path->peer = peer;
+		path->port = pairs[i].port;
+		path->peer_port = pairs[i].peer_port;
+		sl_list_init(&path->waiting);
+		sl_list_init(&path->flying);
+		sl_list_init(&path->stalled);
+		peer->path_count++;
+	}
+	peer->message_paths = (uint8_t)message_paths;
+	return 0;
+}
+
+int sl_paths_connect(struct sl_peer *peer, const struct sl_wire_lane *lanes)
+{
+	for (unsigned i = 0; i < peer->path_count; i++) {
+		struct sl_path *path = &peer->paths[i];
+		struct sl_route to = { peer->endpoint, peer->rails[path->peer_port] };
+		int status = path->lane->rail->ops->connect_lane(path->lane, &to, &lanes[i].address);
+
+		if (status)
+			return status;
+	}
+	return 0;
+}
+
+/* Afterwards the peer's tally stands still: nothing is consumed until the next connection. */
+void sl_paths_close(struct sl_link *link, struct sl_peer *peer)
+{
+	if (!peer->paths)
+		return;
+	sl_peer_drop_arrivals(link, peer);
+	for (unsigned i = 0; i < peer->path_count; i++) {
+		struct sl_path *path = &peer->paths[i];
+
+		path->lane->rail->ops->close_lane(path->lane);
+		sl_sendq_cancel(link, path);
+	}
+	if (peer->ring && !peer->on_shm)
+		sl_ring_reset(&peer->reader, peer->credits.consumed.slots);
+	sl_free(link->env, peer->paths);
+	peer->paths = NULL;
+	peer->message_paths = peer->path_count = peer->next_path = 0;
+	peer->direct_limit = 0;
+	peer->update_queued = false;
+	sl_list_remove(&peer->trouble);
+	/* Others may have waited for its completion-queue entries or its vbufs. */
+	link->busy = true;
+}
+
+void sl_path_fault(struct sl_link *link, struct sl_path *path, const char *cause)
+{
+	struct sl_peer *peer = path->peer;
+
+	if (!sl_list_empty(&peer->trouble))
+		return;
+	if (cause) {
+		peer->fault = cause;
+		peer->fault_port = (int8_t)path->port;
+	}
+	peer->direct_limit = 0;
+	sl_list_append(&link->faulty, &peer->trouble);
+	link->busy = true;
+}
+
+/* An endpoint reaches itself through its first port, on a lane connected to itself. */
+static void loop_back(struct sl_link *link, struct sl_peer *self)
+{
+	struct sl_pair pair = { 0 };
+	struct sl_wire_lane lane;
+
+	if (link->paused || sl_paths_open(link, self, &pair, 0, 1))
+		return;
+	self->rails[0] = link->rails[0]->address;
+	lane = (struct sl_wire_lane){ .address = self->paths->address };
+	if (sl_paths_connect(self, &lane))
+		sl_paths_close(link, self);
+}
+
+static bool has_paths(struct sl_link *link, struct sl_peer *peer, bool one_sided)
+{
+	if (peer->state == SL_PEER_SELF) {
+		if (!peer->paths)
+			loop_back(link, peer);
+		return peer->paths && sl_list_empty(&peer->trouble);
+	}
+	peer->wants_rma |= one_sided;
+	if (!sl_peer_can_send(link, peer))
+		return false;
+	if (!one_sided || peer->path_count > peer->message_paths)
+		return true;
+	sl_connect_widen(link, peer, 0);
+	return false;
+}
+
+static double finishing_time(const struct sl_path *path, size_t length, bool measured)
+{
+	double bytes = (double)(path->load + length);
+
+	return measured ? bytes * (double)path->moving_time / (double)path->moved : bytes;
+}
+
+struct sl_path *sl_link_transfer_path(struct sl_link *link, struct sl_peer *peer, bool one_sided,
+				      size_t length)
+{
+	struct sl_path *first, *end, *best;
+	bool measured = true;
+
+	one_sided &= !peer->on_shm;
+	if (!has_paths(link, peer, one_sided))
+		return NULL;
+	first = one_sided ? &peer->paths[peer->message_paths] : peer->paths;
+	end = &peer->paths[one_sided ? peer->path_count : peer->message_paths];
+	for (struct sl_path *path = first; path < end; path++)
+		measured &= path->moved >= link->env->config.rndv_chunk;
+	best = first;
+	for (struct sl_path *path = first + 1; path < end; path++)
+		if (finishing_time(path, length, measured) < finishing_time(best, length, measured) ||
+		    (!measured && path->load == best->load && path->moved < best->moved))
+			best = path;
+	if (best->waiting_count || best->load >= CHUNKS_IN_FLIGHT * link->env->config.rndv_chunk)
+		return NULL;
+	return best;
+}
+
+void sl_link_transfer(struct sl_link *link, struct sl_path *path, struct sl_post *post)
+{
+	link->bytes_sent[path->lane->rail->port] += post->length;
+	if (path->peer->on_shm) {
+		post->was_posted = true;
+		post->status = sl_shm_copy(path->lane, &post->work);
+		sl_list_append(&link->finished, &post->node);
+		link->busy = true;
+		return;
+	}
+	if (!path->load && path->peer->pairs > 1)
+		path->moving_since = sl_now(link->env);
+	path->load += post->length;
+	sl_sendq_push(link, path, post);
+	sl_sendq_flush(link, path);
+}

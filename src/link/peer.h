@@ -1,0 +1,102 @@
+/* peer.h: all that an endpoint keeps about a peer that it has been in contact with.
+ *
+ * Sequence, credits, rings and the header cache belong to the peer and outlive its connections.
+ * A connection is one epoch's set of paths. Any fault ends the whole connection: both ends close
+ * every lane, exchange their tallies in a new handshake, and send again what was not consumed.
+ */
+#ifndef SL_LINK_PEER_H
+#define SL_LINK_PEER_H
+
+#include "base/request.h"
+#include "credit/credit.h"
+#include "link/ring.h"
+#include "vbuf/vbuf.h"
+#include "wire/handshake.h"
+
+struct sl_peer;
+
+/* A lane and its extended send queue. */
+struct sl_path {
+	struct sl_lane *lane;
+	struct sl_peer *peer;
+	struct sl_list waiting; /* posts for which the send or completion queue had no room */
+	struct sl_list flying;  /* posts whose completion matters */
+	struct sl_list stalled; /* in the link's list while any are waiting */
+	uint32_t waiting_count, unsignalled, reads;
+	uint8_t port, peer_port;
+	struct sl_lane_address address;
+	/* Transfers on it: the bytes not back yet, and a fading measure of its speed. */
+	uint64_t load, moved, moving_time, moving_since;
+};
+
+enum sl_peer_state {
+	SL_PEER_IDLE,      /* nobody has asked for a connection */
+	SL_PEER_PROBING,   /* finding the pairs of ports that work */
+	SL_PEER_CALLING,   /* HELLO sent */
+	SL_PEER_ANSWERING, /* ACCEPT sent: packets are taken, and none is sent */
+	SL_PEER_UP,
+	SL_PEER_PAUSED,  /* one of the two has paused */
+	SL_PEER_LEAVING, /* our BYE or PAUSE is not answered yet */
+	SL_PEER_GONE,
+	SL_PEER_SELF,
+};
+
+struct sl_peer {
+	/* Messages shorter than this may go straight into the ring. 0 while anything forbids it. */
+	uint32_t direct_limit;
+	uint32_t index;
+	int32_t status; /* not 0 once it is gone */
+	uint8_t state;
+	bool on_shm, may_sleep, crc;
+	struct sl_credits credits;
+	struct sl_wire_envelope sent_envelope;
+	struct sl_ring_writer writer;
+
+	struct sl_ring_reader reader;
+	struct sl_wire_envelope seen_envelope;
+	uint64_t full;      /* SL_HEAD_FULL, if its last head had that */
+	uint32_t resume_at; /* where delivery of the next packet stopped for want of memory */
+	uint32_t held_count;
+	struct sl_list held; /* vbufs that it has not acknowledged, in order */
+	struct sl_path *paths; /* those for messages, then those for one-sided traffic */
+	struct sl_vbuf_pool *pool;
+	uint8_t message_paths, path_count, next_path;
+	bool update_due, update_queued;
+	struct sl_list due; /* in the link's ready or starved list */
+
+	/* As the first handshake settled them. */
+	uint32_t packet_size, eager_max;
+	uint16_t granted; /* credits, before any go to a ring's immediates */
+
+	struct sl_list early; /* packets that overtook others, in order */
+	struct sl_list reordering;
+	uint16_t early_count, channel_packets;
+	struct sl_ring_store *ring;
+
+	/* Connecting. */
+	struct sl_list timer, trouble, contacted;
+	uint64_t endpoint, retry_at;
+	uint32_t epoch, incarnation;
+	uint16_t echoes; /* bit port * SL_MAX_PORTS + peer_port */
+	uint8_t tries, attempts;
+	uint8_t pairs, most_pairs; /* of ports, in the last connection and in the best */
+	bool away, seeking, wants_rma;
+	int8_t fault_port; /* or -1 */
+	const char *fault; /* why the last connection ended, if it failed */
+	struct sl_rail_address rails[SL_MAX_PORTS];
+	char name[SL_NAME_SIZE];
+
+	/* Watching. The times count only while this process runs. */
+	uint64_t outage, silence, stuck, seek_in, seek_period;
+	uint32_t heard_mark, stuck_mark;
+	bool inject_blocked, told_stuck;
+
+	/* For the layers above. */
+	struct sl_request *arriving; /* the eager message that has more to come */
+	struct sl_list movers, moving;
+	uint32_t transfers;       /* rendezvous, in either direction */
+	uint32_t offers, answers; /* sends that are unmatched, and that ever were matched */
+	struct sl_rma_peer *rma;
+};
+
+#endif

@@ -1,0 +1,291 @@
+#include "link/receive.h"
+
+#include <errno.h>
+
+#include "link/internal.h"
+
+/* A copy of a packet that overtook another, so that its receive could be posted again. */
+struct early {
+	struct sl_list node;
+	uint64_t head;
+	uint32_t port;
+	bool checked;
+	uint64_t body[];
+};
+
+static struct early *early_of(struct sl_list *node)
+{
+	return SL_OWNER(node, struct early, node);
+}
+
+void sl_link_returned(struct sl_link *link, struct sl_peer *peer)
+{
+	uint16_t acknowledged = sl_tally_sequence(peer->credits.returned);
+
+	while (peer->held_count) {
+		struct sl_vbuf *vbuf = sl_vbuf_of(peer->held.next);
+
+		if (!sl_sequence_before(vbuf->sequence, acknowledged))
+			break;
+		sl_list_unlink(&vbuf->node);
+		peer->held_count--;
+		/* A post that reported failure may have arrived. */
+		if (sl_unlikely(!sl_list_empty(&vbuf->departures)))
+			sl_emit_departed(link, vbuf);
+		sl_vbuf_release(peer->pool, vbuf);
+	}
+	if (!sl_list_empty(&peer->credits.backlog))
+		sl_peer_make_ready(link, peer);
+	else if (!sl_list_empty(&link->starved))
+		link->busy = true;
+}
+
+void sl_link_owe(struct sl_link *link, struct sl_peer *peer)
+{
+	peer->update_due = true;
+	/* On verbs one update serves a whole pass; on shared memory it costs too little to wait. */
+	if (peer->on_shm && peer->state == SL_PEER_UP)
+		sl_emit_update(link, peer);
+	else
+		sl_peer_make_ready(link, peer);
+}
+
+static bool take_head(struct sl_link *link, struct sl_peer *peer, uint64_t head)
+{
+	if (!sl_link_take_tally(link, peer, sl_head_tally(head)))
+		return false;
+	if (peer->full != (head & SL_HEAD_FULL)) {
+		peer->full = head & SL_HEAD_FULL;
+		sl_peer_refresh(link, peer);
+	}
+	return true;
+}
+
+/* Verifies and strips the CRC of a packet whose turn has come, and applies its head. */
+static bool admit(struct sl_link *link, struct sl_packet *packet, unsigned port)
+{
+	struct sl_peer *peer = packet->peer;
+	uint64_t trailer;
+
+	if (peer->crc) {
+		if (packet->length < SL_TRAILER_SIZE) {
+			sl_link_reject(link, peer, "a packet with no CRC");
+			return false;
+		}
+		packet->length -= SL_TRAILER_SIZE;
+		memcpy(&trailer, packet->body + packet->length, sizeof(trailer));
+		if (trailer != sl_packet_crc(packet->head, packet->body, packet->length)) {
+			sl_peer_lose(link, peer, (int)port, -EBADMSG,
+				     "a packet failed its CRC check; test the adapters, the cables "
+				     "and the memory of both hosts");
+			return false;
+		}
+	}
+	return take_head(link, peer, packet->head);
+}
+
+/* How far a packet is ahead of the next to be consumed, or -1 if it cannot have been sent. */
+static int lead_of(const struct sl_peer *peer, uint16_t sequence)
+{
+	uint16_t lead = sequence - sl_tally_sequence(peer->credits.consumed);
+
+	return lead < peer->granted + peer->reader.shape.slots ? lead : -1;
+}
+
+bool sl_link_inspect_frame(struct sl_link *link, struct sl_packet *packet)
+{
+	struct sl_peer *peer = packet->peer;
+	int lead = lead_of(peer, sl_head_sequence(packet->head));
+	uint64_t offset;
+
+	if (lead > 0 || !peer->paths)
+		return false;
+	if (!peer->on_shm &&
+	    !sl_ring_confirm(&peer->reader, peer->credits.consumed.slots, packet->head))
+		return false;
+	if (packet->head & SL_HEAD_REFERENCE && peer->on_shm) {
+		offset = __atomic_load_n(peer->reader.next + 1, __ATOMIC_RELAXED);
+		packet->body = sl_shm_reach(peer->paths->lane, offset, SL_HEAD_SIZE + packet->length);
+		if (packet->body)
+			packet->body += SL_HEAD_SIZE;
+	} else if (packet->length > peer->reader.shape.capacity) {
+		packet->body = NULL;
+	}
+	if (lead || !packet->body) {
+		sl_link_reject(link, peer, "a ring frame out of sequence or out of bounds");
+		return false;
+	}
+	return admit(link, packet, peer->paths->port);
+}
+
+static void release_arrival(struct sl_link *link)
+{
+	link->holding = false;
+	link->events++;
+	if (link->arrival_rail != link->shm)
+		sl_verbs_release_arrival(link->arrival_rail);
+}
+
+/* Takes the rails in turn, so that a flood on one starves none. */
+static bool fetch_arrival(struct sl_link *link)
+{
+	for (unsigned tried = 0; !link->holding && tried <= link->rail_count; tried++) {
+		unsigned at = link->next_rail < link->rail_count ? link->next_rail + 1 : 0;
+
+		link->next_rail = at;
+		link->arrival_rail = at ? link->rails[at - 1] : link->shm;
+		if (at)
+			link->holding = sl_verbs_next_arrival(link->arrival_rail, &link->arrival);
+		else if (link->shm && sl_shm_has_arrivals(link->shm))
+			link->holding = sl_shm_next_arrival(link->shm, &link->arrival);
+	}
+	return link->holding;
+}
+
+static void forget_early(struct sl_link *link, struct sl_peer *peer)
+{
+	sl_free(link->env, early_of(sl_list_pop(&peer->early)));
+	if (!--peer->early_count)
+		sl_list_remove(&peer->reordering);
+}
+
+void sl_peer_drop_arrivals(struct sl_link *link, struct sl_peer *peer)
+{
+	if (link->holding && ((struct sl_path *)link->arrival.lane->owner)->peer == peer)
+		release_arrival(link);
+	while (peer->early_count)
+		forget_early(link, peer);
+}
+
+/* Keeps a copy in sequence order. Returns NULL, or what is wrong with the packet. */
+static const char *keep_early(struct sl_link *link, struct sl_path *path, uint64_t head,
+			      const void *body, bool checked)
+{
+	struct sl_peer *peer = path->peer;
+	int lead = lead_of(peer, sl_head_sequence(head)), other = -1;
+	struct sl_list *before = peer->early.previous;
+	struct early *early;
+
+	for (; before != &peer->early; before = before->previous) {
+		other = lead_of(peer, sl_head_sequence(early_of(before)->head));
+		if (other <= lead)
+			break;
+	}
+	if (lead < 0 || lead == other || peer->on_shm || peer->early_count == peer->granted)
+		return "a packet out of sequence or beyond its credits";
+	early = sl_alloc(link->env, sizeof(*early) + sl_head_length(head));
+	if (!early) {
+		/* The next connection brings it again. */
+		sl_path_fault(link, path, NULL);
+		return NULL;
+	}
+	*early = (struct early){ .head = head, .port = path->port, .checked = checked };
+	memcpy(early->body, body, sl_head_length(head));
+	sl_list_append(before->next, &early->node);
+	sl_list_append_once(&link->reordering, &peer->reordering);
+	peer->early_count++;
+	link->stats.reordered += lead != 0;
+	link->busy = true;
+	return NULL;
+}
+
+static const char *take_immediate(struct sl_link *link, struct sl_path *path, uint32_t immediate)
+{
+	struct sl_peer *peer = path->peer;
+	uint16_t expected = sl_tally_sequence(peer->credits.consumed);
+	uint16_t lead = ((immediate >> SL_IMMEDIATE_ID_BITS) - expected) & SL_IMMEDIATE_SEQUENCE_MASK;
+	struct sl_wire_message done = { .type = SL_MESSAGE_DONE,
+					.word = immediate & ((1U << SL_IMMEDIATE_ID_BITS) - 1) };
+
+	if (immediate & SL_IMMEDIATE_DONE)
+		return keep_early(link, path,
+				  sl_head_make(peer->credits.returned, expected + lead, sizeof(done)),
+				  &done, true);
+	if (!peer->reader.by_immediate || peer->reader.announced == peer->reader.shape.slots)
+		return "an immediate that belongs to no ring frame";
+	peer->reader.announced++;
+	return NULL;
+}
+
+static bool read_ring_if_any(struct sl_link *link, struct sl_peer *peer, struct sl_packet *packet)
+{
+	return peer->ring && sl_link_read_ring(link, peer, packet);
+}
+
+/* Yields the held arrival or a frame before it; otherwise deals with the arrival and releases it. */
+static bool examine_arrival(struct sl_link *link, struct sl_packet *packet)
+{
+	const struct sl_arrival *arrival = &link->arrival;
+	struct sl_path *path = arrival->lane->owner;
+	struct sl_peer *peer = path->peer;
+	const char *flaw = NULL;
+	uint64_t head = 0;
+
+	if (!arrival->failure && !arrival->is_immediate && arrival->length >= SL_HEAD_SIZE)
+		head = __atomic_load_n((const uint64_t *)(const void *)arrival->data, __ATOMIC_RELAXED);
+	if (arrival->failure) {
+		sl_path_fault(link, path, arrival->failure);
+	} else if (arrival->is_immediate) {
+		flaw = take_immediate(link, path, arrival->immediate);
+	} else if (SL_HEAD_SIZE + sl_head_length(head) > arrival->length) {
+		flaw = "a packet shorter than its head says";
+	} else if (!sl_head_length(head)) {
+		take_head(link, peer, head);
+	} else if (sl_head_sequence(head) == sl_tally_sequence(peer->credits.consumed)) {
+		*packet = (struct sl_packet){ peer, arrival->data + SL_HEAD_SIZE,
+					      sl_head_length(head), SL_FROM_CHANNEL, head };
+		return admit(link, packet, path->port);
+	} else if (read_ring_if_any(link, peer, packet)) {
+		return true;
+	} else if (link->holding) {
+		flaw = keep_early(link, path, head, arrival->data + SL_HEAD_SIZE, false);
+	}
+	if (flaw)
+		sl_link_reject(link, peer, flaw);
+	if (link->holding)
+		release_arrival(link);
+	return false;
+}
+
+static bool next_early(struct sl_link *link, struct sl_packet *packet)
+{
+	sl_list_each_safe(node, &link->reordering) {
+		struct sl_peer *peer = SL_OWNER(node, struct sl_peer, reordering);
+		struct early *early = early_of(peer->early.next);
+		int lead = lead_of(peer, sl_head_sequence(early->head));
+
+		*packet = (struct sl_packet){ peer, (const uint8_t *)early->body,
+					      sl_head_length(early->head), SL_FROM_EARLY, early->head };
+		if (lead < 0)
+			sl_link_reject(link, peer, "two packets with one sequence number");
+		else if (lead ? read_ring_if_any(link, peer, packet)
+			      : early->checked || admit(link, packet, early->port))
+			return true;
+	}
+	return false;
+}
+
+bool sl_link_next_packet(struct sl_link *link, struct sl_packet *packet)
+{
+	while (!next_early(link, packet)) {
+		if (!fetch_arrival(link))
+			return false;
+		if (examine_arrival(link, packet))
+			break;
+	}
+	return true;
+}
+
+void sl_link_consume_channel(struct sl_link *link, const struct sl_packet *packet)
+{
+	struct sl_peer *peer = packet->peer;
+
+	if (packet->source == SL_FROM_CHANNEL)
+		release_arrival(link);
+	else
+		forget_early(link, peer);
+	if (sl_credits_consume_credit(&peer->credits) || packet->head & SL_HEAD_URGENT)
+		sl_link_owe(link, peer);
+	if (!peer->ring && ++peer->channel_packets >= link->env->config.ring_after)
+		sl_offer_ring(link, peer);
+}

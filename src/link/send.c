@@ -1,0 +1,347 @@
+/* send.c: choosing a packet's way, filling it with messages, and the backlog. */
+#include "link/send.h"
+
+#include <errno.h>
+
+#include "link/internal.h"
+
+/* An extended send queue this long turns new sends into rendezvous. */
+#define CONGESTED 16U
+/* Shared memory: the vbufs of one copy pipeline, few enough to stay in the cache. */
+#define PIPELINE_DEPTH 8U
+
+static uint32_t trailer_size(const struct sl_peer *peer)
+{
+	return peer->crc ? SL_TRAILER_SIZE : 0;
+}
+
+static uint32_t capacity_of(const struct sl_peer *peer, unsigned way)
+{
+	uint32_t body = peer->packet_size - SL_HEAD_SIZE;
+
+	/* On verbs a frame, with its tail, is built in a vbuf. */
+	if (way == SL_WAY_RING)
+		body = SL_MIN(peer->writer.shape.capacity, body - SL_TRAILER_SIZE);
+	return body - trailer_size(peer);
+}
+
+size_t sl_link_payload_max(const struct sl_peer *peer, unsigned type)
+{
+	return capacity_of(peer, SL_WAY_CHANNEL) - sl_message_size(type, 0);
+}
+
+static struct sl_path *next_path(const struct sl_peer *peer)
+{
+	return &peer->paths[peer->next_path];
+}
+
+void sl_peer_refresh(struct sl_link *link, struct sl_peer *peer)
+{
+	size_t room;
+
+	peer->direct_limit = 0;
+	if (!sl_peer_can_send(link, peer) || !peer->writer.shape.slots || peer->crc ||
+	    !sl_list_empty(&peer->credits.backlog))
+		return;
+	room = capacity_of(peer, SL_WAY_RING);
+	if (!peer->on_shm) {
+		size_t inlined = peer->paths->lane->rail->max_inline;
+
+		if (peer->may_sleep || inlined < SL_CACHE_LINE ||
+		    (link->env->config.rail_policy != SL_RAIL_FIXED && peer->message_paths > 1))
+			return;
+		room = SL_MIN(room, inlined / 8 * 8 - SL_HEAD_SIZE - SL_TRAILER_SIZE);
+	}
+	room = SL_MIN(room - SL_DIRECT_OVERHEAD, peer->eager_max);
+	peer->direct_limit = 1 + (uint32_t)(peer->full ? SL_MIN(room, SLUICE_INJECT_MAX) : room);
+}
+
+static void starve(struct sl_link *link, struct sl_peer *peer)
+{
+	if (sl_list_empty(&peer->due)) {
+		sl_list_append(&link->starved, &peer->due);
+		link->stats.vbuf_waits++;
+		link->busy = true;
+	}
+}
+
+static enum sl_way choose_way(const struct sl_peer *peer, size_t size)
+{
+	bool slot = sl_credits_have_slot(&peer->credits);
+
+	if (slot && size <= capacity_of(peer, SL_WAY_RING))
+		return SL_WAY_RING;
+	if (peer->on_shm && peer->held_count >= peer->granted)
+		return SL_WAY_NONE;
+	if (peer->on_shm && slot)
+		return SL_WAY_REFERENCE;
+	return sl_credits_have_credit(&peer->credits) ? SL_WAY_CHANNEL : SL_WAY_NONE;
+}
+
+/* Starts a packet for a message of `size` bytes, if the peer can take one. */
+static bool open_packet(struct sl_link *link, struct sl_peer *peer, size_t size,
+			struct sl_outgoing *packet)
+{
+	enum sl_way way = choose_way(peer, size);
+
+	if (way == SL_WAY_NONE)
+		return false;
+	*packet = (struct sl_outgoing){ .way = (uint8_t)way, .capacity = capacity_of(peer, way) };
+	if (way == SL_WAY_RING && peer->on_shm) {
+		packet->frame = (uint8_t *)(uintptr_t)sl_next_slot(peer);
+		return true;
+	}
+	if (!sl_vbuf_available(peer->pool)) {
+		starve(link, peer);
+		return false;
+	}
+	packet->vbuf = sl_vbuf_take(peer->pool);
+	packet->frame = packet->vbuf->data;
+	return true;
+}
+
+/* Takes up the last packet again, if it still waits in an extended send queue. */
+static bool reopen_packet(const struct sl_peer *peer, struct sl_outgoing *packet)
+{
+	struct sl_vbuf *last;
+
+	if (!peer->held_count)
+		return false;
+	last = sl_vbuf_of(peer->held.previous);
+	if (!last->open)
+		return false;
+	*packet = (struct sl_outgoing){ .frame = last->data,
+					.vbuf = last,
+					.length = last->length,
+					.capacity = capacity_of(peer, last->way),
+					.way = last->way };
+	return true;
+}
+
+static bool fits(const struct sl_outgoing *packet, const struct sl_passing *message)
+{
+	return sl_message_size(message->type, message->length) <= packet->capacity - packet->length;
+}
+
+/* Cuts a payload into packets of even length, so that the last is no crumb. */
+static size_t first_piece(size_t length, size_t room)
+{
+	size_t whole_lines = room / SL_CACHE_LINE * SL_CACHE_LINE;
+
+	if (length <= room)
+		return length;
+	return sl_align_up((length - 1) / ((length - 1) / whole_lines + 1) + 1, SL_CACHE_LINE);
+}
+
+/* Adds the message's header and what fits of its payload; returns how much that is. */
+static size_t pack(struct sl_link *link, struct sl_peer *peer, struct sl_outgoing *packet,
+		   const struct sl_passing *message)
+{
+	uint8_t *at = packet->frame + SL_HEAD_SIZE + packet->length;
+	size_t room = packet->capacity - packet->length - sl_message_size(message->type, 0);
+	size_t length = first_piece(message->length, room);
+	struct sl_wire_message fixed = { message->type, message->flags, (uint16_t)length,
+					 message->word };
+
+	if (message->type == SL_MESSAGE_EAGER) {
+		if (length == message->length &&
+		    !memcmp(message->header, &peer->sent_envelope, sizeof(peer->sent_envelope))) {
+			fixed.type = SL_MESSAGE_SHORT;
+			link->stats.short_headers++;
+		}
+		memcpy(&peer->sent_envelope, message->header, sizeof(peer->sent_envelope));
+		if (packet->way <= SL_WAY_REFERENCE)
+			link->stats.sent_ring++;
+		else
+			link->stats.sent_channel++;
+	}
+	link->stats.coalesced += packet->length != 0;
+	link->bytes_sent[next_path(peer)->lane->rail->port] += length;
+	sl_buffer_read(message->buffer, message->offset, at + sl_message_size(fixed.type, 0), length);
+	sl_copy(at + sizeof(fixed), message->header, sl_message_header_size(fixed.type));
+	memcpy(at, &fixed, sizeof(fixed));
+	packet->length += (uint32_t)sl_message_size(fixed.type, length);
+	return length;
+}
+
+static void flush(struct sl_link *link, struct sl_peer *peer)
+{
+	for (unsigned i = 0; !peer->on_shm && i < peer->message_paths; i++)
+		sl_sendq_flush(link, &peer->paths[i]);
+}
+
+ssize_t sl_link_send_now(struct sl_link *link, struct sl_peer *peer,
+			 const struct sl_passing *message)
+{
+	struct sl_outgoing packet;
+	size_t length;
+
+	if (!sl_peer_can_send(link, peer) || !sl_list_empty(&peer->credits.backlog))
+		return -EAGAIN;
+	if (peer->on_shm ? message->type == SL_MESSAGE_DATA && peer->held_count >= PIPELINE_DEPTH
+			 : !sl_sendq_clear(next_path(peer)))
+		return -EAGAIN;
+	if (!open_packet(link, peer, sl_message_size(message->type, message->length), &packet))
+		return -EAGAIN;
+	length = pack(link, peer, &packet, message);
+	sl_emit_packet(link, peer, &packet);
+	flush(link, peer);
+	return (ssize_t)length;
+}
+
+void sl_link_make_offer(struct sl_link *link, struct sl_peer *peer, struct sl_request *request)
+{
+	struct sl_wire_rts rts = { .envelope = { request->done.tag, request->done.data },
+				   .length = request->buffer.length };
+
+	memcpy(request->header, &rts, sizeof(rts));
+	request->type = SL_MESSAGE_RTS;
+	request->word = request->id;
+	request->next_state = SL_REQUEST_OFFERED;
+	request->traits |= SL_TRAIT_RENDEZVOUS;
+	request->transfer = (struct sl_transfer){ .expecting = true };
+	sl_list_init(&request->transfer.node);
+	peer->transfers++;
+	peer->offers++;
+	link->stats.sent_rndv++;
+}
+
+/* A send is judged when its turn comes, since the peer may have filled up while it waited. */
+static void reconsider(struct sl_link *link, struct sl_peer *peer, struct sl_request *request)
+{
+	if (request->type != SL_MESSAGE_EAGER || request->offset ||
+	    request->buffer.length <= SLUICE_INJECT_MAX)
+		return;
+	link->stats.held_back += peer->full != 0;
+	if (peer->full || request->buffer.length > peer->eager_max ||
+	    next_path(peer)->waiting_count >= CONGESTED)
+		sl_link_make_offer(link, peer, request);
+}
+
+/* What is left to send of the first request in the backlog. */
+static struct sl_passing next_message(struct sl_link *link, struct sl_peer *peer,
+				      struct sl_request *request)
+{
+	struct sl_passing message = { .header = request->header, .buffer = &request->buffer };
+
+	reconsider(link, peer, request);
+	message.type = request->type;
+	message.word = request->word;
+	message.flags = sl_message_flags(request->done.flags);
+	if (request->type == SL_MESSAGE_EAGER) {
+		request->header[0] = request->done.tag;
+		request->header[1] = request->done.data;
+		message.type = request->offset ? SL_MESSAGE_MORE : SL_MESSAGE_EAGER;
+		message.word = (uint32_t)request->buffer.length;
+		message.offset = request->offset;
+	}
+	if (request->type == SL_MESSAGE_EAGER || request->type == SL_MESSAGE_RMA)
+		message.length = request->buffer.length - message.offset;
+	return message;
+}
+
+/* A request finishes only when its packet has left, since its owner may then stop calling. */
+static void packed(struct sl_link *link, const struct sl_peer *peer,
+		   const struct sl_outgoing *packet, struct sl_request *request)
+{
+	sl_list_remove(&request->node);
+	if (request->next_state != SL_REQUEST_IDLE)
+		request->state = request->next_state;
+	else if (peer->on_shm)
+		sl_request_finish(link->attr.requests, request);
+	else
+		sl_list_append(&packet->vbuf->departures, &request->node);
+}
+
+/* Moves waiting messages into the packet: one of any length if it is empty, then whole ones. */
+static void fill(struct sl_link *link, struct sl_peer *peer, struct sl_outgoing *packet)
+{
+	while (!sl_list_empty(&peer->credits.backlog)) {
+		struct sl_request *request = sl_request_of(peer->credits.backlog.next);
+		struct sl_passing message = next_message(link, peer, request);
+		size_t length;
+
+		if (packet->length && !fits(packet, &message))
+			return;
+		length = pack(link, peer, packet, &message);
+		if (length < message.length) {
+			request->offset += length;
+			return;
+		}
+		packed(link, peer, packet, request);
+	}
+}
+
+/* Sends the end of a put as a write's immediate, where its id fits one. */
+static bool finish_by_immediate(struct sl_link *link, struct sl_peer *peer,
+				struct sl_request *request)
+{
+	struct sl_outgoing packet;
+
+	if (request->type != SL_MESSAGE_DONE || peer->on_shm ||
+	    request->word >> SL_IMMEDIATE_ID_BITS || !open_packet(link, peer, SIZE_MAX, &packet))
+		return false;
+	packet.way = SL_WAY_IMMEDIATE;
+	memcpy(packet.frame, &request->word, sizeof(request->word));
+	packed(link, peer, &packet, request);
+	sl_emit_packet(link, peer, &packet);
+	return true;
+}
+
+static void drain_backlog(struct sl_link *link, struct sl_peer *peer)
+{
+	struct sl_outgoing packet;
+
+	if (reopen_packet(peer, &packet)) {
+		fill(link, peer, &packet);
+		packet.vbuf->length = (uint16_t)packet.length;
+	}
+	while (!sl_list_empty(&peer->credits.backlog)) {
+		struct sl_request *request = sl_request_of(peer->credits.backlog.next);
+		struct sl_passing message = next_message(link, peer, request);
+
+		if (finish_by_immediate(link, peer, request))
+			continue;
+		if (!open_packet(link, peer, sl_message_size(message.type, message.length), &packet))
+			break;
+		fill(link, peer, &packet);
+		sl_emit_packet(link, peer, &packet);
+	}
+	flush(link, peer);
+}
+
+void sl_link_send(struct sl_link *link, struct sl_peer *peer, struct sl_request *request)
+{
+	bool first = sl_list_empty(&peer->credits.backlog);
+
+	request->state = SL_REQUEST_QUEUED;
+	sl_list_append(&peer->credits.backlog, &request->node);
+	if (first && sl_peer_can_send(link, peer))
+		drain_backlog(link, peer);
+	if (!sl_list_empty(&peer->credits.backlog)) {
+		link->stats.backlogged++;
+		peer->direct_limit = 0;
+	}
+}
+
+void sl_peer_serve(struct sl_link *link, struct sl_peer *peer)
+{
+	if (sl_peer_can_send(link, peer) && !sl_list_empty(&peer->credits.backlog))
+		drain_backlog(link, peer);
+	if (peer->update_due && peer->state == SL_PEER_UP) {
+		if (sl_emit_update(link, peer))
+			flush(link, peer);
+		else
+			starve(link, peer);
+	}
+	sl_peer_refresh(link, peer);
+}
+
+void sl_peer_replay(struct sl_link *link, struct sl_peer *peer)
+{
+	sl_list_each(node, &peer->held) {
+		sl_emit_again(link, peer, sl_vbuf_of(node));
+		link->stats.replayed++;
+	}
+	flush(link, peer);
+}

@@ -1,0 +1,112 @@
+/* send.h: the only way out to a peer. */
+#ifndef SL_LINK_SEND_H
+#define SL_LINK_SEND_H
+
+#include "link/sendq.h"
+
+/* Sends `request->type`, after all that went before, and never refuses. An eager message takes its
+ * envelope from `done`; others have `header` and `word`. The buffer is the payload of an eager or
+ * one-sided message, and that of a one-sided one must fit a packet. The request then enters
+ * `next_state`, or is finished. If the peer is gone, it stays in the backlog. */
+void sl_link_send(struct sl_link *link, struct sl_peer *peer, struct sl_request *request);
+
+/* A message that is not worth keeping if it cannot leave at once. */
+struct sl_passing {
+	uint8_t type, flags;
+	uint32_t word;
+	const void *header;
+	const struct sl_buffer *buffer;
+	size_t offset, length;
+};
+
+/* Sends one packet with the message, or with as much payload as fits, and returns that length; or
+ * returns -EAGAIN. SLUICE_INJECT_MAX bytes always fit. */
+ssize_t sl_link_send_now(struct sl_link *link, struct sl_peer *peer,
+			 const struct sl_passing *message);
+/* The payload that fits one packet to a peer that has been connected. */
+size_t sl_link_payload_max(const struct sl_peer *peer, unsigned type);
+
+/* Turns a send into a rendezvous request whose window is closed. */
+void sl_link_make_offer(struct sl_link *link, struct sl_peer *peer, struct sl_request *request);
+
+/* Transfers: reads and writes of the peer's own memory, and atomics. On shared memory only where
+ * sl_shm_can_copy() allows. A path is good until the link next advances. */
+
+/* The path that would finish `length` more bytes first, or NULL if that has its fill or there is
+ * no connection. Asking for a one-sided path makes a connection that has them. */
+struct sl_path *sl_link_transfer_path(struct sl_link *link, struct sl_peer *peer, bool one_sided,
+				      size_t length);
+/* The post has its owner, length and work. It comes back through the link's `finished`. */
+void sl_link_transfer(struct sl_link *link, struct sl_path *path, struct sl_post *post);
+
+/* Small messages, straight into the ring. */
+
+#define SL_DIRECT_OVERHEAD (sizeof(struct sl_wire_message) + sizeof(struct sl_wire_envelope))
+
+/* Writes a whole message, and returns its size. */
+SL_INLINE uint32_t sl_write_small(struct sl_link *link, struct sl_peer *peer, uint8_t *at,
+				  const void *bytes, size_t length, uint64_t tag, uint64_t data,
+				  uint8_t flags)
+{
+	uint64_t fixed = (uint64_t)flags << 8 | (uint64_t)length << 16;
+	uint32_t size = sizeof(fixed);
+
+	if (peer->sent_envelope.tag == tag && peer->sent_envelope.data == data) {
+		link->stats.short_headers++;
+	} else {
+		fixed |= SL_MESSAGE_EAGER | (uint64_t)length << 32;
+		peer->sent_envelope.tag = tag;
+		peer->sent_envelope.data = data;
+		memcpy(at + size, &tag, sizeof(tag));
+		memcpy(at + size + sizeof(tag), &data, sizeof(data));
+		size = SL_DIRECT_OVERHEAD;
+	}
+	sl_copy(at + size, bytes, length);
+	memcpy(at, &fixed, sizeof(fixed));
+	return size + (uint32_t)sl_align_up(length, 8);
+}
+
+/* Spends a slot, and returns the head of its frame. */
+SL_INLINE uint64_t sl_spend_slot(struct sl_link *link, struct sl_peer *peer, uint32_t length)
+{
+	uint64_t head = sl_head_make(sl_credits_report(&peer->credits),
+				     sl_tally_sequence(peer->credits.spent), length);
+
+	return head | link->head_flags | sl_ring_lap(&peer->writer.shape, peer->credits.spent.slots++);
+}
+
+SL_INLINE uint64_t sl_next_slot(const struct sl_peer *peer)
+{
+	return peer->writer.base + sl_ring_offset(&peer->writer.shape, peer->credits.spent.slots);
+}
+
+SL_INLINE void sl_publish_frame(struct sl_peer *peer, uint8_t *frame, uint64_t head)
+{
+	__atomic_store_n((uint64_t *)(void *)frame, head, __ATOMIC_RELEASE);
+	if (sl_unlikely(peer->may_sleep))
+		sl_shm_notify(peer->paths->lane);
+}
+
+bool sl_link_send_direct_verbs(struct sl_link *link, struct sl_peer *peer, const void *bytes,
+			       size_t length, uint64_t tag, uint64_t data, uint8_t flags);
+
+/* Returns false, having done nothing, if the message needs the general path. */
+SL_INLINE bool sl_link_send_direct(struct sl_link *link, struct sl_peer *peer, const void *bytes,
+				   size_t length, uint64_t tag, uint64_t data, uint8_t flags)
+{
+	uint8_t *frame;
+	uint32_t size;
+
+	if (sl_unlikely(length >= peer->direct_limit || !sl_credits_have_slot(&peer->credits)))
+		return false;
+	if (!peer->on_shm)
+		return sl_link_send_direct_verbs(link, peer, bytes, length, tag, data, flags);
+	frame = (uint8_t *)(uintptr_t)sl_next_slot(peer);
+	size = sl_write_small(link, peer, frame + SL_HEAD_SIZE, bytes, length, tag, data, flags);
+	sl_publish_frame(peer, frame, sl_spend_slot(link, peer, size));
+	link->stats.sent_ring++;
+	link->bytes_sent[SL_SHM_PORT] += length;
+	return true;
+}
+
+#endif

@@ -1,0 +1,169 @@
+#include "link/sendq.h"
+
+#include <errno.h>
+
+#include "link/internal.h"
+
+static bool awaits_response(const struct sl_post *post)
+{
+	return post->owner != SL_POST_VBUF && post->work.opcode >= SL_WORK_READ;
+}
+
+static struct sl_vbuf *vbuf_of(struct sl_post *post)
+{
+	return SL_OWNER(post, struct sl_vbuf, post);
+}
+
+void sl_sendq_push(struct sl_link *link, struct sl_path *path, struct sl_post *post)
+{
+	link->stats.ext_queued += path->waiting_count >= sl_sendq_room(path);
+	post->was_posted = false;
+	post->status = 0;
+	sl_list_append(&path->waiting, &post->node);
+	path->waiting_count++;
+}
+
+static void give_back(struct sl_link *link, struct sl_path *path, struct sl_post *post)
+{
+	if (post->owner == SL_POST_VBUF) {
+		sl_vbuf_release(&link->verbs_pool, vbuf_of(post));
+		return;
+	}
+	path->load -= post->length;
+	sl_list_append(&link->finished, &post->node);
+	link->busy = true;
+}
+
+/* Moves the next chain from the waiting posts to the flying ones. */
+static unsigned take_chain(struct sl_link *link, struct sl_path *path, struct sl_post **posts)
+{
+	unsigned room = SL_MIN(sl_sendq_room(path), SL_VERBS_CHAIN_MAX), count = 0;
+	bool needed = false;
+
+	while (count < room && path->waiting_count) {
+		struct sl_post *post = sl_post_of(path->waiting.next);
+
+		if (awaits_response(post) && path->reads >= path->lane->max_reads)
+			break;
+		path->reads += awaits_response(post);
+		path->waiting_count--;
+		sl_list_unlink(&post->node);
+		sl_list_append(&path->flying, &post->node);
+		if (post->owner == SL_POST_VBUF)
+			sl_emit_seal(link, path, vbuf_of(post));
+		else
+			post->work.flags |= SL_WORK_SIGNALLED;
+		needed |= post->owner != SL_POST_VBUF || !(post->work.flags & SL_WORK_INLINE);
+		post->was_posted = true;
+		posts[count++] = post;
+		post->number = path->lane->posted + count;
+	}
+	if (count)
+		posts[count - 1]->work.flags |= sl_sendq_signal(path, count, needed);
+	return count;
+}
+
+void sl_sendq_flush(struct sl_link *link, struct sl_path *path)
+{
+	while (path->waiting_count && sl_list_empty(&path->peer->trouble)) {
+		struct sl_post *posts[SL_VERBS_CHAIN_MAX];
+		const struct sl_work *chain[SL_VERBS_CHAIN_MAX];
+		unsigned count = take_chain(link, path, posts);
+
+		if (!count) {
+			sl_list_append_once(&link->stalled, &path->stalled);
+			return;
+		}
+		for (unsigned i = 0; i < count; i++)
+			chain[i] = &posts[i]->work;
+		if (sl_verbs_post(path->lane, chain, count)) {
+			sl_path_fault(link, path, "the adapter refused a work request");
+			break;
+		}
+		for (unsigned i = 0; i < count; i++) {
+			if (posts[i]->owner != SL_POST_VBUF)
+				continue;
+			sl_emit_departed(link, vbuf_of(posts[i]));
+			if (posts[i]->work.flags & SL_WORK_INLINE) {
+				sl_list_unlink(&posts[i]->node);
+				give_back(link, path, posts[i]);
+			}
+		}
+	}
+	sl_list_remove(&path->stalled);
+}
+
+/* Recent transfers weigh most. */
+static void measure(struct sl_link *link, struct sl_path *path, uint64_t bytes)
+{
+	uint64_t now = sl_now(link->env);
+
+	path->moved += bytes;
+	path->moving_time += now - path->moving_since;
+	path->moving_since = now;
+	if (path->moved > 32 * link->env->config.rndv_chunk) {
+		path->moved /= 2;
+		path->moving_time /= 2;
+	}
+}
+
+static void complete(struct sl_link *link, const struct sl_send_completion *completion)
+{
+	struct sl_path *path = completion->lane->owner;
+	uint64_t load = path->load;
+
+	sl_list_each_safe(node, &path->flying) {
+		struct sl_post *post = sl_post_of(node);
+
+		if ((int32_t)(path->lane->completed - post->number) < 0) {
+			if (completion->status != -EACCES)
+				break;
+			if (post->number != completion->failed || post->owner == SL_POST_VBUF)
+				continue;
+			post->status = -EACCES;
+			sl_path_fault(link, path, NULL);
+		}
+		path->reads -= awaits_response(post);
+		sl_list_unlink(node);
+		give_back(link, path, post);
+	}
+	if (completion->status)
+		sl_path_fault(link, path, completion->failure);
+	else if (path->peer->pairs > 1 && load != path->load)
+		measure(link, path, load - path->load);
+}
+
+void sl_sendq_complete(struct sl_link *link, struct sl_rail *rail)
+{
+	struct sl_send_completion completion;
+	uint32_t room = rail->cq_room;
+
+	while (rail->signals && sl_verbs_next_completion(rail, &completion))
+		complete(link, &completion);
+	if (rail->cq_room != room) {
+		link->events++;
+		link->busy |= !sl_list_empty(&link->stalled) || !sl_list_empty(&link->starved);
+	}
+}
+
+void sl_sendq_cancel(struct sl_link *link, struct sl_path *path)
+{
+	sl_list_remove(&path->stalled);
+	sl_list_splice(&path->flying, &path->waiting);
+	sl_list_each_safe(node, &path->flying) {
+		sl_post_of(node)->status = -ECANCELED;
+		give_back(link, path, sl_post_of(node));
+	}
+}
+
+void sl_sendq_probe(struct sl_link *link, struct sl_path *path)
+{
+	struct sl_work probe = { .opcode = SL_WORK_WRITE };
+	const struct sl_work *chain = &probe;
+
+	if (!sl_sendq_clear(path))
+		return;
+	probe.flags = (uint8_t)sl_sendq_signal(path, 1, true);
+	if (sl_verbs_post(path->lane, &chain, 1))
+		sl_path_fault(link, path, "the adapter refused a work request");
+}

@@ -1,0 +1,200 @@
+/* watch.c: the slow work: device events, repeated handshakes, and a periodic look at each peer. */
+#include <errno.h>
+#include <inttypes.h>
+
+#include "link/internal.h"
+#include "link/receive.h"
+
+#define TICK (200 * SL_MILLISECOND)
+#define SHM_PROBE_PERIOD (400 * SL_MILLISECOND)
+#define LONGEST_SEEK_PERIOD (256 * SL_SECOND)
+
+static void fail_port(struct sl_link *link, unsigned port, const char *cause)
+{
+	sl_list_each(node, &link->contacted) {
+		struct sl_peer *peer = SL_OWNER(node, struct sl_peer, contacted);
+
+		for (unsigned i = 0; !peer->on_shm && i < peer->path_count; i++)
+			if (peer->paths[i].port == port)
+				sl_path_fault(link, &peer->paths[i], cause);
+	}
+}
+
+static void take_events(struct sl_link *link, struct sl_rail *rail)
+{
+	struct sl_rail_event event;
+
+	while (rail->ops->next_event(rail, &event)) {
+		if (event.kind == SL_LANE_FAILED) {
+			sl_path_fault(link, event.lane->owner, event.cause);
+			continue;
+		}
+		sl_info(link->env, "%s: %s", rail->label, event.cause ? event.cause : "changed");
+		if (event.kind != SL_RAIL_UP)
+			fail_port(link, rail->port, event.cause);
+	}
+}
+
+static void watch_outage(struct sl_link *link, struct sl_peer *peer, uint64_t elapsed)
+{
+	uint64_t limit = link->env->config.outage_limit;
+
+	peer->outage += elapsed;
+	if (peer->outage < limit)
+		return;
+	sl_peer_lose(link, peer, SL_MAX(peer->fault_port, 0), -ECONNRESET,
+		     "%s, and no rail has reached it for %.1f s; it has died or is cut off: look for "
+		     "that rank's own error, test the link with sluice-perf, or raise "
+		     "SLUICE_OUTAGE_LIMIT",
+		     peer->fault ? peer->fault : "it does not answer", (double)limit / SL_SECOND);
+}
+
+static void watch_liveness(struct sl_link *link, struct sl_peer *peer, uint64_t elapsed)
+{
+	uint64_t period = SL_MIN(SL_MAX(link->env->config.outage_limit / 8, SL_SECOND), 4 * SL_SECOND);
+	uint32_t mark = peer->credits.consumed.both + peer->credits.returned.both;
+
+	peer->silence = mark == peer->heard_mark ? peer->silence + elapsed : 0;
+	peer->heard_mark = mark;
+	if (peer->silence < (peer->on_shm ? SHM_PROBE_PERIOD : period))
+		return;
+	peer->silence = 0;
+	if (!peer->on_shm)
+		sl_sendq_probe(link, peer->paths);
+	else if (sl_shm_peer_alive(peer->paths->lane))
+		return;
+	else if (atomic_load(&sl_shm_lane(peer->paths->lane)->segment->closed))
+		sl_peer_end(link, peer, -EPIPE);
+	else
+		sl_peer_lose(link, peer, 0, -ECONNRESET,
+			     "its process ended without closing; look for that rank's own error, or "
+			     "for the out-of-memory killer in the node's log");
+}
+
+/* One of the two looks for more rails: each second for a lost one, ever more rarely otherwise. */
+static void seek_rails(struct sl_link *link, struct sl_peer *peer, uint64_t elapsed)
+{
+	bool lost_one = peer->pairs < peer->most_pairs;
+
+	if (peer->pairs >= link->rail_count ||
+	    (link->endpoint > peer->endpoint && peer->pairs >= sl_pairing_possible(link, peer)))
+		return;
+	if (peer->seek_in > elapsed) {
+		peer->seek_in -= elapsed;
+		return;
+	}
+	if (!lost_one)
+		peer->seek_period = SL_MIN(4 * peer->seek_period, LONGEST_SEEK_PERIOD);
+	peer->seek_in = peer->seek_period;
+	peer->seeking = true;
+	sl_pairing_broadcast(link, peer, SL_HANDSHAKE_PROBE, !lost_one);
+}
+
+/* What the peer's sends wait for, or NULL; `mark` changes whenever they get further. */
+static const char *obstacle(const struct sl_link *link, const struct sl_peer *peer, uint32_t *mark)
+{
+	bool queued = !sl_list_empty(&peer->credits.backlog) || peer->inject_blocked ||
+		      !sl_list_empty(&peer->movers);
+	uint32_t waiting = 0;
+
+	*mark = peer->credits.spent.both;
+	for (unsigned i = 0; i < peer->path_count; i++) {
+		waiting += peer->paths[i].waiting_count;
+		*mark += peer->paths[i].waiting_count ? peer->paths[i].lane->completed : 0;
+		*mark += (uint32_t)peer->paths[i].load;
+	}
+	if (!queued && !waiting && !peer->offers && (peer->paths || !peer->held_count))
+		return NULL;
+	if (peer->away || link->paused)
+		return "a connection: one of the two has paused; resume it and pass on its new address";
+	if (peer->state != SL_PEER_UP)
+		return "a connection: the peer is stopped, or no rail reaches it";
+	if (waiting)
+		return "send-queue slots: the adapter is not completing work; check the link";
+	if (queued && !sl_list_empty(&peer->due))
+		return "a vbuf: other peers hold them all; raise SLUICE_VBUF_MAX or 'ulimit -l'";
+	if (queued)
+		return "credits: the peer is not taking packets; it may be stopped";
+	*mark = peer->answers;
+	if (peer->full)
+		return "the memory cap: the peer holds SLUICE_UNEXPECTED_MAX of unmatched messages; "
+		       "post receives there earlier, or raise it";
+	return "a match: the peer has posted no receive for them";
+}
+
+static void watch_stall(struct sl_link *link, struct sl_peer *peer, uint64_t elapsed)
+{
+	uint64_t limit = link->env->config.stall_warning;
+	uint32_t mark;
+	const char *cause = obstacle(link, peer, &mark);
+
+	peer->inject_blocked = false;
+	if (!cause || mark != peer->stuck_mark) {
+		peer->stuck_mark = mark;
+		peer->stuck = 0;
+		peer->told_stuck = false;
+		return;
+	}
+	peer->stuck += elapsed;
+	if (!limit || peer->stuck < limit || peer->told_stuck)
+		return;
+	peer->told_stuck = true;
+	sl_warn(link->env, "sends to peer %s have waited %.1f s for %s",
+		peer->name[0] ? peer->name : "(never reached)", (double)peer->stuck / SL_SECOND, cause);
+}
+
+static void watch_peer(struct sl_link *link, struct sl_peer *peer, uint64_t elapsed)
+{
+	if (peer->status || peer->state == SL_PEER_SELF)
+		return;
+	watch_stall(link, peer, elapsed);
+	if (peer->state != SL_PEER_UP) {
+		if (!peer->on_shm && peer->state >= SL_PEER_PROBING && peer->state < SL_PEER_UP)
+			watch_outage(link, peer, elapsed);
+		return;
+	}
+	/* The last few packets of a burst are acknowledged here, which frees their vbufs. */
+	if (sl_credits_owed(&peer->credits))
+		sl_link_owe(link, peer);
+	if (!peer->on_shm)
+		seek_rails(link, peer, elapsed);
+	watch_liveness(link, peer, elapsed);
+}
+
+static void tick(struct sl_link *link, uint64_t now)
+{
+	/* Time that this process spent stopped is not held against its peers. */
+	uint64_t elapsed = SL_MIN(now - link->last_tick, 5 * TICK);
+
+	link->last_tick = now;
+	link->reclaimed = false;
+	sl_vbuf_pool_retry(&link->verbs_pool);
+	sl_vbuf_pool_retry(&link->shm_pool);
+	sl_list_each(node, &link->contacted)
+		watch_peer(link, SL_OWNER(node, struct sl_peer, contacted), elapsed);
+	link->busy = true;
+}
+
+void sl_link_control(struct sl_link *link)
+{
+	uint64_t now, deadline;
+	struct sl_rail *rail;
+
+	for (unsigned i = 0; (rail = sl_link_rail(link, i)); i++) {
+		take_events(link, rail);
+		sl_datagram_drain(link, rail);
+	}
+	now = sl_now(link->env);
+	if (now >= link->last_tick + TICK)
+		tick(link, now);
+	deadline = link->last_tick + TICK;
+	sl_list_each_safe(node, &link->timed) {
+		struct sl_peer *peer = SL_OWNER(node, struct sl_peer, timer);
+
+		if (now >= peer->retry_at)
+			sl_connect_retry(link, peer);
+		if (!sl_list_empty(&peer->timer))
+			deadline = SL_MIN(deadline, peer->retry_at);
+	}
+	atomic_store(&link->deadline, deadline);
+}

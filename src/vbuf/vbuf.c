@@ -1,0 +1,79 @@
+#include "vbuf/vbuf.h"
+
+#include <errno.h>
+
+#define CHUNK_BUFFERS 16U
+#define PAGE_SIZE 4096
+
+struct sl_vbuf_chunk {
+	struct sl_vbuf_chunk *next;
+	struct sl_memory memory;
+	struct sl_vbuf buffers[];
+};
+
+/* An odd number of lines apart, the buffers' first lines do not compete for one cache set. */
+static size_t stride(uint32_t size)
+{
+	return size | SL_CACHE_LINE;
+}
+
+size_t sl_vbuf_pool_first_chunk(uint32_t size, uint32_t cap)
+{
+	return sl_align_up(SL_MIN(cap, CHUNK_BUFFERS) * stride(size), PAGE_SIZE);
+}
+
+size_t sl_vbuf_pool_extent(uint32_t size, uint32_t cap)
+{
+	return (cap / CHUNK_BUFFERS + 1) * sl_vbuf_pool_first_chunk(size, cap);
+}
+
+int sl_vbuf_pool_grow(struct sl_vbuf_pool *pool)
+{
+	uint32_t count = SL_MIN(pool->cap - pool->total, CHUNK_BUFFERS);
+	struct sl_vbuf_chunk *chunk =
+		sl_zalloc(pool->env, sizeof(*chunk) + count * sizeof(chunk->buffers[0]));
+	int status = -ENOMEM;
+
+	if (chunk)
+		status = sl_memory_alloc(pool->source, sl_vbuf_pool_first_chunk(pool->size, count),
+					 0, &chunk->memory);
+	if (status) {
+		sl_free(pool->env, chunk);
+		pool->limit = pool->total;
+		return status;
+	}
+	chunk->next = pool->chunks;
+	pool->chunks = chunk;
+	pool->total += count;
+	while (count--) {
+		struct sl_vbuf *vbuf = &chunk->buffers[count];
+
+		vbuf->data = chunk->memory.base + count * stride(pool->size);
+		vbuf->memory = &chunk->memory;
+		vbuf->post.owner = SL_POST_VBUF;
+		vbuf->holds = 1;
+		sl_list_init(&vbuf->departures);
+		sl_vbuf_release(pool, vbuf);
+	}
+	return 0;
+}
+
+int sl_vbuf_pool_init(struct sl_vbuf_pool *pool, const struct sl_env *env,
+		      struct sl_memory_source source, uint32_t size, uint32_t cap)
+{
+	*pool = (struct sl_vbuf_pool){
+		.limit = cap, .cap = cap, .size = size, .source = source, .env = env
+	};
+	return sl_vbuf_pool_grow(pool);
+}
+
+void sl_vbuf_pool_destroy(struct sl_vbuf_pool *pool)
+{
+	while (pool->chunks) {
+		struct sl_vbuf_chunk *chunk = pool->chunks;
+
+		pool->chunks = chunk->next;
+		sl_memory_free(pool->source, &chunk->memory);
+		sl_free(pool->env, chunk);
+	}
+}

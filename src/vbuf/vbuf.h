@@ -1,0 +1,95 @@
+/* vbuf.h: a pool of packet buffers that a device can send from.
+ *
+ * It grows in chunks up to a cap. The last SL_VBUF_RESERVE buffers go only to credit updates, which
+ * need no answer to be freed; so acknowledgements flow even when data holds all the rest.
+ */
+#ifndef SL_VBUF_VBUF_H
+#define SL_VBUF_VBUF_H
+
+#include "device/memory.h"
+#include "device/post.h"
+
+#define SL_VBUF_RESERVE 2
+
+struct sl_vbuf {
+	struct sl_list node; /* in the pool, or among its peer's unacknowledged packets */
+	uint8_t *data;
+	uint16_t sequence, slot;
+	uint16_t length; /* of the body */
+	uint8_t way;
+	uint8_t holds; /* the peer's acknowledgement and the send queue, one each */
+	bool open;     /* it has never been posted, so more messages may join it */
+	struct sl_list departures; /* requests that move on when it is posted */
+	const struct sl_memory *memory;
+	struct sl_post post;
+};
+
+struct sl_vbuf_pool {
+	struct sl_list *free; /* a stack through node.next: the warmest first */
+	uint32_t free_count, total;
+	uint32_t limit; /* the cap, or the total for a while after growth has failed */
+	uint32_t cap, size;
+	struct sl_vbuf_chunk *chunks;
+	struct sl_memory_source source;
+	const struct sl_env *env;
+};
+
+/* The bytes of a device's memory that a pool may come to hold, and those it starts with. */
+size_t sl_vbuf_pool_extent(uint32_t size, uint32_t cap);
+size_t sl_vbuf_pool_first_chunk(uint32_t size, uint32_t cap);
+
+int sl_vbuf_pool_init(struct sl_vbuf_pool *pool, const struct sl_env *env,
+		      struct sl_memory_source source, uint32_t size, uint32_t cap);
+void sl_vbuf_pool_destroy(struct sl_vbuf_pool *pool);
+SL_COLD int sl_vbuf_pool_grow(struct sl_vbuf_pool *pool);
+
+static inline struct sl_vbuf *sl_vbuf_of(struct sl_list *node)
+{
+	return SL_OWNER(node, struct sl_vbuf, node);
+}
+
+/* Lets a pool whose growth failed try again. */
+static inline void sl_vbuf_pool_retry(struct sl_vbuf_pool *pool)
+{
+	pool->limit = pool->cap;
+}
+
+static inline bool sl_vbuf_pool_pressed(const struct sl_vbuf_pool *pool)
+{
+	return 2 * (pool->total - pool->free_count + SL_VBUF_RESERVE) > pool->limit;
+}
+
+/* Whether data may take a buffer now. */
+static inline bool sl_vbuf_available(struct sl_vbuf_pool *pool)
+{
+	return sl_likely(pool->free_count > SL_VBUF_RESERVE) ||
+	       (pool->total < pool->limit && !sl_vbuf_pool_grow(pool) &&
+		pool->free_count > SL_VBUF_RESERVE);
+}
+
+/* The pool has a free buffer. It comes with one hold. */
+SL_INLINE struct sl_vbuf *sl_vbuf_take(struct sl_vbuf_pool *pool)
+{
+	struct sl_vbuf *vbuf = sl_vbuf_of(pool->free);
+
+	pool->free = vbuf->node.next;
+	pool->free_count--;
+	vbuf->holds = 1;
+	return vbuf;
+}
+
+SL_INLINE void sl_vbuf_release(struct sl_vbuf_pool *pool, struct sl_vbuf *vbuf)
+{
+	if (--vbuf->holds)
+		return;
+	vbuf->node.next = pool->free;
+	pool->free = &vbuf->node;
+	pool->free_count++;
+}
+
+static inline uint64_t sl_vbuf_remote(const struct sl_vbuf *vbuf)
+{
+	return vbuf->memory->remote + (uint64_t)(vbuf->data - vbuf->memory->base);
+}
+
+#endif

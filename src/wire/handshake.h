@@ -1,0 +1,61 @@
+/* handshake.h: the one datagram with which endpoints find each other, connect and part. */
+#ifndef SL_WIRE_HANDSHAKE_H
+#define SL_WIRE_HANDSHAKE_H
+
+#include "wire/packet.h"
+
+#define SL_MAX_MESSAGE_LANES 8
+#define SL_MAX_LANES (SL_MAX_MESSAGE_LANES + SL_MAX_PORTS)
+#define SL_NAME_SIZE 48
+
+#define SL_CREDITS_MAX 512
+#define SL_PACKET_SIZE_MIN 512
+#define SL_PACKET_SIZE_MAX 32768
+
+enum sl_handshake_type {
+	SL_HANDSHAKE_PROBE,  /* does this pair of ports work? */
+	SL_HANDSHAKE_ECHO,   /* it does */
+	SL_HANDSHAKE_HELLO,  /* the caller's lanes, for a new epoch */
+	SL_HANDSHAKE_ACCEPT, /* the answerer's */
+	SL_HANDSHAKE_READY,  /* the caller's lanes are connected */
+	SL_HANDSHAKE_KNOCK,  /* advance, and acknowledge, even if the application is away */
+	SL_HANDSHAKE_PAUSE,
+	SL_HANDSHAKE_BYE,
+	SL_HANDSHAKE_NOTED,  /* answers PAUSE and BYE */
+	SL_HANDSHAKE_REJECT, /* the sender has given this peer up */
+	SL_HANDSHAKE_TYPES,
+};
+
+enum { SL_HANDSHAKE_MAY_SLEEP = 1, SL_HANDSHAKE_CRC = 2 };
+
+struct sl_wire_lane {
+	struct sl_lane_address address;
+	uint8_t port, peer_port;
+	uint16_t unused;
+};
+
+struct sl_handshake {
+	/* The magic and the version stay in this place in every version. */
+	uint16_t magic;
+	uint8_t version;
+	uint8_t type;
+	uint8_t port; /* the sender's, on which this datagram left */
+	uint8_t flags;
+	uint8_t message_lanes, lanes; /* those past the message lanes are one-sided */
+	uint64_t from, to, host;
+	uint32_t epoch;       /* counts the connections between the two */
+	uint32_t incarnation; /* counts the sender's resumes */
+	union sl_tally consumed;
+	uint32_t credits, packet_size, eager_max;
+	char name[SL_NAME_SIZE];
+	struct sl_rail_address rails[SL_MAX_PORTS];
+	struct sl_wire_ring ring;
+	struct sl_wire_lane lane[SL_MAX_LANES];
+};
+
+/* Each returns NULL, or what is wrong in words. A datagram's version is checked first. */
+const char *sl_address_check(const struct sl_address *address);
+const char *sl_handshake_check(const struct sl_handshake *handshake);
+const char *sl_wire_ring_check(const struct sl_wire_ring *ring);
+
+#endif
