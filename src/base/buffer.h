@@ -21,7 +21,7 @@ struct iovec sl_buffer_run(const struct sl_buffer *buffer, size_t offset);
 void sl_buffer_read(const struct sl_buffer *buffer, size_t offset, void *to, size_t length);
 /* Drops what falls past the buffer's end. */
 void sl_buffer_write(const struct sl_buffer *buffer, size_t offset, const void *from,
-		     size_t length);
+                     size_t length);
 /* Copies the first `length` bytes of `from`, or as many as `to` holds. */
 void sl_buffer_copy(const struct sl_buffer *to, const struct sl_buffer *from, size_t length);
 

@@ -88,7 +88,7 @@ void sl_request_free(struct sl_requests *pool, struct sl_request *request)
 }
 
 int sl_request_set_iov(struct sl_requests *pool, struct sl_request *request,
-		       const struct iovec *iov, size_t count)
+                       const struct iovec *iov, size_t count)
 {
 	struct sl_buffer buffer = { 0 };
 	uint32_t pieces = 0;

@@ -75,7 +75,13 @@ struct sl_request {
 	};
 } __attribute__((aligned(SL_CACHE_LINE)));
 
-enum sl_count_kind { SL_COUNT_SEND, SL_COUNT_RECV, SL_COUNT_READ, SL_COUNT_WRITE, SL_COUNT_KINDS };
+enum sl_count_kind {
+	SL_COUNT_SEND,
+	SL_COUNT_RECV,
+	SL_COUNT_READ,
+	SL_COUNT_WRITE,
+	SL_COUNT_KINDS
+};
 
 struct sl_requests {
 	struct sl_list *free; /* a stack through node.next */
@@ -123,7 +129,7 @@ void sl_request_free(struct sl_requests *pool, struct sl_request *request);
 
 /* Points the buffer at the caller's pieces, and copies their list. */
 int sl_request_set_iov(struct sl_requests *pool, struct sl_request *request,
-		       const struct iovec *iov, size_t count);
+                       const struct iovec *iov, size_t count);
 /* Gives the request an uninitialised buffer of its own. */
 int sl_request_alloc_bytes(struct sl_requests *pool, struct sl_request *request, size_t length);
 /* Replaces the buffer by a copy of its at most SLUICE_INJECT_MAX bytes. */

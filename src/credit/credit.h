@@ -15,13 +15,18 @@
 #include "wire/packet.h"
 
 struct sl_credits {
-	union sl_tally spent, returned, limit;       /* as a sender */
+	union sl_tally spent, returned, limit;        /* as a sender */
 	union sl_tally consumed, reported, threshold; /* as a receiver */
-	/* Requests that wait, by reference, in order. Nothing but a credit update overtakes them. */
+	/* Requests that wait, by reference, in order. Nothing but a credit update overtakes them.
+	 */
 	struct sl_list backlog;
 };
 
-enum sl_return { SL_RETURN_NEW, SL_RETURN_STALE, SL_RETURN_IMPOSSIBLE };
+enum sl_return {
+	SL_RETURN_NEW,
+	SL_RETURN_STALE,
+	SL_RETURN_IMPOSSIBLE
+};
 
 /* Every connection crosses the wrap within its first packets, so the wrap is always under test. */
 #define SL_TALLY_START ((union sl_tally){ .credits = 0xfff8, .slots = 0xfff8 })
@@ -72,13 +77,14 @@ SL_INLINE enum sl_return sl_credits_return(struct sl_credits *credits, union sl_
 	uint16_t new_credits = tally.credits - credits->returned.credits;
 	uint16_t new_slots = tally.slots - credits->returned.slots;
 
-	if (sl_likely(new_credits <= (uint16_t)(credits->spent.credits - credits->returned.credits) &&
-		      new_slots <= (uint16_t)(credits->spent.slots - credits->returned.slots))) {
+	if (sl_likely(new_credits <=
+	                      (uint16_t)(credits->spent.credits - credits->returned.credits) &&
+	              new_slots <= (uint16_t)(credits->spent.slots - credits->returned.slots))) {
 		credits->returned = tally;
 		return SL_RETURN_NEW;
 	}
 	return (int16_t)new_credits <= 0 && (int16_t)new_slots <= 0 ? SL_RETURN_STALE
-								    : SL_RETURN_IMPOSSIBLE;
+	                                                            : SL_RETURN_IMPOSSIBLE;
 }
 
 /* The tally for a head that is about to leave. */

@@ -19,7 +19,7 @@ struct sl_memory {
 
 /* The memory is zeroed. */
 static inline int sl_memory_alloc(struct sl_memory_source source, size_t length, unsigned access,
-				  struct sl_memory *memory)
+                                  struct sl_memory *memory)
 {
 	void *base = NULL;
 	int status;

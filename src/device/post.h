@@ -5,7 +5,11 @@
 #include "base/list.h"
 #include "device/device.h"
 
-enum sl_post_owner { SL_POST_VBUF, SL_POST_RNDV, SL_POST_RMA };
+enum sl_post_owner {
+	SL_POST_VBUF,
+	SL_POST_RNDV,
+	SL_POST_RMA
+};
 
 struct sl_post {
 	struct sl_list node;

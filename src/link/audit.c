@@ -12,7 +12,7 @@ static const char *audit_credits(const struct sl_peer *peer)
 	if (channel > credits->limit.credits || ring > credits->limit.slots)
 		return "more packets are in flight than the peer allowed";
 	if (peer->on_shm ? peer->held_count > (uint32_t)channel + ring
-			 : peer->held_count != (uint32_t)channel + ring)
+	                 : peer->held_count != (uint32_t)channel + ring)
 		return "the vbufs held are not those of the packets in flight";
 	if (!peer->status && !peer->update_due && !peer->update_queued &&
 	    (owed_credits >= credits->threshold.credits || owed_slots >= credits->threshold.slots))
@@ -27,10 +27,11 @@ static uint32_t count_posted(const struct sl_list *posts)
 {
 	uint32_t count = 0;
 
-	sl_list_each(node, posts) {
+	sl_list_each (node, posts) {
 		struct sl_post *post = sl_post_of(node);
 
-		count += post->owner == SL_POST_VBUF && SL_OWNER(post, struct sl_vbuf, post)->holds == 1;
+		count += post->owner == SL_POST_VBUF &&
+		         SL_OWNER(post, struct sl_vbuf, post)->holds == 1;
 	}
 	return count;
 }
@@ -39,7 +40,7 @@ const char *sl_link_audit(const struct sl_link *link)
 {
 	uint32_t verbs = link->verbs_pool.free_count, shm = link->shm_pool.free_count;
 
-	sl_list_each(node, &link->contacted) {
+	sl_list_each (node, &link->contacted) {
 		const struct sl_peer *peer = SL_OWNER(node, struct sl_peer, contacted);
 		const char *broken = audit_credits(peer);
 
@@ -47,7 +48,8 @@ const char *sl_link_audit(const struct sl_link *link)
 			return broken;
 		*(peer->on_shm ? &shm : &verbs) += peer->held_count;
 		for (unsigned i = 0; i < peer->path_count; i++)
-			verbs += count_posted(&peer->paths[i].waiting) + count_posted(&peer->paths[i].flying);
+			verbs += count_posted(&peer->paths[i].waiting) +
+			         count_posted(&peer->paths[i].flying);
 	}
 	if (verbs != link->verbs_pool.total || shm != link->shm_pool.total)
 		return "a vbuf is lost or counted twice";

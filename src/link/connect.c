@@ -44,8 +44,8 @@ static void repeat(struct sl_link *link, struct sl_peer *peer, unsigned type)
 {
 	if (sl_datagram_send(link, peer, type, first_pair(peer)) == -ECONNREFUSED)
 		sl_peer_lose(link, peer, 0, -ECONNRESET,
-			     "its process ended, or closed its endpoint, before the first contact; "
-			     "look for that rank's own error");
+		             "its process ended, or closed its endpoint, before the first contact; "
+		             "look for that rank's own error");
 	else
 		sl_peer_retry_later(link, peer);
 }
@@ -64,9 +64,10 @@ static void falter(struct sl_link *link, struct sl_peer *peer, int status)
 	if (status == -EPROTO) {
 		sl_link_reject(link, peer, "a lane that cannot be connected to");
 	} else if (peer->on_shm) {
-		sl_peer_lose(link, peer, 0, -EHOSTUNREACH,
-			     "cannot connect: %s; check the job's memory, 'ulimit -n' and 'ulimit -v'",
-			     strerror(-status));
+		sl_peer_lose(
+			link, peer, 0, -EHOSTUNREACH,
+			"cannot connect: %s; check the job's memory, 'ulimit -n' and 'ulimit -v'",
+			strerror(-status));
 	} else {
 		sl_debug(link->env, "cannot make lanes to %s: %s", peer->name, strerror(-status));
 		if (status == -ENOMEM && !peer->fault)
@@ -90,7 +91,8 @@ static void call(struct sl_link *link, struct sl_peer *peer)
 	for (unsigned i = count; i < lanes + count; i++)
 		pairs[i] = pairs[(i < lanes ? i : i - lanes) % count];
 	if (count)
-		status = sl_paths_open(link, peer, pairs, lanes, lanes + (peer->wants_rma ? count : 0));
+		status = sl_paths_open(link, peer, pairs, lanes,
+		                       lanes + (peer->wants_rma ? count : 0));
 	if (status) {
 		falter(link, peer, status);
 		return;
@@ -105,14 +107,16 @@ static bool reachable(struct sl_link *link, struct sl_peer *peer)
 	const struct sl_rail_address *rails = link->table.addresses[peer->index].rails;
 
 	if (!link->attr.verbs)
-		sl_peer_lose(link, peer, -1, -EHOSTUNREACH,
-			     "it is on another node, in another network namespace or without shared "
-			     "memory, and this process has no verbs: %s",
-			     link->attr.no_verbs);
+		sl_peer_lose(
+			link, peer, -1, -EHOSTUNREACH,
+			"it is on another node, in another network namespace or without shared "
+			"memory, and this process has no verbs: %s",
+			link->attr.no_verbs);
 	else if (!rails[0].kind && !rails[1].kind && !peer->epoch && !peer->name[0])
-		sl_peer_lose(link, peer, -1, -EHOSTUNREACH,
-			     "it shares no memory with this process and has no verbs device; run "
-			     "sluice-info on its node, and give every rank the same SLUICE_DEVICES");
+		sl_peer_lose(
+			link, peer, -1, -EHOSTUNREACH,
+			"it shares no memory with this process and has no verbs device; run "
+			"sluice-info on its node, and give every rank the same SLUICE_DEVICES");
 	return !peer->status;
 }
 
@@ -183,7 +187,7 @@ static void on_echo(struct sl_link *link, struct sl_peer *peer, struct sl_pair p
 
 /* The smaller of each pair of knobs stands, for good. */
 static void settle_terms(struct sl_link *link, struct sl_peer *peer,
-			 const struct sl_handshake *handshake)
+                         const struct sl_handshake *handshake)
 {
 	const struct sl_config *config = &link->env->config;
 
@@ -203,24 +207,28 @@ static void announce(struct sl_link *link, struct sl_peer *peer)
 
 	if (peer->fault && peer->pairs) {
 		link->stats.failovers++;
-		sl_warn(link->env, "peer %s on %s: %s; reconnected over %u of %u rails, nothing lost",
-			peer->name, link->rails[SL_MAX(peer->fault_port, 0)]->label, peer->fault,
-			pairs, SL_MAX(pairs, peer->most_pairs));
+		sl_warn(link->env,
+		        "peer %s on %s: %s; reconnected over %u of %u rails, nothing lost",
+		        peer->name, link->rails[SL_MAX(peer->fault_port, 0)]->label, peer->fault,
+		        pairs, SL_MAX(pairs, peer->most_pairs));
 	}
 	link->stats.failbacks += pairs > peer->pairs && peer->pairs < peer->most_pairs;
 	link->stats.connections += !peer->pairs;
 	for (unsigned i = 0; i < pairs; i++)
 		sl_info(link->env, "peer %s: path %u of %u by %s", peer->name, i + 1, pairs,
-			peer->paths[i].lane->rail->label);
+		        peer->paths[i].lane->rail->label);
 	peer->pairs = (uint8_t)pairs;
 	peer->most_pairs = (uint8_t)SL_MAX(pairs, peer->most_pairs);
 }
 
-static void come_up(struct sl_link *link, struct sl_peer *peer, const struct sl_handshake *handshake)
+static void come_up(struct sl_link *link, struct sl_peer *peer,
+                    const struct sl_handshake *handshake)
 {
-	const char *flaw = handshake->ring.slots ? sl_offer_adopt(link, peer, &handshake->ring) : NULL;
+	const char *flaw =
+		handshake->ring.slots ? sl_offer_adopt(link, peer, &handshake->ring) : NULL;
 
-	if (!flaw && !handshake->ring.slots && peer->credits.spent.slots != peer->credits.returned.slots)
+	if (!flaw && !handshake->ring.slots &&
+	    peer->credits.spent.slots != peer->credits.returned.slots)
 		flaw = "a handshake without the ring that it had offered";
 	if (flaw) {
 		sl_link_reject(link, peer, flaw);
@@ -239,7 +247,7 @@ static void come_up(struct sl_link *link, struct sl_peer *peer, const struct sl_
 }
 
 static bool take_terms(struct sl_link *link, struct sl_peer *peer,
-		       const struct sl_handshake *handshake)
+                       const struct sl_handshake *handshake)
 {
 	if (!peer->granted)
 		settle_terms(link, peer, handshake);
@@ -288,7 +296,7 @@ static void on_accept(struct sl_link *link, struct sl_peer *peer, const struct s
 		if (!take_terms(link, peer, accept))
 			return;
 		status = accept->lanes == peer->path_count ? sl_paths_connect(peer, accept->lane)
-							   : -EPROTO;
+		                                           : -EPROTO;
 		if (status) {
 			falter(link, peer, status);
 			return;
@@ -312,7 +320,7 @@ static void on_ready(struct sl_link *link, struct sl_peer *peer, const struct sl
 }
 
 void sl_connect_handle(struct sl_link *link, struct sl_peer *peer, struct sl_pair pair,
-		       const struct sl_handshake *handshake)
+                       const struct sl_handshake *handshake)
 {
 	bool current = handshake->epoch == peer->epoch;
 

@@ -6,12 +6,12 @@
 _Static_assert(sizeof(struct sl_handshake) <= SL_DATAGRAM_MAX, "a handshake is one datagram");
 
 static void describe_terms(struct sl_link *link, struct sl_peer *peer,
-			   struct sl_handshake *handshake)
+                           struct sl_handshake *handshake)
 {
 	const struct sl_config *config = &link->env->config;
 
 	handshake->flags = (link->attr.may_sleep ? SL_HANDSHAKE_MAY_SLEEP : 0) |
-			   (config->crc ? SL_HANDSHAKE_CRC : 0);
+	                   (config->crc ? SL_HANDSHAKE_CRC : 0);
 	handshake->credits = (uint32_t)config->credits;
 	handshake->packet_size = peer->pool->size;
 	handshake->eager_max = sl_link_eager_max(link, peer->on_shm);
@@ -19,8 +19,8 @@ static void describe_terms(struct sl_link *link, struct sl_peer *peer,
 	handshake->lanes = peer->path_count;
 	for (unsigned i = 0; i < peer->path_count; i++)
 		handshake->lane[i] = (struct sl_wire_lane){ .address = peer->paths[i].address,
-							    .port = peer->paths[i].port,
-							    .peer_port = peer->paths[i].peer_port };
+			                                    .port = peer->paths[i].port,
+			                                    .peer_port = peer->paths[i].peer_port };
 	/* Only connected lanes can say how writes land. */
 	if (peer->ring && !peer->on_shm && handshake->type != SL_HANDSHAKE_HELLO)
 		sl_offer_describe(link, peer, &handshake->ring);
@@ -31,15 +31,15 @@ int sl_datagram_send(struct sl_link *link, struct sl_peer *peer, unsigned type, 
 	struct sl_rail *rail = sl_peer_rail(link, peer, pair.port);
 	struct sl_route to = { peer->endpoint, peer->rails[pair.peer_port] };
 	struct sl_handshake handshake = { .magic = SL_WIRE_MAGIC,
-					  .version = SL_WIRE_VERSION,
-					  .type = (uint8_t)type,
-					  .port = pair.port,
-					  .from = link->endpoint,
-					  .to = peer->endpoint,
-					  .host = link->host,
-					  .epoch = peer->epoch,
-					  .incarnation = link->incarnation,
-					  .consumed = peer->credits.consumed };
+		                          .version = SL_WIRE_VERSION,
+		                          .type = (uint8_t)type,
+		                          .port = pair.port,
+		                          .from = link->endpoint,
+		                          .to = peer->endpoint,
+		                          .host = link->host,
+		                          .epoch = peer->epoch,
+		                          .incarnation = link->incarnation,
+		                          .consumed = peer->credits.consumed };
 
 	if (!rail || !rail->up || (!peer->on_shm && !to.rail.kind))
 		return -ENETDOWN;
@@ -51,24 +51,24 @@ int sl_datagram_send(struct sl_link *link, struct sl_peer *peer, unsigned type, 
 		describe_terms(link, peer, &handshake);
 	/* Our memory goes only in answer to a datagram, whose sender the kernel has vouched for. */
 	return rail->ops->send_datagram(rail, &to, &handshake, sizeof(handshake),
-					type == SL_HANDSHAKE_ACCEPT || type == SL_HANDSHAKE_READY);
+	                                type == SL_HANDSHAKE_ACCEPT || type == SL_HANDSHAKE_READY);
 }
 
 void sl_link_knock(struct sl_link *link, struct sl_peer *peer)
 {
 	if (peer->state == SL_PEER_UP)
 		sl_datagram_send(link, peer, SL_HANDSHAKE_KNOCK,
-				 (struct sl_pair){ peer->paths->port, peer->paths->peer_port });
+		                 (struct sl_pair){ peer->paths->port, peer->paths->peer_port });
 }
 
 static struct sl_peer *find_sender(struct sl_link *link, bool on_shm,
-				   const struct sl_handshake *handshake)
+                                   const struct sl_handshake *handshake)
 {
 	struct sl_address address = { .magic = SL_WIRE_MAGIC,
-				      .version = SL_WIRE_VERSION,
-				      .has_shm = on_shm,
-				      .host = handshake->host,
-				      .endpoint = handshake->from };
+		                      .version = SL_WIRE_VERSION,
+		                      .has_shm = on_shm,
+		                      .host = handshake->host,
+		                      .endpoint = handshake->from };
 	struct sl_peer *peer;
 	uint32_t index;
 
@@ -113,7 +113,7 @@ static void handle(struct sl_link *link, struct sl_rail *rail, const struct sl_h
 	if (flaw)
 		sl_link_reject(link, peer, flaw);
 	else if (handshake->type >= SL_HANDSHAKE_PAUSE || peer->status ||
-		 (link->farewell && (!on_shm || link->farewell == SL_HANDSHAKE_BYE)))
+	         (link->farewell && (!on_shm || link->farewell == SL_HANDSHAKE_BYE)))
 		sl_parting_handle(link, peer, pair, handshake);
 	else
 		sl_connect_handle(link, peer, pair, handshake);
@@ -129,14 +129,15 @@ void sl_datagram_drain(struct sl_link *link, struct sl_rail *rail)
 	size_t length;
 
 	while ((length = rail->ops->receive_datagram(rail, datagram.bytes))) {
-		if (length < offsetof(struct sl_handshake, type) || handshake->magic != SL_WIRE_MAGIC)
+		if (length < offsetof(struct sl_handshake, type) ||
+		    handshake->magic != SL_WIRE_MAGIC)
 			continue;
 		if (handshake->version != SL_WIRE_VERSION) {
 			if (!link->told_version)
 				sl_error(link->env,
-					 "%s: a peer has wire version %u, and this process has %u; "
-					 "run one release of Sluice on every node",
-					 rail->label, handshake->version, SL_WIRE_VERSION);
+				         "%s: a peer has wire version %u, and this process has %u; "
+				         "run one release of Sluice on every node",
+				         rail->label, handshake->version, SL_WIRE_VERSION);
 			link->told_version = true;
 		} else if (length == sizeof(*handshake) && handshake->to == link->endpoint) {
 			handle(link, rail, handshake);

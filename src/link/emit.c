@@ -11,11 +11,11 @@ uint32_t sl_packet_crc(uint64_t head, const uint8_t *body, uint32_t length)
 
 /* Completes a packet whose body has `length` bytes so far, and returns its head. */
 static uint64_t finish_body(struct sl_link *link, struct sl_peer *peer, uint8_t *frame,
-			    uint16_t sequence, uint32_t length, bool urgent)
+                            uint16_t sequence, uint32_t length, bool urgent)
 {
 	bool crc = peer->crc && length;
 	uint64_t head = sl_head_make(sl_credits_report(&peer->credits), sequence,
-				     length + (crc ? SL_TRAILER_SIZE : 0));
+	                             length + (crc ? SL_TRAILER_SIZE : 0));
 
 	head |= link->head_flags | (urgent ? SL_HEAD_URGENT : 0);
 	peer->update_due = false;
@@ -42,9 +42,9 @@ static void emit_shm(struct sl_link *link, struct sl_peer *peer, const struct sl
 	struct sl_credits *credits = &peer->credits;
 	/* A vbuf that came by the ring is not bounded by the threshold of either tally. */
 	bool urgent = packet->vbuf && (peer->held_count > 1 || peer->granted < 4 ||
-				       sl_vbuf_pool_pressed(peer->pool));
+	                               sl_vbuf_pool_pressed(peer->pool));
 	uint64_t head = finish_body(link, peer, packet->frame, sl_tally_sequence(credits->spent),
-				    packet->length, urgent);
+	                            packet->length, urgent);
 	uint8_t *slot = packet->frame;
 
 	if (packet->way == SL_WAY_CHANNEL) {
@@ -62,7 +62,8 @@ static void emit_shm(struct sl_link *link, struct sl_peer *peer, const struct sl
 		memcpy(slot + SL_HEAD_SIZE, &offset, sizeof(offset));
 		head |= SL_HEAD_REFERENCE;
 	}
-	sl_publish_frame(peer, slot, head | sl_ring_lap(&peer->writer.shape, credits->spent.slots++));
+	sl_publish_frame(peer, slot,
+	                 head | sl_ring_lap(&peer->writer.shape, credits->spent.slots++));
 }
 
 void sl_emit_again(struct sl_link *link, struct sl_peer *peer, struct sl_vbuf *vbuf)
@@ -100,7 +101,7 @@ bool sl_emit_update(struct sl_link *link, struct sl_peer *peer)
 	}
 	if (peer->on_shm) {
 		sl_shm_send_update(peer->paths->lane,
-				   finish_body(link, peer, NULL, 0, 0, false) | SL_HEAD_LAP);
+		                   finish_body(link, peer, NULL, 0, 0, false) | SL_HEAD_LAP);
 		if (peer->may_sleep)
 			sl_shm_notify(peer->paths->lane);
 	} else if (peer->pool->free_count) {
@@ -142,16 +143,16 @@ void sl_emit_seal(struct sl_link *link, struct sl_path *path, struct sl_vbuf *vb
 	if (vbuf->way == SL_WAY_IMMEDIATE) {
 		memcpy(&work->immediate, vbuf->data, sizeof(work->immediate));
 		work->immediate |= SL_IMMEDIATE_DONE | (vbuf->sequence & SL_IMMEDIATE_SEQUENCE_MASK)
-							       << SL_IMMEDIATE_ID_BITS;
+		                                               << SL_IMMEDIATE_ID_BITS;
 		work->opcode = SL_WORK_WRITE_IMMEDIATE;
 		return;
 	}
 	head = finish_body(link, peer, vbuf->data, vbuf->sequence, vbuf->length,
-			   !update && sl_vbuf_pool_pressed(peer->pool));
+	                   !update && sl_vbuf_pool_pressed(peer->pool));
 	peer->update_queued &= !update;
 	work->sge_count = 1;
 	work->sge[0] = (struct sl_sge){ (uintptr_t)vbuf->data, SL_HEAD_SIZE + sl_head_length(head),
-					vbuf->memory->keys->lkey[path->port] };
+		                        vbuf->memory->keys->lkey[path->port] };
 	if (vbuf->way == SL_WAY_RING) {
 		seal_frame(path, vbuf, head);
 	} else {
@@ -165,12 +166,13 @@ void sl_emit_seal(struct sl_link *link, struct sl_path *path, struct sl_vbuf *vb
 void sl_emit_departed(struct sl_link *link, struct sl_vbuf *vbuf)
 {
 	while (!sl_list_empty(&vbuf->departures))
-		sl_request_finish(link->attr.requests, sl_request_of(sl_list_pop(&vbuf->departures)));
+		sl_request_finish(link->attr.requests,
+		                  sl_request_of(sl_list_pop(&vbuf->departures)));
 }
 
 /* The frame goes inline, and its vbuf stays behind for a replay. */
 bool sl_link_send_direct_verbs(struct sl_link *link, struct sl_peer *peer, const void *bytes,
-			       size_t length, uint64_t tag, uint64_t data, uint8_t flags)
+                               size_t length, uint64_t tag, uint64_t data, uint8_t flags)
 {
 	struct sl_path *path = peer->paths;
 	uint64_t slot = sl_next_slot(peer), head;
@@ -178,20 +180,20 @@ bool sl_link_send_direct_verbs(struct sl_link *link, struct sl_peer *peer, const
 	uint32_t size;
 
 	if (sl_unlikely(!sl_sendq_clear(path) || sl_vbuf_pool_pressed(&link->verbs_pool) ||
-			link->verbs_pool.free_count <= SL_VBUF_RESERVE))
+	                link->verbs_pool.free_count <= SL_VBUF_RESERVE))
 		return false;
 	vbuf = sl_vbuf_take(&link->verbs_pool);
-	size = sl_write_small(link, peer, vbuf->data + SL_HEAD_SIZE, bytes, length, tag, data, flags);
+	size = sl_write_small(link, peer, vbuf->data + SL_HEAD_SIZE, bytes, length, tag, data,
+	                      flags);
 	hold(peer, vbuf, SL_WAY_RING, size);
 	head = sl_spend_slot(link, peer, size);
 	memcpy(vbuf->data, &head, sizeof(head));
 	sl_ring_seal(&peer->writer.shape, vbuf->slot, vbuf->data, size);
 	link->stats.sent_ring++;
 	link->bytes_sent[path->port] += length;
-	if (sl_unlikely(sl_verbs_write_inline(path->lane, vbuf->data,
-					      SL_HEAD_SIZE + size + SL_TRAILER_SIZE, slot,
-					      peer->writer.rkey[path->peer_port],
-					      sl_sendq_signal(path, 1, false))))
+	if (sl_unlikely(sl_verbs_write_inline(
+		    path->lane, vbuf->data, SL_HEAD_SIZE + size + SL_TRAILER_SIZE, slot,
+		    peer->writer.rkey[path->peer_port], sl_sendq_signal(path, 1, false))))
 		sl_path_fault(link, path, "the adapter refused a work request");
 	return true;
 }

@@ -18,7 +18,7 @@ struct sl_pair {
 };
 
 static inline struct sl_rail *sl_peer_rail(const struct sl_link *link, const struct sl_peer *peer,
-					   unsigned port)
+                                           unsigned port)
 {
 	return peer->on_shm ? link->shm : link->rails[port];
 }
@@ -68,14 +68,14 @@ void sl_peer_drop_arrivals(struct sl_link *link, struct sl_peer *peer);
 void sl_offer_ring(struct sl_link *link, struct sl_peer *peer);
 void sl_offer_describe(const struct sl_link *link, struct sl_peer *peer, struct sl_wire_ring *ring);
 const char *sl_offer_adopt(struct sl_link *link, struct sl_peer *peer,
-			   const struct sl_wire_ring *ring);
+                           const struct sl_wire_ring *ring);
 void sl_offer_withdraw(struct sl_link *link, struct sl_peer *peer);
 /* The slots that a sleeper's ring gets out of its credits, or 0 if it needs none. */
 unsigned sl_offer_sleeper_slots(const struct sl_peer *peer, bool reader_may_sleep);
 
 /* paths.c */
 int sl_paths_open(struct sl_link *link, struct sl_peer *peer, const struct sl_pair *pairs,
-		  unsigned message_paths, unsigned count);
+                  unsigned message_paths, unsigned count);
 int sl_paths_connect(struct sl_peer *peer, const struct sl_wire_lane *lanes);
 void sl_paths_close(struct sl_link *link, struct sl_peer *peer);
 /* Notes that the connection must be remade. `cause` is NULL if no rail is to blame. */
@@ -85,7 +85,7 @@ SL_COLD void sl_path_fault(struct sl_link *link, struct sl_path *path, const cha
 /* Sends a datagram over the likely pairs of ports that no path uses, or over all of them. */
 void sl_pairing_broadcast(struct sl_link *link, struct sl_peer *peer, unsigned type, bool all);
 unsigned sl_pairing_choose(const struct sl_link *link, const struct sl_peer *peer,
-			   struct sl_pair *pairs);
+                           struct sl_pair *pairs);
 unsigned sl_pairing_possible(const struct sl_link *link, const struct sl_peer *peer);
 uint16_t sl_pairing_in_use(const struct sl_peer *peer);
 
@@ -95,7 +95,8 @@ static inline uint16_t sl_pair_bit(unsigned port, unsigned peer_port)
 }
 
 /* datagram.c */
-int sl_datagram_send(struct sl_link *link, struct sl_peer *peer, unsigned type, struct sl_pair pair);
+int sl_datagram_send(struct sl_link *link, struct sl_peer *peer, unsigned type,
+                     struct sl_pair pair);
 void sl_datagram_drain(struct sl_link *link, struct sl_rail *rail);
 
 /* connect.c */
@@ -104,7 +105,7 @@ void sl_connect_start(struct sl_link *link, struct sl_peer *peer);
 void sl_connect_widen(struct sl_link *link, struct sl_peer *peer, uint16_t more);
 void sl_connect_retry(struct sl_link *link, struct sl_peer *peer);
 void sl_connect_handle(struct sl_link *link, struct sl_peer *peer, struct sl_pair pair,
-		       const struct sl_handshake *handshake);
+                       const struct sl_handshake *handshake);
 void sl_peer_enter(struct sl_peer *peer, enum sl_peer_state state);
 void sl_peer_retry_later(struct sl_link *link, struct sl_peer *peer);
 
@@ -112,10 +113,10 @@ void sl_peer_retry_later(struct sl_link *link, struct sl_peer *peer);
 void sl_parting_start(struct sl_link *link, struct sl_peer *peer);
 void sl_parting_retry(struct sl_link *link, struct sl_peer *peer);
 void sl_parting_handle(struct sl_link *link, struct sl_peer *peer, struct sl_pair pair,
-		       const struct sl_handshake *handshake);
+                       const struct sl_handshake *handshake);
 void sl_peer_end(struct sl_link *link, struct sl_peer *peer, int status);
 /* Ends the peer with one message: its name, our rail, and the text. */
 SL_COLD SL_PRINTF(5) void sl_peer_lose(struct sl_link *link, struct sl_peer *peer, int port,
-				       int status, const char *format, ...);
+                                       int status, const char *format, ...);
 
 #endif

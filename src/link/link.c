@@ -15,7 +15,7 @@
 uint32_t sl_link_eager_max(const struct sl_link *link, bool on_shm)
 {
 	return (uint32_t)sl_config_or(link->env->config.eager_max,
-				      on_shm ? SHM_EAGER_MAX : VERBS_EAGER_MAX);
+	                              on_shm ? SHM_EAGER_MAX : VERBS_EAGER_MAX);
 }
 
 struct sl_rail *sl_link_rail(const struct sl_link *link, unsigned index)
@@ -41,7 +41,7 @@ void sl_link_suspend(struct sl_link *link)
 		(*rail)->ops->close(*rail);
 		*rail = NULL;
 	}
-	sl_list_each_safe(node, &link->timed)
+	sl_list_each_safe (node, &link->timed)
 		if (SL_OWNER(node, struct sl_peer, timer)->state == SL_PEER_LEAVING)
 			sl_parting_retry(link, SL_OWNER(node, struct sl_peer, timer));
 }
@@ -52,7 +52,8 @@ int sl_link_reopen(struct sl_link *link)
 
 	while (verbs && link->rail_count < sl_verbs_port_count(verbs)) {
 		unsigned port = link->rail_count;
-		int status = sl_verbs_open_rail(verbs, port, link->verbs_pool.size, &link->rails[port]);
+		int status =
+			sl_verbs_open_rail(verbs, port, link->verbs_pool.size, &link->rails[port]);
 
 		if (status) {
 			link->rails[port] = NULL;
@@ -70,7 +71,7 @@ void sl_link_resume(struct sl_link *link)
 	link->incarnation++;
 	link->paused = false;
 	link->farewell = 0;
-	sl_list_each(node, &link->contacted) {
+	sl_list_each (node, &link->contacted) {
 		struct sl_peer *peer = SL_OWNER(node, struct sl_peer, contacted);
 
 		peer->outage = 0;
@@ -105,17 +106,19 @@ static int open_shm(struct sl_link *link)
 	uint32_t size = (uint32_t)sl_config_or(config->vbuf_size, SHM_VBUF_SIZE);
 	uint32_t cap = (uint32_t)sl_config_or(config->vbuf_max, SHM_VBUF_MAX);
 	size_t ring = sl_ring_bytes(sl_ring_shape(config->ring_slots, config->ring_slot_size, 0));
-	size_t capacity = sl_vbuf_pool_extent(size, cap) + config->ring_peers * sl_align_up(ring, 4096);
+	size_t capacity =
+		sl_vbuf_pool_extent(size, cap) + config->ring_peers * sl_align_up(ring, 4096);
 	int status = sl_shm_open_rail(link->env, link->endpoint, capacity, link->attr.heap_fd,
-				      &link->shm);
+	                              &link->shm);
 
 	if (status)
 		return status;
 	status = sl_vbuf_pool_init(&link->shm_pool, link->env,
-				   (struct sl_memory_source){ .shm = link->shm }, size, cap);
+	                           (struct sl_memory_source){ .shm = link->shm }, size, cap);
 	if (status)
-		sl_error(link->env, "no room for shared-memory buffers: %s; give the job more memory",
-			 strerror(-status));
+		sl_error(link->env,
+		         "no room for shared-memory buffers: %s; give the job more memory",
+		         strerror(-status));
 	return status;
 }
 
@@ -130,16 +133,17 @@ static void release(struct sl_link *link)
 	if (link->shm)
 		link->shm->ops->close(link->shm);
 	while (!sl_list_empty(&link->contacted))
-		sl_free(link->env, SL_OWNER(sl_list_pop(&link->contacted), struct sl_peer, contacted));
+		sl_free(link->env,
+		        SL_OWNER(sl_list_pop(&link->contacted), struct sl_peer, contacted));
 	sl_table_destroy(&link->table, link->env);
 }
 
 int sl_link_open(struct sl_link *link, const struct sl_link_attr *attr)
 {
 	const struct sl_system *system = attr->env->system;
-	struct sl_list *lists[] = { &link->ready,  &link->starved, &link->stalled,
-				    &link->reordering, &link->faulty, &link->lost,
-				    &link->finished, &link->timed, &link->contacted };
+	struct sl_list *lists[] = { &link->ready,      &link->starved, &link->stalled,
+		                    &link->reordering, &link->faulty,  &link->lost,
+		                    &link->finished,   &link->timed,   &link->contacted };
 	int status = 0;
 
 	link->attr = *attr;
@@ -162,11 +166,12 @@ int sl_link_open(struct sl_link *link, const struct sl_link_attr *attr)
 void sl_link_close(struct sl_link *link)
 {
 	struct sl_device_bytes devices[SL_MAX_PORTS + 1] = { { "shm",
-							       link->bytes_sent[SL_SHM_PORT] } };
+		                                               link->bytes_sent[SL_SHM_PORT] } };
 	size_t count = 1;
 
 	for (unsigned port = 0; port < SL_MAX_PORTS && link->devices[port][0]; port++)
-		devices[count++] = (struct sl_device_bytes){ link->devices[port], link->bytes_sent[port] };
+		devices[count++] =
+			(struct sl_device_bytes){ link->devices[port], link->bytes_sent[port] };
 	sl_stats_publish(link->env, &link->stats, devices, count);
 	release(link);
 }
@@ -174,10 +179,10 @@ void sl_link_close(struct sl_link *link)
 void sl_link_address(const struct sl_link *link, struct sl_address *address)
 {
 	*address = (struct sl_address){ .magic = SL_WIRE_MAGIC,
-					.version = SL_WIRE_VERSION,
-					.has_shm = link->shm != NULL,
-					.host = link->host,
-					.endpoint = link->endpoint };
+		                        .version = SL_WIRE_VERSION,
+		                        .has_shm = link->shm != NULL,
+		                        .host = link->host,
+		                        .endpoint = link->endpoint };
 	for (unsigned port = 0; port < SL_MIN(link->rail_count, SL_COUNT(address->rails)); port++)
 		address->rails[port] = link->rails[port]->address;
 }
@@ -185,7 +190,7 @@ void sl_link_address(const struct sl_link *link, struct sl_address *address)
 static void init_lists(struct sl_peer *peer)
 {
 	struct sl_list *lists[] = { &peer->held,  &peer->due,     &peer->early,  &peer->reordering,
-				    &peer->timer, &peer->trouble, &peer->movers, &peer->moving };
+		                    &peer->timer, &peer->trouble, &peer->movers, &peer->moving };
 
 	for (size_t i = 0; i < SL_COUNT(lists); i++)
 		sl_list_init(lists[i]);
@@ -264,7 +269,7 @@ int sl_link_add(struct sl_link *link, const struct sl_address *address, uint32_t
 /* Peers acknowledge lazily, so those that hold the vbufs are asked to, once a tick. */
 static void reclaim_vbufs(struct sl_link *link)
 {
-	sl_list_each(node, &link->contacted) {
+	sl_list_each (node, &link->contacted) {
 		struct sl_peer *peer = SL_OWNER(node, struct sl_peer, contacted);
 
 		if (peer->held_count)
@@ -274,7 +279,7 @@ static void reclaim_vbufs(struct sl_link *link)
 
 static void serve_starved(struct sl_link *link)
 {
-	sl_list_each_safe(node, &link->starved) {
+	sl_list_each_safe (node, &link->starved) {
 		struct sl_peer *peer = SL_OWNER(node, struct sl_peer, due);
 
 		if (sl_vbuf_available(peer->pool) || (peer->update_due && peer->pool->free_count))
@@ -286,13 +291,14 @@ static void serve_starved(struct sl_link *link)
 	}
 }
 
-/* A path that has had its turn goes behind those that have not, so all share the completion queue. */
+/* A path that has had its turn goes behind those that have not, so all share the completion queue.
+ */
 static void serve_stalled(struct sl_link *link)
 {
 	struct sl_list turn;
 
 	sl_list_init(&turn);
-	sl_list_each_safe(node, &link->stalled) {
+	sl_list_each_safe (node, &link->stalled) {
 		struct sl_path *path = SL_OWNER(node, struct sl_path, stalled);
 
 		if (!sl_sendq_room(path))

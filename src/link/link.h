@@ -22,10 +22,10 @@ struct sl_ring_store {
 struct sl_link_attr {
 	const struct sl_env *env;
 	struct sl_requests *requests;
-	struct sl_verbs *verbs;  /* or NULL */
-	const char *no_verbs;    /* then why, for as long as the link lives */
-	int heap_fd;             /* negative: no shared memory */
-	int service_bell;        /* rung when `deadline` moves closer */
+	struct sl_verbs *verbs; /* or NULL */
+	const char *no_verbs;   /* then why, for as long as the link lives */
+	int heap_fd;            /* negative: no shared memory */
+	int service_bell;       /* rung when `deadline` moves closer */
 	bool may_sleep;
 };
 
@@ -89,7 +89,8 @@ int sl_link_contact(struct sl_link *link, uint32_t index, struct sl_peer **peer)
 /* The peer, if it is in contact and not gone. */
 SL_INLINE struct sl_peer *sl_link_peer(const struct sl_link *link, uint32_t index)
 {
-	struct sl_peer *peer = sl_likely(index < link->table.count) ? link->table.peers[index] : NULL;
+	struct sl_peer *peer =
+		sl_likely(index < link->table.count) ? link->table.peers[index] : NULL;
 
 	return sl_likely(peer && !peer->status && peer->state != SL_PEER_IDLE) ? peer : NULL;
 }

@@ -34,9 +34,9 @@ void sl_offer_describe(const struct sl_link *link, struct sl_peer *peer, struct 
 
 	peer->reader.shape.placement = (uint8_t)placement_of(peer);
 	*ring = (struct sl_wire_ring){ .address = memory->remote,
-				       .slots = peer->reader.shape.slots,
-				       .slot_size = (uint16_t)link->env->config.ring_slot_size,
-				       .placement = peer->reader.shape.placement };
+		                       .slots = peer->reader.shape.slots,
+		                       .slot_size = (uint16_t)link->env->config.ring_slot_size,
+		                       .placement = peer->reader.shape.placement };
 	if (memory->keys)
 		memcpy(ring->rkey, memory->keys->rkey, sizeof(ring->rkey));
 }
@@ -53,8 +53,9 @@ static struct sl_ring_store *take_store(struct sl_link *link, const struct sl_pe
 			continue;
 		if (!store->memory.base &&
 		    sl_memory_alloc(source_of(peer), bytes,
-				    SL_ACCESS_LOCAL_WRITE | SL_ACCESS_REMOTE_WRITE | SL_ACCESS_POLLED,
-				    &store->memory))
+		                    SL_ACCESS_LOCAL_WRITE | SL_ACCESS_REMOTE_WRITE |
+		                            SL_ACCESS_POLLED,
+		                    &store->memory))
 			return NULL;
 		store->on_shm = peer->on_shm;
 		store->taken = true;
@@ -91,7 +92,8 @@ void sl_offer_ring(struct sl_link *link, struct sl_peer *peer)
 	};
 	sl_ring_reset(&peer->reader, peer->credits.consumed.slots);
 	/* Updates for a quarter of the ring keep a fast sender from finding it full. */
-	peer->credits.threshold.slots = sl_credits_threshold(peer->on_shm ? (slots + 1) / 2 : slots);
+	peer->credits.threshold.slots =
+		sl_credits_threshold(peer->on_shm ? (slots + 1) / 2 : slots);
 	link->rings[link->ring_count++] = peer;
 	link->stats.rings++;
 
@@ -119,7 +121,7 @@ void sl_offer_withdraw(struct sl_link *link, struct sl_peer *peer)
 }
 
 const char *sl_offer_adopt(struct sl_link *link, struct sl_peer *peer,
-			   const struct sl_wire_ring *ring)
+                           const struct sl_wire_ring *ring)
 {
 	struct sl_ring_writer writer = { .base = ring->address };
 	const char *flaw = sl_wire_ring_check(ring);
@@ -130,10 +132,10 @@ const char *sl_offer_adopt(struct sl_link *link, struct sl_peer *peer,
 	memcpy(writer.rkey, ring->rkey, sizeof(writer.rkey));
 	if (peer->on_shm)
 		writer.base = (uintptr_t)sl_shm_reach(peer->paths->lane, ring->address,
-						      sl_ring_bytes(writer.shape));
+		                                      sl_ring_bytes(writer.shape));
 	if (!writer.base || peer->on_shm != (ring->placement == SL_PLACED_HEAD_LAST) ||
 	    (peer->writer.shape.slots && (peer->writer.shape.slots != ring->slots ||
-					  peer->writer.shape.capacity != writer.shape.capacity)))
+	                                  peer->writer.shape.capacity != writer.shape.capacity)))
 		return "a ring that cannot be used";
 	peer->writer = writer;
 	peer->credits.limit.slots = ring->slots;
@@ -142,7 +144,7 @@ const char *sl_offer_adopt(struct sl_link *link, struct sl_peer *peer,
 }
 
 const char *sl_link_take_ring(struct sl_link *link, struct sl_peer *peer,
-			      const struct sl_message *message)
+                              const struct sl_message *message)
 {
 	struct sl_wire_ring ring;
 

@@ -4,7 +4,7 @@
 #define ROW ((1U << SL_MAX_PORTS) - 1)
 
 static int affinity(const struct sl_link *link, const struct sl_peer *peer, unsigned port,
-		    unsigned peer_port)
+                    unsigned peer_port)
 {
 	const struct sl_rail *rail = link->rails[port];
 
@@ -32,7 +32,7 @@ static bool both_free(uint16_t taken, unsigned port, unsigned peer_port)
 
 /* Whether neither port has a better partner. Finding an unlikely address can take seconds. */
 static bool likely_pair(const struct sl_link *link, const struct sl_peer *peer, unsigned port,
-			unsigned peer_port)
+                        unsigned peer_port)
 {
 	int own = affinity(link, peer, port, peer_port);
 
@@ -52,17 +52,19 @@ void sl_pairing_broadcast(struct sl_link *link, struct sl_peer *peer, unsigned t
 			if (both_free(taken, port, peer_port) &&
 			    affinity(link, peer, port, peer_port) >= 0 &&
 			    (all || likely_pair(link, peer, port, peer_port)))
-				sl_datagram_send(link, peer, type,
-						 (struct sl_pair){ (uint8_t)port, (uint8_t)peer_port });
+				sl_datagram_send(
+					link, peer, type,
+					(struct sl_pair){ (uint8_t)port, (uint8_t)peer_port });
 }
 
 unsigned sl_pairing_choose(const struct sl_link *link, const struct sl_peer *peer,
-			   struct sl_pair *pairs)
+                           struct sl_pair *pairs)
 {
 	unsigned echoes = peer->echoes, count = 0;
 	uint16_t taken = 0;
 
-	/* A port that has just failed may pass datagrams and nothing else: it waits for a failback. */
+	/* A port that has just failed may pass datagrams and nothing else: it waits for a failback.
+	 */
 	if (peer->fault_port >= 0 && echoes & ~(ROW << peer->fault_port * SL_MAX_PORTS))
 		echoes &= ~(ROW << peer->fault_port * SL_MAX_PORTS);
 	for (unsigned port = 0; port < link->rail_count; port++) {

@@ -41,7 +41,7 @@ static void tell(struct sl_link *link, struct sl_peer *peer, unsigned type)
 }
 
 void sl_peer_lose(struct sl_link *link, struct sl_peer *peer, int port, int status,
-		  const char *format, ...)
+                  const char *format, ...)
 {
 	const struct sl_rail *rail = port < 0 ? NULL : sl_peer_rail(link, peer, (unsigned)port);
 	char text[640];
@@ -54,9 +54,9 @@ void sl_peer_lose(struct sl_link *link, struct sl_peer *peer, int port, int stat
 	va_end(arguments);
 	if (!peer->name[0])
 		snprintf(peer->name, sizeof(peer->name), "%016" PRIx64 " (never reached)",
-			 peer->endpoint);
+		         peer->endpoint);
 	sl_error(link->env, "lost peer %s%s%s: %s", peer->name, rail ? " on " : "",
-		 rail ? rail->label : "", text);
+	         rail ? rail->label : "", text);
 	link->stats.peers_lost++;
 	if (status != -ECONNRESET)
 		tell(link, peer, SL_HANDSHAKE_REJECT);
@@ -66,8 +66,8 @@ void sl_peer_lose(struct sl_link *link, struct sl_peer *peer, int port, int stat
 void sl_link_reject(struct sl_link *link, struct sl_peer *peer, const char *what)
 {
 	sl_peer_lose(link, peer, peer->paths ? peer->paths->port : 0, -EPROTO,
-		     "it sent %s; look for memory corruption in that process, or set SLUICE_CRC=on",
-		     what);
+	             "it sent %s; look for memory corruption in that process, or set SLUICE_CRC=on",
+	             what);
 }
 
 static void have_left(struct sl_link *link, struct sl_peer *peer)
@@ -109,7 +109,7 @@ void sl_link_leave(struct sl_link *link, enum sl_handshake_type farewell)
 {
 	link->farewell = (uint8_t)farewell;
 	link->paused |= farewell == SL_HANDSHAKE_PAUSE;
-	sl_list_each(node, &link->contacted) {
+	sl_list_each (node, &link->contacted) {
 		struct sl_peer *peer = SL_OWNER(node, struct sl_peer, contacted);
 
 		sl_parting_start(link, peer);
@@ -119,14 +119,14 @@ void sl_link_leave(struct sl_link *link, enum sl_handshake_type farewell)
 
 bool sl_link_has_left(const struct sl_link *link)
 {
-	sl_list_each(node, &link->timed)
+	sl_list_each (node, &link->timed)
 		if (SL_OWNER(node, struct sl_peer, timer)->state == SL_PEER_LEAVING)
 			return false;
 	return true;
 }
 
 static void on_farewell(struct sl_link *link, struct sl_peer *peer,
-			const struct sl_handshake *farewell)
+                        const struct sl_handshake *farewell)
 {
 	if (peer->status || !sl_link_take_tally(link, peer, farewell->consumed))
 		return;
@@ -143,7 +143,7 @@ static void on_farewell(struct sl_link *link, struct sl_peer *peer,
 
 /* Also takes every datagram from a peer that is gone, and every one while we are leaving. */
 void sl_parting_handle(struct sl_link *link, struct sl_peer *peer, struct sl_pair pair,
-		       const struct sl_handshake *handshake)
+                       const struct sl_handshake *handshake)
 {
 	switch (handshake->type) {
 	case SL_HANDSHAKE_PAUSE:
@@ -158,7 +158,7 @@ void sl_parting_handle(struct sl_link *link, struct sl_peer *peer, struct sl_pai
 		break;
 	case SL_HANDSHAKE_REJECT:
 		sl_peer_lose(link, peer, pair.port, -ECONNRESET,
-			     "it has given this process up; its own message says why");
+		             "it has given this process up; its own message says why");
 		break;
 	default:
 		if (peer->state == SL_PEER_IDLE)
@@ -183,7 +183,7 @@ struct sl_peer *sl_link_undelivered(struct sl_link *link, bool everything, bool 
 {
 	struct sl_peer *found = NULL;
 
-	sl_list_each(node, &link->contacted) {
+	sl_list_each (node, &link->contacted) {
 		struct sl_peer *peer = SL_OWNER(node, struct sl_peer, contacted);
 
 		if (!has_undelivered(peer, everything))

@@ -8,7 +8,7 @@
 #define CHUNKS_IN_FLIGHT 4
 
 int sl_paths_open(struct sl_link *link, struct sl_peer *peer, const struct sl_pair *pairs,
-		  unsigned message_paths, unsigned count)
+                  unsigned message_paths, unsigned count)
 {
 	const struct sl_config *config = &link->env->config;
 
@@ -46,7 +46,8 @@ int sl_paths_connect(struct sl_peer *peer, const struct sl_wire_lane *lanes)
 	for (unsigned i = 0; i < peer->path_count; i++) {
 		struct sl_path *path = &peer->paths[i];
 		struct sl_route to = { peer->endpoint, peer->rails[path->peer_port] };
-		int status = path->lane->rail->ops->connect_lane(path->lane, &to, &lanes[i].address);
+		int status =
+			path->lane->rail->ops->connect_lane(path->lane, &to, &lanes[i].address);
 
 		if (status)
 			return status;
@@ -131,7 +132,7 @@ static double finishing_time(const struct sl_path *path, size_t length, bool mea
 }
 
 struct sl_path *sl_link_transfer_path(struct sl_link *link, struct sl_peer *peer, bool one_sided,
-				      size_t length)
+                                      size_t length)
 {
 	struct sl_path *first, *end, *best;
 	bool measured = true;
@@ -145,7 +146,8 @@ struct sl_path *sl_link_transfer_path(struct sl_link *link, struct sl_peer *peer
 		measured &= path->moved >= link->env->config.rndv_chunk;
 	best = first;
 	for (struct sl_path *path = first + 1; path < end; path++)
-		if (finishing_time(path, length, measured) < finishing_time(best, length, measured) ||
+		if (finishing_time(path, length, measured) <
+		            finishing_time(best, length, measured) ||
 		    (!measured && path->load == best->load && path->moved < best->moved))
 			best = path;
 	if (best->waiting_count || best->load >= CHUNKS_IN_FLIGHT * link->env->config.rndv_chunk)

@@ -57,7 +57,7 @@ struct sl_peer {
 	uint64_t full;      /* SL_HEAD_FULL, if its last head had that */
 	uint32_t resume_at; /* where delivery of the next packet stopped for want of memory */
 	uint32_t held_count;
-	struct sl_list held; /* vbufs that it has not acknowledged, in order */
+	struct sl_list held;   /* vbufs that it has not acknowledged, in order */
 	struct sl_path *paths; /* those for messages, then those for one-sided traffic */
 	struct sl_vbuf_pool *pool;
 	uint8_t message_paths, path_count, next_path;

@@ -76,8 +76,8 @@ static bool admit(struct sl_link *link, struct sl_packet *packet, unsigned port)
 		memcpy(&trailer, packet->body + packet->length, sizeof(trailer));
 		if (trailer != sl_packet_crc(packet->head, packet->body, packet->length)) {
 			sl_peer_lose(link, peer, (int)port, -EBADMSG,
-				     "a packet failed its CRC check; test the adapters, the cables "
-				     "and the memory of both hosts");
+			             "a packet failed its CRC check; test the adapters, the cables "
+			             "and the memory of both hosts");
 			return false;
 		}
 	}
@@ -105,7 +105,8 @@ bool sl_link_inspect_frame(struct sl_link *link, struct sl_packet *packet)
 		return false;
 	if (packet->head & SL_HEAD_REFERENCE && peer->on_shm) {
 		offset = __atomic_load_n(peer->reader.next + 1, __ATOMIC_RELAXED);
-		packet->body = sl_shm_reach(peer->paths->lane, offset, SL_HEAD_SIZE + packet->length);
+		packet->body =
+			sl_shm_reach(peer->paths->lane, offset, SL_HEAD_SIZE + packet->length);
 		if (packet->body)
 			packet->body += SL_HEAD_SIZE;
 	} else if (packet->length > peer->reader.shape.capacity) {
@@ -159,7 +160,7 @@ void sl_peer_drop_arrivals(struct sl_link *link, struct sl_peer *peer)
 
 /* Keeps a copy in sequence order. Returns NULL, or what is wrong with the packet. */
 static const char *keep_early(struct sl_link *link, struct sl_path *path, uint64_t head,
-			      const void *body, bool checked)
+                              const void *body, bool checked)
 {
 	struct sl_peer *peer = path->peer;
 	int lead = lead_of(peer, sl_head_sequence(head)), other = -1;
@@ -193,14 +194,16 @@ static const char *take_immediate(struct sl_link *link, struct sl_path *path, ui
 {
 	struct sl_peer *peer = path->peer;
 	uint16_t expected = sl_tally_sequence(peer->credits.consumed);
-	uint16_t lead = ((immediate >> SL_IMMEDIATE_ID_BITS) - expected) & SL_IMMEDIATE_SEQUENCE_MASK;
+	uint16_t lead =
+		((immediate >> SL_IMMEDIATE_ID_BITS) - expected) & SL_IMMEDIATE_SEQUENCE_MASK;
 	struct sl_wire_message done = { .type = SL_MESSAGE_DONE,
-					.word = immediate & ((1U << SL_IMMEDIATE_ID_BITS) - 1) };
+		                        .word = immediate & ((1U << SL_IMMEDIATE_ID_BITS) - 1) };
 
 	if (immediate & SL_IMMEDIATE_DONE)
-		return keep_early(link, path,
-				  sl_head_make(peer->credits.returned, expected + lead, sizeof(done)),
-				  &done, true);
+		return keep_early(
+			link, path,
+			sl_head_make(peer->credits.returned, expected + lead, sizeof(done)), &done,
+			true);
 	if (!peer->reader.by_immediate || peer->reader.announced == peer->reader.shape.slots)
 		return "an immediate that belongs to no ring frame";
 	peer->reader.announced++;
@@ -212,7 +215,8 @@ static bool read_ring_if_any(struct sl_link *link, struct sl_peer *peer, struct 
 	return peer->ring && sl_link_read_ring(link, peer, packet);
 }
 
-/* Yields the held arrival or a frame before it; otherwise deals with the arrival and releases it. */
+/* Yields the held arrival or a frame before it; otherwise deals with the arrival and releases it.
+ */
 static bool examine_arrival(struct sl_link *link, struct sl_packet *packet)
 {
 	const struct sl_arrival *arrival = &link->arrival;
@@ -222,7 +226,8 @@ static bool examine_arrival(struct sl_link *link, struct sl_packet *packet)
 	uint64_t head = 0;
 
 	if (!arrival->failure && !arrival->is_immediate && arrival->length >= SL_HEAD_SIZE)
-		head = __atomic_load_n((const uint64_t *)(const void *)arrival->data, __ATOMIC_RELAXED);
+		head = __atomic_load_n((const uint64_t *)(const void *)arrival->data,
+		                       __ATOMIC_RELAXED);
 	if (arrival->failure) {
 		sl_path_fault(link, path, arrival->failure);
 	} else if (arrival->is_immediate) {
@@ -233,7 +238,7 @@ static bool examine_arrival(struct sl_link *link, struct sl_packet *packet)
 		take_head(link, peer, head);
 	} else if (sl_head_sequence(head) == sl_tally_sequence(peer->credits.consumed)) {
 		*packet = (struct sl_packet){ peer, arrival->data + SL_HEAD_SIZE,
-					      sl_head_length(head), SL_FROM_CHANNEL, head };
+			                      sl_head_length(head), SL_FROM_CHANNEL, head };
 		return admit(link, packet, path->port);
 	} else if (read_ring_if_any(link, peer, packet)) {
 		return true;
@@ -249,17 +254,18 @@ static bool examine_arrival(struct sl_link *link, struct sl_packet *packet)
 
 static bool next_early(struct sl_link *link, struct sl_packet *packet)
 {
-	sl_list_each_safe(node, &link->reordering) {
+	sl_list_each_safe (node, &link->reordering) {
 		struct sl_peer *peer = SL_OWNER(node, struct sl_peer, reordering);
 		struct early *early = early_of(peer->early.next);
 		int lead = lead_of(peer, sl_head_sequence(early->head));
 
 		*packet = (struct sl_packet){ peer, (const uint8_t *)early->body,
-					      sl_head_length(early->head), SL_FROM_EARLY, early->head };
+			                      sl_head_length(early->head), SL_FROM_EARLY,
+			                      early->head };
 		if (lead < 0)
 			sl_link_reject(link, peer, "two packets with one sequence number");
 		else if (lead ? read_ring_if_any(link, peer, packet)
-			      : early->checked || admit(link, packet, early->port))
+		              : early->checked || admit(link, packet, early->port))
 			return true;
 	}
 	return false;

@@ -8,7 +8,11 @@
 
 #include "link/sendq.h"
 
-enum sl_source { SL_FROM_RING, SL_FROM_CHANNEL, SL_FROM_EARLY };
+enum sl_source {
+	SL_FROM_RING,
+	SL_FROM_CHANNEL,
+	SL_FROM_EARLY
+};
 
 struct sl_packet {
 	struct sl_peer *peer;
@@ -45,7 +49,7 @@ SL_INLINE bool sl_link_ring_stirred(const struct sl_peer *peer)
 
 /* Yields the next frame of a peer that has a ring, if it is whole and its turn has come. */
 SL_INLINE bool sl_link_read_ring(struct sl_link *link, struct sl_peer *peer,
-				 struct sl_packet *packet)
+                                 struct sl_packet *packet)
 {
 	const struct sl_ring_reader *ring = &peer->reader;
 	uint64_t head = sl_ring_head(ring);
@@ -53,10 +57,10 @@ SL_INLINE bool sl_link_read_ring(struct sl_link *link, struct sl_peer *peer,
 	if (!sl_ring_head_is_new(ring, head))
 		return false;
 	*packet = (struct sl_packet){ peer, (const uint8_t *)(ring->next + 1), sl_head_length(head),
-				      SL_FROM_RING, head };
+		                      SL_FROM_RING, head };
 	if (sl_unlikely(sl_head_sequence(head) != sl_tally_sequence(peer->credits.consumed) ||
-			packet->length > ring->shape.capacity || peer->crc ||
-			(head ^ peer->full) & (SL_HEAD_FULL | SL_HEAD_REFERENCE))) {
+	                packet->length > ring->shape.capacity || peer->crc ||
+	                (head ^ peer->full) & (SL_HEAD_FULL | SL_HEAD_REFERENCE))) {
 		struct sl_packet unusual = *packet;
 
 		if (!sl_link_inspect_frame(link, &unusual))
@@ -111,6 +115,6 @@ static inline void sl_link_consume(struct sl_link *link, const struct sl_packet 
 
 /* Handles SL_MESSAGE_RING. Returns NULL, or what is wrong with it. */
 const char *sl_link_take_ring(struct sl_link *link, struct sl_peer *peer,
-			      const struct sl_message *message);
+                              const struct sl_message *message);
 
 #endif

@@ -8,13 +8,13 @@ struct sl_ring_shape sl_ring_shape(unsigned slots, unsigned slot_size, unsigned 
 
 	/* An odd number of lines apart, the heads do not compete for one cache set. */
 	return (struct sl_ring_shape){ .stride = slot_size | SL_CACHE_LINE,
-				       .slots = (uint16_t)slots,
-				       .capacity = (uint16_t)(slot_size - framing),
-				       .placement = (uint8_t)placement };
+		                       .slots = (uint16_t)slots,
+		                       .capacity = (uint16_t)(slot_size - framing),
+		                       .placement = (uint8_t)placement };
 }
 
 static uint64_t tail_of(const struct sl_ring_shape *shape, uint16_t count, uint64_t head,
-			const uint8_t *body, uint32_t length)
+                        const uint8_t *body, uint32_t length)
 {
 	if (shape->placement == SL_PLACED_IN_ORDER)
 		return SL_RING_TAIL;
@@ -22,7 +22,7 @@ static uint64_t tail_of(const struct sl_ring_shape *shape, uint16_t count, uint6
 }
 
 void sl_ring_seal(const struct sl_ring_shape *shape, uint16_t count, uint8_t *frame,
-		  uint32_t length)
+                  uint32_t length)
 {
 	uint8_t *body = frame + SL_HEAD_SIZE;
 	uint64_t head, tail;

@@ -54,7 +54,7 @@ SL_INLINE uint64_t sl_ring_lap(const struct sl_ring_shape *shape, uint16_t count
 
 /* Appends the tail to a frame for verbs, whose head is in place. */
 void sl_ring_seal(const struct sl_ring_shape *shape, uint16_t count, uint8_t *frame,
-		  uint32_t length);
+                  uint32_t length);
 
 /* Points the reader at packet `count`. */
 SL_INLINE void sl_ring_seek(struct sl_ring_reader *reader, uint16_t count)

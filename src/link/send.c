@@ -80,7 +80,7 @@ static enum sl_way choose_way(const struct sl_peer *peer, size_t size)
 
 /* Starts a packet for a message of `size` bytes, if the peer can take one. */
 static bool open_packet(struct sl_link *link, struct sl_peer *peer, size_t size,
-			struct sl_outgoing *packet)
+                        struct sl_outgoing *packet)
 {
 	enum sl_way way = choose_way(peer, size);
 
@@ -111,10 +111,10 @@ static bool reopen_packet(const struct sl_peer *peer, struct sl_outgoing *packet
 	if (!last->open)
 		return false;
 	*packet = (struct sl_outgoing){ .frame = last->data,
-					.vbuf = last,
-					.length = last->length,
-					.capacity = capacity_of(peer, last->way),
-					.way = last->way };
+		                        .vbuf = last,
+		                        .length = last->length,
+		                        .capacity = capacity_of(peer, last->way),
+		                        .way = last->way };
 	return true;
 }
 
@@ -135,13 +135,13 @@ static size_t first_piece(size_t length, size_t room)
 
 /* Adds the message's header and what fits of its payload; returns how much that is. */
 static size_t pack(struct sl_link *link, struct sl_peer *peer, struct sl_outgoing *packet,
-		   const struct sl_passing *message)
+                   const struct sl_passing *message)
 {
 	uint8_t *at = packet->frame + SL_HEAD_SIZE + packet->length;
 	size_t room = packet->capacity - packet->length - sl_message_size(message->type, 0);
 	size_t length = first_piece(message->length, room);
 	struct sl_wire_message fixed = { message->type, message->flags, (uint16_t)length,
-					 message->word };
+		                         message->word };
 
 	if (message->type == SL_MESSAGE_EAGER) {
 		if (length == message->length &&
@@ -157,7 +157,8 @@ static size_t pack(struct sl_link *link, struct sl_peer *peer, struct sl_outgoin
 	}
 	link->stats.coalesced += packet->length != 0;
 	link->bytes_sent[next_path(peer)->lane->rail->port] += length;
-	sl_buffer_read(message->buffer, message->offset, at + sl_message_size(fixed.type, 0), length);
+	sl_buffer_read(message->buffer, message->offset, at + sl_message_size(fixed.type, 0),
+	               length);
 	sl_copy(at + sizeof(fixed), message->header, sl_message_header_size(fixed.type));
 	memcpy(at, &fixed, sizeof(fixed));
 	packet->length += (uint32_t)sl_message_size(fixed.type, length);
@@ -171,7 +172,7 @@ static void flush(struct sl_link *link, struct sl_peer *peer)
 }
 
 ssize_t sl_link_send_now(struct sl_link *link, struct sl_peer *peer,
-			 const struct sl_passing *message)
+                         const struct sl_passing *message)
 {
 	struct sl_outgoing packet;
 	size_t length;
@@ -179,7 +180,7 @@ ssize_t sl_link_send_now(struct sl_link *link, struct sl_peer *peer,
 	if (!sl_peer_can_send(link, peer) || !sl_list_empty(&peer->credits.backlog))
 		return -EAGAIN;
 	if (peer->on_shm ? message->type == SL_MESSAGE_DATA && peer->held_count >= PIPELINE_DEPTH
-			 : !sl_sendq_clear(next_path(peer)))
+	                 : !sl_sendq_clear(next_path(peer)))
 		return -EAGAIN;
 	if (!open_packet(link, peer, sl_message_size(message->type, message->length), &packet))
 		return -EAGAIN;
@@ -192,7 +193,7 @@ ssize_t sl_link_send_now(struct sl_link *link, struct sl_peer *peer,
 void sl_link_make_offer(struct sl_link *link, struct sl_peer *peer, struct sl_request *request)
 {
 	struct sl_wire_rts rts = { .envelope = { request->done.tag, request->done.data },
-				   .length = request->buffer.length };
+		                   .length = request->buffer.length };
 
 	memcpy(request->header, &rts, sizeof(rts));
 	request->type = SL_MESSAGE_RTS;
@@ -220,7 +221,7 @@ static void reconsider(struct sl_link *link, struct sl_peer *peer, struct sl_req
 
 /* What is left to send of the first request in the backlog. */
 static struct sl_passing next_message(struct sl_link *link, struct sl_peer *peer,
-				      struct sl_request *request)
+                                      struct sl_request *request)
 {
 	struct sl_passing message = { .header = request->header, .buffer = &request->buffer };
 
@@ -242,7 +243,7 @@ static struct sl_passing next_message(struct sl_link *link, struct sl_peer *peer
 
 /* A request finishes only when its packet has left, since its owner may then stop calling. */
 static void packed(struct sl_link *link, const struct sl_peer *peer,
-		   const struct sl_outgoing *packet, struct sl_request *request)
+                   const struct sl_outgoing *packet, struct sl_request *request)
 {
 	sl_list_remove(&request->node);
 	if (request->next_state != SL_REQUEST_IDLE)
@@ -274,7 +275,7 @@ static void fill(struct sl_link *link, struct sl_peer *peer, struct sl_outgoing 
 
 /* Sends the end of a put as a write's immediate, where its id fits one. */
 static bool finish_by_immediate(struct sl_link *link, struct sl_peer *peer,
-				struct sl_request *request)
+                                struct sl_request *request)
 {
 	struct sl_outgoing packet;
 
@@ -302,7 +303,8 @@ static void drain_backlog(struct sl_link *link, struct sl_peer *peer)
 
 		if (finish_by_immediate(link, peer, request))
 			continue;
-		if (!open_packet(link, peer, sl_message_size(message.type, message.length), &packet))
+		if (!open_packet(link, peer, sl_message_size(message.type, message.length),
+		                 &packet))
 			break;
 		fill(link, peer, &packet);
 		sl_emit_packet(link, peer, &packet);
@@ -339,7 +341,7 @@ void sl_peer_serve(struct sl_link *link, struct sl_peer *peer)
 
 void sl_peer_replay(struct sl_link *link, struct sl_peer *peer)
 {
-	sl_list_each(node, &peer->held) {
+	sl_list_each (node, &peer->held) {
 		sl_emit_again(link, peer, sl_vbuf_of(node));
 		link->stats.replayed++;
 	}

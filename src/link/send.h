@@ -22,7 +22,7 @@ struct sl_passing {
 /* Sends one packet with the message, or with as much payload as fits, and returns that length; or
  * returns -EAGAIN. SLUICE_INJECT_MAX bytes always fit. */
 ssize_t sl_link_send_now(struct sl_link *link, struct sl_peer *peer,
-			 const struct sl_passing *message);
+                         const struct sl_passing *message);
 /* The payload that fits one packet to a peer that has been connected. */
 size_t sl_link_payload_max(const struct sl_peer *peer, unsigned type);
 
@@ -35,7 +35,7 @@ void sl_link_make_offer(struct sl_link *link, struct sl_peer *peer, struct sl_re
 /* The path that would finish `length` more bytes first, or NULL if that has its fill or there is
  * no connection. Asking for a one-sided path makes a connection that has them. */
 struct sl_path *sl_link_transfer_path(struct sl_link *link, struct sl_peer *peer, bool one_sided,
-				      size_t length);
+                                      size_t length);
 /* The post has its owner, length and work. It comes back through the link's `finished`. */
 void sl_link_transfer(struct sl_link *link, struct sl_path *path, struct sl_post *post);
 
@@ -45,8 +45,8 @@ void sl_link_transfer(struct sl_link *link, struct sl_path *path, struct sl_post
 
 /* Writes a whole message, and returns its size. */
 SL_INLINE uint32_t sl_write_small(struct sl_link *link, struct sl_peer *peer, uint8_t *at,
-				  const void *bytes, size_t length, uint64_t tag, uint64_t data,
-				  uint8_t flags)
+                                  const void *bytes, size_t length, uint64_t tag, uint64_t data,
+                                  uint8_t flags)
 {
 	uint64_t fixed = (uint64_t)flags << 8 | (uint64_t)length << 16;
 	uint32_t size = sizeof(fixed);
@@ -70,9 +70,10 @@ SL_INLINE uint32_t sl_write_small(struct sl_link *link, struct sl_peer *peer, ui
 SL_INLINE uint64_t sl_spend_slot(struct sl_link *link, struct sl_peer *peer, uint32_t length)
 {
 	uint64_t head = sl_head_make(sl_credits_report(&peer->credits),
-				     sl_tally_sequence(peer->credits.spent), length);
+	                             sl_tally_sequence(peer->credits.spent), length);
 
-	return head | link->head_flags | sl_ring_lap(&peer->writer.shape, peer->credits.spent.slots++);
+	return head | link->head_flags |
+	       sl_ring_lap(&peer->writer.shape, peer->credits.spent.slots++);
 }
 
 SL_INLINE uint64_t sl_next_slot(const struct sl_peer *peer)
@@ -88,11 +89,11 @@ SL_INLINE void sl_publish_frame(struct sl_peer *peer, uint8_t *frame, uint64_t h
 }
 
 bool sl_link_send_direct_verbs(struct sl_link *link, struct sl_peer *peer, const void *bytes,
-			       size_t length, uint64_t tag, uint64_t data, uint8_t flags);
+                               size_t length, uint64_t tag, uint64_t data, uint8_t flags);
 
 /* Returns false, having done nothing, if the message needs the general path. */
 SL_INLINE bool sl_link_send_direct(struct sl_link *link, struct sl_peer *peer, const void *bytes,
-				   size_t length, uint64_t tag, uint64_t data, uint8_t flags)
+                                   size_t length, uint64_t tag, uint64_t data, uint8_t flags)
 {
 	uint8_t *frame;
 	uint32_t size;

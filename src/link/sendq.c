@@ -112,7 +112,7 @@ static void complete(struct sl_link *link, const struct sl_send_completion *comp
 	struct sl_path *path = completion->lane->owner;
 	uint64_t load = path->load;
 
-	sl_list_each_safe(node, &path->flying) {
+	sl_list_each_safe (node, &path->flying) {
 		struct sl_post *post = sl_post_of(node);
 
 		if ((int32_t)(path->lane->completed - post->number) < 0) {
@@ -150,7 +150,7 @@ void sl_sendq_cancel(struct sl_link *link, struct sl_path *path)
 {
 	sl_list_remove(&path->stalled);
 	sl_list_splice(&path->flying, &path->waiting);
-	sl_list_each_safe(node, &path->flying) {
+	sl_list_each_safe (node, &path->flying) {
 		sl_post_of(node)->status = -ECANCELED;
 		give_back(link, path, sl_post_of(node));
 	}

@@ -21,7 +21,7 @@ static uint32_t *find_slot(const struct sl_table *table, uint64_t endpoint)
 static int grow(struct sl_table *table, const struct sl_env *env)
 {
 	struct sl_table bigger = { .count = table->count,
-				   .capacity = table->capacity + table->capacity / 4 + 8 };
+		                   .capacity = table->capacity + table->capacity / 4 + 8 };
 	size_t entry = sizeof(struct sl_address) + sizeof(void *) + 2 * sizeof(uint32_t);
 
 	if (bigger.capacity > MAX_PEERS)
@@ -42,7 +42,7 @@ static int grow(struct sl_table *table, const struct sl_env *env)
 }
 
 int sl_table_add(struct sl_table *table, const struct sl_env *env, const struct sl_address *address,
-		 uint32_t *index)
+                 uint32_t *index)
 {
 	uint32_t known = table->count ? *find_slot(table, address->endpoint) : 0;
 

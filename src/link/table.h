@@ -15,7 +15,7 @@ struct sl_table {
 
 /* Finds the address's endpoint, or adds it. A known endpoint's address is left as it is. */
 int sl_table_add(struct sl_table *table, const struct sl_env *env, const struct sl_address *address,
-		 uint32_t *index);
+                 uint32_t *index);
 void sl_table_destroy(struct sl_table *table, const struct sl_env *env);
 
 #endif

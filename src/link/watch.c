@@ -11,7 +11,7 @@
 
 static void fail_port(struct sl_link *link, unsigned port, const char *cause)
 {
-	sl_list_each(node, &link->contacted) {
+	sl_list_each (node, &link->contacted) {
 		struct sl_peer *peer = SL_OWNER(node, struct sl_peer, contacted);
 
 		for (unsigned i = 0; !peer->on_shm && i < peer->path_count; i++)
@@ -42,16 +42,18 @@ static void watch_outage(struct sl_link *link, struct sl_peer *peer, uint64_t el
 	peer->outage += elapsed;
 	if (peer->outage < limit)
 		return;
-	sl_peer_lose(link, peer, SL_MAX(peer->fault_port, 0), -ECONNRESET,
-		     "%s, and no rail has reached it for %.1f s; it has died or is cut off: look for "
-		     "that rank's own error, test the link with sluice-perf, or raise "
-		     "SLUICE_OUTAGE_LIMIT",
-		     peer->fault ? peer->fault : "it does not answer", (double)limit / SL_SECOND);
+	sl_peer_lose(
+		link, peer, SL_MAX(peer->fault_port, 0), -ECONNRESET,
+		"%s, and no rail has reached it for %.1f s; it has died or is cut off: look for "
+		"that rank's own error, test the link with sluice-perf, or raise "
+		"SLUICE_OUTAGE_LIMIT",
+		peer->fault ? peer->fault : "it does not answer", (double)limit / SL_SECOND);
 }
 
 static void watch_liveness(struct sl_link *link, struct sl_peer *peer, uint64_t elapsed)
 {
-	uint64_t period = SL_MIN(SL_MAX(link->env->config.outage_limit / 8, SL_SECOND), 4 * SL_SECOND);
+	uint64_t period =
+		SL_MIN(SL_MAX(link->env->config.outage_limit / 8, SL_SECOND), 4 * SL_SECOND);
 	uint32_t mark = peer->credits.consumed.both + peer->credits.returned.both;
 
 	peer->silence = mark == peer->heard_mark ? peer->silence + elapsed : 0;
@@ -66,9 +68,10 @@ static void watch_liveness(struct sl_link *link, struct sl_peer *peer, uint64_t 
 	else if (atomic_load(&sl_shm_lane(peer->paths->lane)->segment->closed))
 		sl_peer_end(link, peer, -EPIPE);
 	else
-		sl_peer_lose(link, peer, 0, -ECONNRESET,
-			     "its process ended without closing; look for that rank's own error, or "
-			     "for the out-of-memory killer in the node's log");
+		sl_peer_lose(
+			link, peer, 0, -ECONNRESET,
+			"its process ended without closing; look for that rank's own error, or "
+			"for the out-of-memory killer in the node's log");
 }
 
 /* One of the two looks for more rails: each second for a lost one, ever more rarely otherwise. */
@@ -94,7 +97,7 @@ static void seek_rails(struct sl_link *link, struct sl_peer *peer, uint64_t elap
 static const char *obstacle(const struct sl_link *link, const struct sl_peer *peer, uint32_t *mark)
 {
 	bool queued = !sl_list_empty(&peer->credits.backlog) || peer->inject_blocked ||
-		      !sl_list_empty(&peer->movers);
+	              !sl_list_empty(&peer->movers);
 	uint32_t waiting = 0;
 
 	*mark = peer->credits.spent.both;
@@ -106,7 +109,8 @@ static const char *obstacle(const struct sl_link *link, const struct sl_peer *pe
 	if (!queued && !waiting && !peer->offers && (peer->paths || !peer->held_count))
 		return NULL;
 	if (peer->away || link->paused)
-		return "a connection: one of the two has paused; resume it and pass on its new address";
+		return "a connection: one of the two has paused; resume it and pass on its new "
+		       "address";
 	if (peer->state != SL_PEER_UP)
 		return "a connection: the peer is stopped, or no rail reaches it";
 	if (waiting)
@@ -117,7 +121,8 @@ static const char *obstacle(const struct sl_link *link, const struct sl_peer *pe
 		return "credits: the peer is not taking packets; it may be stopped";
 	*mark = peer->answers;
 	if (peer->full)
-		return "the memory cap: the peer holds SLUICE_UNEXPECTED_MAX of unmatched messages; "
+		return "the memory cap: the peer holds SLUICE_UNEXPECTED_MAX of unmatched "
+		       "messages; "
 		       "post receives there earlier, or raise it";
 	return "a match: the peer has posted no receive for them";
 }
@@ -140,7 +145,8 @@ static void watch_stall(struct sl_link *link, struct sl_peer *peer, uint64_t ela
 		return;
 	peer->told_stuck = true;
 	sl_warn(link->env, "sends to peer %s have waited %.1f s for %s",
-		peer->name[0] ? peer->name : "(never reached)", (double)peer->stuck / SL_SECOND, cause);
+	        peer->name[0] ? peer->name : "(never reached)", (double)peer->stuck / SL_SECOND,
+	        cause);
 }
 
 static void watch_peer(struct sl_link *link, struct sl_peer *peer, uint64_t elapsed)
@@ -170,7 +176,7 @@ static void tick(struct sl_link *link, uint64_t now)
 	link->reclaimed = false;
 	sl_vbuf_pool_retry(&link->verbs_pool);
 	sl_vbuf_pool_retry(&link->shm_pool);
-	sl_list_each(node, &link->contacted)
+	sl_list_each (node, &link->contacted)
 		watch_peer(link, SL_OWNER(node, struct sl_peer, contacted), elapsed);
 	link->busy = true;
 }
@@ -188,7 +194,7 @@ void sl_link_control(struct sl_link *link)
 	if (now >= link->last_tick + TICK)
 		tick(link, now);
 	deadline = link->last_tick + TICK;
-	sl_list_each_safe(node, &link->timed) {
+	sl_list_each_safe (node, &link->timed) {
 		struct sl_peer *peer = SL_OWNER(node, struct sl_peer, timer);
 
 		if (now >= peer->retry_at)

@@ -11,7 +11,7 @@ struct sl_rma;
 
 /* `verbs` and `cache` are NULL without verbs; `heap_fd`, an empty file, is negative without shm. */
 int sl_regions_open(const struct sl_env *env, struct sl_verbs *verbs, struct sl_regcache *cache,
-		    int heap_fd, struct sl_regions **regions);
+                    int heap_fd, struct sl_regions **regions);
 /* Closes the regions that are still open. */
 void sl_regions_close(struct sl_regions *regions);
 
@@ -22,7 +22,7 @@ void sl_rma_close(struct sl_rma *rma);
 /* Handles SL_MESSAGE_RMA. Returns 0; -ENOMEM, having changed nothing, to be given it again; or
  * -EPROTO with `flaw` set. */
 int sl_rma_handle(struct sl_rma *rma, struct sl_peer *peer, const struct sl_message *message,
-		  const char **flaw);
+                  const char **flaw);
 /* Takes back a post of SL_POST_RMA from the link's `finished`. */
 void sl_rma_finished(struct sl_rma *rma, struct sl_post *post);
 /* Called in each pass while the link is busy; sets `busy` again while it has work, and counts the

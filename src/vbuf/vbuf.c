@@ -36,7 +36,7 @@ int sl_vbuf_pool_grow(struct sl_vbuf_pool *pool)
 
 	if (chunk)
 		status = sl_memory_alloc(pool->source, sl_vbuf_pool_first_chunk(pool->size, count),
-					 0, &chunk->memory);
+		                         0, &chunk->memory);
 	if (status) {
 		sl_free(pool->env, chunk);
 		pool->limit = pool->total;
@@ -59,7 +59,7 @@ int sl_vbuf_pool_grow(struct sl_vbuf_pool *pool)
 }
 
 int sl_vbuf_pool_init(struct sl_vbuf_pool *pool, const struct sl_env *env,
-		      struct sl_memory_source source, uint32_t size, uint32_t cap)
+                      struct sl_memory_source source, uint32_t size, uint32_t cap)
 {
 	*pool = (struct sl_vbuf_pool){
 		.limit = cap, .cap = cap, .size = size, .source = source, .env = env

@@ -17,8 +17,8 @@ struct sl_vbuf {
 	uint16_t sequence, slot;
 	uint16_t length; /* of the body */
 	uint8_t way;
-	uint8_t holds; /* the peer's acknowledgement and the send queue, one each */
-	bool open;     /* it has never been posted, so more messages may join it */
+	uint8_t holds;             /* the peer's acknowledgement and the send queue, one each */
+	bool open;                 /* it has never been posted, so more messages may join it */
 	struct sl_list departures; /* requests that move on when it is posted */
 	const struct sl_memory *memory;
 	struct sl_post post;
@@ -39,7 +39,7 @@ size_t sl_vbuf_pool_extent(uint32_t size, uint32_t cap);
 size_t sl_vbuf_pool_first_chunk(uint32_t size, uint32_t cap);
 
 int sl_vbuf_pool_init(struct sl_vbuf_pool *pool, const struct sl_env *env,
-		      struct sl_memory_source source, uint32_t size, uint32_t cap);
+                      struct sl_memory_source source, uint32_t size, uint32_t cap);
 void sl_vbuf_pool_destroy(struct sl_vbuf_pool *pool);
 SL_COLD int sl_vbuf_pool_grow(struct sl_vbuf_pool *pool);
 
@@ -64,7 +64,7 @@ static inline bool sl_vbuf_available(struct sl_vbuf_pool *pool)
 {
 	return sl_likely(pool->free_count > SL_VBUF_RESERVE) ||
 	       (pool->total < pool->limit && !sl_vbuf_pool_grow(pool) &&
-		pool->free_count > SL_VBUF_RESERVE);
+	        pool->free_count > SL_VBUF_RESERVE);
 }
 
 /* The pool has a free buffer. It comes with one hold. */

@@ -26,7 +26,10 @@ enum sl_handshake_type {
 	SL_HANDSHAKE_TYPES,
 };
 
-enum { SL_HANDSHAKE_MAY_SLEEP = 1, SL_HANDSHAKE_CRC = 2 };
+enum {
+	SL_HANDSHAKE_MAY_SLEEP = 1,
+	SL_HANDSHAKE_CRC = 2
+};
 
 struct sl_wire_lane {
 	struct sl_lane_address address;

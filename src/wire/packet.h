@@ -69,7 +69,10 @@ enum sl_message_type {
 	SL_MESSAGE_TYPES,
 };
 
-enum { SL_MESSAGE_UNTAGGED = 1, SL_MESSAGE_HAS_DATA = 2 };
+enum {
+	SL_MESSAGE_UNTAGGED = 1,
+	SL_MESSAGE_HAS_DATA = 2
+};
 
 /* Followed by the type's header, and then `length` bytes of payload. */
 struct sl_wire_message {

@@ -12,9 +12,9 @@ static void note_refusal(struct sl_shm_lane *lane, const char *why)
 	lane->cma = SL_CMA_REFUSED;
 	if (!shm->told_of_cma)
 		sl_info(shm->env,
-			"the cross-memory calls do not reach a peer on this node (%s); large "
-			"messages are copied through shared buffers instead",
-			why);
+		        "the cross-memory calls do not reach a peer on this node (%s); large "
+		        "messages are copied through shared buffers instead",
+		        why);
 	shm->told_of_cma = true;
 }
 
@@ -60,8 +60,8 @@ int sl_shm_copy(struct sl_lane *opened, const struct sl_work *work)
 	if (atomic_load(&lane->segment->closed))
 		return -EPIPE;
 	copied = work->opcode == SL_WORK_READ
-			 ? process_vm_readv(lane->pid, local, work->sge_count, &remote, 1, 0)
-			 : process_vm_writev(lane->pid, local, work->sge_count, &remote, 1, 0);
+	                 ? process_vm_readv(lane->pid, local, work->sge_count, &remote, 1, 0)
+	                 : process_vm_writev(lane->pid, local, work->sge_count, &remote, 1, 0);
 	if (copied < 0) {
 		int error = errno;
 

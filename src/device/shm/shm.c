@@ -78,7 +78,7 @@ int sl_shm_alloc(struct sl_rail *rail, size_t length, void **base, uint64_t *off
 }
 
 static int open_lane(struct sl_rail *rail, const struct sl_lane_attr *attr, struct sl_lane **opened,
-		     struct sl_lane_address *local)
+                     struct sl_lane_address *local)
 {
 	struct sl_shm_rail *shm = sl_shm_rail(rail);
 	uint32_t packets = mailbox_packets(shm->env), number, tried = 0;
@@ -108,8 +108,8 @@ static int open_lane(struct sl_rail *rail, const struct sl_lane_attr *attr, stru
 	shm->lanes[number] = lane;
 	shm->lane_end = SL_MAX(shm->lane_end, number + 1);
 	*local = (struct sl_lane_address){ .number = number,
-					   .start = (uint32_t)offset,
-					   .mtu = (uint8_t)__builtin_ctz(packets) };
+		                           .start = (uint32_t)offset,
+		                           .mtu = (uint8_t)__builtin_ctz(packets) };
 	*opened = &lane->lane;
 	return 0;
 }
@@ -121,7 +121,7 @@ static void ring_doorbell(struct sl_shm_header *segment, _Atomic uint8_t *doorbe
 }
 
 static int connect_lane(struct sl_lane *opened, const struct sl_route *to,
-			const struct sl_lane_address *remote)
+                        const struct sl_lane_address *remote)
 {
 	struct sl_shm_lane *lane = sl_shm_lane(opened);
 	struct sl_shm_rail *shm = sl_shm_rail(opened->rail);
@@ -185,9 +185,10 @@ void sl_shm_send_update(struct sl_lane *opened, uint64_t head)
 	ring_doorbell(lane->segment, lane->doorbell);
 }
 
-/* One visit yields no more than the mailbox can have held at its start, so a flood starves nobody. */
+/* One visit yields no more than the mailbox can have held at its start, so a flood starves nobody.
+ */
 static bool read_mailbox(struct sl_shm_rail *shm, struct sl_shm_lane *lane,
-			 struct sl_arrival *arrival)
+                         struct sl_arrival *arrival)
 {
 	uint64_t entry;
 
@@ -200,7 +201,7 @@ static bool read_mailbox(struct sl_shm_rail *shm, struct sl_shm_lane *lane,
 		return true;
 	}
 	entry = atomic_load_explicit(&lane->inbox->packets[lane->received & lane->inbox_mask],
-				     memory_order_acquire);
+	                             memory_order_acquire);
 	if (!entry || (uint16_t)entry != (uint16_t)(lane->received + 1) ||
 	    shm->visit_length > lane->inbox_mask + 2U)
 		return false;
@@ -288,7 +289,7 @@ static int open_segment(struct sl_shm_rail *shm, uint64_t endpoint, size_t capac
 	if (status)
 		return status;
 	segment = mmap(NULL, shm->segment_size, PROT_READ | PROT_WRITE, MAP_SHARED, shm->segment_fd,
-		       0);
+	               0);
 	if (segment == MAP_FAILED)
 		return -errno;
 	shm->segment = segment;
@@ -298,7 +299,7 @@ static int open_segment(struct sl_shm_rail *shm, uint64_t endpoint, size_t capac
 }
 
 int sl_shm_open_rail(const struct sl_env *env, uint64_t endpoint, size_t capacity, int heap_fd,
-		     struct sl_rail **rail)
+                     struct sl_rail **rail)
 {
 	static const struct sl_rail_ops ops = {
 		.send_datagram = sl_shm_send_datagram,
@@ -316,12 +317,12 @@ int sl_shm_open_rail(const struct sl_env *env, uint64_t endpoint, size_t capacit
 
 	if (shm) {
 		shm->rail = (struct sl_rail){ .ops = &ops,
-					      .max_sge = SL_MAX_SGE,
-					      .port = SL_MAX_PORTS,
-					      .max_transfer = 1024 * SL_MIB,
-					      .up = true,
-					      .device = "shm",
-					      .label = "shared memory" };
+			                      .max_sge = SL_MAX_SGE,
+			                      .port = SL_MAX_PORTS,
+			                      .max_transfer = 1024 * SL_MIB,
+			                      .up = true,
+			                      .device = "shm",
+			                      .label = "shared memory" };
 		shm->env = env;
 		shm->heap_fd = heap_fd;
 		shm->segment_fd = -1;
@@ -335,8 +336,8 @@ int sl_shm_open_rail(const struct sl_env *env, uint64_t endpoint, size_t capacit
 		close_rail(&shm->rail);
 	}
 	sl_error(env,
-		 "cannot set up %zu MiB of shared memory: %s; check the job's memory, 'ulimit -n', "
-		 "'ulimit -f' and 'ulimit -v', or lower SLUICE_VBUF_MAX",
-		 (size_t)(capacity / SL_MIB), strerror(-status));
+	         "cannot set up %zu MiB of shared memory: %s; check the job's memory, 'ulimit -n', "
+	         "'ulimit -f' and 'ulimit -v', or lower SLUICE_VBUF_MAX",
+	         (size_t)(capacity / SL_MIB), strerror(-status));
 	return status;
 }

@@ -49,7 +49,11 @@ struct sl_shm_lane {
 	uint64_t endpoint;
 	pid_t pid;   /* 0 if it lives in another pid namespace */
 	int heap_fd; /* the file behind the peer's allocated regions */
-	enum { SL_CMA_UNTRIED, SL_CMA_ALLOWED, SL_CMA_REFUSED } cma;
+	enum {
+		SL_CMA_UNTRIED,
+		SL_CMA_ALLOWED,
+		SL_CMA_REFUSED
+	} cma;
 };
 
 struct sl_shm_rail {
@@ -89,7 +93,7 @@ int sl_shm_resize_file(int fd, size_t size);
 /* `capacity` bounds what sl_shm_alloc() will hand out. `heap_fd` stays the caller's, and is shared
  * with each peer. Logs a failure. */
 int sl_shm_open_rail(const struct sl_env *env, uint64_t endpoint, size_t capacity, int heap_fd,
-		     struct sl_rail **rail);
+                     struct sl_rail **rail);
 /* Takes the pages at once, so that a later touch cannot raise SIGBUS. */
 int sl_shm_alloc(struct sl_rail *rail, size_t length, void **base, uint64_t *offset);
 
@@ -126,7 +130,7 @@ SL_INLINE void sl_shm_notify(struct sl_lane *lane)
 {
 	atomic_thread_fence(memory_order_seq_cst);
 	if (sl_unlikely(atomic_load_explicit(&sl_shm_lane(lane)->segment->sleeping,
-					     memory_order_relaxed)))
+	                                     memory_order_relaxed)))
 		sl_shm_wake(lane);
 }
 

@@ -22,7 +22,7 @@ static struct name name_of(uint64_t endpoint, const char *role)
 {
 	struct name name = { .address.sun_family = AF_UNIX };
 	int length = snprintf(name.address.sun_path + 1, sizeof(name.address.sun_path) - 1,
-			      "sluice-%016" PRIx64 "-%s", endpoint, role);
+	                      "sluice-%016" PRIx64 "-%s", endpoint, role);
 
 	name.length = (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + (size_t)length);
 	return name;
@@ -41,7 +41,7 @@ static int listen_as(uint64_t endpoint, const char *role)
 	int fd = open_socket(), on = 1, error;
 
 	if (fd < 0 || (!setsockopt(fd, SOL_SOCKET, SO_PASSCRED, &on, sizeof(on)) &&
-		       !bind(fd, (struct sockaddr *)&name.address, name.length)))
+	               !bind(fd, (struct sockaddr *)&name.address, name.length)))
 		return fd;
 	error = errno;
 	close(fd);
@@ -98,7 +98,7 @@ static int transmit(struct sl_shm_rail *shm, struct name name, struct msghdr mes
 }
 
 int sl_shm_send_datagram(struct sl_rail *rail, const struct sl_route *to, const void *data,
-			 size_t length, bool introduce)
+                         size_t length, bool introduce)
 {
 	struct sl_shm_rail *shm = sl_shm_rail(rail);
 	struct iovec iov = { (void *)data, length };
@@ -157,9 +157,9 @@ size_t sl_shm_receive_datagram(struct sl_rail *rail, uint8_t data[SL_DATAGRAM_MA
 		union ancillary ancillary;
 		struct iovec iov = { .iov_len = SL_DATAGRAM_MAX };
 		struct msghdr message = { .msg_iov = &iov,
-					  .msg_iovlen = 1,
-					  .msg_control = &ancillary,
-					  .msg_controllen = sizeof(ancillary) };
+			                  .msg_iovlen = 1,
+			                  .msg_control = &ancillary,
+			                  .msg_controllen = sizeof(ancillary) };
 		ssize_t length;
 
 		iov.iov_base = data;
