@@ -63,10 +63,27 @@ why_not_mpich() {
     [[ -x $cache/$1/$2 ]] || echo "it does not compile with this MPI"
 }
 
+# settings_for_own MPI: its shared memory, and TCP between the guests.
+settings_for_own() {
+    local memory=sm
+    [[ $1 != openmpi4 ]] || memory=vader
+    printf '%s\n' OMPI_MCA_pml=ob1 "OMPI_MCA_btl=self,$memory${nodes:+,tcp}" UCX_TLS=sm,self \
+        FI_PROVIDER=tcp {OMPI_MCA_btl_tcp_if_include,FI_TCP_IFACE}="$interface"
+}
+
+# settings_for_tcp MPI: puts libfabric's own provider in Sluice's place. Open MPI refuses tcp for
+# windows, and takes sockets, the other provider that libfabric has for TCP.
+settings_for_tcp() {
+    local providers=tcp,ofi_rxm
+    [[ $1 != openmpi* ]] || providers+=,sockets
+    printf '%s\n' FI_PROVIDER_PATH=/nonexistent FI_PROVIDER=$providers \
+        FI_{TCP,SOCKETS}_IFACE="$interface" OMPI_MCA_btl_ofi_provider_include=sockets \
+        OMPI_MCA_mtl_ofi_provider_include='tcp;ofi_rxm,sockets'
+}
+
 # run_mpich sluice|own|tcp MPI FOLDER/PROGRAM RANKS [KEY=VALUE...]
 run_mpich() {
     local transport=$1 mpi=$2 program=$cache/$2/$3 seconds=180 word settings=() words=() through=()
-    local interface=${nodes:+rail0}
     mpi_launcher "$mpi" "$4" "$nodes"
     for word in "${@:5}"; do
         case $word in
@@ -75,14 +92,9 @@ run_mpich() {
         timeLimit=*) seconds=${word#*=} ;;
         esac
     done
-    case $transport in
-    sluice) through=(sluice-run) ;;
-    tcp) # Everything that sluice-run sets, with libfabric's own provider in Sluice's place.
-        through=(sluice-run env -u FI_PROVIDER_PATH FI_PROVIDER='tcp;ofi_rxm'
-            OMPI_MCA_mtl_ofi_provider_include='tcp;ofi_rxm' FI_TCP_IFACE="${interface:-lo}") ;;
-    esac
-    [[ $mpi != openmpi* || -n $nodes ]] ||
-        settings+=(OMPI_MCA_btl_tcp_if_include=lo OMPI_MCA_oob_tcp_if_include=lo)
+    [[ $transport == own ]] || through=(sluice-run)
+    [[ $transport == sluice ]] || mapfile -t -O ${#through[@]} through < <(echo env &&
+        "settings_for_$transport" "$mpi")
     "${each[@]}" env "${settings[@]}" timeout -k 5 "${limit:-$seconds}" "${through[@]}" \
         "${launcher[@]}" "$program" "${words[@]}" </dev/null >"$log.$transport" 2>&1 ||
         { echo "exit status $?" >>"$log.$transport" && return 1; }
