@@ -7,7 +7,8 @@
  * `context` of the QP, SRQ or CQ: post_send, post_recv, post_srq_recv, poll_cq and req_notify_cq.
  *
  * The fields read directly are ibv_device's name and transport_type, ibv_context's async_fd,
- * ibv_comp_channel's fd, ibv_mr's lkey and rkey, and ibv_qp's qp_num and qp_context.
+ * ibv_comp_channel's fd, ibv_mr's lkey and rkey, ibv_qp's qp_num, and the qp_context,
+ * cq_context and srq_context given at creation.
  */
 #ifndef SL_DEVICE_VERBS_CALLS_H
 #define SL_DEVICE_VERBS_CALLS_H

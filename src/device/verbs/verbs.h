@@ -26,7 +26,8 @@ void sl_verbs_suspend(struct sl_verbs *verbs);
 int sl_verbs_resume(struct sl_verbs *verbs);
 
 /* Asynchronous events. The service thread watches each port's descriptor (-1 where it shares an
- * earlier port's) and reads them; if that returns true, rails have events to report. */
+ * earlier port's) and reads them; if that returns true, rails have events to report. A removed
+ * adapter's descriptors stay readable, so watch these and the rails' for edges. */
 int sl_verbs_event_fd(const struct sl_verbs *verbs, unsigned port);
 bool sl_verbs_read_events(struct sl_verbs *verbs);
 
@@ -53,7 +54,7 @@ void sl_verbs_report_refusal(struct sl_verbs *verbs, size_t length, int error);
 
 /* Opens the queues of one endpoint, whose receives take `packet_size` bytes. Logs a failure. */
 int sl_verbs_open_rail(struct sl_verbs *verbs, unsigned port, uint32_t packet_size,
-                       struct sl_rail **rail);
+                       struct sl_rail **opened);
 
 /* Posts up to SL_VERBS_CHAIN_MAX requests with one doorbell. The caller has checked the lane's
  * depth, its reads and the rail's cq_room. After a failure the lane must be closed. */

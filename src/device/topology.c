@@ -1,0 +1,176 @@
+/* topology.c: distances and NUMA placement, from hwloc. */
+#include "device/topology.h"
+
+#include <hwloc.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+struct sl_topology {
+	const struct sl_env *env;
+	hwloc_topology_t machine;
+	hwloc_bitmap_t cpus;  /* where the process may run */
+	hwloc_bitmap_t nodes; /* where its buffers go */
+};
+
+static struct sl_topology *load(const struct sl_env *env, const char *path, const char *cpus)
+{
+	struct sl_topology *topology = sl_zalloc(env, sizeof(*topology));
+
+	if (!topology)
+		return NULL;
+	topology->env = env;
+	topology->cpus = hwloc_bitmap_alloc();
+	topology->nodes = hwloc_bitmap_alloc();
+	/* Without the disallowed CPUs, an adapter outside our cgroup would seem to have no home. */
+	if (!topology->cpus || !topology->nodes || hwloc_topology_init(&topology->machine) ||
+	    hwloc_topology_set_flags(topology->machine, HWLOC_TOPOLOGY_FLAG_WHOLE_SYSTEM) ||
+	    hwloc_topology_set_cache_types_filter(topology->machine, HWLOC_TYPE_FILTER_KEEP_NONE) ||
+	    hwloc_topology_set_io_types_filter(topology->machine,
+	                                       HWLOC_TYPE_FILTER_KEEP_IMPORTANT) ||
+	    (path && hwloc_topology_set_xml(topology->machine, path)) ||
+	    hwloc_topology_load(topology->machine) ||
+	    (cpus ? hwloc_bitmap_list_sscanf(topology->cpus, cpus)
+	          : hwloc_get_cpubind(topology->machine, topology->cpus, HWLOC_CPUBIND_THREAD))) {
+		sl_info(env, "hwloc cannot describe this machine, so all adapters count as near");
+		sl_topology_close(topology);
+		return NULL;
+	}
+	return topology;
+}
+
+struct sl_topology *sl_topology_load(const struct sl_env *env)
+{
+	if (env->system->simulated)
+		return NULL;
+	if (getenv("HWLOC_XMLFILE"))
+		return load(env, NULL, NULL);
+
+	FILE *file = fopen("/sys/devices/system/node/has_cpu", "re");
+	char nodes[16];
+
+	if (!file)
+		return NULL;
+
+	bool several = fgets(nodes, sizeof(nodes), file) && strpbrk(nodes, ",-");
+
+	fclose(file);
+	return several ? load(env, NULL, NULL) : NULL;
+}
+
+struct sl_topology *sl_topology_load_xml(const struct sl_env *env, const char *path,
+                                         const char *cpus)
+{
+	return load(env, path, cpus);
+}
+
+void sl_topology_close(struct sl_topology *topology)
+{
+	if (!topology)
+		return;
+	if (topology->machine)
+		hwloc_topology_destroy(topology->machine);
+	hwloc_bitmap_free(topology->cpus);
+	hwloc_bitmap_free(topology->nodes);
+	sl_free(topology->env, topology);
+}
+
+/* The part of the machine from which the device hangs, or NULL. */
+static hwloc_obj_t home_of(const struct sl_topology *topology, const char *name)
+{
+	hwloc_obj_t device = NULL;
+
+	while ((device = hwloc_get_next_osdev(topology->machine, device)))
+		if (device->name && !strcmp(device->name, name) &&
+		    device->parent->type == HWLOC_OBJ_PCI_DEVICE)
+			return hwloc_get_non_io_ancestor_obj(topology->machine, device);
+	return NULL;
+}
+
+enum sl_distance sl_topology_distance(const struct sl_topology *topology, const char *device)
+{
+	if (!topology)
+		return SL_DISTANCE_LOCAL;
+
+	hwloc_obj_t home = home_of(topology, device);
+
+	if (!home)
+		return SL_DISTANCE_UNKNOWN;
+	if (hwloc_bitmap_intersects(home->cpuset, topology->cpus))
+		return SL_DISTANCE_LOCAL;
+
+	hwloc_obj_t package =
+		hwloc_get_ancestor_obj_by_type(topology->machine, HWLOC_OBJ_PACKAGE, home);
+
+	return package && hwloc_bitmap_intersects(package->cpuset, topology->cpus)
+	               ? SL_DISTANCE_PACKAGE
+	               : SL_DISTANCE_REMOTE;
+}
+
+const char *sl_distance_name(enum sl_distance distance)
+{
+	static const char *const names[SL_DISTANCE_COUNT] = { "local", "same socket",
+		                                              "other socket", "unknown" };
+
+	return names[distance];
+}
+
+/* Without a launcher, neighbours in a job mostly have neighbouring process ids. */
+static unsigned local_rank(void)
+{
+	static const char *const variables[] = {
+		"OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "MV2_COMM_WORLD_LOCAL_RANK",
+		"PALS_LOCAL_RANKID",          "SLURM_LOCALID",   "LOCAL_RANK",
+	};
+
+	for (size_t i = 0; i < SL_COUNT(variables); i++) {
+		const char *value = getenv(variables[i]);
+
+		if (value && *value)
+			return strtoul(value, NULL, 10);
+	}
+	return getpid();
+}
+
+unsigned sl_topology_turn(const struct sl_env *env, const struct sl_topology *topology,
+                          unsigned count)
+{
+	if (env->system->simulated)
+		return 0;
+
+	unsigned rank = local_rank();
+	int nodes = topology ? hwloc_get_nbobjs_by_type(topology->machine, HWLOC_OBJ_NUMANODE) : 1;
+	unsigned period = count;
+
+	if (nodes <= 1)
+		return rank % count;
+	/* A launcher that deals ranks round the sockets gives one socket all the even ranks. Moving
+	 * on by one port after each common multiple spreads those, and consecutive ranks as well.
+	 */
+	while (period % nodes)
+		period += count;
+	return (rank + rank / period) % count;
+}
+
+int sl_topology_prefer(struct sl_topology *topology, const char *device)
+{
+	if (!topology)
+		return -1;
+
+	hwloc_obj_t home = home_of(topology, device);
+
+	hwloc_cpuset_to_nodeset(topology->machine, topology->cpus, topology->nodes);
+	if (home && hwloc_bitmap_intersects(home->nodeset, topology->nodes))
+		hwloc_bitmap_and(topology->nodes, topology->nodes, home->nodeset);
+	return hwloc_bitmap_weight(topology->nodes) == 1 ? hwloc_bitmap_first(topology->nodes) : -1;
+}
+
+void sl_topology_place(const struct sl_topology *topology, void *start, size_t length)
+{
+	/* Without the strict flag this is a preference: a full node does not fail the process. */
+	if (topology && hwloc_bitmap_weight(topology->nodes) == 1)
+		hwloc_set_area_membind(topology->machine, start, length, topology->nodes,
+		                       HWLOC_MEMBIND_BIND,
+		                       HWLOC_MEMBIND_BYNODESET | HWLOC_MEMBIND_MIGRATE);
+}

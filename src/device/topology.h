@@ -1,0 +1,39 @@
+/* topology.h: where this process stands among the adapters and the memory of its machine.
+ *
+ * Every call takes NULL for a machine on which everything is equally near.
+ */
+#ifndef SL_DEVICE_TOPOLOGY_H
+#define SL_DEVICE_TOPOLOGY_H
+
+#include "base/env.h"
+
+struct sl_topology;
+
+enum sl_distance {
+	SL_DISTANCE_LOCAL,   /* on a NUMA node where the process may run */
+	SL_DISTANCE_PACKAGE, /* on another node of the same socket */
+	SL_DISTANCE_REMOTE,  /* on another socket */
+	SL_DISTANCE_UNKNOWN, /* not on the PCI bus, as software devices are not */
+	SL_DISTANCE_COUNT
+};
+
+/* Loading is slow, so a machine with one NUMA node gets NULL, as does one that hwloc fails on. */
+struct sl_topology *sl_topology_load(const struct sl_env *env);
+/* The machine of an hwloc XML file, with the process bound to `cpus`, such as "0-3,8". */
+struct sl_topology *sl_topology_load_xml(const struct sl_env *env, const char *path,
+                                         const char *cpus);
+void sl_topology_close(struct sl_topology *topology);
+
+enum sl_distance sl_topology_distance(const struct sl_topology *topology, const char *device);
+const char *sl_distance_name(enum sl_distance distance);
+/* Which of `count` equally near ports this process puts first, by its rank within the node. */
+unsigned sl_topology_turn(const struct sl_env *env, const struct sl_topology *topology,
+                          unsigned count);
+
+/* Settles where buffers go: the device's NUMA node if the process runs there, or else the
+ * process's own, since it polls them. Returns the node's number, or -1 if there are several. */
+int sl_topology_prefer(struct sl_topology *topology, const char *device);
+/* Asks for whole pages to lie there. Where the kernel refuses, they lie where first touched. */
+void sl_topology_place(const struct sl_topology *topology, void *start, size_t length);
+
+#endif

@@ -1,0 +1,93 @@
+/* calls.c: loads libibverbs at run time, so that Sluice also starts where it is absent. */
+#include "device/verbs/calls.h"
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+
+#define LIBRARY "libibverbs.so.1"
+#define SLOT(member) offsetof(struct sl_verbs_calls, member)
+#define CALL(member) "ibv_" #member, SLOT(member)
+
+static const struct symbol {
+	const char *name;
+	size_t slot;
+	bool required;
+} symbols[] = {
+	{ CALL(get_device_list), true },
+	{ CALL(free_device_list), true },
+	{ CALL(open_device), true },
+	{ CALL(close_device), true },
+	{ CALL(query_device), true },
+	{ "ibv_query_port", SLOT(query_port_attr), true },
+	{ "_ibv_query_gid_ex", SLOT(query_gid_entry), true },
+	{ CALL(query_pkey), true },
+	{ CALL(get_async_event), true },
+	{ CALL(ack_async_event), true },
+	{ CALL(alloc_pd), true },
+	{ CALL(dealloc_pd), true },
+	{ CALL(reg_mr), true },
+	{ CALL(dereg_mr), true },
+	{ CALL(create_comp_channel), true },
+	{ CALL(destroy_comp_channel), true },
+	{ CALL(create_cq), true },
+	{ CALL(destroy_cq), true },
+	{ CALL(get_cq_event), true },
+	{ CALL(ack_cq_events), true },
+	{ CALL(create_srq), true },
+	{ CALL(destroy_srq), true },
+	{ CALL(create_qp), true },
+	{ CALL(modify_qp), true },
+	{ CALL(destroy_qp), true },
+	{ CALL(create_ah), true },
+	{ CALL(destroy_ah), true },
+	{ CALL(query_qp_data_in_order), false },
+	{ CALL(is_fork_initialized), false },
+	{ CALL(fork_init), false },
+};
+
+/* The header's ibv_query_device_ex would make us link with the library, for its fallback. */
+static int query_odp(struct ibv_context *context, struct ibv_odp_caps *caps)
+{
+	struct verbs_context *extended = verbs_get_ctx_op(context, query_device_ex);
+	struct ibv_device_attr_ex attr = { 0 };
+	int error = extended ? extended->query_device_ex(context, NULL, &attr, sizeof(attr))
+	                     : EOPNOTSUPP;
+
+	*caps = attr.odp_caps;
+	return error;
+}
+
+static int prefetch(struct ibv_pd *pd, enum ibv_advise_mr_advice advice, struct ibv_sge *range)
+{
+	return ibv_advise_mr(pd, advice, 0, range, 1);
+}
+
+int sl_verbs_load_calls(struct sl_verbs_calls *calls, char *why, size_t why_size)
+{
+	void *library = dlopen(LIBRARY, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
+	int status = 0;
+
+	if (!library) {
+		snprintf(why, why_size,
+		         "cannot load " LIBRARY " (%s); install rdma-core with its providers",
+		         dlerror());
+		return -ENODEV;
+	}
+	for (const struct symbol *symbol = symbols; symbol < symbols + SL_COUNT(symbols);
+	     symbol++) {
+		void *address = dlsym(library, symbol->name);
+
+		if (!address && symbol->required) {
+			snprintf(why, why_size, LIBRARY " has no %s; install rdma-core 32 or later",
+			         symbol->name);
+			status = -ENODEV;
+		}
+		memcpy((char *)calls + symbol->slot, &address, sizeof(address));
+	}
+	calls->query_odp = query_odp;
+	calls->prefetch = prefetch;
+	dlclose(library);
+	return status;
+}

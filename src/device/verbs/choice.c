@@ -1,0 +1,304 @@
+/* choice.c: lists the ports, and takes those that SLUICE_DEVICES names or else the nearest. */
+#include "device/verbs/choice.h"
+
+#include <stdio.h>
+#include <string.h>
+#include <strings.h>
+
+#define each_report(report, survey)                           \
+	for (struct sl_port_report *report = (survey)->ports; \
+	     (report) < (survey)->ports + (survey)->count; (report)++)
+
+/* The reports of the chosen ports, in the order of their rails. */
+struct choice {
+	unsigned count;
+	struct sl_port_report *ports[SL_MAX_PORTS];
+};
+
+static const char *vendor_name(uint32_t id)
+{
+	/* Drivers give either an IEEE or a PCI number. */
+	static const struct {
+		uint32_t id;
+		const char *name;
+	} vendors[] = {
+		{ 0x02c9, "NVIDIA" },    { 0x15b3, "NVIDIA" },   { 0x14e4, "Broadcom" },
+		{ 0x8086, "Intel" },     { 0x1175, "Cornelis" }, { 0x1077, "Marvell" },
+		{ 0x1425, "Chelsio" },   { 0x19e5, "Huawei" },   { 0x1d0f, "Amazon" },
+		{ 0x1414, "Microsoft" }, { 0x1137, "Cisco" },    { 0xffffff, "software" },
+	};
+
+	for (size_t i = 0; i < SL_COUNT(vendors); i++)
+		if (vendors[i].id == id)
+			return vendors[i].name;
+	return "unknown";
+}
+
+static bool is_usable(const struct sl_port_report *report)
+{
+	return !report->passed_over[0];
+}
+
+/* The first reason stands. */
+static void pass_over(struct sl_port_report *report, const char *reason)
+{
+	if (is_usable(report))
+		snprintf(report->passed_over, sizeof(report->passed_over), "%s", reason);
+}
+
+static void describe_port(struct sl_verbs *verbs, struct ibv_context *context,
+                          struct sl_port_report *report)
+{
+	struct sl_port_status status = { 0 };
+
+	sl_port_examine(&verbs->calls, &verbs->env->config, context, report->port, &status);
+	if (status.fault) {
+		pass_over(report, status.fault);
+		return;
+	}
+	report->link = sl_port_kind_name(&status.address);
+	sl_port_gid_text(&status.address, report->gid);
+	report->gid_index = status.gid_index;
+	report->lid = status.address.lid;
+	report->mtu = 128U << status.mtu;
+}
+
+static void list_device(struct sl_verbs *verbs, struct ibv_device *device, struct sl_survey *survey)
+{
+	struct sl_port_report common = { .link = "", .rail = -1 };
+	struct ibv_device_attr attr = { 0 };
+	struct ibv_context *context = verbs->calls.open_device(device);
+
+	if (!context)
+		sl_adapter_explain_open(sl_verbs_errno(), common.passed_over,
+		                        sizeof(common.passed_over));
+	else if (verbs->calls.query_device(context, &attr) || !attr.phys_port_cnt)
+		pass_over(&common, "its ports cannot be listed");
+	if (device->transport_type == IBV_TRANSPORT_IWARP)
+		pass_over(&common, "it is an iWARP device, which offers no datagrams (UD); "
+		                   "Sluice needs InfiniBand or RoCE");
+	snprintf(common.device, sizeof(common.device), "%s", device->name);
+	snprintf(common.firmware, sizeof(common.firmware), "%.63s", attr.fw_ver);
+	common.vendor_id = attr.vendor_id;
+	common.part_id = attr.vendor_part_id;
+	common.vendor = vendor_name(attr.vendor_id);
+	common.distance = sl_topology_distance(verbs->topology, device->name);
+
+	for (common.port = attr.phys_port_cnt ? 1 : 0;
+	     common.port <= attr.phys_port_cnt && survey->count < SL_SURVEY_MAX; common.port++) {
+		struct sl_port_report *report = &survey->ports[survey->count++];
+
+		*report = common;
+		if (is_usable(report))
+			describe_port(verbs, context, report);
+	}
+	if (context)
+		verbs->calls.close_device(context);
+}
+
+static int list_ports(struct sl_verbs *verbs, struct sl_survey *survey)
+{
+	int count = 0;
+	struct ibv_device **devices = verbs->calls.get_device_list(&count);
+
+	/* Without the kernel's module, the list fails instead of being empty. */
+	if (!devices)
+		return errno == ENOMEM ? -ENOMEM : 0;
+	if (count > 1)
+		verbs->topology = sl_topology_load(verbs->env);
+	for (int i = 0; i < count; i++)
+		list_device(verbs, devices[i], survey);
+	verbs->calls.free_device_list(devices);
+	return 0;
+}
+
+static bool is_named(const struct sl_port_report *report, const struct sl_device_name *name)
+{
+	return !strcasecmp(report->device, name->name) &&
+	       (!name->port || !report->port || name->port == report->port);
+}
+
+/* Appends "DEVICE port N: reason" for the ports that match `name`, or for all. */
+static void append_reasons(struct sl_survey *survey, const struct sl_device_name *name, char *why,
+                           size_t why_size)
+{
+	each_report(report, survey)
+	{
+		size_t used = strlen(why);
+		char port[24] = "";
+
+		if (name && !is_named(report, name))
+			continue;
+		if (report->port)
+			snprintf(port, sizeof(port), " port %u", report->port);
+		snprintf(why + used, why_size - used, " [%s%s: %s]", report->device, port,
+		         is_usable(report) ? "active" : report->passed_over);
+	}
+}
+
+static void choose(struct choice *choice, struct sl_port_report *report)
+{
+	if (report->rail >= 0 || choice->count == SL_MAX_PORTS)
+		return;
+	report->rail = choice->count;
+	choice->ports[choice->count++] = report;
+}
+
+static int choose_named(struct sl_survey *survey, const struct sl_device_name *name,
+                        struct choice *choice, char *why, size_t why_size)
+{
+	bool exists = false, usable = false;
+	char port[16] = "";
+
+	each_report(report, survey)
+	{
+		if (!is_named(report, name))
+			continue;
+		exists = true;
+		if (!is_usable(report))
+			continue;
+		usable = true;
+		choose(choice, report);
+	}
+	if (usable)
+		return 0;
+	if (name->port)
+		snprintf(port, sizeof(port), ":%u", name->port);
+	snprintf(why, why_size, "SLUICE_DEVICES names %s%s, which %s", name->name, port,
+	         exists          ? "cannot be used:"
+	         : survey->count ? "does not exist; this host has"
+	                         : "does not exist; this host has no RDMA adapter");
+	append_reasons(survey, exists ? name : NULL, why, why_size);
+	return -ENODEV;
+}
+
+/* Lower is better. InfiniBand counts before distance: beside it, Ethernet is mostly the management
+ * network, and a rank that took it could not reach those that did not. */
+static unsigned standing(const struct sl_port_report *report)
+{
+	return (report->lid ? 0 : SL_DISTANCE_COUNT) + report->distance;
+}
+
+static void choose_nearest(struct sl_verbs *verbs, struct sl_survey *survey, struct choice *choice)
+{
+	struct sl_port_report *nearest[SL_SURVEY_MAX];
+	unsigned count = 0;
+
+	each_report(report, survey)
+	{
+		if (!is_usable(report) || (count && standing(report) > standing(nearest[0])))
+			continue;
+		if (count && standing(report) < standing(nearest[0]))
+			count = 0;
+		nearest[count++] = report;
+	}
+	if (!count)
+		return;
+
+	unsigned first = sl_topology_turn(verbs->env, verbs->topology, count);
+
+	for (unsigned i = 0; i < count; i++)
+		choose(choice, nearest[(first + i) % count]);
+}
+
+static int make_choice(struct sl_verbs *verbs, struct sl_survey *survey, struct choice *choice,
+                       char *why, size_t why_size)
+{
+	const struct sl_device_choice *devices = &verbs->env->config.devices;
+
+	for (unsigned i = 0; i < devices->count; i++)
+		if (choose_named(survey, &devices->names[i], choice, why, why_size))
+			return -ENODEV;
+	if (!devices->count)
+		choose_nearest(verbs, survey, choice);
+	if (choice->count)
+		return 0;
+	snprintf(why, why_size, "%s",
+	         survey->count ? "no RDMA port is usable:"
+	                       : "no RDMA adapter was found; check that 'ibv_devices' lists one, "
+	                         "and that its driver and rdma-core's provider are installed");
+	append_reasons(survey, NULL, why, why_size);
+	return -ENODEV;
+}
+
+/* A device that cannot serve is passed over with all its ports, for -EAGAIN: choose again. */
+static int open_port(struct sl_verbs *verbs, struct sl_survey *survey,
+                     const struct sl_port_report *chosen, char *why, size_t why_size)
+{
+	struct sl_adapter *adapter = verbs->adapters;
+
+	while (adapter < verbs->adapters + verbs->adapter_count &&
+	       strcmp(adapter->name, chosen->device) != 0)
+		adapter++;
+	if (!adapter->context) {
+		char reason[sizeof(chosen->passed_over)];
+
+		memcpy(adapter->name, chosen->device, sizeof(adapter->name));
+
+		int status = sl_adapter_open(verbs, adapter, reason, sizeof(reason));
+
+		if (status) {
+			each_report(report, survey) if (!strcmp(report->device, adapter->name))
+				pass_over(report, reason);
+			snprintf(why, why_size, "cannot use %s: %s", adapter->name, reason);
+			return status == -ENODEV ? -EAGAIN : status;
+		}
+		verbs->adapter_count++;
+	}
+
+	struct sl_port *port = &verbs->ports[verbs->port_count++];
+
+	*port = (struct sl_port){ .adapter = adapter, .number = chosen->port };
+	sl_port_refresh(verbs, port);
+	return 0;
+}
+
+static const char *why_left_out(const struct sl_verbs *verbs, const struct choice *choice,
+                                const struct sl_port_report *report)
+{
+	const struct sl_device_choice *devices = &verbs->env->config.devices;
+	bool wanted = !devices->count && standing(report) == standing(choice->ports[0]);
+
+	for (unsigned i = 0; i < devices->count; i++)
+		wanted |= is_named(report, &devices->names[i]);
+	if (wanted)
+		return "this process has as many ports as it can use";
+	if (devices->count)
+		return "SLUICE_DEVICES does not name it";
+	return choice->ports[0]->lid && !report->lid ? "InfiniBand is preferred to Ethernet"
+	                                             : "another adapter is nearer to this process";
+}
+
+/* Trying out an adapter takes milliseconds, so only the chosen ones are tried. */
+static int open_choice(struct sl_verbs *verbs, struct sl_survey *survey, char *why, size_t why_size)
+{
+	struct choice choice = { 0 };
+	int status = make_choice(verbs, survey, &choice, why, why_size);
+
+	for (unsigned i = 0; i < choice.count && !status; i++)
+		status = open_port(verbs, survey, choice.ports[i], why, why_size);
+	each_report(report, survey)
+	{
+		if (status)
+			report->rail = -1;
+		else if (report->rail < 0)
+			pass_over(report, why_left_out(verbs, &choice, report));
+	}
+	return status;
+}
+
+int sl_choose_ports(struct sl_verbs *verbs, struct sl_survey *survey, char *why, size_t why_size)
+{
+	int status = list_ports(verbs, survey);
+
+	if (status) {
+		snprintf(why, why_size, "cannot list the RDMA adapters: %s", strerror(-status));
+		return status;
+	}
+	while ((status = open_choice(verbs, survey, why, why_size)) == -EAGAIN) {
+		while (verbs->adapter_count)
+			sl_adapter_close(verbs, &verbs->adapters[--verbs->adapter_count]);
+		verbs->port_count = 0;
+	}
+	return status;
+}

@@ -1,0 +1,207 @@
+/* lane.c: makes and connects a lane's RC queue pair, and keeps the rail's table of lanes. */
+#include "device/verbs/rail.h"
+
+_Static_assert(sizeof(struct sl_verbs_lane) < 200, "a job has one lane for each peer and rail");
+
+/* Each read that a queue pair may serve reserves adapter memory, and more than this gain little. */
+#define USUAL_READS 16
+/* Numbers 0 and 1 belong to the subnet's management. */
+#define FIRST_QP_NUMBER 2
+
+static void link_lane(struct sl_verbs_rail *rail, struct sl_verbs_lane *lane)
+{
+	struct sl_verbs_lane **bucket = &rail->buckets[lane->number & rail->bucket_mask];
+
+	lane->same_bucket = *bucket;
+	*bucket = lane;
+}
+
+/* Without the memory, the chains only get longer. */
+static void grow_table(struct sl_verbs_rail *rail)
+{
+	struct sl_verbs_lane **old = rail->buckets;
+	uint32_t count = rail->bucket_mask + 1;
+	struct sl_verbs_lane **buckets = sl_zalloc(rail->env, 2 * count * sizeof(*buckets));
+
+	if (!buckets)
+		return;
+	rail->buckets = buckets;
+	rail->bucket_mask = 2 * count - 1;
+	for (uint32_t i = 0; i < count; i++) {
+		for (struct sl_verbs_lane *lane = old[i], *next; lane; lane = next) {
+			next = lane->same_bucket;
+			link_lane(rail, lane);
+		}
+	}
+	sl_free(rail->env, old);
+}
+
+void sl_lane_free(struct sl_verbs_rail *rail, struct sl_verbs_lane *lane)
+{
+	struct sl_verbs_lane **link = &rail->buckets[lane->number & rail->bucket_mask];
+
+	while (*link && *link != lane)
+		link = &(*link)->same_bucket;
+	if (*link) {
+		*link = lane->same_bucket;
+		rail->lane_count--;
+	}
+	if (lane->qp)
+		rail->calls->destroy_qp(lane->qp);
+	sl_list_unlink(&lane->retiring);
+	sl_receiver_dismiss(rail, lane);
+	sl_free(rail->env, lane);
+}
+
+static int create_qp(struct sl_verbs_rail *rail, struct sl_verbs_lane *lane)
+{
+	for (;;) {
+		struct ibv_qp_init_attr attr = sl_adapter_rc_attr(rail->adapter);
+
+		attr.qp_context = lane;
+		attr.send_cq = rail->send_cq.cq;
+		attr.recv_cq = lane->receive_cq->cq;
+		if (lane->shares_receives) {
+			attr.srq = rail->receiver.srq;
+			attr.cap.max_recv_wr = attr.cap.max_recv_sge = 0;
+		} else if (lane->buffers.count) {
+			attr.cap.max_recv_wr = lane->buffers.count;
+		}
+
+		struct ibv_qp *qp = rail->calls->create_qp(rail->adapter->pd, &attr);
+
+		if (!qp)
+			return sl_verbs_errno();
+
+		struct sl_verbs_lane *namesake = sl_find_lane(rail, qp->qp_num);
+
+		if (!namesake) {
+			lane->qp = qp;
+			lane->number = qp->qp_num;
+			return 0;
+		}
+		/* Completions of a destroyed lane may still bear this number. That lane keeps the
+		 * new queue pair until it is freed, so that the next one gets another number. */
+		qp->qp_context = namesake;
+		namesake->qp = qp;
+	}
+}
+
+static int initialise_qp(struct sl_verbs_rail *rail, struct sl_verbs_lane *lane)
+{
+	struct ibv_qp_attr attr = {
+		.qp_state = IBV_QPS_INIT,
+		.pkey_index = rail->status.pkey_index,
+		.port_num = rail->port->number,
+		.qp_access_flags = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE,
+	};
+
+	if (rail->adapter->attr.atomic_cap != IBV_ATOMIC_NONE)
+		attr.qp_access_flags |= IBV_ACCESS_REMOTE_ATOMIC;
+	return -rail->calls->modify_qp(lane->qp, &attr,
+	                               IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT |
+	                                       IBV_QP_ACCESS_FLAGS);
+}
+
+static uint8_t reads_within(const struct sl_verbs_rail *rail, int limit)
+{
+	return SL_MIN(sl_config_or(rail->env->config.reads_in_flight, USUAL_READS),
+	              (uint64_t)limit);
+}
+
+int sl_lane_open(struct sl_rail *base, const struct sl_lane_attr *attr, struct sl_lane **opened,
+                 struct sl_lane_address *local)
+{
+	struct sl_verbs_rail *rail = sl_verbs_rail(base);
+
+	if (!base->up)
+		return -ENETDOWN;
+
+	struct sl_verbs_lane *lane = sl_alloc(rail->env, sizeof(*lane));
+
+	if (!lane)
+		return -ENOMEM;
+	*lane = (struct sl_verbs_lane){
+		.base = { .rail = base, .owner = attr->owner, .depth = rail->adapter->sq_depth },
+		.first_psn = sl_random(rail->env) & SL_24_BITS,
+		.mtu = rail->status.mtu,
+	};
+	sl_list_init(&lane->retiring);
+
+	int status = sl_receiver_admit(rail, lane, attr->receives);
+
+	if (!status)
+		status = create_qp(rail, lane);
+	if (!status)
+		status = initialise_qp(rail, lane);
+	if (!status)
+		status = sl_receiver_post_own(rail, lane);
+	if (status) {
+		sl_lane_free(rail, lane);
+		return status;
+	}
+	if (++rail->lane_count > rail->bucket_mask)
+		grow_table(rail);
+	link_lane(rail, lane);
+	*opened = &lane->base;
+	*local = (struct sl_lane_address){
+		.number = lane->number,
+		.start = lane->first_psn,
+		.mtu = lane->mtu,
+		.reads = reads_within(rail, rail->adapter->attr.max_qp_rd_atom),
+	};
+	return 0;
+}
+
+static bool is_sound(const struct sl_lane_address *remote)
+{
+	return remote->number >= FIRST_QP_NUMBER && remote->number <= SL_24_BITS &&
+	       remote->start <= SL_24_BITS && remote->mtu >= IBV_MTU_256 &&
+	       remote->mtu <= IBV_MTU_4096 && remote->reads;
+}
+
+int sl_lane_connect(struct sl_lane *base, const struct sl_route *to,
+                    const struct sl_lane_address *remote)
+{
+	struct sl_verbs_lane *lane = sl_verbs_lane(base);
+	struct sl_verbs_rail *rail = sl_verbs_rail(base->rail);
+	const struct sl_config *config = &rail->env->config;
+	const struct ibv_device_attr *limits = &rail->adapter->attr;
+
+	if (!is_sound(remote) || sl_port_affinity(&rail->base.address, &to->rail) < 0)
+		return -EPROTO;
+
+	struct ibv_qp_attr attr = {
+		.qp_state = IBV_QPS_RTR,
+		.ah_attr = sl_port_path(config, rail->port->number, &rail->status, &to->rail),
+		.path_mtu = SL_MIN(lane->mtu, remote->mtu),
+		.dest_qp_num = remote->number,
+		.rq_psn = remote->start,
+		.max_dest_rd_atomic = reads_within(rail, limits->max_qp_rd_atom),
+		.min_rnr_timer = config->rnr_timer,
+
+		.sq_psn = lane->first_psn,
+		.timeout = config->ack_timeout,
+		.retry_cnt = config->retry_count,
+		.rnr_retry = config->rnr_retry,
+		.max_rd_atomic =
+			reads_within(rail, SL_MIN(limits->max_qp_init_rd_atom, remote->reads)),
+	};
+	int error = rail->calls->modify_qp(
+		lane->qp, &attr,
+		IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
+			IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER);
+
+	attr.qp_state = IBV_QPS_RTS;
+	if (!error)
+		error = rail->calls->modify_qp(lane->qp, &attr,
+		                               IBV_QP_STATE | IBV_QP_SQ_PSN | IBV_QP_TIMEOUT |
+		                                       IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
+		                                       IBV_QP_MAX_QP_RD_ATOMIC);
+	if (error)
+		return -error;
+	base->max_reads = attr.max_rd_atomic;
+	base->in_order = rail->calls->query_qp_data_in_order &&
+	                 rail->calls->query_qp_data_in_order(lane->qp, IBV_WR_RDMA_WRITE, 0) == 1;
+	return 0;
+}

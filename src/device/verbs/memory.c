@@ -1,0 +1,280 @@
+/* memory.c: registers ranges on the adapters, and remembers them across a suspend. */
+#include "device/verbs/memory.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+/* The least limit under which the default settings work. */
+#define WORKING_LIMIT (8 * SL_MIB)
+
+struct registration {
+	struct sl_keys keys;
+	struct sl_list node;
+	void *start;
+	size_t length;
+	unsigned access;
+	bool own;                      /* Sluice's buffers are always busy: never paged on demand */
+	const struct sl_adapter *only; /* NULL: every adapter */
+	size_t pinned;
+	struct ibv_mr *regions[SL_MAX_PORTS]; /* by adapter */
+};
+
+static int access_flags(const struct sl_verbs *verbs, const struct sl_adapter *adapter,
+                        unsigned access)
+{
+	int flags = 0;
+
+	if (access & (SL_ACCESS_LOCAL_WRITE | SL_ACCESS_REMOTE_WRITE | SL_ACCESS_REMOTE_ATOMIC))
+		flags |= IBV_ACCESS_LOCAL_WRITE;
+	if (access & SL_ACCESS_REMOTE_READ)
+		flags |= IBV_ACCESS_REMOTE_READ;
+	if (access & SL_ACCESS_REMOTE_WRITE)
+		flags |= IBV_ACCESS_REMOTE_WRITE;
+	if (access & SL_ACCESS_REMOTE_ATOMIC && adapter->attr.atomic_cap != IBV_ATOMIC_NONE)
+		flags |= IBV_ACCESS_REMOTE_ATOMIC;
+	if (verbs->env->config.relaxed_ordering && !(access & SL_ACCESS_POLLED))
+		flags |= IBV_ACCESS_RELAXED_ORDERING;
+	return flags;
+}
+
+static bool suits_paging(const struct sl_verbs *verbs, const struct sl_adapter *adapter,
+                         const struct registration *range)
+{
+	const struct sl_system *system = verbs->env->system;
+	uint32_t needed = IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_WRITE | IBV_ODP_SUPPORT_READ;
+
+	if (range->access & SL_ACCESS_REMOTE_ATOMIC)
+		needed |= IBV_ODP_SUPPORT_ATOMIC;
+	/* An unmapped range would register, and then break the queue pair that touched it. */
+	return (adapter->on_demand & needed) == needed && !range->own &&
+	       !(range->access & SL_ACCESS_POLLED) &&
+	       system->is_mapped(system, range->start, range->length);
+}
+
+static struct ibv_mr *register_on(struct sl_verbs *verbs, const struct sl_adapter *adapter,
+                                  struct registration *range)
+{
+	const struct sl_verbs_calls *calls = &verbs->calls;
+	int flags = access_flags(verbs, adapter, range->access);
+	struct ibv_mr *region = NULL;
+
+	if (suits_paging(verbs, adapter, range))
+		region = calls->reg_mr(adapter->pd, range->start, range->length,
+		                       flags | IBV_ACCESS_ON_DEMAND);
+	if (!region) {
+		region = calls->reg_mr(adapter->pd, range->start, range->length, flags);
+		if (region) {
+			range->pinned += range->length;
+			verbs->pinned += range->length;
+		}
+	} else if (calls->prefetch) {
+		struct ibv_sge pages = { (uintptr_t)range->start, SL_MIN(range->length, INT32_MAX),
+			                 region->lkey };
+
+		calls->prefetch(adapter->pd,
+		                flags & IBV_ACCESS_LOCAL_WRITE ? IBV_ADVISE_MR_ADVICE_PREFETCH_WRITE
+		                                               : IBV_ADVISE_MR_ADVICE_PREFETCH,
+		                &pages);
+	}
+	return region;
+}
+
+static void unpin(struct sl_verbs *verbs, struct registration *range)
+{
+	for (unsigned i = 0; i < verbs->adapter_count; i++) {
+		if (range->regions[i])
+			verbs->calls.dereg_mr(range->regions[i]);
+		range->regions[i] = NULL;
+	}
+	verbs->pinned -= range->pinned;
+	range->pinned = 0;
+}
+
+/* A dead adapter answers everything with EIO, perhaps before its event has been read. */
+static bool has_died(struct sl_verbs *verbs, const struct sl_adapter *adapter, int status)
+{
+	struct ibv_device_attr attr;
+
+	return adapter->dead ||
+	       (status == -EIO && verbs->calls.query_device(adapter->context, &attr) == EIO);
+}
+
+static int pin(struct sl_verbs *verbs, struct registration *range)
+{
+	for (unsigned i = 0; i < verbs->adapter_count; i++) {
+		const struct sl_adapter *adapter = &verbs->adapters[i];
+
+		if (!sl_adapter_is_alive(adapter) || range->regions[i] ||
+		    (range->only && range->only != adapter))
+			continue;
+		range->regions[i] = register_on(verbs, adapter, range);
+
+		int status = range->regions[i] ? 0 : sl_verbs_errno();
+
+		if (status && !has_died(verbs, adapter, status)) {
+			unpin(verbs, range);
+			return status;
+		}
+	}
+	for (unsigned port = 0; port < verbs->port_count; port++) {
+		const struct ibv_mr *region =
+			range->regions[verbs->ports[port].adapter - verbs->adapters];
+
+		range->keys.lkey[port] = region ? region->lkey : 0;
+		range->keys.rkey[port] = region ? region->rkey : 0;
+	}
+	return 0;
+}
+
+static int add_registration(struct sl_verbs *verbs, struct registration wanted,
+                            struct sl_keys **keys)
+{
+	struct registration *range = sl_alloc(verbs->env, sizeof(*range));
+
+	if (!range)
+		return -ENOMEM;
+	*range = wanted;
+	pthread_mutex_lock(&verbs->memory_lock);
+
+	int status = pin(verbs, range);
+
+	if (!status)
+		sl_list_append(&verbs->registrations, &range->node);
+	pthread_mutex_unlock(&verbs->memory_lock);
+	if (status)
+		sl_free(verbs->env, range);
+	else
+		*keys = &range->keys;
+	return status;
+}
+
+int sl_verbs_register(struct sl_verbs *verbs, void *start, size_t length, unsigned access,
+                      struct sl_keys **keys)
+{
+	return add_registration(
+		verbs, (struct registration){ .start = start, .length = length, .access = access },
+		keys);
+}
+
+void sl_verbs_deregister(struct sl_verbs *verbs, struct sl_keys *keys)
+{
+	struct registration *range = SL_OWNER(keys, struct registration, keys);
+
+	pthread_mutex_lock(&verbs->memory_lock);
+	sl_list_unlink(&range->node);
+	unpin(verbs, range);
+	pthread_mutex_unlock(&verbs->memory_lock);
+	sl_free(verbs->env, range);
+}
+
+/* Whole pages, since registration and NUMA placement would else affect their other tenants. */
+static int allocate(struct sl_verbs *verbs, const struct sl_adapter *only, size_t length,
+                    unsigned access, void **memory, struct sl_keys **keys)
+{
+	const struct sl_system *system = verbs->env->system;
+	size_t page = sysconf(_SC_PAGESIZE), size = sl_align_up(length, page);
+	void *start = size >= length ? system->alloc(system, size, page) : NULL;
+
+	if (!start)
+		return -ENOMEM;
+	sl_topology_place(verbs->topology, start, size);
+	if (!only)
+		memset(start, 0, length);
+
+	struct registration wanted = {
+		.start = start, .length = length, .access = access, .own = true, .only = only
+	};
+	int status = add_registration(verbs, wanted, keys);
+
+	if (status)
+		sl_free(verbs->env, start);
+	else
+		*memory = start;
+	return status;
+}
+
+int sl_verbs_alloc(struct sl_verbs *verbs, size_t length, unsigned access, void **memory,
+                   struct sl_keys **keys)
+{
+	return allocate(verbs, NULL, length, access, memory, keys);
+}
+
+int sl_memory_alloc_local(struct sl_verbs *verbs, const struct sl_adapter *adapter, size_t length,
+                          uint8_t **memory, struct sl_keys **keys)
+{
+	void *start = NULL;
+	int status = allocate(verbs, adapter, length, SL_ACCESS_LOCAL_WRITE, &start, keys);
+
+	*memory = start;
+	return status;
+}
+
+void sl_verbs_free(struct sl_verbs *verbs, void *memory, struct sl_keys *keys)
+{
+	if (!memory)
+		return;
+	sl_verbs_deregister(verbs, keys);
+	sl_free(verbs->env, memory);
+}
+
+void sl_memory_unpin_all(struct sl_verbs *verbs)
+{
+	sl_list_each (node, &verbs->registrations)
+		unpin(verbs, SL_OWNER(node, struct registration, node));
+}
+
+int sl_memory_pin_all(struct sl_verbs *verbs)
+{
+	sl_list_each (node, &verbs->registrations) {
+		struct registration *range = SL_OWNER(node, struct registration, node);
+		int status = pin(verbs, range);
+
+		if (status) {
+			sl_verbs_report_refusal(verbs, range->length, status);
+			return status;
+		}
+	}
+	return 0;
+}
+
+uint64_t sl_memory_limit(const struct sl_verbs *verbs)
+{
+	struct rlimit limit;
+
+	if (verbs->env->system->simulated || getrlimit(RLIMIT_MEMLOCK, &limit) ||
+	    limit.rlim_cur == RLIM_INFINITY)
+		return UINT64_MAX;
+	return limit.rlim_cur;
+}
+
+void sl_memory_advice(const struct sl_verbs *verbs, size_t length, int error,
+                      char advice[SL_ADVICE_SIZE])
+{
+	uint64_t limit = sl_memory_limit(verbs);
+	uint64_t needed = verbs->pinned + length * verbs->adapter_count;
+
+	advice[0] = '\0';
+	/* A limit of 0 gives EPERM. */
+	if (limit == UINT64_MAX || (error != -ENOMEM && error != -EPERM))
+		return;
+	/* Queues and other libraries lock memory too, so our own count may fall short. */
+	if (needed <= limit)
+		needed = limit + SL_MAX(length, SL_MIB);
+	snprintf(advice, SL_ADVICE_SIZE,
+	         "; the locked-memory limit is %" PRIu64 " KiB and this process needs at least "
+	         "%" PRIu64 " KiB: set 'ulimit -l unlimited' where the ranks are started",
+	         limit / SL_KIB, (SL_MAX(needed, WORKING_LIMIT) + SL_KIB - 1) / SL_KIB);
+}
+
+void sl_verbs_report_refusal(struct sl_verbs *verbs, size_t length, int error)
+{
+	char advice[SL_ADVICE_SIZE];
+
+	sl_memory_advice(verbs, length, error, advice);
+	sl_error(verbs->env, "cannot register %zu bytes with %s%s: %s%s", length,
+	         verbs->adapters[0].name, verbs->adapter_count > 1 ? " or the other adapters" : "",
+	         strerror(-error), advice);
+}

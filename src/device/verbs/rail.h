@@ -1,0 +1,204 @@
+/* rail.h: one endpoint's queues on one port, and its lanes.
+ *
+ * Only the `alerts` are touched by another thread, the one that reads asynchronous events. What an
+ * event names is alive until the event is acknowledged, since destroying it waits for that.
+ */
+#ifndef SL_DEVICE_VERBS_RAIL_H
+#define SL_DEVICE_VERBS_RAIL_H
+
+#include "device/verbs/memory.h"
+
+/* Completions taken in one poll, and receives put back in one post. */
+#define SL_VERBS_BATCH 16
+/* Each receive CQ is four times the one before, so this many outgrow any adapter. */
+#define SL_RECEIVE_CQS 10
+/* A send's wr_id is its number on the lane, with this bit if a completion was asked for. */
+#define SL_WR_SIGNALLED (UINT64_C(1) << 32)
+/* Queue pair numbers and packet sequence numbers. */
+#define SL_24_BITS 0xffffffU
+
+enum sl_alert {
+	SL_ALERT_FATAL = 1, /* a lane's queue pair, or a rail's CQ or SRQ */
+	SL_ALERT_BAD_REQUEST = 2,
+	SL_ALERT_BAD_ACCESS = 4,
+	SL_ALERT_NO_RECEIVE = 8,
+	SL_ALERT_LAST_RECEIVE = 16, /* a failed lane will take no more shared receives */
+	SL_ALERT_LANES = 32,        /* on a rail: one of its lanes has an alert */
+};
+
+struct sl_verbs_rail;
+
+struct sl_cq {
+	struct ibv_cq *cq; /* its cq_context points here */
+	struct sl_verbs_rail *rail;
+	uint32_t unacknowledged;
+	uint32_t size, room; /* room: of a receive CQ, the entries not promised to a lane */
+};
+
+/* Completions that were polled and are not all handled yet. */
+struct sl_batch {
+	int (*poll)(struct ibv_cq *cq, int count, struct ibv_wc *entries);
+	struct ibv_cq *cq;
+	struct ibv_wc *next, *end;
+	struct ibv_wc entries[SL_VERBS_BATCH];
+};
+
+/* Receive buffers, `stride` bytes apart. A receive's wr_id is its buffer's address. */
+struct sl_buffers {
+	uint8_t *memory;
+	struct sl_keys *keys;
+	uint32_t count;
+};
+
+struct sl_verbs_lane {
+	struct sl_lane base;
+	struct ibv_qp *qp; /* its qp_context points here */
+	struct sl_verbs_lane *same_bucket;
+	uint32_t number, first_psn;
+	uint32_t covered; /* requests whose cq_room has been returned */
+	uint32_t signals; /* this lane's share of the rail's */
+	enum {
+		SL_LANE_WORKING,
+		SL_LANE_BROKEN,    /* its failure has been reported */
+		SL_LANE_FLUSHING,  /* closed; the queue pair may still hold shared receives */
+		SL_LANE_DRAINING,  /* they are all in the CQ, which must be polled empty */
+		SL_LANE_DESTROYED, /* both CQs may still hold its completions */
+	} state;
+	atomic_uint alerts;
+	uint8_t mtu; /* as told to the peer */
+	bool shares_receives;
+	struct sl_cq *receive_cq;
+	struct sl_buffers buffers; /* without an SRQ */
+
+	struct sl_list retiring;
+	uint64_t deadline; /* of SL_LANE_FLUSHING */
+	uint32_t mark;     /* the receiver's `short_polls` on entering a later state */
+};
+
+struct sl_receiver {
+	struct sl_batch batch;
+	uint32_t short_polls; /* those that left no completion behind */
+	uint32_t packet_size, stride;
+	/* The arrival last yielded. */
+	uint64_t held;
+	struct sl_verbs_lane *holder;
+
+	struct ibv_srq *srq; /* its srq_context points to the rail */
+	struct sl_buffers shared;
+	uint64_t *spent; /* shared buffers that wait to be posted again */
+	uint32_t spent_count, refill_at;
+
+	unsigned cq_count, turn;
+	struct sl_cq cqs[SL_RECEIVE_CQS];
+};
+
+struct sl_datagrams;
+
+struct sl_verbs_rail {
+	struct sl_rail base;
+	int (*post_send)(struct ibv_qp *qp, struct ibv_send_wr *first, struct ibv_send_wr **bad);
+	/* Kept filled in, so that a small write stores only what changes. */
+	struct ibv_send_wr inline_write, *refused;
+	struct ibv_sge inline_data;
+	struct sl_receiver receiver;
+	struct sl_batch sends;
+	struct sl_cq send_cq;
+
+	/* Open and retiring lanes, by queue pair number. */
+	struct sl_verbs_lane **buckets;
+	uint32_t bucket_mask, lane_count;
+	struct sl_list retiring;
+
+	struct sl_verbs *verbs;
+	const struct sl_env *env;
+	const struct sl_verbs_calls *calls;
+	struct sl_adapter *adapter;
+	struct sl_port *port;
+	struct sl_port_status status; /* as last reported */
+	uint64_t next_refresh;
+	atomic_uint alerts;
+	struct ibv_comp_channel *channel; /* NULL on a rail opened after its adapter died */
+	struct sl_datagrams *datagrams;
+};
+
+static inline struct sl_verbs_rail *sl_verbs_rail(struct sl_rail *rail)
+{
+	return SL_OWNER(rail, struct sl_verbs_rail, base);
+}
+
+static inline struct sl_verbs_lane *sl_verbs_lane(struct sl_lane *lane)
+{
+	return SL_OWNER(lane, struct sl_verbs_lane, base);
+}
+
+static inline struct sl_verbs_lane *sl_find_lane(const struct sl_verbs_rail *rail, uint32_t number)
+{
+	struct sl_verbs_lane *lane = rail->buckets[number & rail->bucket_mask];
+
+	while (lane && lane->number != number)
+		lane = lane->same_bucket;
+	return lane;
+}
+
+/* Takes `count` polled entries. An error means a ruined CQ, and takes the rail down for good. */
+static inline bool sl_batch_fill(struct sl_verbs_rail *rail, struct sl_batch *batch, int count)
+{
+	if (sl_unlikely(count < 0)) {
+		rail->alerts |= SL_ALERT_FATAL;
+		return false;
+	}
+	batch->next = batch->entries;
+	batch->end = batch->entries + count;
+	return count;
+}
+
+/* queues.c: completion queues and channels, and the states of a queue pair. */
+int sl_channel_open(struct sl_verbs_rail *rail, struct ibv_comp_channel **channel);
+void sl_channel_clear(struct sl_verbs_rail *rail, struct ibv_comp_channel *channel);
+int sl_cq_open(struct sl_verbs_rail *rail, struct sl_cq *cq, uint32_t size,
+               struct ibv_comp_channel *channel);
+void sl_cq_arm(struct sl_cq *cq, bool solicited_only);
+void sl_cq_close(struct sl_cq *cq);
+/* For the transitions that take no attributes. */
+int sl_qp_move(struct sl_verbs_rail *rail, struct ibv_qp *qp, enum ibv_qp_state state);
+
+/* datagram.c */
+int sl_datagrams_open(struct sl_verbs_rail *rail);
+void sl_datagrams_close(struct sl_verbs_rail *rail);
+/* Restarts the queue pair, under its old number, if it failed or if the port's status `changed`. */
+void sl_datagrams_mend(struct sl_verbs_rail *rail, bool changed);
+int sl_datagram_send(struct sl_rail *base, const struct sl_route *to, const void *data,
+                     size_t length, bool introduce);
+size_t sl_datagram_receive(struct sl_rail *base, uint8_t data[SL_DATAGRAM_MAX]);
+
+/* receive.c */
+int sl_receiver_open(struct sl_verbs_rail *rail);
+void sl_receiver_close(struct sl_verbs_rail *rail);
+void sl_receiver_refill(struct sl_verbs_rail *rail);
+/* Finds a new lane a CQ with room, and its own buffers if there is no SRQ. */
+int sl_receiver_admit(struct sl_verbs_rail *rail, struct sl_verbs_lane *lane, uint32_t receives);
+int sl_receiver_post_own(struct sl_verbs_rail *rail, struct sl_verbs_lane *lane);
+void sl_receiver_dismiss(struct sl_verbs_rail *rail, struct sl_verbs_lane *lane);
+
+/* lane.c */
+int sl_lane_open(struct sl_rail *base, const struct sl_lane_attr *attr, struct sl_lane **opened,
+                 struct sl_lane_address *local);
+int sl_lane_connect(struct sl_lane *base, const struct sl_route *to,
+                    const struct sl_lane_address *remote);
+void sl_lane_free(struct sl_verbs_rail *rail, struct sl_verbs_lane *lane);
+
+/* retire.c */
+void sl_lane_close(struct sl_lane *base);
+/* Call it just after the send CQ was polled empty. Returns true if it must be polled again. */
+bool sl_retire_lanes(struct sl_verbs_rail *rail);
+
+/* events.c */
+bool sl_rail_next_event(struct sl_rail *base, struct sl_rail_event *event);
+/* Makes `status` the rail's own, with its address and label. */
+void sl_rail_adopt(struct sl_verbs_rail *rail, const struct sl_port_status *status);
+
+/* failure.c */
+const char *sl_failure_in_words(enum ibv_wc_status status);
+const char *sl_alert_in_words(unsigned alerts);
+
+#endif

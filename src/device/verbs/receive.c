@@ -1,0 +1,321 @@
+/* receive.c: receive buffers, shared or per lane, and the arrivals that fill them.
+ *
+ * Invariant: a receive CQ has an entry for every buffer that can complete into it. Not every
+ * adapter can resize a CQ, so lanes with their own buffers get a further CQ when one is spoken for.
+ */
+#include <endian.h>
+
+#include "device/verbs/rail.h"
+
+#define USUAL_SRQ_DEPTH 512
+#define LEAST_SRQ_DEPTH 8
+/* Two endpoints on two rails then take a quarter of the locked-memory limit. */
+#define SHARE_OF_LIMIT 16
+#define FIRST_CQ_SIZE 256
+
+static int allocate_buffers(struct sl_verbs_rail *rail, struct sl_buffers *buffers, uint32_t count)
+{
+	int status = sl_memory_alloc_local(rail->verbs, rail->adapter,
+	                                   (size_t)count * rail->receiver.stride, &buffers->memory,
+	                                   &buffers->keys);
+
+	buffers->count = status ? 0 : count;
+	return status;
+}
+
+static uint64_t buffer_at(const struct sl_verbs_rail *rail, const struct sl_buffers *buffers,
+                          size_t index)
+{
+	return (uintptr_t)buffers->memory + index * rail->receiver.stride;
+}
+
+static void describe(const struct sl_verbs_rail *rail, const struct sl_buffers *buffers,
+                     uint64_t buffer, struct ibv_recv_wr *request, struct ibv_sge *entry)
+{
+	*entry = (struct ibv_sge){ buffer, rail->receiver.packet_size,
+		                   buffers->keys->lkey[rail->base.port] };
+	*request = (struct ibv_recv_wr){ .wr_id = buffer, .sg_list = entry, .num_sge = 1 };
+}
+
+/* What the adapter refuses stays in `spent`, for the next try. */
+SL_NOINLINE void sl_receiver_refill(struct sl_verbs_rail *rail)
+{
+	struct sl_receiver *receiver = &rail->receiver;
+	struct ibv_recv_wr chain[SL_VERBS_BATCH], *bad;
+	struct ibv_sge entries[SL_VERBS_BATCH];
+
+	while (receiver->spent_count) {
+		uint32_t count = SL_MIN(receiver->spent_count, SL_VERBS_BATCH);
+
+		for (uint32_t i = 0; i < count; i++) {
+			describe(rail, &receiver->shared,
+			         receiver->spent[receiver->spent_count - 1 - i], &chain[i],
+			         &entries[i]);
+			chain[i].next = &chain[i + 1];
+		}
+		chain[count - 1].next = NULL;
+		bad = chain;
+		if (ibv_post_srq_recv(receiver->srq, chain, &bad)) {
+			receiver->spent_count -= bad - chain;
+			return;
+		}
+		receiver->spent_count -= count;
+	}
+}
+
+static int add_cq(struct sl_verbs_rail *rail, uint32_t size)
+{
+	struct sl_receiver *receiver = &rail->receiver;
+	int status = sl_cq_open(rail, &receiver->cqs[receiver->cq_count], size, rail->channel);
+
+	if (!status)
+		receiver->cq_count++;
+	return status;
+}
+
+static uint32_t srq_depth(const struct sl_verbs_rail *rail)
+{
+	uint64_t fits = sl_memory_limit(rail->verbs) / SHARE_OF_LIMIT / rail->receiver.stride;
+
+	return sl_config_or(rail->env->config.srq_depth,
+	                    SL_MAX(LEAST_SRQ_DEPTH, SL_MIN(fits, USUAL_SRQ_DEPTH)));
+}
+
+/* The buffers that wait for their batch to fill come on top of the depth. */
+static int open_srq(struct sl_verbs_rail *rail)
+{
+	struct sl_receiver *receiver = &rail->receiver;
+	const struct ibv_device_attr *limits = &rail->adapter->attr;
+	uint32_t most = SL_MIN(limits->max_srq_wr, limits->max_cqe);
+	uint32_t depth = SL_MIN(srq_depth(rail), most);
+	uint32_t count = SL_MIN(depth + SL_MIN(depth / 4, SL_VERBS_BATCH - 1), most);
+	struct ibv_srq_init_attr attr = { .srq_context = rail,
+		                          .attr = { .max_wr = count, .max_sge = 1 } };
+
+	receiver->srq = rail->calls->create_srq(rail->adapter->pd, &attr);
+	if (!receiver->srq)
+		return sl_verbs_errno();
+	receiver->refill_at = count - depth + 1;
+	receiver->spent = sl_alloc(rail->env, count * sizeof(*receiver->spent));
+
+	int status = receiver->spent ? add_cq(rail, count) : -ENOMEM;
+
+	if (!status)
+		status = allocate_buffers(rail, &receiver->shared, count);
+	if (status)
+		return status;
+	while (count)
+		receiver->spent[receiver->spent_count++] =
+			buffer_at(rail, &receiver->shared, --count);
+	sl_receiver_refill(rail);
+	return receiver->spent_count ? -ENOMEM : 0;
+}
+
+int sl_receiver_open(struct sl_verbs_rail *rail)
+{
+	struct sl_receiver *receiver = &rail->receiver;
+	const struct ibv_device_attr *limits = &rail->adapter->attr;
+	int status = -EOPNOTSUPP;
+
+	receiver->stride = sl_align_up(receiver->packet_size, SL_CACHE_LINE);
+	if (rail->env->config.srq && limits->max_srq > 0 && limits->max_srq_wr > 0)
+		status = open_srq(rail);
+	if (status == -EOPNOTSUPP && !receiver->srq)
+		status = add_cq(rail, SL_MIN(FIRST_CQ_SIZE, limits->max_cqe));
+	receiver->batch.poll = rail->adapter->context->ops.poll_cq;
+	receiver->batch.cq = receiver->cqs[0].cq;
+	return status;
+}
+
+void sl_receiver_close(struct sl_verbs_rail *rail)
+{
+	struct sl_receiver *receiver = &rail->receiver;
+
+	if (receiver->srq)
+		rail->calls->destroy_srq(receiver->srq);
+	for (unsigned i = 0; i < receiver->cq_count; i++)
+		sl_cq_close(&receiver->cqs[i]);
+	sl_verbs_free(rail->verbs, receiver->shared.memory, receiver->shared.keys);
+	sl_free(rail->env, receiver->spent);
+}
+
+/* Stands in for the adapter's poll once there are several CQs, which take turns at being first. */
+static int poll_each(struct ibv_cq *first, int wanted, struct ibv_wc *entries)
+{
+	struct sl_receiver *receiver = &((struct sl_cq *)first->cq_context)->rail->receiver;
+	int found = 0;
+
+	receiver->turn++;
+	for (unsigned i = 0; i < receiver->cq_count && found < wanted; i++) {
+		struct sl_cq *cq = &receiver->cqs[(receiver->turn + i) % receiver->cq_count];
+		int count = ibv_poll_cq(cq->cq, wanted - found, entries + found);
+
+		if (count < 0)
+			return count;
+		found += count;
+	}
+	return found;
+}
+
+static int grow(struct sl_verbs_rail *rail, uint32_t receives)
+{
+	struct sl_receiver *receiver = &rail->receiver;
+	uint64_t size = 4 * (uint64_t)receiver->cqs[receiver->cq_count - 1].size;
+
+	size = SL_MIN(SL_MAX(size, receives), (uint64_t)rail->adapter->attr.max_cqe);
+	if (size < receives || receiver->cq_count == SL_RECEIVE_CQS)
+		return -ENOSPC;
+
+	int status = add_cq(rail, size);
+
+	if (status)
+		return status;
+	receiver->batch.poll = poll_each;
+	/* The endpoint may be asleep on the others. */
+	sl_cq_arm(&receiver->cqs[receiver->cq_count - 1], true);
+	return 0;
+}
+
+int sl_receiver_admit(struct sl_verbs_rail *rail, struct sl_verbs_lane *lane, uint32_t receives)
+{
+	struct sl_receiver *receiver = &rail->receiver;
+	struct sl_cq *cq = lane->receive_cq = receiver->cqs, *end = cq + receiver->cq_count;
+
+	lane->shares_receives = receiver->srq && receives;
+	if (receiver->srq || !receives)
+		return 0;
+	while (cq < end && cq->room < receives)
+		cq++;
+
+	int status = cq == end ? grow(rail, receives) : 0;
+
+	if (!status)
+		status = allocate_buffers(rail, &lane->buffers, receives);
+	if (status)
+		return status;
+	lane->receive_cq = cq;
+	cq->room -= receives;
+	return 0;
+}
+
+void sl_receiver_dismiss(struct sl_verbs_rail *rail, struct sl_verbs_lane *lane)
+{
+	lane->receive_cq->room += lane->buffers.count;
+	sl_verbs_free(rail->verbs, lane->buffers.memory, lane->buffers.keys);
+}
+
+static int post_own(struct sl_verbs_rail *rail, struct sl_verbs_lane *lane, uint64_t buffer)
+{
+	struct ibv_recv_wr request, *bad;
+	struct ibv_sge entry;
+
+	describe(rail, &lane->buffers, buffer, &request, &entry);
+	return -ibv_post_recv(lane->qp, &request, &bad);
+}
+
+int sl_receiver_post_own(struct sl_verbs_rail *rail, struct sl_verbs_lane *lane)
+{
+	int status = 0;
+
+	for (uint32_t i = 0; i < lane->buffers.count && !status; i++)
+		status = post_own(rail, lane, buffer_at(rail, &lane->buffers, i));
+	return status;
+}
+
+static SL_NOINLINE void release_own(struct sl_verbs_rail *rail)
+{
+	struct sl_verbs_lane *lane = rail->receiver.holder;
+
+	if (!lane || lane->state != SL_LANE_WORKING || !post_own(rail, lane, rail->receiver.held))
+		return;
+	/* The peer would be told that it may fill a receive which is not there. */
+	lane->alerts |= SL_ALERT_NO_RECEIVE;
+	rail->alerts |= SL_ALERT_LANES;
+}
+
+void sl_verbs_release_arrival(struct sl_rail *base)
+{
+	struct sl_verbs_rail *rail = sl_verbs_rail(base);
+	struct sl_receiver *receiver = &rail->receiver;
+
+	if (sl_unlikely(!receiver->held))
+		return;
+	if (sl_unlikely(!receiver->srq)) {
+		release_own(rail);
+	} else {
+		receiver->spent[receiver->spent_count++] = receiver->held;
+		if (receiver->spent_count >= receiver->refill_at)
+			sl_receiver_refill(rail);
+	}
+	receiver->held = 0;
+}
+
+/* A receive that failed, or one on a lane that has: only a lane's first failure is reported. */
+static SL_COLD bool yield_failure(struct sl_verbs_rail *rail, const struct ibv_wc *entry,
+                                  struct sl_arrival *arrival)
+{
+	struct sl_verbs_lane *lane = rail->receiver.holder;
+	bool first = lane && lane->state == SL_LANE_WORKING;
+
+	if (first) {
+		lane->state = SL_LANE_BROKEN;
+		*arrival = (struct sl_arrival){ .lane = &lane->base,
+			                        .failure = sl_failure_in_words(entry->status) };
+	}
+	sl_verbs_release_arrival(&rail->base);
+	return first;
+}
+
+/* `polled` is the result of a poll just made, or 0 if the batch has entries left. */
+static SL_NOINLINE bool yield(struct sl_verbs_rail *rail, struct sl_arrival *arrival, int polled)
+{
+	struct sl_receiver *receiver = &rail->receiver;
+	struct sl_batch *batch = &receiver->batch;
+
+	for (;;) {
+		if (batch->next == batch->end) {
+			if (!polled)
+				polled = batch->poll(batch->cq, SL_VERBS_BATCH, batch->entries);
+			receiver->short_polls += polled < SL_VERBS_BATCH;
+			if (!sl_batch_fill(rail, batch, polled))
+				return false;
+			polled = 0;
+		}
+
+		const struct ibv_wc *entry = batch->next++;
+		struct sl_verbs_lane *lane = sl_find_lane(rail, entry->qp_num);
+
+		receiver->held = entry->wr_id;
+		receiver->holder = lane;
+		if (sl_likely(entry->status == IBV_WC_SUCCESS && lane &&
+		              lane->state == SL_LANE_WORKING)) {
+			bool immediate = entry->opcode == IBV_WC_RECV_RDMA_WITH_IMM;
+
+			arrival->lane = &lane->base;
+			arrival->data = (const uint8_t *)(uintptr_t)entry->wr_id;
+			arrival->length = immediate ? 0 : entry->byte_len;
+			arrival->immediate = be32toh(entry->imm_data);
+			arrival->is_immediate = immediate;
+			arrival->failure = NULL;
+			return true;
+		}
+		if (yield_failure(rail, entry, arrival))
+			return true;
+	}
+}
+
+bool sl_verbs_next_arrival(struct sl_rail *base, struct sl_arrival *arrival)
+{
+	struct sl_verbs_rail *rail = sl_verbs_rail(base);
+	struct sl_batch *batch = &rail->receiver.batch;
+	int polled = 0;
+
+	if (batch->next == batch->end) {
+		polled = batch->poll(batch->cq, SL_VERBS_BATCH, batch->entries);
+		if (!polled) {
+			rail->receiver.short_polls++;
+			return false;
+		}
+	}
+	return yield(rail, arrival, polled);
+}

@@ -1,0 +1,35 @@
+/* survey.h: every adapter port of the machine, and what Sluice makes of it. */
+#ifndef SL_DEVICE_VERBS_SURVEY_H
+#define SL_DEVICE_VERBS_SURVEY_H
+
+#include "device/topology.h"
+
+#define SL_SURVEY_MAX 256
+
+struct sl_port_report {
+	char device[64];
+	unsigned port; /* 0 for a device whose ports could not be listed */
+	uint32_t vendor_id, part_id;
+	const char *vendor; /* static; "unknown" if the id is */
+	char firmware[64];
+
+	/* Empty or 0 for a port that is not active. */
+	const char *link; /* static: "InfiniBand", "RoCE v2" or "RoCE v1" */
+	char gid[46];
+	unsigned gid_index, lid, mtu; /* the MTU is in bytes */
+
+	enum sl_distance distance;
+	int rail;              /* its place among the ports in use, or -1 */
+	char passed_over[256]; /* why it is not in use, with the cure if there is one */
+};
+
+struct sl_survey {
+	unsigned count;
+	struct sl_port_report ports[SL_SURVEY_MAX];
+};
+
+/* Makes the choice that sl_verbs_open() would, and returns what it would, but keeps nothing open.
+ * The survey is filled in as far as possible even on failure. */
+int sl_verbs_survey(const struct sl_env *env, struct sl_survey *survey, char *why, size_t why_size);
+
+#endif
