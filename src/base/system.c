@@ -28,8 +28,6 @@
 /* Every entry takes the table, for the sake of a simulator's state. Linux has none. */
 #define UNUSED_TABLE __attribute__((unused)) const struct sl_system *system
 
-/* Switching to another task and back takes longer than this on any machine. */
-#define SHORTEST_SWITCH 400
 #define MOST_EVENTS 64
 
 static int or_errno(long result)
@@ -154,21 +152,31 @@ static int linux_fence_threads(UNUSED_TABLE)
 	return error ? error : membarrier(MEMBARRIER_CMD_PRIVATE_EXPEDITED);
 }
 
-/* The clock rules most switches out. It cannot rule one in, because an interrupt or a slow machine
- * looks the same, so the kernel's count decides the rest. A preemption since the last look at that
- * count also reads as true: that too is a task that wanted the core. */
+/* A switch to another task and back at least doubles the cost of the call, so the clock can rule
+ * one out. It cannot rule one in, because an interrupt looks the same, so the kernel's count
+ * decides the rest. A preemption since the last look at that count also reads as true: that too is
+ * a task that wanted the core. */
 static bool linux_yield(const struct sl_system *system)
 {
-	static _Thread_local long switches_seen;
-	uint64_t start = linux_now(system);
-	long before = switches_seen;
+	static _Thread_local struct {
+		long switches;
+		uint64_t quickest; /* 0 until the count has shown a yield that nobody took */
+	} seen;
+	uint64_t start = linux_now(system), took;
 	struct rusage usage;
 
 	sched_yield();
-	if (linux_now(system) - start < SHORTEST_SWITCH || getrusage(RUSAGE_THREAD, &usage))
+	took = linux_now(system) - start;
+	seen.quickest = SL_MIN(seen.quickest, took);
+	if (took < seen.quickest + seen.quickest / 2 || getrusage(RUSAGE_THREAD, &usage))
 		return false;
-	switches_seen = usage.ru_nivcsw;
-	return switches_seen != before;
+	if (usage.ru_nivcsw != seen.switches) {
+		seen.switches = usage.ru_nivcsw;
+		return true;
+	}
+	if (!seen.quickest)
+		seen.quickest = SL_MIN(took, SL_MICROSECOND);
+	return false;
 }
 
 static int linux_poller_open(UNUSED_TABLE)

@@ -1,10 +1,56 @@
-/* mappings.c: reads /proc/self/maps. */
+/* mappings.c: asks /proc/self/maps, by address where the kernel can and line by line elsewhere. */
 #include "device/mappings.h"
 
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
+
+/* MAP_HUGETLB is backed by this file, which nobody can open. */
+#define HUGE_PAGES "/anon_hugepage (deleted)"
+
+/* PROCMAP_QUERY of Linux 6.11, which the headers at hand may not know. */
+struct query {
+	uint64_t size, query_flags, address;
+	uint64_t start, end, flags, page_size, offset, inode;
+	uint32_t major, minor, name_size, build_id_size;
+	uint64_t name, build_id;
+};
+
+#define QUERY _IOWR('f', 17, struct query)
+enum {
+	QUERY_READABLE = 1,
+	QUERY_WRITABLE = 2,
+	QUERY_SHARED = 8,
+	QUERY_OR_NEXT = 16,
+};
+
+/* Each of the two ways finds the first mapping that ends after `address`, or returns -ENOENT. */
+
+static int ask_for_next(FILE *maps, uintptr_t address, struct sl_mapping *mapping)
+{
+	char name[sizeof(HUGE_PAGES)] = "";
+	struct query query = { .size = sizeof(query),
+		               .query_flags = QUERY_OR_NEXT,
+		               .address = address,
+		               .name = (uintptr_t)name,
+		               .name_size = sizeof(name) };
+	int failed = ioctl(fileno(maps), QUERY, &query);
+
+	if (failed && errno == ENAMETOOLONG) {
+		query.name = query.name_size = 0;
+		failed = ioctl(fileno(maps), QUERY, &query);
+	}
+	*mapping = (struct sl_mapping){
+		.extent = { query.start, query.end },
+		.readable = query.flags & QUERY_READABLE,
+		.writable = query.flags & QUERY_WRITABLE,
+		.private_anonymous = !(query.flags & QUERY_SHARED) &&
+		                     (!query.inode || !strcmp(name, HUGE_PAGES)),
+	};
+	return failed ? -errno : 0;
+}
 
 /* `text` is what follows the addresses: " rw-p OFFSET DEVICE INODE NAME". */
 static void parse_details(const char *text, struct sl_mapping *mapping)
@@ -16,37 +62,51 @@ static void parse_details(const char *text, struct sl_mapping *mapping)
 		return;
 	mapping->readable = mode[0] == 'r';
 	mapping->writable = mode[1] == 'w';
-	/* MAP_HUGETLB is backed by a file that nobody can open. */
 	mapping->private_anonymous =
-		mode[3] == 'p' &&
-		(inode[0] == '0' || !strcmp(text + name, "/anon_hugepage (deleted)\n"));
+		mode[3] == 'p' && (inode[0] == '0' || !strcmp(text + name, HUGE_PAGES "\n"));
+}
+
+static int read_to_next(FILE *maps, uintptr_t address, struct sl_mapping *mapping)
+{
+	char *line = NULL, *rest;
+	size_t size = 0;
+	int error = -ENOENT;
+
+	while (error && getline(&line, &size, maps) > 0) {
+		*mapping = (struct sl_mapping){ .extent.start = strtoul(line, &rest, 16) };
+		mapping->extent.end = strtoul(rest + 1, &rest, 16);
+		if (mapping->extent.end > address) {
+			parse_details(rest, mapping);
+			error = 0;
+		}
+	}
+	free(line);
+	return error && !feof(maps) ? -EIO : error;
 }
 
 int sl_mappings_visit(struct sl_extent range, void (*visit)(const struct sl_mapping *, void *),
                       void *argument)
 {
-	FILE *file = fopen("/proc/self/maps", "re");
-	char *line = NULL, *rest;
-	size_t size = 0;
-	int error = 0;
+	int (*next)(FILE *, uintptr_t, struct sl_mapping *) = ask_for_next;
+	FILE *maps = fopen("/proc/self/maps", "re");
+	struct sl_mapping mapping;
+	int error;
 
-	if (!file)
+	if (!maps)
 		return -errno;
-	for (struct sl_mapping mapping = { 0 }; mapping.extent.end < range.end;) {
-		if (getline(&line, &size, file) < 0) {
-			error = feof(file) ? 0 : -errno;
-			break;
-		}
-		mapping = (struct sl_mapping){ .extent.start = strtoul(line, &rest, 16) };
-		mapping.extent.end = strtoul(rest + 1, &rest, 16);
-		if (mapping.extent.end > range.start && mapping.extent.start < range.end) {
-			parse_details(rest, &mapping);
-			visit(&mapping, argument);
-		}
+	error = next(maps, range.start, &mapping);
+	if (error && error != -ENOENT) {
+		next = read_to_next;
+		error = next(maps, range.start, &mapping);
 	}
-	free(line);
-	fclose(file);
-	return error;
+	while (!error && mapping.extent.start < range.end) {
+		visit(&mapping, argument);
+		if (mapping.extent.end >= range.end)
+			break;
+		error = next(maps, mapping.extent.end, &mapping);
+	}
+	fclose(maps);
+	return error == -ENOENT ? 0 : error;
 }
 
 static void join(const struct sl_mapping *next, void *argument)

@@ -1,4 +1,4 @@
-/* mappings.h: what the kernel says about the process's memory. Slow: it reads a file. */
+/* mappings.h: what the kernel says about the process's memory. Not for a hot path. */
 #ifndef SL_DEVICE_MAPPINGS_H
 #define SL_DEVICE_MAPPINGS_H
 
