@@ -25,8 +25,8 @@ WARNINGS="-Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wform
 AS_IF([test "$enable_werror" = yes], [WARNINGS="$WARNINGS -Werror"])
 AC_SUBST([WARNINGS])
 
-ENGINE_CFLAGS="-fvisibility=hidden -fno-semantic-interposition"
+ENGINE_CFLAGS="-fvisibility=hidden -fno-semantic-interposition -fno-strict-aliasing"
 AC_SUBST([ENGINE_CFLAGS])
 
-AC_CONFIG_FILES([Makefile])
+AC_CONFIG_FILES([Makefile sluice.pc])
 AC_OUTPUT

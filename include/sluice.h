@@ -46,11 +46,13 @@ typedef uint32_t sluice_peer;
 #define SLUICE_MULTI_RECV (1U << 16)   /* in: the buffer takes many messages; out: it is released */
 #define SLUICE_DATA (1U << 17)         /* in: `data` travels with the message or the put */
 /* Flags of calls only. */
-#define SLUICE_FENCE (1U << 21) /* one-sided: starts after all earlier ones to that peer are done \
+#define SLUICE_FENCE                                                                              \
+	(1U << 21)              /* one-sided: starts after all earlier ones to that peer are done \
 	                         */
 #define SLUICE_QUIET (1U << 24) /* no completion unless the operation fails */
-#define SLUICE_COPY (1U << 25)  /* the source, at most SLUICE_INJECT_MAX bytes, is free on return \
-	                         */
+#define SLUICE_COPY                                                                  \
+	(1U << 25) /* the source, at most SLUICE_INJECT_MAX bytes, is free on return \
+	            */
 
 /* Returns the release, such as "0.1.0". */
 const char *sluice_version(void);
@@ -78,6 +80,9 @@ int sluice_resume(sluice_context *context);
 
 #define SLUICE_ENDPOINT_THREAD_SAFE (1U << 0) /* any thread may call at any time */
 #define SLUICE_ENDPOINT_WAIT (1U << 1)        /* allows sluice_wait() and sluice_arm() */
+/* For an endpoint that is polled in turn with a more important one: whatever SLUICE_IDLE says, its
+ * polls never doze, and yield only while one-sided operations of its own are unfinished. */
+#define SLUICE_ENDPOINT_NO_IDLE (1U << 2)
 
 struct sluice_endpoint_attr {
 	size_t size;

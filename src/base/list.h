@@ -8,6 +8,7 @@ struct sl_list {
 	struct sl_list *next, *previous;
 };
 
+// NOLINTBEGIN(bugprone-macro-parentheses): `node` is a name to declare
 #define sl_list_each(node, list) \
 	for (struct sl_list *node = (list)->next; node != (list); node = node->next)
 
@@ -15,6 +16,8 @@ struct sl_list {
 #define sl_list_each_safe(node, list)                                                        \
 	for (struct sl_list *node = (list)->next, *node##_next = node->next; node != (list); \
 	     node = node##_next, node##_next = node->next)
+
+// NOLINTEND(bugprone-macro-parentheses)
 
 static inline void sl_list_init(struct sl_list *list)
 {

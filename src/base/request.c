@@ -98,7 +98,8 @@ int sl_request_set_iov(struct sl_requests *pool, struct sl_request *request,
 	for (size_t i = 0; i < count; i++) {
 		if (!iov[i].iov_len)
 			continue;
-		if (__builtin_add_overflow(buffer.length, iov[i].iov_len, &buffer.length))
+		if (!iov[i].iov_base ||
+		    __builtin_add_overflow(buffer.length, iov[i].iov_len, &buffer.length))
 			return -EINVAL;
 		buffer.bytes = iov[i].iov_base;
 		pieces++;

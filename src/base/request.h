@@ -51,6 +51,7 @@ struct sl_request {
 
 	uint64_t header[SL_REQUEST_HEADER_SIZE / 8];
 	uint32_t word;
+	uint8_t message_flags;
 	uint32_t children;
 	struct sl_request *parent;
 	union {
@@ -69,8 +70,10 @@ struct sl_request {
 			uint32_t flying; /* chunks posted and not back */
 			int fault;
 			uint8_t protocol;
-			bool moving, expecting;
-			bool last; /* the sender needs no further word */
+			bool moving;
+			bool expecting; /* word or bytes from the other side */
+			bool writable;  /* those bytes may come by put */
+			bool last;      /* the sender needs no further word */
 		} transfer;
 	};
 } __attribute__((aligned(SL_CACHE_LINE)));

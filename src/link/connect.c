@@ -42,7 +42,7 @@ void sl_peer_retry_later(struct sl_link *link, struct sl_peer *peer)
 
 static void repeat(struct sl_link *link, struct sl_peer *peer, unsigned type)
 {
-	if (sl_datagram_send(link, peer, type, first_pair(peer)) == -ECONNREFUSED)
+	if (sl_handshake_send(link, peer, type, first_pair(peer)) == -ECONNREFUSED)
 		sl_peer_lose(link, peer, 0, -ECONNRESET,
 		             "its process ended, or closed its endpoint, before the first contact; "
 		             "look for that rank's own error");
@@ -261,7 +261,7 @@ static void on_hello(struct sl_link *link, struct sl_peer *peer, const struct sl
 	int status;
 
 	if (!newer && peer->state == SL_PEER_ANSWERING)
-		sl_datagram_send(link, peer, SL_HANDSHAKE_ACCEPT, first_pair(peer));
+		sl_handshake_send(link, peer, SL_HANDSHAKE_ACCEPT, first_pair(peer));
 	if (newer < 0 ||
 	    (!newer && (peer->state != SL_PEER_CALLING || link->endpoint < peer->endpoint)))
 		return;
@@ -304,7 +304,7 @@ static void on_accept(struct sl_link *link, struct sl_peer *peer, const struct s
 	} else if (peer->state != SL_PEER_UP) {
 		return;
 	}
-	sl_datagram_send(link, peer, SL_HANDSHAKE_READY, first_pair(peer));
+	sl_handshake_send(link, peer, SL_HANDSHAKE_READY, first_pair(peer));
 	if (peer->state == SL_PEER_CALLING)
 		come_up(link, peer, accept);
 }
@@ -326,7 +326,7 @@ void sl_connect_handle(struct sl_link *link, struct sl_peer *peer, struct sl_pai
 
 	switch (handshake->type) {
 	case SL_HANDSHAKE_PROBE:
-		sl_datagram_send(link, peer, SL_HANDSHAKE_ECHO, pair);
+		sl_handshake_send(link, peer, SL_HANDSHAKE_ECHO, pair);
 		/* It has resumed; if it never calls, the outage limit must still end the wait. */
 		if (peer->state == SL_PEER_PAUSED)
 			sl_connect_start(link, peer);

@@ -94,10 +94,10 @@ static inline uint16_t sl_pair_bit(unsigned port, unsigned peer_port)
 	return (uint16_t)(1U << (port * SL_MAX_PORTS + peer_port));
 }
 
-/* datagram.c */
-int sl_datagram_send(struct sl_link *link, struct sl_peer *peer, unsigned type,
-                     struct sl_pair pair);
-void sl_datagram_drain(struct sl_link *link, struct sl_rail *rail);
+/* handshake.c */
+int sl_handshake_send(struct sl_link *link, struct sl_peer *peer, unsigned type,
+                      struct sl_pair pair);
+void sl_handshake_drain(struct sl_link *link, struct sl_rail *rail);
 
 /* connect.c */
 void sl_connect_start(struct sl_link *link, struct sl_peer *peer);

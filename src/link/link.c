@@ -35,6 +35,7 @@ void sl_link_wake_by(struct sl_link *link, uint64_t deadline)
 
 void sl_link_suspend(struct sl_link *link)
 {
+	link->polled_rails = 0;
 	for (; link->rail_count; link->rail_count--) {
 		struct sl_rail **rail = &link->rails[link->rail_count - 1];
 

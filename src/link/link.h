@@ -34,7 +34,9 @@ struct sl_link {
 	bool busy;
 	bool holding; /* `arrival` has been fetched and not released */
 	uint32_t ring_count, rail_count;
-	uint64_t head_flags; /* SL_HEAD_FULL or 0, set from above */
+	uint32_t
+		polled_rails; /* 0 until verbs has a lane, so that a job on one node pays nothing */
+	uint64_t head_flags;  /* SL_HEAD_FULL or 0, set from above */
 	struct sl_rail *shm;
 	struct sl_table table;
 	struct sl_rail *rails[SL_MAX_PORTS];
@@ -42,7 +44,7 @@ struct sl_link {
 	struct sl_stats stats;
 	uint64_t bytes_sent[SL_MAX_PORTS + 1];
 	struct sl_vbuf_pool verbs_pool, shm_pool;
-	/* Counts arrivals off the rings and completions, so that a pass can tell if it did work. */
+	/* Counts arrivals and completions, so that a pass can tell if it did work. */
 	uint32_t events;
 
 	struct sl_arrival arrival;

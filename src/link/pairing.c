@@ -52,7 +52,7 @@ void sl_pairing_broadcast(struct sl_link *link, struct sl_peer *peer, unsigned t
 			if (both_free(taken, port, peer_port) &&
 			    affinity(link, peer, port, peer_port) >= 0 &&
 			    (all || likely_pair(link, peer, port, peer_port)))
-				sl_datagram_send(
+				sl_handshake_send(
 					link, peer, type,
 					(struct sl_pair){ (uint8_t)port, (uint8_t)peer_port });
 }

@@ -35,7 +35,7 @@ static void tell(struct sl_link *link, struct sl_peer *peer, unsigned type)
 {
 	sl_paths_close(link, peer);
 	if (peer->on_shm)
-		sl_datagram_send(link, peer, type, (struct sl_pair){ 0 });
+		sl_handshake_send(link, peer, type, (struct sl_pair){ 0 });
 	else
 		sl_pairing_broadcast(link, peer, type, false);
 }
@@ -44,7 +44,7 @@ void sl_peer_lose(struct sl_link *link, struct sl_peer *peer, int port, int stat
                   const char *format, ...)
 {
 	const struct sl_rail *rail = port < 0 ? NULL : sl_peer_rail(link, peer, (unsigned)port);
-	char text[640];
+	char text[1280];
 	va_list arguments;
 
 	if (peer->status)
@@ -86,7 +86,8 @@ void sl_parting_retry(struct sl_link *link, struct sl_peer *peer)
 	}
 	if (!peer->on_shm) {
 		tell(link, peer, link->farewell);
-	} else if (sl_datagram_send(link, peer, link->farewell, (struct sl_pair){ 0 }) != -EAGAIN) {
+	} else if (sl_handshake_send(link, peer, link->farewell, (struct sl_pair){ 0 }) !=
+	           -EAGAIN) {
 		/* A datagram that a socket has taken is never lost. */
 		have_left(link, peer);
 		return;
@@ -99,8 +100,11 @@ void sl_parting_start(struct sl_link *link, struct sl_peer *peer)
 	if (peer->status || (peer->on_shm && link->farewell == SL_HANDSHAKE_PAUSE))
 		return;
 	sl_paths_close(link, peer);
-	if (peer->state == SL_PEER_SELF)
+	if (peer->state == SL_PEER_SELF) {
+		if (link->farewell == SL_HANDSHAKE_BYE)
+			sl_peer_end(link, peer, -EPIPE);
 		return;
+	}
 	sl_peer_enter(peer, SL_PEER_LEAVING);
 	sl_parting_retry(link, peer);
 }
@@ -150,7 +154,7 @@ void sl_parting_handle(struct sl_link *link, struct sl_peer *peer, struct sl_pai
 	case SL_HANDSHAKE_BYE:
 		on_farewell(link, peer, handshake);
 		if (!peer->on_shm)
-			sl_datagram_send(link, peer, SL_HANDSHAKE_NOTED, pair);
+			sl_handshake_send(link, peer, SL_HANDSHAKE_NOTED, pair);
 		break;
 	case SL_HANDSHAKE_NOTED:
 		if (peer->state == SL_PEER_LEAVING)
@@ -164,9 +168,9 @@ void sl_parting_handle(struct sl_link *link, struct sl_peer *peer, struct sl_pai
 		if (peer->state == SL_PEER_IDLE)
 			sl_parting_start(link, peer);
 		else if (peer->status && peer->status != -EPIPE)
-			sl_datagram_send(link, peer, SL_HANDSHAKE_REJECT, pair);
+			sl_handshake_send(link, peer, SL_HANDSHAKE_REJECT, pair);
 		else if (link->farewell)
-			sl_datagram_send(link, peer, link->farewell, pair);
+			sl_handshake_send(link, peer, link->farewell, pair);
 	}
 }
 

@@ -15,6 +15,8 @@ int sl_paths_open(struct sl_link *link, struct sl_peer *peer, const struct sl_pa
 	peer->paths = sl_zalloc(link->env, count * sizeof(*peer->paths));
 	if (!peer->paths)
 		return -ENOMEM;
+	if (!peer->on_shm)
+		link->polled_rails = link->rail_count;
 	for (unsigned i = 0; i < count; i++) {
 		struct sl_path *path = &peer->paths[i];
 		struct sl_rail *rail = sl_peer_rail(link, peer, pairs[i].port);

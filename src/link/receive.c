@@ -130,8 +130,8 @@ static void release_arrival(struct sl_link *link)
 /* Takes the rails in turn, so that a flood on one starves none. */
 static bool fetch_arrival(struct sl_link *link)
 {
-	for (unsigned tried = 0; !link->holding && tried <= link->rail_count; tried++) {
-		unsigned at = link->next_rail < link->rail_count ? link->next_rail + 1 : 0;
+	for (unsigned tried = 0; !link->holding && tried <= link->polled_rails; tried++) {
+		unsigned at = link->next_rail < link->polled_rails ? link->next_rail + 1 : 0;
 
 		link->next_rail = at;
 		link->arrival_rail = at ? link->rails[at - 1] : link->shm;

@@ -87,17 +87,17 @@ SL_INLINE void sl_link_consume_frame(struct sl_link *link, struct sl_peer *peer,
 /* Drains the send completions, and returns whether sl_link_next_packet() may have anything. */
 SL_INLINE bool sl_link_poll_rails(struct sl_link *link)
 {
-	for (unsigned i = 0; i < link->rail_count; i++) {
+	for (unsigned i = 0; i < link->polled_rails; i++) {
 		struct sl_rail *rail = link->rails[i];
 
 		if (rail->signals)
 			sl_sendq_complete(link, rail);
 	}
-	if (link->rail_count == 1 && !link->holding) {
+	if (link->polled_rails == 1 && !link->holding) {
 		link->arrival_rail = link->rails[0];
 		link->holding = sl_verbs_next_arrival(link->rails[0], &link->arrival);
 	}
-	return link->holding || link->rail_count > 1 ||
+	return link->holding || link->polled_rails > 1 ||
 	       (link->shm && sl_shm_has_arrivals(link->shm));
 }
 

@@ -228,7 +228,7 @@ static struct sl_passing next_message(struct sl_link *link, struct sl_peer *peer
 	reconsider(link, peer, request);
 	message.type = request->type;
 	message.word = request->word;
-	message.flags = sl_message_flags(request->done.flags);
+	message.flags = request->message_flags;
 	if (request->type == SL_MESSAGE_EAGER) {
 		request->header[0] = request->done.tag;
 		request->header[1] = request->done.data;

@@ -188,7 +188,7 @@ void sl_link_control(struct sl_link *link)
 
 	for (unsigned i = 0; (rail = sl_link_rail(link, i)); i++) {
 		take_events(link, rail);
-		sl_datagram_drain(link, rail);
+		sl_handshake_drain(link, rail);
 	}
 	now = sl_now(link->env);
 	if (now >= link->last_tick + TICK)

@@ -1,4 +1,4 @@
-/* datagram.c: writing and reading handshakes, and finding the peer that each is from. */
+/* handshake.c: writing and reading handshakes, and finding the peer that each is from. */
 #include <errno.h>
 
 #include "link/internal.h"
@@ -26,7 +26,8 @@ static void describe_terms(struct sl_link *link, struct sl_peer *peer,
 		sl_offer_describe(link, peer, &handshake->ring);
 }
 
-int sl_datagram_send(struct sl_link *link, struct sl_peer *peer, unsigned type, struct sl_pair pair)
+int sl_handshake_send(struct sl_link *link, struct sl_peer *peer, unsigned type,
+                      struct sl_pair pair)
 {
 	struct sl_rail *rail = sl_peer_rail(link, peer, pair.port);
 	struct sl_route to = { peer->endpoint, peer->rails[pair.peer_port] };
@@ -57,8 +58,8 @@ int sl_datagram_send(struct sl_link *link, struct sl_peer *peer, unsigned type, 
 void sl_link_knock(struct sl_link *link, struct sl_peer *peer)
 {
 	if (peer->state == SL_PEER_UP)
-		sl_datagram_send(link, peer, SL_HANDSHAKE_KNOCK,
-		                 (struct sl_pair){ peer->paths->port, peer->paths->peer_port });
+		sl_handshake_send(link, peer, SL_HANDSHAKE_KNOCK,
+		                  (struct sl_pair){ peer->paths->port, peer->paths->peer_port });
 }
 
 static struct sl_peer *find_sender(struct sl_link *link, bool on_shm,
@@ -119,7 +120,7 @@ static void handle(struct sl_link *link, struct sl_rail *rail, const struct sl_h
 		sl_connect_handle(link, peer, pair, handshake);
 }
 
-void sl_datagram_drain(struct sl_link *link, struct sl_rail *rail)
+void sl_handshake_drain(struct sl_link *link, struct sl_rail *rail)
 {
 	union {
 		uint8_t bytes[SL_DATAGRAM_MAX];

@@ -1,0 +1,334 @@
+#include "rndv/rndv.h"
+
+#include <errno.h>
+
+#include "link/send.h"
+#include "rndv/mover.h"
+
+/* Pieces smaller than this, on average, are cheaper to pack than to register. */
+#define LARGE_PIECE (16 * SL_KIB)
+/* Without a cache, a copy beats registering and deregistering below this. */
+#define WORTH_REGISTERING (512 * SL_KIB)
+#define CMA_MIN (8 * SL_MIB)
+#define NO_MESSAGE SL_MESSAGE_TYPES
+
+_Static_assert(sizeof(struct sl_wire_rts) <= SL_REQUEST_HEADER_SIZE &&
+                       sizeof(struct sl_wire_cts) <= SL_REQUEST_HEADER_SIZE &&
+                       sizeof(struct sl_wire_window) == sizeof(((struct sl_transfer *)0)->window),
+               "a request has room for what it sends");
+
+static bool in_large_pieces(const struct sl_buffer *buffer)
+{
+	return !buffer->pieces || buffer->length / buffer->pieces >= LARGE_PIECE;
+}
+
+static void unpin(struct sl_rndv *rndv, struct sl_request *request)
+{
+	if (request->transfer.pin)
+		sl_regcache_release(rndv->cache, request->transfer.pin);
+	request->transfer.pin = NULL;
+}
+
+/* Lays the first `length` bytes of a buffer in one piece open to the peer. */
+static int open_window(struct sl_rndv *rndv, const struct sl_peer *peer, struct sl_request *request,
+                       size_t length, unsigned access, struct sl_wire_window *window)
+{
+	if (!peer->on_shm) {
+		int status = sl_regcache_pin(rndv->cache, request->buffer.bytes, length, access,
+		                             &rndv->link->stats, &request->transfer.pin);
+
+		if (status) {
+			request->transfer.pin = NULL;
+			return status;
+		}
+		memcpy(window->rkey, sl_pin_keys(request->transfer.pin)->rkey,
+		       sizeof(window->rkey));
+	}
+	window->address = (uintptr_t)request->buffer.bytes;
+	window->incarnation = rndv->link->incarnation;
+	window->flags |= SL_WINDOW_OPEN;
+	return 0;
+}
+
+/* Every packet has a CRC, and bytes that the adapter moves by itself have none. */
+static bool may_move_directly(const struct sl_rndv *rndv, const struct sl_peer *peer, size_t length)
+{
+	const struct sl_config *config = &rndv->link->env->config;
+
+	if (config->rndv == SL_RNDV_COPY || config->crc || peer->crc)
+		return false;
+	return peer->on_shm || config->rndv != SL_RNDV_AUTO || length >= WORTH_REGISTERING ||
+	       sl_regcache_keeps(rndv->cache);
+}
+
+static void report_unmapped(const struct sl_rndv *rndv, struct sl_request *request)
+{
+	sl_error(rndv->link->env,
+	         "the %zu-byte buffer at %p is not mapped, or not for this use; that operation "
+	         "fails",
+	         request->buffer.length, sl_buffer_run(&request->buffer, 0).iov_base);
+	request->done.status = -EFAULT;
+}
+
+void sl_rndv_send(struct sl_rndv *rndv, struct sl_peer *peer, struct sl_request *request)
+{
+	const struct sl_buffer *buffer = &request->buffer;
+	struct sl_wire_window window = { 0 };
+
+	sl_link_make_offer(rndv->link, peer, request);
+	if (may_move_directly(rndv, peer, buffer->length) && in_large_pieces(buffer)) {
+		window.flags = SL_WINDOW_MAY_PUT | (buffer->pieces ? SL_WINDOW_SCATTERED : 0);
+		if (!buffer->pieces && rndv->link->env->config.rndv != SL_RNDV_PUT &&
+		    open_window(rndv, peer, request, buffer->length, SL_ACCESS_REMOTE_READ,
+		                &window) == -EFAULT) {
+			report_unmapped(rndv, request);
+			peer->offers--;
+			peer->transfers--;
+			sl_request_finish(rndv->link->attr.requests, request);
+			return;
+		}
+	}
+	memcpy((uint8_t *)request->header + offsetof(struct sl_wire_rts, window), &window,
+	       sizeof(window));
+	sl_link_send(rndv->link, peer, request);
+}
+
+/* Ends a transfer: at once, or when its last message, of `type`, has left. */
+static void conclude(struct sl_rndv *rndv, struct sl_peer *peer, struct sl_request *request,
+                     unsigned type)
+{
+	unpin(rndv, request);
+	peer->transfers--;
+	if (type == NO_MESSAGE) {
+		sl_request_finish(rndv->link->attr.requests, request);
+		return;
+	}
+	request->type = (uint8_t)type;
+	request->word = request->transfer.remote_id;
+	request->next_state = SL_REQUEST_IDLE;
+	sl_link_send(rndv->link, peer, request);
+}
+
+/* The receiver's side. */
+
+static void ask(struct sl_rndv *rndv, struct sl_peer *peer, struct sl_request *request,
+                struct sl_wire_cts *cts)
+{
+	struct sl_transfer *transfer = &request->transfer;
+
+	cts->receive_id = request->id;
+	memcpy(request->header, cts, sizeof(*cts));
+	transfer->from = cts->from;
+	transfer->until = cts->until;
+	transfer->last = cts->last;
+	transfer->expecting = true;
+	transfer->writable = cts->window.flags & SL_WINDOW_OPEN;
+	request->type = SL_MESSAGE_CTS;
+	request->word = transfer->remote_id;
+	request->next_state = SL_REQUEST_RECEIVING;
+	sl_link_send(rndv->link, peer, request);
+}
+
+/* Called whenever our own reading or the sender's part has ended. */
+static void continue_receive(struct sl_rndv *rndv, struct sl_peer *peer, struct sl_request *request)
+{
+	struct sl_transfer *transfer = &request->transfer;
+	struct sl_stats *stats = &rndv->link->stats;
+	struct sl_wire_cts cts = { .last = true };
+
+	if (transfer->moving || transfer->expecting)
+		return;
+	if (!transfer->last && request->offset < transfer->end && request->done.status != -EFAULT) {
+		cts.from = request->offset;
+		cts.until = transfer->end;
+		cts.suspect = true;
+		transfer->protocol = SL_RNDV_COPY;
+		ask(rndv, peer, request, &cts);
+		return;
+	}
+	stats->rndv_get += transfer->protocol == SL_RNDV_GET;
+	stats->rndv_put += transfer->protocol == SL_RNDV_PUT;
+	stats->rndv_copy += transfer->protocol == SL_RNDV_COPY;
+	memcpy(request->header, &cts, sizeof(cts));
+	conclude(rndv, peer, request, transfer->last ? NO_MESSAGE : SL_MESSAGE_CTS);
+}
+
+/* The bytes that the receiver reads itself; `put` says whether the rest may be written to it. */
+static uint64_t plan(const struct sl_rndv *rndv, const struct sl_peer *peer,
+                     const struct sl_request *request, uint32_t offered, bool *put)
+{
+	const struct sl_config *config = &rndv->link->env->config;
+	uint64_t length = request->done.length;
+	bool get = offered & SL_WINDOW_OPEN && in_large_pieces(&request->buffer);
+
+	*put = false;
+	if (!may_move_directly(rndv, peer, length))
+		return 0;
+	if (peer->on_shm &&
+	    ((config->rndv == SL_RNDV_AUTO && length < sl_config_or(config->cma_min, CMA_MIN)) ||
+	     !sl_shm_can_copy(peer->paths->lane)))
+		return 0;
+	*put = offered & SL_WINDOW_MAY_PUT && !request->buffer.pieces;
+	if (config->rndv == SL_RNDV_PUT)
+		return 0;
+	/* On shared memory both cores copy. */
+	if (config->rndv == SL_RNDV_AUTO && peer->on_shm && get && *put)
+		return length / 2 / SL_CACHE_LINE * SL_CACHE_LINE;
+	*put &= config->rndv == SL_RNDV_AUTO && offered & SL_WINDOW_SCATTERED;
+	return get ? length : 0;
+}
+
+void sl_rndv_receive(struct sl_rndv *rndv, struct sl_peer *peer, struct sl_request *request,
+                     const struct sl_wire_window *window, uint32_t send_id)
+{
+	struct sl_transfer *transfer = &request->transfer;
+	struct sl_wire_cts cts = { .until = request->done.length };
+	bool put;
+
+	*transfer = (struct sl_transfer){ .remote_id = send_id };
+	sl_list_init(&transfer->node);
+	memcpy(transfer->window, window, sizeof(*window));
+	request->traits |= SL_TRAIT_RENDEZVOUS;
+	request->state = SL_REQUEST_RECEIVING;
+	request->offset = 0;
+	peer->transfers++;
+
+	cts.from = plan(rndv, peer, request, window->flags, &put);
+	cts.last = !cts.from;
+	if (cts.from < cts.until && put &&
+	    open_window(rndv, peer, request, cts.until,
+	                SL_ACCESS_LOCAL_WRITE | SL_ACCESS_REMOTE_WRITE, &cts.window) == -EFAULT) {
+		report_unmapped(rndv, request);
+		cts.until = 0;
+	}
+	if (cts.from < cts.until) {
+		transfer->protocol = cts.window.flags ? SL_RNDV_PUT : SL_RNDV_COPY;
+		ask(rndv, peer, request, &cts);
+	}
+	if (cts.from)
+		sl_mover_start(rndv, peer, request, SL_RNDV_GET, cts.from);
+	continue_receive(rndv, peer, request);
+}
+
+static const char *take_data(struct sl_rndv *rndv, struct sl_request *request,
+                             const struct sl_message *message)
+{
+	struct sl_transfer *transfer = &request->transfer;
+	uint64_t offset;
+
+	memcpy(&offset, message->header, sizeof(offset));
+	/* A put that turns to copying goes on from where it failed. */
+	if (offset > transfer->until || message->fixed.length > transfer->until - offset ||
+	    (transfer->writable ? offset < transfer->from : offset != transfer->from))
+		return "rendezvous data outside the range that was asked for";
+	if (transfer->writable && !sl_rndv_mapped(rndv, &request->buffer, offset, transfer->until))
+		report_unmapped(rndv, request);
+	transfer->writable = false;
+	if (transfer->protocol == SL_RNDV_PUT)
+		transfer->protocol = SL_RNDV_COPY;
+	if (request->done.status != -EFAULT)
+		sl_buffer_write(&request->buffer, offset, message->payload, message->fixed.length);
+	transfer->from = offset + message->fixed.length;
+	transfer->expecting = transfer->from < transfer->until;
+	return NULL;
+}
+
+/* The sender's side. */
+
+static const char *take_cts(struct sl_rndv *rndv, struct sl_peer *peer, struct sl_request *request,
+                            const struct sl_message *message)
+{
+	struct sl_transfer *transfer = &request->transfer;
+	struct sl_wire_cts cts;
+
+	memcpy(&cts, message->header, sizeof(cts));
+	if (cts.from > cts.until || cts.until > request->buffer.length ||
+	    (cts.from == cts.until && !cts.last))
+		return "a request for bytes outside the message";
+	peer->offers -= transfer->expecting;
+	peer->answers += transfer->expecting;
+	transfer->expecting = false;
+	transfer->remote_id = cts.receive_id;
+	transfer->last = cts.last;
+	memcpy(transfer->window, &cts.window, sizeof(cts.window));
+	request->offset = cts.from;
+	request->state = SL_REQUEST_SENDING;
+	if (cts.from == cts.until)
+		conclude(rndv, peer, request, NO_MESSAGE);
+	else if (cts.suspect && !sl_rndv_mapped(rndv, &request->buffer, cts.from, cts.until))
+		sl_mover_stopped(rndv, peer, request, -EFAULT);
+	else
+		sl_mover_start(rndv, peer, request,
+		               cts.window.flags & SL_WINDOW_OPEN ? SL_RNDV_PUT : SL_RNDV_COPY,
+		               cts.until);
+	return NULL;
+}
+
+static void continue_send(struct sl_rndv *rndv, struct sl_peer *peer, struct sl_request *request,
+                          int fault)
+{
+	struct sl_transfer *transfer = &request->transfer;
+	unsigned word = transfer->protocol == SL_RNDV_PUT ? SL_MESSAGE_DONE : NO_MESSAGE;
+
+	if (fault == -EFAULT) {
+		word = SL_MESSAGE_ABORT;
+	} else if (fault) {
+		sl_mover_start(rndv, peer, request, SL_RNDV_COPY, transfer->end);
+		return;
+	}
+	if (transfer->last) {
+		conclude(rndv, peer, request, word);
+	} else if (word == NO_MESSAGE) {
+		request->state = SL_REQUEST_OFFERED;
+	} else {
+		request->type = (uint8_t)word;
+		request->word = transfer->remote_id;
+		request->next_state = SL_REQUEST_OFFERED;
+		sl_link_send(rndv->link, peer, request);
+	}
+}
+
+void sl_mover_stopped(struct sl_rndv *rndv, struct sl_peer *peer, struct sl_request *request,
+                      int fault)
+{
+	if (fault == -EFAULT)
+		report_unmapped(rndv, request);
+	if (request->done.flags & SLUICE_SEND)
+		continue_send(rndv, peer, request, fault);
+	else
+		continue_receive(rndv, peer, request);
+}
+
+const char *sl_rndv_handle(struct sl_rndv *rndv, struct sl_peer *peer,
+                           const struct sl_message *message)
+{
+	struct sl_request *request =
+		sl_request_by_id(rndv->link->attr.requests, message->fixed.word);
+	unsigned type = message->fixed.type;
+	const char *flaw = NULL;
+
+	if (!request || !(request->traits & SL_TRAIT_RENDEZVOUS) ||
+	    request->done.peer != peer->index ||
+	    request->state != (type == SL_MESSAGE_CTS ? SL_REQUEST_OFFERED : SL_REQUEST_RECEIVING))
+		return "word of a rendezvous that is not waiting for it";
+	if (type == SL_MESSAGE_CTS)
+		return take_cts(rndv, peer, request, message);
+	if (!request->transfer.expecting ||
+	    (type == SL_MESSAGE_DONE && !request->transfer.writable))
+		return "rendezvous data that was not asked for";
+	if (type == SL_MESSAGE_DATA)
+		flaw = take_data(rndv, request, message);
+	else
+		request->transfer.expecting = false;
+	if (type == SL_MESSAGE_ABORT)
+		request->done.status = -EFAULT;
+	if (!flaw)
+		continue_receive(rndv, peer, request);
+	return flaw;
+}
+
+void sl_rndv_abandon(struct sl_rndv *rndv, struct sl_request *request)
+{
+	unpin(rndv, request);
+	sl_list_remove(&request->transfer.node);
+}

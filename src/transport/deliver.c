@@ -1,0 +1,262 @@
+#include "transport/deliver.h"
+
+#include <errno.h>
+
+#include "link/receive.h"
+
+/* Injects cannot be held back, so they are outside the cap. */
+static size_t cost_of(size_t length)
+{
+	return length > SLUICE_INJECT_MAX ? length + sizeof(struct sl_request) : 0;
+}
+
+static void account(sluice_endpoint *endpoint, size_t added, size_t removed)
+{
+	uint64_t cap = endpoint->link.env->config.unexpected_max;
+
+	endpoint->unexpected_bytes += added - removed;
+	if (endpoint->unexpected_bytes >= cap)
+		endpoint->link.head_flags = SL_HEAD_FULL;
+	else if (endpoint->unexpected_bytes <= cap - cap / 4)
+		endpoint->link.head_flags = 0;
+}
+
+static void describe(struct sl_request *request, const struct sl_envelope *envelope)
+{
+	request->done.flags = sl_receive_flags(envelope->flags);
+	request->done.tag = envelope->tag;
+	request->done.data = envelope->data;
+	request->done.peer = envelope->peer;
+	request->done.length = request->done.message_length = envelope->length;
+	request->offset = 0;
+}
+
+static void bind_receive(struct sl_request *receive, const struct sl_envelope *envelope)
+{
+	describe(receive, envelope);
+	if (envelope->length > receive->buffer.length) {
+		receive->done.length = receive->buffer.length;
+		receive->done.status = -EMSGSIZE;
+	}
+}
+
+/* Finds and binds the receive for a message. Without one, `receive` is NULL. */
+static int take_receive(sluice_endpoint *endpoint, const struct sl_envelope *envelope,
+                        struct sl_request **receive)
+{
+	struct sl_matcher *matcher = &endpoint->matchers[envelope->flags & SL_MESSAGE_UNTAGGED];
+
+	*receive = sl_match_receive(matcher, envelope->peer, envelope->tag);
+	if (!*receive)
+		return 0;
+	if ((*receive)->traits & SL_TRAIT_MULTI)
+		*receive = sl_multi_recv_carve(endpoint, *receive, envelope->length);
+	else
+		sl_match_remove(matcher, *receive);
+	if (!*receive)
+		return -ENOMEM;
+	bind_receive(*receive, envelope);
+	return 0;
+}
+
+/* Queues an unexpected message, with room for its payload unless it is only `offered`. */
+static struct sl_request *keep(sluice_endpoint *endpoint, const struct sl_envelope *envelope,
+                               bool offered)
+{
+	struct sl_request *message = sl_request_new(&endpoint->requests);
+
+	if (!message)
+		return NULL;
+	message->buffer = (struct sl_buffer){ .bytes = (uint8_t *)message->header,
+		                              .length = offered ? 0 : envelope->length };
+	if (message->buffer.length > sizeof(message->header) &&
+	    sl_request_alloc_bytes(&endpoint->requests, message, envelope->length)) {
+		sl_request_free(&endpoint->requests, message);
+		return NULL;
+	}
+	describe(message, envelope);
+	message->message_flags = envelope->flags;
+	message->traits |= offered ? SL_TRAIT_RENDEZVOUS : 0;
+	message->state = SL_REQUEST_UNEXPECTED;
+	message->parent = NULL;
+	sl_list_append(&endpoint->matchers[envelope->flags & SL_MESSAGE_UNTAGGED].unexpected,
+	               &message->node);
+	account(endpoint, cost_of(message->buffer.length), 0);
+	endpoint->link.stats.unexpected++;
+	return message;
+}
+
+/* Stores the next part of an eager message in its receive, or in its unexpected copy. */
+static void take_part(sluice_endpoint *endpoint, struct sl_peer *peer, struct sl_request *request,
+                      const void *bytes, size_t length)
+{
+	bool matched =
+		request->state != SL_REQUEST_UNEXPECTED && request->state != SL_REQUEST_CLAIMED;
+
+	sl_buffer_write(&request->buffer, request->offset, bytes, length);
+	request->offset += length;
+	if (request->offset < request->done.message_length) {
+		peer->arriving = request;
+		if (matched)
+			request->state = SL_REQUEST_RECEIVING;
+		return;
+	}
+	if (peer->arriving == request)
+		peer->arriving = NULL;
+	if (matched)
+		sl_request_finish(&endpoint->requests, request);
+}
+
+static int take_eager(sluice_endpoint *endpoint, struct sl_peer *peer,
+                      const struct sl_message *message, const char **flaw)
+{
+	struct sl_wire_envelope seen = peer->seen_envelope;
+	struct sl_envelope envelope = { .length = message->fixed.length,
+		                        .peer = peer->index,
+		                        .flags = message->fixed.flags };
+	struct sl_request *request;
+
+	if (message->fixed.type == SL_MESSAGE_EAGER) {
+		memcpy(&seen, message->header, sizeof(seen));
+		envelope.length = message->fixed.word;
+	}
+	if (envelope.length < message->fixed.length ||
+	    envelope.length > SL_MAX(peer->eager_max, SLUICE_INJECT_MAX)) {
+		*flaw = "an eager message of an impossible length";
+		return -EPROTO;
+	}
+	envelope.tag = seen.tag;
+	envelope.data = seen.data;
+	if (take_receive(endpoint, &envelope, &request) ||
+	    (!request && !(request = keep(endpoint, &envelope, false))))
+		return -ENOMEM;
+	peer->seen_envelope = seen;
+	take_part(endpoint, peer, request, message->payload, message->fixed.length);
+	return 0;
+}
+
+static int take_offer(sluice_endpoint *endpoint, struct sl_peer *peer,
+                      const struct sl_message *message)
+{
+	struct sl_wire_rts rts;
+	struct sl_envelope envelope;
+	struct sl_request *request;
+
+	memcpy(&rts, message->header, sizeof(rts));
+	envelope = (struct sl_envelope){ rts.envelope.tag, rts.envelope.data, rts.length,
+		                         peer->index, message->fixed.flags };
+	if (take_receive(endpoint, &envelope, &request))
+		return -ENOMEM;
+	if (request) {
+		sl_rndv_receive(&endpoint->rndv, peer, request, &rts.window, message->fixed.word);
+		return 0;
+	}
+	request = keep(endpoint, &envelope, true);
+	if (!request)
+		return -ENOMEM;
+	memcpy(request->header, &rts.window, sizeof(rts.window));
+	request->word = message->fixed.word;
+	return 0;
+}
+
+static const char *take_more(sluice_endpoint *endpoint, struct sl_peer *peer,
+                             const struct sl_message *message)
+{
+	struct sl_request *request = peer->arriving;
+
+	if (!request || message->fixed.type != SL_MESSAGE_MORE ||
+	    message->fixed.length > request->done.message_length - request->offset)
+		return "parts of a message that do not add up";
+	take_part(endpoint, peer, request, message->payload, message->fixed.length);
+	return NULL;
+}
+
+int sl_deliver(sluice_endpoint *endpoint, struct sl_peer *peer, const struct sl_message *message)
+{
+	const char *flaw = NULL;
+	int status = 0;
+
+	switch (peer->arriving ? SL_MESSAGE_MORE : message->fixed.type) {
+	case SL_MESSAGE_SHORT:
+	case SL_MESSAGE_EAGER:
+		status = take_eager(endpoint, peer, message, &flaw);
+		break;
+	case SL_MESSAGE_MORE:
+		flaw = take_more(endpoint, peer, message);
+		break;
+	case SL_MESSAGE_RTS:
+		status = take_offer(endpoint, peer, message);
+		break;
+	case SL_MESSAGE_RING:
+		flaw = sl_link_take_ring(&endpoint->link, peer, message);
+		break;
+	case SL_MESSAGE_RMA:
+		status = sl_rma_handle(endpoint->rma, peer, message, &flaw);
+		break;
+	default:
+		flaw = sl_rndv_handle(&endpoint->rndv, peer, message);
+	}
+	if (!flaw)
+		return status;
+	sl_link_reject(&endpoint->link, peer, flaw);
+	return -EPROTO;
+}
+
+static void hand_over(sluice_endpoint *endpoint, struct sl_request *send,
+                      struct sl_request *receive)
+{
+	sl_buffer_copy(&receive->buffer, &send->buffer, receive->done.length);
+	sl_request_finish(&endpoint->requests, receive);
+	sl_request_finish(&endpoint->requests, send);
+}
+
+int sl_deliver_to_self(sluice_endpoint *endpoint, struct sl_request *send)
+{
+	struct sl_envelope envelope = { send->done.tag, send->done.data, send->buffer.length,
+		                        send->done.peer, send->message_flags };
+	bool waits = envelope.length > SLUICE_INJECT_MAX &&
+	             (endpoint->link.head_flags ||
+	              envelope.length > sl_link_eager_max(&endpoint->link, true));
+	struct sl_request *request;
+
+	if (take_receive(endpoint, &envelope, &request))
+		return -ENOMEM;
+	if (request) {
+		hand_over(endpoint, send, request);
+	} else if (!(request = keep(endpoint, &envelope, waits))) {
+		return -ENOMEM;
+	} else if (waits) {
+		request->parent = send;
+	} else {
+		sl_buffer_read(&send->buffer, 0, request->buffer.bytes, envelope.length);
+		request->offset = envelope.length;
+		sl_request_finish(&endpoint->requests, send);
+	}
+	endpoint->link.stats.sent_self++;
+	return 0;
+}
+
+void sl_deliver_unexpected(sluice_endpoint *endpoint, struct sl_request *message,
+                           struct sl_request *receive)
+{
+	const struct sluice_completion *found = &message->done;
+	struct sl_envelope envelope = { found->tag, found->data, found->message_length, found->peer,
+		                        message->message_flags };
+	struct sl_peer *peer = endpoint->link.table.peers[found->peer];
+	bool offered = message->traits & SL_TRAIT_RENDEZVOUS;
+
+	bind_receive(receive, &envelope);
+	if (message->parent) {
+		hand_over(endpoint, message->parent, receive);
+	} else if (peer->status && (offered || message->offset < envelope.length)) {
+		receive->done.length = 0;
+		sl_request_fail(&endpoint->requests, receive, peer->status);
+	} else if (offered) {
+		sl_rndv_receive(&endpoint->rndv, peer, receive, (const void *)message->header,
+		                message->word);
+	} else {
+		take_part(endpoint, peer, receive, message->buffer.bytes, message->offset);
+	}
+	account(endpoint, 0, cost_of(message->buffer.length));
+	sl_request_free(&endpoint->requests, message);
+}

@@ -1,0 +1,44 @@
+/* deliver.h: where messages meet receives. */
+#ifndef SL_TRANSPORT_DELIVER_H
+#define SL_TRANSPORT_DELIVER_H
+
+#include "transport/endpoint.h"
+
+/* A user's message, as matching sees it. */
+struct sl_envelope {
+	uint64_t tag, data, length;
+	uint32_t peer;
+	uint8_t flags; /* of the wire */
+};
+
+SL_INLINE struct sl_matcher *sl_matcher_for(sluice_endpoint *endpoint, uint64_t flags)
+{
+	return &endpoint->matchers[!!(flags & SLUICE_UNTAGGED)];
+}
+
+/* Handles a message from the wire. Returns 0; -ENOMEM, having changed nothing; or -EPROTO, having
+ * given the peer up. */
+int sl_deliver(sluice_endpoint *endpoint, struct sl_peer *peer, const struct sl_message *message);
+/* Delivers a send to the endpoint itself, and takes the request unless it fails. */
+int sl_deliver_to_self(sluice_endpoint *endpoint, struct sl_request *send);
+
+/* Gives an unexpected message, which is out of its queue, to a receive. */
+void sl_deliver_unexpected(sluice_endpoint *endpoint, struct sl_request *message,
+                           struct sl_request *receive);
+
+/* Cuts the receive for a message of `length` out of a posted multi-receive buffer, which leaves
+ * its queue when too little is left. NULL without memory. */
+struct sl_request *sl_multi_recv_carve(sluice_endpoint *endpoint, struct sl_request *buffer,
+                                       size_t length);
+/* The caller is being given this child's completion. */
+void sl_multi_recv_reported(sluice_endpoint *endpoint, struct sl_request *child);
+/* Ends a posted receive with an error. */
+void sl_receive_withdraw(sluice_endpoint *endpoint, struct sl_request *receive, int status);
+
+/* Fails what waited for a peer that is gone. */
+void sl_fail_peer(sluice_endpoint *endpoint, struct sl_peer *peer);
+/* A receive may be waiting on a peer that has closed: says so if it still is after a while. */
+void sl_expect_orphans(sluice_endpoint *endpoint);
+void sl_report_orphans(sluice_endpoint *endpoint);
+
+#endif

@@ -1,0 +1,287 @@
+#include "transport/endpoint.h"
+
+#include <errno.h>
+
+#include "transport/idle.h"
+#include "transport/wait.h"
+
+#define ENDPOINT_FLAGS \
+	(SLUICE_ENDPOINT_THREAD_SAFE | SLUICE_ENDPOINT_WAIT | SLUICE_ENDPOINT_NO_IDLE)
+#define MULTI_RECV_MIN 64
+#define FIRST_KNOCK (2 * SL_MILLISECOND)
+#define LONGEST_KNOCK (200 * SL_MILLISECOND)
+
+static void destroy(sluice_endpoint *endpoint, bool has_link)
+{
+	const struct sl_env *env = &endpoint->context->env;
+
+	if (endpoint->rma)
+		sl_rma_close(endpoint->rma);
+	sl_rndv_destroy(&endpoint->rndv);
+	if (has_link)
+		sl_link_close(&endpoint->link);
+	for (size_t i = 0; i < SL_COUNT(endpoint->matchers); i++)
+		sl_matcher_destroy(&endpoint->matchers[i]);
+	sl_requests_destroy(&endpoint->requests);
+	sl_wait_close(endpoint);
+	sl_gate_destroy(&endpoint->gate);
+	sl_free(env, endpoint);
+}
+
+static void init(sluice_endpoint *endpoint, sluice_context *context,
+                 const struct sluice_endpoint_attr *attr)
+{
+	const struct sl_env *env = &context->env;
+
+	endpoint->context = context;
+	endpoint->multi_recv_min = MULTI_RECV_MIN;
+	endpoint->waiting.poller = endpoint->waiting.bell = -1;
+	endpoint->idle.policy = (uint8_t)env->config.idle;
+	endpoint->idle.secondary = attr->flags & SLUICE_ENDPOINT_NO_IDLE;
+	endpoint->link.head_flags = env->config.unexpected_max ? 0 : SL_HEAD_FULL;
+	sl_gate_init(&endpoint->gate, env->system, attr->flags & SLUICE_ENDPOINT_THREAD_SAFE);
+	sl_requests_init(&endpoint->requests, env);
+	sl_matcher_init(&endpoint->matchers[0], env, attr->usual_ignore);
+	sl_matcher_init(&endpoint->matchers[SL_MESSAGE_UNTAGGED], env, 0);
+	sl_rndv_init(&endpoint->rndv, &endpoint->link, context->cache);
+}
+
+static int open_link(sluice_endpoint *endpoint, uint64_t flags)
+{
+	sluice_context *context = endpoint->context;
+	const struct sl_config *config = &context->env.config;
+	struct sl_link_attr attr = { .env = &context->env,
+		                     .requests = &endpoint->requests,
+		                     .verbs = context->verbs,
+		                     .no_verbs = context->no_verbs,
+		                     .heap_fd = context->heap_fd,
+		                     .service_bell = context->service.bell,
+		                     .may_sleep = flags & SLUICE_ENDPOINT_WAIT ||
+		                                  config->idle == SL_IDLE_SLEEP ||
+		                                  config->progress == SL_PROGRESS_THREAD };
+
+	return sl_link_open(&endpoint->link, &attr);
+}
+
+/* With the context's lock held. */
+static int start(sluice_endpoint *endpoint, const struct sluice_endpoint_attr *attr)
+{
+	sluice_context *context = endpoint->context;
+	int status = context->paused ? -EBUSY : open_link(endpoint, attr->flags);
+
+	if (status) {
+		destroy(endpoint, false);
+		return status;
+	}
+	status = sl_rma_open(&endpoint->link, context->regions, &endpoint->rma);
+	if (status)
+		endpoint->rma = NULL;
+	else
+		status = sl_wait_open(endpoint);
+	if (!status)
+		status = sl_service_watch_rails(endpoint, true);
+	if (!status && attr->group)
+		status = sl_group_join(endpoint, attr->group);
+	if (!status) {
+		sl_list_append(&context->endpoints, &endpoint->in_context);
+		return 0;
+	}
+	sl_error(&context->env, "cannot open an endpoint: %s; check memory and 'ulimit -n'",
+	         strerror(-status));
+	if (endpoint->waiting.poller >= 0)
+		sl_service_watch_rails(endpoint, false);
+	destroy(endpoint, true);
+	return status;
+}
+
+int sluice_endpoint_open(sluice_context *context, const struct sluice_endpoint_attr *attr,
+                         sluice_endpoint **opened)
+{
+	struct sluice_endpoint_attr known;
+	int status = context && opened ? sl_read_sized(&known, sizeof(known), attr) : -EINVAL;
+	sluice_endpoint *endpoint;
+
+	if (status || known.flags & ~(uint64_t)ENDPOINT_FLAGS)
+		return status ? status : -EINVAL;
+	endpoint = sl_zalloc(&context->env, sizeof(*endpoint));
+	if (!endpoint)
+		return -ENOMEM;
+	init(endpoint, context, &known);
+	pthread_mutex_lock(&context->lock);
+	status = start(endpoint, &known);
+	pthread_mutex_unlock(&context->lock);
+	if (!status)
+		*opened = endpoint;
+	return status;
+}
+
+struct condition {
+	sluice_endpoint *endpoint;
+	bool (*done)(void *argument);
+	void *argument;
+};
+
+static enum sl_step advance_and_test(void *argument)
+{
+	const struct condition *condition = argument;
+	bool fast = sl_enter(condition->endpoint);
+	bool worked = sl_endpoint_progress(condition->endpoint);
+	bool done = condition->done(condition->argument);
+
+	sl_leave(condition->endpoint, fast);
+	return done ? SL_STEP_DONE : worked ? SL_STEP_WORKED : SL_STEP_IDLE;
+}
+
+int sl_endpoint_run_until(sluice_endpoint *endpoint, bool (*done)(void *argument), void *argument,
+                          int timeout_ms)
+{
+	struct condition condition = { endpoint, done, argument };
+
+	return sl_context_repeat(endpoint->context, advance_and_test, &condition, timeout_ms);
+}
+
+struct sl_peer *sl_endpoint_drain(sluice_endpoint *endpoint, bool everything)
+{
+	uint64_t now = sl_now(endpoint->link.env);
+	bool knock = now >= endpoint->closing.knock_at;
+
+	if (now >= endpoint->closing.knock_at + LONGEST_KNOCK)
+		endpoint->closing.knock_period = 0;
+	if (knock) {
+		endpoint->closing.knock_period =
+			SL_MIN(2 * endpoint->closing.knock_period + FIRST_KNOCK, LONGEST_KNOCK);
+		endpoint->closing.knock_at = now + endpoint->closing.knock_period;
+	}
+	return sl_link_undelivered(&endpoint->link, everything, knock);
+}
+
+static bool has_closed(void *argument)
+{
+	sluice_endpoint *endpoint = argument;
+	struct sl_link *link = &endpoint->link;
+	uint64_t now = sl_now(link->env);
+	const struct sl_peer *peer;
+
+	if (link->farewell == SL_HANDSHAKE_BYE)
+		return sl_link_has_left(link);
+	if (!endpoint->closing.deadline)
+		endpoint->closing.deadline =
+			now + 1 + (link->paused ? 0 : link->env->config.close_timeout);
+	peer = sl_endpoint_drain(endpoint, true);
+	if (peer || !sl_rma_idle(endpoint->rma, NULL)) {
+		if (now < endpoint->closing.deadline)
+			return false;
+		endpoint->closing.timed_out = true;
+		sl_warn(link->env,
+		        "closing with operations unfinished%s%s; complete them first, or raise "
+		        "SLUICE_CLOSE_TIMEOUT",
+		        peer ? " for peer " : "", peer ? peer->name : "");
+	}
+	sl_link_leave(link, SL_HANDSHAKE_BYE);
+	return sl_link_has_left(link);
+}
+
+bool sl_endpoint_close_step(sluice_endpoint *endpoint)
+{
+	struct condition condition = { endpoint, has_closed, endpoint };
+
+	return advance_and_test(&condition) == SL_STEP_DONE;
+}
+
+int sluice_endpoint_close(sluice_endpoint *endpoint)
+{
+	sluice_context *context;
+	int status;
+
+	if (!endpoint)
+		return 0;
+	context = endpoint->context;
+	sl_group_leave(endpoint);
+	sl_endpoint_run_until(endpoint, has_closed, endpoint, -1);
+	pthread_mutex_lock(&context->lock);
+	sl_list_remove(&endpoint->in_context);
+	sl_service_watch_rails(endpoint, false);
+	/* Takes back what the last peers to go had left. */
+	sl_endpoint_progress(endpoint);
+	status = endpoint->closing.timed_out ? -ETIMEDOUT : 0;
+	destroy(endpoint, true);
+	pthread_mutex_unlock(&context->lock);
+	return status;
+}
+
+int sluice_endpoint_address(sluice_endpoint *endpoint, void *address)
+{
+	struct sl_address own;
+
+	if (!address)
+		return -EINVAL;
+	sl_endpoint_lock(endpoint);
+	sl_link_address(&endpoint->link, &own);
+	sl_endpoint_unlock(endpoint);
+	memcpy(address, &own, sizeof(own));
+	return 0;
+}
+
+int sluice_set_multi_recv_min(sluice_endpoint *endpoint, size_t bytes)
+{
+	sl_endpoint_lock(endpoint);
+	endpoint->multi_recv_min = bytes;
+	sl_endpoint_unlock(endpoint);
+	return 0;
+}
+
+int sluice_peer_add(sluice_endpoint *endpoint, const void *address, sluice_peer *peer)
+{
+	struct sl_address copy;
+	int status;
+
+	if (!address || !peer)
+		return -EINVAL;
+	memcpy(&copy, address, sizeof(copy));
+	sl_endpoint_lock(endpoint);
+	status = sl_link_add(&endpoint->link, &copy, peer);
+	sl_endpoint_unlock(endpoint);
+	return status;
+}
+
+int sluice_peer_status(sluice_endpoint *endpoint, sluice_peer peer)
+{
+	const struct sl_table *table = &endpoint->link.table;
+	bool fast = sl_enter(endpoint);
+	int status = -EINVAL;
+
+	if (peer < table->count)
+		status = table->peers[peer] ? table->peers[peer]->status : 0;
+	sl_leave(endpoint, fast);
+	return status;
+}
+
+int sluice_count(sluice_endpoint *endpoint, uint32_t kind, uint64_t *succeeded, uint64_t *failed)
+{
+	static const uint32_t kinds[SL_COUNT_KINDS] = { [SL_COUNT_SEND] = SLUICE_SEND,
+		                                        [SL_COUNT_RECV] = SLUICE_RECV,
+		                                        [SL_COUNT_READ] = SLUICE_READ,
+		                                        [SL_COUNT_WRITE] = SLUICE_WRITE };
+	unsigned at = 0;
+	bool fast;
+
+	while (kinds[at] != kind)
+		if (++at == SL_COUNT_KINDS)
+			return -EINVAL;
+	fast = sl_enter(endpoint);
+	if (succeeded)
+		*succeeded = endpoint->requests.succeeded[at];
+	if (failed)
+		*failed = endpoint->requests.failed[at];
+	sl_leave(endpoint, fast);
+	return 0;
+}
+
+int sluice_statistic(sluice_endpoint *endpoint, const char *name, uint64_t *value)
+{
+	bool fast = sl_enter(endpoint);
+	int status = name && value ? sl_stats_find(&endpoint->link.stats, name, value) : -EINVAL;
+
+	sl_leave(endpoint, fast);
+	return status;
+}

@@ -1,0 +1,87 @@
+/* endpoint.h: an endpoint, and the enter and leave pair around every use of one. */
+#ifndef SL_TRANSPORT_ENDPOINT_H
+#define SL_TRANSPORT_ENDPOINT_H
+
+#include "rndv/rndv.h"
+#include "transport/context.h"
+#include "transport/gate.h"
+#include "transport/match.h"
+
+/* What an endpoint does about polls that find nothing. */
+struct sl_idle {
+	int32_t countdown;       /* empty polls until the next look */
+	uint32_t events;         /* the link's, at the last look */
+	uint32_t looks;          /* in a row that found no change */
+	_Atomic uint8_t crowded; /* not 0 while yields find other work on the core */
+	uint8_t policy;
+	bool secondary;
+};
+
+struct sl_waiting {
+	int poller, bell;
+	uint32_t events;   /* the link's, when it was armed */
+	uint32_t sleepers; /* in Sluice's own calls */
+	bool by_caller;    /* armed by sluice_arm(), so its sleepers cannot be counted */
+};
+
+struct sluice_endpoint {
+	struct sl_gate gate;
+	struct sl_idle idle;
+	struct sl_requests requests;
+	struct sl_link link;
+	struct sl_matcher matchers[2]; /* by SL_MESSAGE_UNTAGGED */
+	struct sl_rndv rndv;
+	struct sl_rma *rma;
+	size_t unexpected_bytes, multi_recv_min;
+	bool out_of_memory;  /* delivery has stopped, and that has been said */
+	uint64_t orphans_at; /* when to look for receives that wait on a closed peer */
+
+	sluice_context *context;
+	struct sl_waiting waiting;
+	struct sl_group *_Atomic group;
+	struct sl_list in_context, in_group;
+	/* The service thread's own. */
+	struct {
+		bool signalled, woken;
+		uint64_t until;
+	} serving;
+	struct {
+		bool timed_out;
+		uint64_t deadline, knock_at, knock_period;
+	} closing;
+};
+
+void sl_endpoint_lock(sluice_endpoint *endpoint);
+void sl_endpoint_unlock(sluice_endpoint *endpoint);
+
+/* Returns what sl_leave() needs to know. */
+SL_INLINE bool sl_enter(sluice_endpoint *endpoint)
+{
+	if (sl_likely(sl_gate_step_in(&endpoint->gate)))
+		return true;
+	sl_endpoint_lock(endpoint);
+	return false;
+}
+
+SL_INLINE void sl_leave(sluice_endpoint *endpoint, bool fast)
+{
+	if (sl_likely(fast))
+		sl_gate_step_out(&endpoint->gate);
+	else
+		sl_endpoint_unlock(endpoint);
+}
+
+/* One pass of the progress engine. Returns whether it did any work. */
+bool sl_endpoint_progress(sluice_endpoint *endpoint);
+/* The slow work that the service thread's mail asks for. */
+void sl_endpoint_attend(sluice_endpoint *endpoint);
+
+/* From outside the endpoint, advances it until `done`, which is called inside. */
+int sl_endpoint_run_until(sluice_endpoint *endpoint, bool (*done)(void *argument), void *argument,
+                          int timeout_ms);
+/* Knocks, ever more rarely, at the peers that have not acknowledged; returns one of them. */
+struct sl_peer *sl_endpoint_drain(sluice_endpoint *endpoint, bool everything);
+/* From outside, takes closing a step further; true once sluice_endpoint_close() will not wait. */
+bool sl_endpoint_close_step(sluice_endpoint *endpoint);
+
+#endif

@@ -1,0 +1,80 @@
+/* loss.c: what becomes of the operations that waited for a peer that is gone.
+ *
+ * After a clean close, receives from that peer stay posted: a correct program may cancel them.
+ */
+#include <errno.h>
+
+#include "transport/deliver.h"
+
+static void fail_request(sluice_endpoint *endpoint, struct sl_request *request, int status)
+{
+	switch (request->state) {
+	case SL_REQUEST_IDLE:
+	case SL_REQUEST_UNEXPECTED:
+	case SL_REQUEST_CLAIMED:
+		return;
+	case SL_REQUEST_POSTED:
+		if (status != -EPIPE)
+			sl_receive_withdraw(endpoint, request, status);
+		return;
+	case SL_REQUEST_QUEUED:
+		/* A receive that only had to release its sender has all its bytes. */
+		if (request->type == SL_MESSAGE_CTS && request->next_state == SL_REQUEST_IDLE)
+			status = request->done.status;
+		break;
+	default:
+		break;
+	}
+	if (request->traits & SL_TRAIT_RENDEZVOUS)
+		sl_rndv_abandon(&endpoint->rndv, request);
+	sl_request_fail(&endpoint->requests, request, status);
+}
+
+void sl_fail_peer(sluice_endpoint *endpoint, struct sl_peer *peer)
+{
+	struct sl_requests *requests = &endpoint->requests;
+	bool pending = peer->status != -EPIPE || peer->transfers || peer->arriving ||
+	               !sl_list_empty(&peer->credits.backlog) || !sl_rma_idle(endpoint->rma, peer);
+
+	while (sl_list_pop(&peer->credits.backlog))
+		;
+	sl_rma_lose(endpoint->rma, peer);
+	for (uint32_t id = 0; pending && id < requests->total; id++)
+		if (sl_request_by_id(requests, id)->done.peer == peer->index)
+			fail_request(endpoint, sl_request_by_id(requests, id), peer->status);
+	peer->arriving = NULL;
+	peer->transfers = peer->offers = 0;
+	if (peer->status == -EPIPE)
+		sl_expect_orphans(endpoint);
+}
+
+void sl_expect_orphans(sluice_endpoint *endpoint)
+{
+	const struct sl_env *env = endpoint->link.env;
+
+	if (env->config.stall_warning)
+		endpoint->orphans_at = sl_now(env) + env->config.stall_warning;
+}
+
+void sl_report_orphans(sluice_endpoint *endpoint)
+{
+	const struct sl_link *link = &endpoint->link;
+
+	if (!endpoint->orphans_at || sl_now(link->env) < endpoint->orphans_at)
+		return;
+	endpoint->orphans_at = 0;
+	for (size_t i = 0; i < SL_COUNT(endpoint->matchers); i++) {
+		sl_list_each (node, &endpoint->matchers[i].posted) {
+			uint32_t index = sl_request_of(node)->done.peer;
+
+			if (index == SLUICE_ANY_PEER || !link->table.peers[index]->status)
+				continue;
+			sl_warn(link->env,
+			        "a receive waits for peer %s, which has closed; cancel it, or find "
+			        "out "
+			        "why that rank left early",
+			        link->table.peers[index]->name);
+			return;
+		}
+	}
+}

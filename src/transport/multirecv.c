@@ -1,0 +1,51 @@
+/* multirecv.c: buffers that take many messages.
+ *
+ * Each message gets a child receive. Children may finish in any order, so the buffer is released
+ * with the last of their completions to reach the caller. `offset` is the part given out.
+ */
+#include "transport/deliver.h"
+
+struct sl_request *sl_multi_recv_carve(sluice_endpoint *endpoint, struct sl_request *buffer,
+                                       size_t length)
+{
+	struct sl_request *child = sl_request_new(&endpoint->requests);
+	size_t left = buffer->buffer.length - buffer->offset;
+
+	if (!child)
+		return NULL;
+	child->buffer.bytes = buffer->buffer.bytes + buffer->offset;
+	child->buffer.length = SL_MIN(length, left);
+	child->done.buffer = child->buffer.bytes;
+	child->done.context = buffer->done.context;
+	child->traits = SL_TRAIT_CHILD;
+	child->parent = buffer;
+	buffer->children++;
+	buffer->offset += child->buffer.length;
+	if (left - child->buffer.length < SL_MAX(endpoint->multi_recv_min, 1))
+		sl_match_remove(sl_matcher_for(endpoint, buffer->done.flags), buffer);
+	return child;
+}
+
+void sl_multi_recv_reported(sluice_endpoint *endpoint, struct sl_request *child)
+{
+	struct sl_request *buffer = child->parent;
+
+	if (--buffer->children || buffer->state == SL_REQUEST_POSTED)
+		return;
+	if (buffer->done.status) {
+		sl_request_finish(&endpoint->requests, buffer);
+		return;
+	}
+	child->done.flags |= SLUICE_MULTI_RECV;
+	sl_request_free(&endpoint->requests, buffer);
+}
+
+void sl_receive_withdraw(sluice_endpoint *endpoint, struct sl_request *receive, int status)
+{
+	sl_match_remove(sl_matcher_for(endpoint, receive->done.flags), receive);
+	receive->done.length = receive->done.message_length = 0;
+	receive->done.data = 0;
+	receive->done.status = status;
+	if (!(receive->traits & SL_TRAIT_MULTI) || !receive->children)
+		sl_request_finish(&endpoint->requests, receive);
+}

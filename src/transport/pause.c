@@ -1,0 +1,128 @@
+/* pause.c: releasing the adapters, and taking them up again.
+ *
+ * To the link a pause is a long outage that the peers were told of: what is unacknowledged stays in
+ * its vbufs, and is sent again on the first connection after the resume.
+ */
+#include <errno.h>
+
+#include "transport/endpoint.h"
+
+static sluice_endpoint *endpoint_of(struct sl_list *node)
+{
+	return SL_OWNER(node, sluice_endpoint, in_context);
+}
+
+struct round {
+	sluice_context *context;
+	bool (*done)(sluice_endpoint *endpoint);
+};
+
+static enum sl_step advance_all(void *argument)
+{
+	const struct round *round = argument;
+	bool worked = false, done = true;
+
+	pthread_mutex_lock(&round->context->lock);
+	sl_list_each (node, &round->context->endpoints) {
+		sluice_endpoint *endpoint = endpoint_of(node);
+
+		sl_endpoint_lock(endpoint);
+		worked |= sl_endpoint_progress(endpoint);
+		done &= round->done(endpoint);
+		sl_endpoint_unlock(endpoint);
+	}
+	pthread_mutex_unlock(&round->context->lock);
+	return done ? SL_STEP_DONE : worked ? SL_STEP_WORKED : SL_STEP_IDLE;
+}
+
+static bool has_drained(sluice_endpoint *endpoint)
+{
+	return !sl_endpoint_drain(endpoint, false) && sl_rma_idle(endpoint->rma, NULL);
+}
+
+static bool has_left(sluice_endpoint *endpoint)
+{
+	if (!endpoint->link.farewell)
+		sl_link_leave(&endpoint->link, SL_HANDSHAKE_PAUSE);
+	return sl_link_has_left(&endpoint->link);
+}
+
+/* With the context's lock held. Only the shared-memory rails stay, and stay watched. */
+static void suspend(sluice_context *context)
+{
+	sl_list_each (node, &context->endpoints) {
+		sluice_endpoint *endpoint = endpoint_of(node);
+
+		sl_endpoint_lock(endpoint);
+		has_left(endpoint);
+		sl_service_watch_rails(endpoint, false);
+		sl_link_suspend(&endpoint->link);
+		sl_endpoint_progress(endpoint);
+		sl_service_watch_rails(endpoint, true);
+		sl_endpoint_unlock(endpoint);
+	}
+	if (context->verbs) {
+		sl_service_watch_ports(context, false);
+		sl_regcache_flush(context->cache);
+		sl_verbs_suspend(context->verbs);
+	}
+	context->paused = true;
+}
+
+int sluice_pause(sluice_context *context, int timeout_ms)
+{
+	struct round draining = { context, has_drained }, leaving = { context, has_left };
+
+	if (context->paused)
+		return -EALREADY;
+	sl_context_repeat(context, advance_all, &draining, timeout_ms);
+	sl_context_repeat(context, advance_all, &leaving, -1);
+	pthread_mutex_lock(&context->lock);
+	suspend(context);
+	pthread_mutex_unlock(&context->lock);
+	return 0;
+}
+
+static int reopen(sluice_context *context)
+{
+	int status = sl_service_watch_ports(context, true);
+
+	sl_list_each (node, &context->endpoints) {
+		sluice_endpoint *endpoint = endpoint_of(node);
+
+		if (status)
+			break;
+		sl_endpoint_lock(endpoint);
+		sl_service_watch_rails(endpoint, false);
+		status = sl_link_reopen(&endpoint->link);
+		if (!status)
+			status = sl_service_watch_rails(endpoint, true);
+		sl_endpoint_unlock(endpoint);
+	}
+	if (status)
+		suspend(context);
+	return status;
+}
+
+int sluice_resume(sluice_context *context)
+{
+	int status = 0;
+
+	pthread_mutex_lock(&context->lock);
+	if (!context->paused)
+		status = -EALREADY;
+	else if (context->verbs)
+		status = sl_verbs_resume(context->verbs);
+	if (!status)
+		status = reopen(context);
+	sl_list_each (node, &context->endpoints) {
+		if (status)
+			break;
+		sl_endpoint_lock(endpoint_of(node));
+		sl_link_resume(&endpoint_of(node)->link);
+		sl_endpoint_unlock(endpoint_of(node));
+	}
+	context->paused &= status != 0;
+	pthread_mutex_unlock(&context->lock);
+	return status;
+}

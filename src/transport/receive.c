@@ -1,0 +1,239 @@
+/* receive.c: the public calls that post, probe for, claim and cancel receives. */
+#include <errno.h>
+
+#include "transport/deliver.h"
+#include "transport/idle.h"
+
+#define KIND_FLAGS (SLUICE_TAGGED | SLUICE_UNTAGGED)
+#define RECV_FLAGS (KIND_FLAGS | SLUICE_MULTI_RECV | SLUICE_QUIET)
+
+SL_INLINE void describe(struct sl_request *receive, sluice_peer peer, uint64_t tag, uint64_t ignore,
+                        uint32_t flags, void *context)
+{
+	receive->done.context = context;
+	receive->done.flags =
+		SLUICE_RECV | (flags & SLUICE_UNTAGGED ? SLUICE_UNTAGGED : SLUICE_TAGGED);
+	receive->done.peer = peer;
+	receive->done.tag = flags & SLUICE_UNTAGGED ? 0 : tag;
+	receive->ignore = flags & SLUICE_UNTAGGED ? 0 : ignore;
+}
+
+SL_INLINE void post(struct sl_matcher *matcher, struct sl_request *receive)
+{
+	receive->state = SL_REQUEST_POSTED;
+	sl_list_append(&matcher->posted, &receive->node);
+}
+
+static int new_receive(sluice_endpoint *endpoint, const struct iovec *iov, size_t count,
+                       uint32_t flags, struct sl_request **made)
+{
+	struct sl_request *receive = sl_request_new(&endpoint->requests);
+	int status =
+		receive ? sl_request_set_iov(&endpoint->requests, receive, iov, count) : -ENOMEM;
+
+	if (!status &&
+	    (flags & ~RECV_FLAGS || (flags & SLUICE_MULTI_RECV && receive->buffer.pieces)))
+		status = -EINVAL;
+	if (status) {
+		if (receive)
+			sl_request_free(&endpoint->requests, receive);
+		return status;
+	}
+	receive->done.buffer = count ? iov->iov_base : NULL;
+	if (flags & SLUICE_MULTI_RECV) {
+		receive->traits |= SL_TRAIT_MULTI;
+		receive->offset = receive->children = 0;
+	} else if (flags & SLUICE_QUIET) {
+		receive->traits |= SL_TRAIT_QUIET;
+	}
+	*made = receive;
+	return 0;
+}
+
+static struct sl_request *find_message(struct sl_matcher *matcher, const struct sl_request *receive)
+{
+	return sl_match_message(matcher, receive->done.peer, receive->done.tag, receive->ignore);
+}
+
+/* If memory runs out half way, the buffer is released early: no later message may pass these. */
+static int fill_multi(sluice_endpoint *endpoint, struct sl_matcher *matcher,
+                      struct sl_request *buffer)
+{
+	struct sl_request *message, *child;
+
+	buffer->done.flags |= SLUICE_MULTI_RECV;
+	post(matcher, buffer);
+	while (buffer->state == SL_REQUEST_POSTED && (message = find_message(matcher, buffer))) {
+		child = sl_multi_recv_carve(endpoint, buffer, message->done.message_length);
+		if (!child) {
+			sl_match_remove(matcher, buffer);
+			return buffer->children ? 0 : -ENOMEM;
+		}
+		sl_match_remove(matcher, message);
+		sl_deliver_unexpected(endpoint, message, child);
+	}
+	return 0;
+}
+
+/* A receive from one peer is a first use: only a connection can show that the peer has died. */
+static int match_or_post(sluice_endpoint *endpoint, struct sl_request *receive)
+{
+	struct sl_matcher *matcher = sl_matcher_for(endpoint, receive->done.flags);
+	struct sl_request *message;
+	struct sl_peer *peer = NULL;
+	int status = 0;
+
+	if (receive->done.peer != SLUICE_ANY_PEER)
+		status = sl_link_contact(&endpoint->link, receive->done.peer, &peer);
+	if (status)
+		return status;
+	message = find_message(matcher, receive);
+	if (peer && peer->status == -EPIPE)
+		sl_expect_orphans(endpoint);
+	else if (peer && peer->status && !message)
+		return peer->status;
+	if (receive->traits & SL_TRAIT_MULTI) {
+		status = fill_multi(endpoint, matcher, receive);
+		if (receive->state == SL_REQUEST_POSTED && peer && peer->status &&
+		    peer->status != -EPIPE)
+			sl_receive_withdraw(endpoint, receive, peer->status);
+	} else if (message) {
+		sl_match_remove(matcher, message);
+		sl_deliver_unexpected(endpoint, message, receive);
+	} else {
+		post(matcher, receive);
+	}
+	return status;
+}
+
+int sluice_recvv(sluice_endpoint *endpoint, sluice_peer peer, const struct iovec *iov, size_t count,
+                 uint64_t tag, uint64_t ignore, uint32_t flags, void *context)
+{
+	bool fast = sl_enter(endpoint);
+	struct sl_request *receive;
+	int status = new_receive(endpoint, iov, count, flags, &receive);
+
+	if (!status) {
+		describe(receive, peer, tag, ignore, flags, context);
+		status = match_or_post(endpoint, receive);
+		if (status)
+			sl_request_free(&endpoint->requests, receive);
+	}
+	sl_leave(endpoint, fast);
+	return status;
+}
+
+static SL_NOINLINE int receive_bytes(sluice_endpoint *endpoint, sluice_peer peer, void *buffer,
+                                     size_t length, uint64_t tag, uint64_t ignore, uint32_t flags,
+                                     void *context)
+{
+	struct iovec iov = { buffer, length };
+
+	return sluice_recvv(endpoint, peer, &iov, 1, tag, ignore, flags, context);
+}
+
+int sluice_recv(sluice_endpoint *endpoint, sluice_peer peer, void *buffer, size_t length,
+                uint64_t tag, uint64_t ignore, uint32_t flags, void *context)
+{
+	struct sl_matcher *matcher = &endpoint->matchers[0];
+
+	if (sl_likely(!(flags & ~SLUICE_TAGGED) && buffer && sl_gate_step_in(&endpoint->gate))) {
+		if (sl_likely(endpoint->requests.free && sl_list_empty(&matcher->unexpected) &&
+		              (peer == SLUICE_ANY_PEER || sl_link_peer(&endpoint->link, peer)))) {
+			struct sl_request *receive = sl_request_take(&endpoint->requests);
+
+			describe(receive, peer, tag, ignore, 0, context);
+			receive->done.buffer = receive->buffer.bytes = buffer;
+			receive->buffer.length = length;
+			post(matcher, receive);
+			sl_gate_step_out(&endpoint->gate);
+			return 0;
+		}
+		sl_gate_step_out(&endpoint->gate);
+	}
+	return receive_bytes(endpoint, peer, buffer, length, tag, ignore, flags, context);
+}
+
+static int probe(sluice_endpoint *endpoint, const struct sl_request *wanted,
+                 struct sluice_completion *found, size_t size, sluice_message **claim)
+{
+	struct sl_matcher *matcher = sl_matcher_for(endpoint, wanted->done.flags);
+	struct sl_request *message;
+	struct sl_peer *peer = NULL;
+	int status = 0;
+
+	if (wanted->done.peer != SLUICE_ANY_PEER)
+		status = sl_link_contact(&endpoint->link, wanted->done.peer, &peer);
+	if (status)
+		return status;
+	sl_endpoint_progress(endpoint);
+	message = find_message(matcher, wanted);
+	if (!message)
+		return peer && peer->status && peer->status != -EPIPE ? peer->status : -ENOMSG;
+	message->done.context = message->done.buffer = NULL;
+	if (found)
+		sl_copy(found, &message->done, SL_MIN(size, sizeof(*found)));
+	if (claim) {
+		sl_match_remove(matcher, message);
+		message->state = SL_REQUEST_CLAIMED;
+		*claim = (sluice_message *)message;
+	}
+	return 0;
+}
+
+int sluice_probe(sluice_endpoint *endpoint, sluice_peer peer, uint64_t tag, uint64_t ignore,
+                 uint32_t flags, struct sluice_completion *found, size_t size,
+                 sluice_message **claim)
+{
+	enum sl_rest rest = SL_REST_NONE;
+	struct sl_request wanted;
+	bool fast;
+	int status;
+
+	if (flags & ~KIND_FLAGS)
+		return -EINVAL;
+	describe(&wanted, peer, tag, ignore, flags, NULL);
+	fast = sl_enter(endpoint);
+	status = probe(endpoint, &wanted, found, size, claim);
+	if (status == -ENOMSG)
+		rest = sl_idle_count(endpoint);
+	sl_leave(endpoint, fast);
+	if (rest)
+		sl_idle_rest(endpoint, rest);
+	return status;
+}
+
+int sluice_recv_claimed(sluice_endpoint *endpoint, sluice_message *message, const struct iovec *iov,
+                        size_t count, uint32_t flags, void *context)
+{
+	struct sl_request *claimed = (struct sl_request *)message, *receive;
+	bool fast = sl_enter(endpoint);
+	int status = -EINVAL;
+
+	if (claimed && claimed->state == SL_REQUEST_CLAIMED && !(flags & SLUICE_MULTI_RECV))
+		status = new_receive(endpoint, iov, count, flags, &receive);
+	if (!status) {
+		receive->done.context = context;
+		sl_deliver_unexpected(endpoint, claimed, receive);
+	}
+	sl_leave(endpoint, fast);
+	return status;
+}
+
+int sluice_cancel(sluice_endpoint *endpoint, void *context)
+{
+	bool fast = sl_enter(endpoint);
+	int status = -ENOENT;
+
+	for (size_t i = 0; status && i < SL_COUNT(endpoint->matchers); i++) {
+		sl_list_each (node, &endpoint->matchers[i].posted) {
+			if (sl_request_of(node)->done.context != context)
+				continue;
+			sl_receive_withdraw(endpoint, sl_request_of(node), -ECANCELED);
+			status = 0;
+			break;
+		}
+	}
+	sl_leave(endpoint, fast);
+	return status;
+}

@@ -1,0 +1,192 @@
+/* send.c: the public calls that send. Each tries the ring first, and is otherwise one slow path. */
+#include "link/send.h"
+
+#include <errno.h>
+
+#include "transport/deliver.h"
+
+#define SEND_FLAGS (SLUICE_TAGGED | SLUICE_UNTAGGED | SLUICE_DATA | SLUICE_QUIET | SLUICE_COPY)
+
+struct send {
+	const struct iovec *iov;
+	size_t count;
+	uint64_t tag, data;
+	void *context;
+	sluice_peer peer;
+	uint32_t flags;
+};
+
+SL_INLINE void describe(struct sl_request *request, const struct send *send, size_t length)
+{
+	request->done.context = send->context;
+	request->done.flags =
+		SLUICE_SEND | (send->flags & SLUICE_UNTAGGED ? SLUICE_UNTAGGED : SLUICE_TAGGED);
+	request->done.length = request->done.message_length = length;
+	request->done.buffer = NULL;
+	request->done.data = send->data;
+	request->done.tag = send->tag;
+	request->done.peer = send->peer;
+}
+
+SL_INLINE struct send make_send(sluice_peer peer, const struct iovec *iov, size_t count,
+                                uint64_t tag, uint64_t data, uint32_t flags, void *context)
+{
+	return (struct send){ .iov = iov,
+		              .count = count,
+		              .tag = flags & SLUICE_UNTAGGED ? 0 : tag,
+		              .data = flags & SLUICE_DATA ? data : 0,
+		              .context = context,
+		              .peer = peer,
+		              .flags = flags };
+}
+
+static int find_peer(sluice_endpoint *endpoint, const struct send *send, struct sl_peer **peer)
+{
+	int status = send->flags & ~SEND_FLAGS ? -EINVAL
+	                                       : sl_link_contact(&endpoint->link, send->peer, peer);
+
+	return status ? status : (*peer)->status;
+}
+
+static int post_send(sluice_endpoint *endpoint, struct sl_peer *peer, const struct send *send)
+{
+	struct sl_requests *requests = &endpoint->requests;
+	struct sl_request *request = sl_request_new(requests);
+	int status;
+
+	if (!request)
+		return -ENOMEM;
+	status = sl_request_set_iov(requests, request, send->iov, send->count);
+	if (!status && send->flags & SLUICE_COPY)
+		status = sl_request_copy_bytes(requests, request);
+	if (!status) {
+		describe(request, send, request->buffer.length);
+		request->traits |= send->flags & SLUICE_QUIET ? SL_TRAIT_QUIET : 0;
+		request->message_flags = sl_message_flags(send->flags);
+		request->type = SL_MESSAGE_EAGER;
+		request->next_state = SL_REQUEST_IDLE;
+		request->offset = 0;
+		if (peer->state == SL_PEER_SELF)
+			status = sl_deliver_to_self(endpoint, request);
+		else if (request->buffer.length > peer->eager_max && !(send->flags & SLUICE_COPY))
+			sl_rndv_send(&endpoint->rndv, peer, request);
+		else
+			sl_link_send(&endpoint->link, peer, request);
+	}
+	if (status)
+		sl_request_free(requests, request);
+	return status;
+}
+
+int sluice_sendv(sluice_endpoint *endpoint, sluice_peer peer, const struct iovec *iov, size_t count,
+                 uint64_t tag, uint64_t data, uint32_t flags, void *context)
+{
+	struct send send = make_send(peer, iov, count, tag, data, flags, context);
+	bool fast = sl_enter(endpoint);
+	struct sl_peer *to;
+	int status = find_peer(endpoint, &send, &to);
+
+	if (!status)
+		status = post_send(endpoint, to, &send);
+	sl_leave(endpoint, fast);
+	return status;
+}
+
+SL_INLINE bool send_direct(sluice_endpoint *endpoint, const struct send *send, const void *buffer,
+                           size_t length)
+{
+	struct sl_link *link = &endpoint->link;
+	struct sl_peer *peer;
+
+	if (sl_unlikely(send->peer >= link->table.count || send->flags & ~SEND_FLAGS ||
+	                (!buffer && length)))
+		return false;
+	peer = link->table.peers[send->peer];
+	if (sl_unlikely(!peer || !sl_link_send_direct(link, peer, buffer, length, send->tag,
+	                                              send->data, sl_message_flags(send->flags))))
+		return false;
+	endpoint->requests.succeeded[SL_COUNT_SEND]++;
+	return true;
+}
+
+static SL_NOINLINE int send_bytes(sluice_endpoint *endpoint, sluice_peer peer, const void *buffer,
+                                  size_t length, uint64_t tag, uint64_t data, uint32_t flags,
+                                  void *context)
+{
+	struct iovec iov = { (void *)buffer, length };
+
+	return sluice_sendv(endpoint, peer, &iov, 1, tag, data, flags, context);
+}
+
+int sluice_send(sluice_endpoint *endpoint, sluice_peer peer, const void *buffer, size_t length,
+                uint64_t tag, uint64_t data, uint32_t flags, void *context)
+{
+	struct send send = make_send(peer, NULL, 0, tag, data, flags, context);
+	struct sl_requests *requests = &endpoint->requests;
+	bool fast = sl_enter(endpoint);
+	bool sent = requests->free && (length <= SLUICE_INJECT_MAX || !(flags & SLUICE_COPY)) &&
+	            send_direct(endpoint, &send, buffer, length);
+
+	if (sl_likely(sent && !(flags & SLUICE_QUIET))) {
+		struct sl_request *request = sl_request_take(requests);
+
+		describe(request, &send, length);
+		sl_list_append(&requests->finished, &request->node);
+	}
+	sl_leave(endpoint, fast);
+	return sl_likely(sent)
+	               ? 0
+	               : send_bytes(endpoint, peer, buffer, length, tag, data, flags, context);
+}
+
+static int inject_packet(sluice_endpoint *endpoint, struct sl_peer *peer, const struct send *send)
+{
+	struct sl_wire_envelope envelope = { send->tag, send->data };
+	struct sl_buffer buffer = { .bytes = send->iov->iov_base, .length = send->iov->iov_len };
+	struct sl_passing message = { .type = SL_MESSAGE_EAGER,
+		                      .flags = sl_message_flags(send->flags),
+		                      .word = (uint32_t)buffer.length,
+		                      .header = &envelope,
+		                      .buffer = &buffer,
+		                      .length = buffer.length };
+
+	if (sl_link_send_now(&endpoint->link, peer, &message) < 0) {
+		endpoint->link.stats.inject_retries++;
+		peer->inject_blocked = true;
+		return -EAGAIN;
+	}
+	endpoint->requests.succeeded[SL_COUNT_SEND]++;
+	return 0;
+}
+
+static SL_NOINLINE int inject_slowly(sluice_endpoint *endpoint, sluice_peer peer,
+                                     const void *buffer, size_t length, uint64_t tag, uint64_t data,
+                                     uint32_t flags)
+{
+	struct iovec iov = { (void *)buffer, length };
+	struct send send =
+		make_send(peer, &iov, 1, tag, data, flags | SLUICE_QUIET | SLUICE_COPY, NULL);
+	struct sl_peer *to;
+	int status;
+
+	if (length > SLUICE_INJECT_MAX)
+		return -EMSGSIZE;
+	status = !buffer && length ? -EINVAL : find_peer(endpoint, &send, &to);
+	if (status)
+		return status;
+	return (to->state == SL_PEER_SELF ? post_send : inject_packet)(endpoint, to, &send);
+}
+
+int sluice_inject(sluice_endpoint *endpoint, sluice_peer peer, const void *buffer, size_t length,
+                  uint64_t tag, uint64_t data, uint32_t flags)
+{
+	struct send send = make_send(peer, NULL, 0, tag, data, flags, NULL);
+	bool fast = sl_enter(endpoint);
+	int status = 0;
+
+	if (sl_unlikely(length > SLUICE_INJECT_MAX ||
+	                !send_direct(endpoint, &send, buffer, length)))
+		status = inject_slowly(endpoint, peer, buffer, length, tag, data, flags);
+	sl_leave(endpoint, fast);
+	return status;
+}

@@ -1,0 +1,226 @@
+/* service.c: the context's service thread.
+ *
+ * It sleeps on the rails' datagrams, the adapters' events and the links' timers. For each it leaves
+ * mail at the endpoint's gate, which the application's next call attends to. If the application is
+ * away, it borrows the endpoint and attends itself. It stays on for a peer that has knocked; and as
+ * the progress thread it also sleeps on the arrivals of an endpoint that nobody is polling.
+ */
+#include <errno.h>
+
+#include "transport/wait.h"
+
+/* An endpoint's tokens are its address plus one of the last two. */
+enum {
+	TOKEN_BELL,
+	TOKEN_PORTS,
+	TOKEN_DATAGRAM = 0,
+	TOKEN_ARRIVAL = 1
+};
+
+#define LOOK_AGAIN SL_MILLISECOND
+/* It keeps polling for this long after the last work, and for at most a slice at a time. */
+#define LINGER (50 * SL_MICROSECOND)
+#define SLICE (500 * SL_MICROSECOND)
+#define AT_ONCE (5 * SL_MICROSECOND)
+
+static int watch(const struct sl_system *system, bool on, int poller, int fd, uint64_t token,
+                 bool edge)
+{
+	if (on)
+		return system->poller_add(system, poller, fd, token, edge);
+	system->poller_remove(system, poller, fd);
+	return 0;
+}
+
+int sl_service_watch_ports(sluice_context *context, bool on)
+{
+	int status = 0;
+
+	for (unsigned port = 0;
+	     !status && context->verbs && port < sl_verbs_port_count(context->verbs); port++) {
+		int fd = sl_verbs_event_fd(context->verbs, port);
+
+		if (fd >= 0)
+			status = watch(context->env.system, on, context->service.poller, fd,
+			               TOKEN_PORTS, true);
+	}
+	return status;
+}
+
+int sl_service_watch_rails(sluice_endpoint *endpoint, bool on)
+{
+	const struct sl_env *env = endpoint->link.env;
+	struct sl_service *service = &endpoint->context->service;
+	uint64_t token = (uintptr_t)endpoint;
+	struct sl_rail *rail;
+	int status = 0;
+
+	for (unsigned i = 0; !status && (rail = sl_link_rail(&endpoint->link, i)); i++) {
+		status = watch(env->system, on, service->poller, rail->control_fd,
+		               token + TOKEN_DATAGRAM, true);
+		if (!status && endpoint->link.attr.may_sleep)
+			status = watch(env->system, on, endpoint->waiting.poller, rail->wake_fd, 0,
+			               false);
+		if (!status && env->config.progress == SL_PROGRESS_THREAD)
+			status = watch(env->system, on, service->poller, rail->wake_fd,
+			               token + TOKEN_ARRIVAL, true);
+	}
+	endpoint->serving.signalled = true;
+	env->system->bell_ring(env->system, service->bell);
+	return status;
+}
+
+static void linger(sluice_endpoint *endpoint, uint64_t now)
+{
+	uint64_t end = now + SLICE, before = 0;
+
+	while (now < SL_MIN(endpoint->serving.until, end) && now != before &&
+	       !atomic_load_explicit(&endpoint->gate.waiters, memory_order_relaxed)) {
+		bool worked = sl_endpoint_progress(endpoint);
+
+		before = now;
+		now = sl_now(endpoint->link.env);
+		if (worked)
+			endpoint->serving.until = now + LINGER;
+	}
+	if (atomic_load_explicit(&endpoint->gate.waiters, memory_order_relaxed))
+		endpoint->serving.until = 0;
+}
+
+/* Runs a borrowed endpoint; with `away`, as its progress thread. */
+static void stand_in(sluice_endpoint *endpoint, bool away, uint64_t now)
+{
+	const struct sl_env *env = endpoint->link.env;
+
+	if (sl_gate_has(&endpoint->gate, SL_DETOUR_WATCHED))
+		sl_wait_disarm(endpoint, SL_DETOUR_WATCHED);
+	if (sl_gate_has(&endpoint->gate, SL_DETOUR_MAIL))
+		sl_endpoint_attend(endpoint);
+	now = SL_MAX(now, sl_now(env));
+	if (endpoint->link.knocked || (away && sl_endpoint_progress(endpoint)))
+		endpoint->serving.until = now + LINGER;
+	endpoint->link.knocked = false;
+	linger(endpoint, now);
+	sl_wait_notify(endpoint);
+	if (away && sl_now(env) >= endpoint->serving.until &&
+	    sl_wait_arm(endpoint, SL_DETOUR_WATCHED)) {
+		endpoint->serving.until = sl_now(env) + LINGER;
+		sl_wait_notify(endpoint);
+	}
+}
+
+/* Returns when the endpoint must be looked at again. */
+static uint64_t serve(sluice_endpoint *endpoint, uint64_t now)
+{
+	const struct sl_env *env = endpoint->link.env;
+	struct sl_gate *gate = &endpoint->gate;
+	bool threaded = env->config.progress == SL_PROGRESS_THREAD;
+	bool urgent = endpoint->serving.signalled || endpoint->serving.until, away;
+
+	if (endpoint->serving.signalled || now >= atomic_load(&endpoint->link.deadline))
+		sl_gate_set(gate, SL_DETOUR_MAIL);
+	endpoint->serving.signalled = false;
+	if (!urgent && !sl_gate_has(gate, SL_DETOUR_MAIL) &&
+	    (!threaded || (sl_gate_has(gate, SL_DETOUR_WATCHED) && !endpoint->serving.woken)))
+		return atomic_load(&endpoint->link.deadline);
+	away = !sl_gate_in_use(gate);
+	if ((!away && !urgent) || !sl_gate_borrow(gate, env->system)) {
+		endpoint->serving.until = 0;
+		return now + LOOK_AGAIN;
+	}
+	endpoint->serving.woken = false;
+	stand_in(endpoint, threaded && away, now);
+	sl_gate_give_back(gate);
+	now = sl_now(env);
+	if (now < endpoint->serving.until)
+		return now + AT_ONCE;
+	endpoint->serving.until = 0;
+	if (threaded && !sl_gate_has(gate, SL_DETOUR_WATCHED))
+		return now + LOOK_AGAIN;
+	return atomic_load(&endpoint->link.deadline);
+}
+
+/* A token may name an endpoint that has closed since, so it is only ever compared. */
+static void take_token(sluice_context *context, uint64_t token)
+{
+	bool all = token == TOKEN_PORTS && !context->paused && sl_verbs_read_events(context->verbs);
+
+	if (token == TOKEN_BELL)
+		context->env.system->bell_clear(context->env.system, context->service.bell);
+	sl_list_each (node, &context->endpoints) {
+		sluice_endpoint *endpoint = SL_OWNER(node, sluice_endpoint, in_context);
+
+		endpoint->serving.signalled |= all || token == (uintptr_t)endpoint + TOKEN_DATAGRAM;
+		endpoint->serving.woken |= token == (uintptr_t)endpoint + TOKEN_ARRIVAL;
+	}
+}
+
+uint64_t sl_service_step(sluice_context *context, uint64_t timeout)
+{
+	const struct sl_system *system = context->env.system;
+	uint64_t tokens[32], deadline = SL_NEVER;
+	int count = system->poller_wait(system, context->service.poller, tokens, SL_COUNT(tokens),
+	                                timeout);
+
+	pthread_mutex_lock(&context->lock);
+	for (int i = 0; i < count; i++)
+		take_token(context, tokens[i]);
+	sl_list_each (node, &context->endpoints) {
+		uint64_t next =
+			serve(SL_OWNER(node, sluice_endpoint, in_context), sl_now(&context->env));
+
+		deadline = SL_MIN(deadline, next);
+	}
+	if (context->cache)
+		sl_regcache_sweep(context->cache);
+	pthread_mutex_unlock(&context->lock);
+	return deadline;
+}
+
+static void *run(void *argument)
+{
+	sluice_context *context = argument;
+	uint64_t timeout = SL_NEVER;
+
+	while (!atomic_load(&context->service.stopping)) {
+		uint64_t deadline = sl_service_step(context, timeout), now = sl_now(&context->env);
+
+		timeout =
+			deadline <= now + AT_ONCE ? 0 : deadline - (deadline == SL_NEVER ? 0 : now);
+	}
+	return NULL;
+}
+
+int sl_service_open(sluice_context *context)
+{
+	const struct sl_system *system = context->env.system;
+	struct sl_service *service = &context->service;
+	int status;
+
+	service->poller = system->poller_open(system);
+	service->bell = system->bell_open(system);
+	status = SL_MIN(0, SL_MIN(service->poller, service->bell));
+	if (!status)
+		status = system->poller_add(system, service->poller, service->bell, TOKEN_BELL,
+		                            false);
+	if (!status)
+		status = sl_service_watch_ports(context, true);
+	if (!status)
+		status = system->start_thread(system, run, context, &service->thread);
+	service->started = !status;
+	return status;
+}
+
+void sl_service_close(sluice_context *context)
+{
+	const struct sl_system *system = context->env.system;
+	struct sl_service *service = &context->service;
+
+	if (service->started) {
+		atomic_store(&service->stopping, true);
+		system->bell_ring(system, service->bell);
+		system->join_thread(system, service->thread);
+	}
+	system->close(system, service->poller);
+	system->close(system, service->bell);
+}

@@ -1,0 +1,178 @@
+#include "transport/wait.h"
+
+#include <errno.h>
+
+/* Passes that may find work before arming gives up. */
+#define PASSES 16
+
+int sl_wait_open(sluice_endpoint *endpoint)
+{
+	const struct sl_system *system = endpoint->context->env.system;
+	struct sl_waiting *waiting = &endpoint->waiting;
+
+	waiting->poller = system->poller_open(system);
+	waiting->bell = system->bell_open(system);
+	if (waiting->poller < 0 || waiting->bell < 0)
+		return SL_MIN(waiting->poller, waiting->bell);
+	return system->poller_add(system, waiting->poller, waiting->bell, 0, false);
+}
+
+void sl_wait_close(sluice_endpoint *endpoint)
+{
+	const struct sl_system *system = endpoint->context->env.system;
+
+	system->close(system, endpoint->waiting.poller);
+	system->close(system, endpoint->waiting.bell);
+}
+
+static bool has_completion(const sluice_endpoint *endpoint)
+{
+	return !sl_list_empty(&endpoint->requests.finished);
+}
+
+void sl_wait_disarm(sluice_endpoint *endpoint, enum sl_detour detour)
+{
+	sl_gate_clear(&endpoint->gate, detour);
+	if (endpoint->link.shm &&
+	    !sl_gate_has(&endpoint->gate, SL_DETOUR_ARMED | SL_DETOUR_WATCHED))
+		sl_shm_disarm(endpoint->link.shm);
+}
+
+static void wake_callers(sluice_endpoint *endpoint)
+{
+	const struct sl_system *system = endpoint->link.env->system;
+
+	system->bell_ring(system, endpoint->waiting.bell);
+	endpoint->waiting.by_caller = false;
+	sl_wait_disarm(endpoint, SL_DETOUR_ARMED);
+}
+
+void sl_wait_notify(sluice_endpoint *endpoint)
+{
+	if (sl_gate_has(&endpoint->gate, SL_DETOUR_ARMED) &&
+	    (has_completion(endpoint) || endpoint->link.busy ||
+	     endpoint->link.events != endpoint->waiting.events))
+		wake_callers(endpoint);
+}
+
+int sl_wait_arm(sluice_endpoint *endpoint, enum sl_detour detour)
+{
+	const struct sl_system *system = endpoint->link.env->system;
+	bool for_caller = detour == SL_DETOUR_ARMED, quiet = false;
+	struct sl_rail *rail;
+
+	if (for_caller && has_completion(endpoint))
+		return -EAGAIN;
+	if (for_caller)
+		system->bell_clear(system, endpoint->waiting.bell);
+	for (unsigned i = 0; (rail = sl_link_rail(&endpoint->link, i)); i++)
+		rail->ops->arm(rail);
+	for (unsigned pass = 0; pass < PASSES && !quiet; pass++)
+		quiet = !sl_endpoint_progress(endpoint);
+	if (quiet && endpoint->link.busy)
+		sl_rma_advance(endpoint->rma, true);
+	if (for_caller && (!quiet || has_completion(endpoint))) {
+		/* Another sleeper's ring may have been cleared above. */
+		wake_callers(endpoint);
+		return -EAGAIN;
+	}
+	if (!quiet)
+		return -EAGAIN;
+	sl_gate_set(&endpoint->gate, detour);
+	endpoint->waiting.events = endpoint->link.events;
+	if (has_completion(endpoint) && sl_gate_has(&endpoint->gate, SL_DETOUR_ARMED))
+		wake_callers(endpoint);
+	return 0;
+}
+
+bool sl_wait_sleep(sluice_endpoint *endpoint, int poller, uint64_t timeout)
+{
+	const struct sl_system *system = endpoint->link.env->system;
+	struct sl_waiting *waiting = &endpoint->waiting;
+	uint64_t token;
+	bool ready;
+
+	sl_endpoint_lock(endpoint);
+	if (!sl_endpoint_progress(endpoint) && timeout && !sl_wait_arm(endpoint, SL_DETOUR_ARMED)) {
+		waiting->sleepers++;
+		endpoint->link.stats.sleeps++;
+		sl_gate_unlock(&endpoint->gate);
+		system->poller_wait(system, poller, &token, 1, timeout);
+		sl_endpoint_lock(endpoint);
+		if (!--waiting->sleepers && !waiting->by_caller)
+			sl_wait_disarm(endpoint, SL_DETOUR_ARMED);
+		sl_endpoint_progress(endpoint);
+	}
+	ready = has_completion(endpoint);
+	sl_endpoint_unlock(endpoint);
+	return ready;
+}
+
+static int check_may_sleep(const sluice_endpoint *endpoint)
+{
+	if (endpoint->link.attr.may_sleep)
+		return 0;
+	sl_error(endpoint->link.env,
+	         "cannot sleep on this endpoint; open it with SLUICE_ENDPOINT_WAIT");
+	return -EINVAL;
+}
+
+int sluice_wait(sluice_endpoint *endpoint, int timeout_ms)
+{
+	const struct sl_env *env = endpoint->link.env;
+	uint64_t left = timeout_ms < 0 ? SL_NEVER : (uint64_t)timeout_ms * SL_MILLISECOND;
+	uint64_t deadline = timeout_ms < 0 ? SL_NEVER : sl_now(env) + left;
+
+	if (check_may_sleep(endpoint))
+		return -EINVAL;
+	while (!sl_wait_sleep(endpoint, endpoint->waiting.poller, left)) {
+		uint64_t now = sl_now(env);
+
+		if (now >= deadline)
+			return -ETIMEDOUT;
+		left = deadline == SL_NEVER ? SL_NEVER : deadline - now;
+	}
+	return 0;
+}
+
+int sluice_wait_fd(sluice_endpoint *endpoint)
+{
+	return check_may_sleep(endpoint) ? -EINVAL : endpoint->waiting.poller;
+}
+
+int sluice_arm(sluice_endpoint *endpoint)
+{
+	if (check_may_sleep(endpoint))
+		return -EINVAL;
+	sl_endpoint_lock(endpoint);
+	if (sl_wait_arm(endpoint, SL_DETOUR_ARMED)) {
+		sl_endpoint_unlock(endpoint);
+		return -EAGAIN;
+	}
+	endpoint->waiting.by_caller = true;
+	sl_gate_unlock(&endpoint->gate);
+	return 0;
+}
+
+void sl_endpoint_lock(sluice_endpoint *endpoint)
+{
+	sl_gate_lock(&endpoint->gate);
+	if (sl_gate_has(&endpoint->gate, SL_DETOUR_MAIL)) {
+		sl_endpoint_attend(endpoint);
+		endpoint->link.knocked = false;
+	}
+}
+
+void sl_endpoint_unlock(sluice_endpoint *endpoint)
+{
+	const struct sl_system *system = endpoint->link.env->system;
+
+	sl_wait_notify(endpoint);
+	/* The application is back, and may leave work that no arrival will announce. */
+	if (sl_gate_has(&endpoint->gate, SL_DETOUR_WATCHED)) {
+		sl_wait_disarm(endpoint, SL_DETOUR_WATCHED);
+		system->bell_ring(system, endpoint->context->service.bell);
+	}
+	sl_gate_step_out(&endpoint->gate);
+	sl_gate_unlock(&endpoint->gate);
+}
