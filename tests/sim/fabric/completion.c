@@ -181,7 +181,7 @@ int sim_poll_cq(struct ibv_cq *verbs, int capacity, struct ibv_wc *completions)
 
 		/* Only now do the request and the unsignalled ones before it give up their slots.
 		 */
-		if (qp)
+		if (qp && (int32_t)(entry->covers - qp->reaped) > 0)
 			qp->reaped = entry->covers;
 		completions[count] = entry->wc;
 		cq->first++;

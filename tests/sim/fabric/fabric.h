@@ -113,7 +113,7 @@ void sim_port_set_down(struct sim_port *port, bool down);
 /* Gives the port another LID or IP address. */
 void sim_port_readdress(struct sim_port *port);
 void sim_adapter_fail(struct sim_adapter *adapter);
-/* Breaks one of the process's connected queue pairs, if it has any. */
+/* Breaks one of the process's working queue pairs, if it has any. */
 void sim_break_queue_pair(struct sim_process *process);
 
 #endif

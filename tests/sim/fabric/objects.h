@@ -222,7 +222,7 @@ int sim_destroy_srq(struct ibv_srq *srq);
 int sim_post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *list, struct ibv_recv_wr **bad);
 int sim_post_recv(struct ibv_qp *qp, struct ibv_recv_wr *list, struct ibv_recv_wr **bad);
 void sim_receives_init(struct sim_receive_queue *queue, uint32_t depth);
-void sim_receives_free(struct sim_receive_queue *queue);
+void sim_discard_receives(struct sim_receive_queue *queue);
 bool sim_has_receive(const struct sim_qp *qp);
 /* Uses the next receive: stores `length` bytes at `offset` in it, and completes it as `entry`. */
 void sim_fill_receive(struct sim_qp *qp, uint32_t offset, const void *data, uint32_t length,

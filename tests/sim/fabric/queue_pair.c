@@ -1,5 +1,6 @@
 /* Queue pairs and their states. */
 #include <errno.h>
+#include <stdlib.h>
 
 #include "fabric/objects.h"
 
@@ -27,19 +28,28 @@ static void count_use(struct ibv_qp *qp, int change)
 		SIM(srq, qp->srq)->object.users += change;
 }
 
-static void dismantle(struct sim_object *object)
+/* Drops all its work. On return the adapter has written every completion that it ever will. */
+static void empty(struct sim_qp *qp)
 {
-	struct sim_qp *qp = (struct sim_qp *)object;
-
 	sim_timer_cancel(&qp->transmit);
 	sim_timer_cancel(&qp->answer);
 	sim_discard_requests(qp);
-	sim_receives_free(&qp->receives);
-	sim_drop_events(SIM(context, qp->verbs.context), qp);
+	sim_discard_receives(&qp->receives);
 	if (sim_profile_of(qp->verbs.context)->purges) {
 		sim_cq_purge(qp->verbs.send_cq, qp->verbs.qp_num);
 		sim_cq_purge(qp->verbs.recv_cq, qp->verbs.qp_num);
 	}
+	sim_cq_reveal(qp->verbs.send_cq);
+	sim_cq_reveal(qp->verbs.recv_cq);
+}
+
+static void dismantle(struct sim_object *object)
+{
+	struct sim_qp *qp = (struct sim_qp *)object;
+
+	empty(qp);
+	free(qp->receives.ring);
+	sim_drop_events(SIM(context, qp->verbs.context), qp);
 	count_use(&qp->verbs, -1);
 	queue_pairs.items[qp->verbs.qp_num - FIRST_NUMBER] = NULL;
 }
@@ -128,8 +138,7 @@ void sim_break_queue_pair(struct sim_process *process)
 	for (uint32_t i = 0; i < queue_pairs.count; i++) {
 		struct sim_qp *qp = queue_pairs.items[(start + i) % queue_pairs.count];
 
-		if (qp && qp->object.process == process && qp->verbs.qp_type == IBV_QPT_RC &&
-		    qp->verbs.state == IBV_QPS_RTS) {
+		if (qp && qp->object.process == process && qp->verbs.state == IBV_QPS_RTS) {
 			sim_tally(queue_pair_fatal);
 			sim_raise_event(SIM(context, qp->verbs.context), IBV_EVENT_QP_FATAL, qp, 0);
 			sim_qp_fail(qp, IBV_WC_WR_FLUSH_ERR);
@@ -215,6 +224,11 @@ int sim_modify_qp(struct ibv_qp *verbs, struct ibv_qp_attr *attr, int mask)
 		return EIO;
 	if (mask == IBV_QP_STATE && attr->qp_state == IBV_QPS_ERR) {
 		sim_qp_fail(qp, IBV_WC_WR_FLUSH_ERR);
+		return 0;
+	}
+	if (mask == IBV_QP_STATE && attr->qp_state == IBV_QPS_RESET) {
+		empty(qp);
+		verbs->state = IBV_QPS_RESET;
 		return 0;
 	}
 	check_transition(verbs, attr->qp_state, mask);

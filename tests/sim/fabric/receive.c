@@ -23,11 +23,10 @@ static struct sim_receive take(struct sim_receive_queue *queue)
 	return receive;
 }
 
-void sim_receives_free(struct sim_receive_queue *queue)
+void sim_discard_receives(struct sim_receive_queue *queue)
 {
 	while (queue->count)
 		take(queue);
-	free(queue->ring);
 }
 
 static void post(struct sim_receive_queue *queue, struct ibv_pd *pd, const struct ibv_recv_wr *wr)
@@ -52,7 +51,8 @@ static void dismantle_srq(struct sim_object *object)
 {
 	struct sim_srq *srq = (struct sim_srq *)object;
 
-	sim_receives_free(&srq->queue);
+	sim_discard_receives(&srq->queue);
+	free(srq->queue.ring);
 	SIM(pd, srq->verbs.pd)->object.users--;
 }
 

@@ -189,4 +189,6 @@ void sim_discard_requests(struct sim_qp *qp)
 {
 	while (qp->first)
 		drop_first(qp);
+	qp->undelivered = NULL;
+	qp->reaped = qp->acknowledged = qp->delivered = qp->posted;
 }
