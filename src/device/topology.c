@@ -14,7 +14,7 @@ struct sl_topology {
 	hwloc_bitmap_t nodes; /* where its buffers go */
 };
 
-static struct sl_topology *load(const struct sl_env *env, const char *path, const char *cpus)
+static struct sl_topology *load(const struct sl_env *env)
 {
 	struct sl_topology *topology = sl_zalloc(env, sizeof(*topology));
 
@@ -29,10 +29,8 @@ static struct sl_topology *load(const struct sl_env *env, const char *path, cons
 	    hwloc_topology_set_cache_types_filter(topology->machine, HWLOC_TYPE_FILTER_KEEP_NONE) ||
 	    hwloc_topology_set_io_types_filter(topology->machine,
 	                                       HWLOC_TYPE_FILTER_KEEP_IMPORTANT) ||
-	    (path && hwloc_topology_set_xml(topology->machine, path)) ||
 	    hwloc_topology_load(topology->machine) ||
-	    (cpus ? hwloc_bitmap_list_sscanf(topology->cpus, cpus)
-	          : hwloc_get_cpubind(topology->machine, topology->cpus, HWLOC_CPUBIND_THREAD))) {
+	    hwloc_get_cpubind(topology->machine, topology->cpus, HWLOC_CPUBIND_THREAD)) {
 		sl_info(env, "hwloc cannot describe this machine, so all adapters count as near");
 		sl_topology_close(topology);
 		return NULL;
@@ -45,7 +43,7 @@ struct sl_topology *sl_topology_load(const struct sl_env *env)
 	if (env->system->simulated)
 		return NULL;
 	if (getenv("HWLOC_XMLFILE"))
-		return load(env, NULL, NULL);
+		return load(env);
 
 	FILE *file = fopen("/sys/devices/system/node/has_cpu", "re");
 	char nodes[16];
@@ -56,13 +54,7 @@ struct sl_topology *sl_topology_load(const struct sl_env *env)
 	bool several = fgets(nodes, sizeof(nodes), file) && strpbrk(nodes, ",-");
 
 	fclose(file);
-	return several ? load(env, NULL, NULL) : NULL;
-}
-
-struct sl_topology *sl_topology_load_xml(const struct sl_env *env, const char *path,
-                                         const char *cpus)
-{
-	return load(env, path, cpus);
+	return several ? load(env) : NULL;
 }
 
 void sl_topology_close(struct sl_topology *topology)
@@ -153,17 +145,16 @@ unsigned sl_topology_turn(const struct sl_env *env, const struct sl_topology *to
 	return (rank + rank / period) % count;
 }
 
-int sl_topology_prefer(struct sl_topology *topology, const char *device)
+void sl_topology_prefer(struct sl_topology *topology, const char *device)
 {
 	if (!topology)
-		return -1;
+		return;
 
 	hwloc_obj_t home = home_of(topology, device);
 
 	hwloc_cpuset_to_nodeset(topology->machine, topology->cpus, topology->nodes);
 	if (home && hwloc_bitmap_intersects(home->nodeset, topology->nodes))
 		hwloc_bitmap_and(topology->nodes, topology->nodes, home->nodeset);
-	return hwloc_bitmap_weight(topology->nodes) == 1 ? hwloc_bitmap_first(topology->nodes) : -1;
 }
 
 void sl_topology_place(const struct sl_topology *topology, void *start, size_t length)

@@ -19,9 +19,6 @@ enum sl_distance {
 
 /* Loading is slow, so a machine with one NUMA node gets NULL, as does one that hwloc fails on. */
 struct sl_topology *sl_topology_load(const struct sl_env *env);
-/* The machine of an hwloc XML file, with the process bound to `cpus`, such as "0-3,8". */
-struct sl_topology *sl_topology_load_xml(const struct sl_env *env, const char *path,
-                                         const char *cpus);
 void sl_topology_close(struct sl_topology *topology);
 
 enum sl_distance sl_topology_distance(const struct sl_topology *topology, const char *device);
@@ -31,8 +28,8 @@ unsigned sl_topology_turn(const struct sl_env *env, const struct sl_topology *to
                           unsigned count);
 
 /* Settles where buffers go: the device's NUMA node if the process runs there, or else the
- * process's own, since it polls them. Returns the node's number, or -1 if there are several. */
-int sl_topology_prefer(struct sl_topology *topology, const char *device);
+ * process's own, since it polls them. */
+void sl_topology_prefer(struct sl_topology *topology, const char *device);
 /* Asks for whole pages to lie there. Where the kernel refuses, they lie where first touched. */
 void sl_topology_place(const struct sl_topology *topology, void *start, size_t length);
 

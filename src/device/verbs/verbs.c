@@ -7,7 +7,8 @@
 #include "device/verbs/choice.h"
 #include "device/verbs/memory.h"
 
-/* Older kernels would give the parent a copy of a registered page that it writes after a fork. */
+/* Older kernels would give the parent a copy of a registered page that it writes after a fork.
+ * This must come before the first queue is made. */
 static void protect_from_fork(struct sl_verbs *verbs)
 {
 	const struct sl_verbs_calls *calls = &verbs->calls;
@@ -43,8 +44,10 @@ static int open_surveyed(const struct sl_env *env, struct sl_survey *survey,
 		verbs->calls = *env->system->verbs;
 	else
 		status = sl_verbs_load_calls(&verbs->calls, why, why_size);
-	if (!status)
+	if (!status) {
+		protect_from_fork(verbs);
 		status = sl_choose_ports(verbs, survey, why, why_size);
+	}
 	if (status)
 		sl_verbs_close(verbs);
 	else
@@ -77,7 +80,6 @@ int sl_verbs_open(const struct sl_env *env, struct sl_verbs **verbs, char *why, 
 
 	if (!status) {
 		log_survey(env, survey);
-		protect_from_fork(*verbs);
 		sl_topology_prefer((*verbs)->topology, (*verbs)->ports[0].adapter->name);
 	}
 	sl_free(env, survey);

@@ -1,0 +1,36 @@
+<?xml version="1.0" encoding="UTF-8"?>
+<!DOCTYPE topology SYSTEM "hwloc2.dtd">
+<topology version="2.0">
+  <object type="Machine" os_index="0" cpuset="0xf" complete_cpuset="0xf" nodeset="0x3" complete_nodeset="0x3" allowed_cpuset="0xf" allowed_nodeset="0x3">
+    <object type="Package" os_index="0" cpuset="0x3" complete_cpuset="0x3" nodeset="0x1" complete_nodeset="0x1">
+      <object type="NUMANode" os_index="0" cpuset="0x3" complete_cpuset="0x3" nodeset="0x1" complete_nodeset="0x1"/>
+      <object type="PU" os_index="0" cpuset="0x1" complete_cpuset="0x1" nodeset="0x1" complete_nodeset="0x1"/>
+      <object type="PU" os_index="1" cpuset="0x2" complete_cpuset="0x2" nodeset="0x1" complete_nodeset="0x1"/>
+      <object type="Bridge" bridge_type="0-1" depth="0" bridge_pci="0000:[10-10]">
+        <object type="PCIDev" pci_busid="0000:10:00.0" pci_type="0207 [15b3:101b] [15b3:0007] 00">
+          <object type="OSDev" name="sim0" osdev_type="3"/>
+        </object>
+      </object>
+      <object type="Bridge" bridge_type="0-1" depth="0" bridge_pci="0000:[20-20]">
+        <object type="PCIDev" pci_busid="0000:20:00.0" pci_type="0207 [15b3:101b] [15b3:0007] 00">
+          <object type="OSDev" name="sim1" osdev_type="3"/>
+        </object>
+      </object>
+    </object>
+    <object type="Package" os_index="1" cpuset="0xc" complete_cpuset="0xc" nodeset="0x2" complete_nodeset="0x2">
+      <object type="NUMANode" os_index="1" cpuset="0xc" complete_cpuset="0xc" nodeset="0x2" complete_nodeset="0x2"/>
+      <object type="PU" os_index="2" cpuset="0x4" complete_cpuset="0x4" nodeset="0x2" complete_nodeset="0x2"/>
+      <object type="PU" os_index="3" cpuset="0x8" complete_cpuset="0x8" nodeset="0x2" complete_nodeset="0x2"/>
+      <object type="Bridge" bridge_type="0-1" depth="0" bridge_pci="0000:[30-30]">
+        <object type="PCIDev" pci_busid="0000:30:00.0" pci_type="0207 [15b3:101b] [15b3:0007] 00">
+          <object type="OSDev" name="sim2" osdev_type="3"/>
+        </object>
+      </object>
+      <object type="Bridge" bridge_type="0-1" depth="0" bridge_pci="0000:[40-40]">
+        <object type="PCIDev" pci_busid="0000:40:00.0" pci_type="0207 [15b3:101b] [15b3:0007] 00">
+          <object type="OSDev" name="sim3" osdev_type="3"/>
+        </object>
+      </object>
+    </object>
+  </object>
+</topology>
