@@ -3,7 +3,7 @@
 #include "world/task.h"
 
 #define MOMENT (200 * SL_MICROSECOND)
-#define PATIENCE (60 * SL_SECOND)
+#define PATIENCE (20 * SL_SECOND)
 #define EVERY_ACCESS                                                              \
 	(SL_ACCESS_LOCAL_WRITE | SL_ACCESS_REMOTE_READ | SL_ACCESS_REMOTE_WRITE | \
 	 SL_ACCESS_REMOTE_ATOMIC)
