@@ -23,3 +23,11 @@ include man/Makemodule.am
 include tests/unit/Makemodule.am
 include tests/api/Makemodule.am
 include tests/sim/Makemodule.am
+include tests/remap/Makemodule.am
+
+# Folders that make does not build go into the tarball whole.
+EXTRA_DIST += .ci .clang-format .clang-tidy bench debian docs scripts \
+	tests/cases tests/conformance tests/guest tests/mpi tests/packaging tests/runner
+
+dist-hook:
+	find "$(distdir)" -name __pycache__ -prune -exec rm -rf {} +

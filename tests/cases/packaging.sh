@@ -1,0 +1,81 @@
+# shellcheck shell=bash disable=SC2154 # The runner sets the rest.
+# What an administrator gets: the installed files, the tarball, the manual and a steady interface.
+
+# broken_by EDIT FACT: the check must name this fact once the header has had this edit.
+broken_by() {
+    sed "$1" "$sluice_prefix/include/sluice.h" >broken/include/sluice.h
+    expect_failure "^gone: $2" "$source_dir/scripts/check-abi" broken
+}
+
+interface() {
+    "$source_dir/scripts/check-abi" "$sluice_prefix"
+    cp -r "$sluice_prefix" broken
+    broken_by 's/^\tuint64_t tag;/int added; &/' 'field sluice_completion .* tag$'
+    broken_by 's/\(SLUICE_IOV_MAX\) 32/\1 16/' 'constant SLUICE_IOV_MAX'
+    broken_by '/SLUICE_OP_MIN,/d' 'constant SLUICE_OP_MAX'
+    broken_by '/^int sluice_wait(/s/int timeout/long timeout/' 'call int sluice_wait '
+    echo 'int sluice_poll;' | gcc -shared -Wl,-soname,libsluice.so.0 -x c - -o broken/lib/libsluice.so
+    broken_by '' 'symbol libsluice.so sluice_send@'
+}
+
+staged_install() {
+    local file stage="$scratch/a stage"
+    logged install.txt make -C "$sluice_build" install DESTDIR="$stage"
+    for file in lib/libsluice.so{,.0} include/sluice.h lib/pkgconfig/sluice.pc \
+        lib/libfabric/libsluice-fi.so bin/sluice-{run,info,perf} \
+        share/man/{man1/sluice-run.1,man3/sluice_send.3,man7/fi_sluice.7}; do
+        [[ -e $stage$sluice_prefix/$file ]] || fail "$file was not installed"
+    done
+    ! grep -rlF "$stage" "$stage" || fail "these files name the staging folder"
+    logged uninstall.txt make -C "$sluice_build" uninstall DESTDIR="$stage"
+    ! find "$stage" ! -type d | grep . || fail "uninstall left these"
+}
+
+tarball_is_complete() {
+    [[ -e $source_dir/.git ]] || skip "this is no git checkout"
+    logged dist.txt make -C "$sluice_build" distdir distdir="$scratch/dist"
+    ! comm -23 <(git -C "$source_dir" ls-files | grep -v '\.gitignore$' | sort) \
+        <(find dist ! -type d -printf '%P\n' | sort) | grep . ||
+        fail "add these to EXTRA_DIST or to a list of sources"
+}
+
+manual() {
+    local page=$sluice_prefix/share/man/man3/sluice.3 line
+    need_packages groff-base
+    ! find "$sluice_prefix/share/man" -type f ! -name 'sluice_*.3' \
+        -exec groff -t -man -ww -z {} \; 2>&1 | grep . || fail "groff has warnings"
+    # Each prototype and each constant of the header, without regard to white space.
+    tr -d ' \t\n' <"$page" >page.txt
+    sed -n '/^[a-z].*[ *]sluice_[a-z_]*(/{:a; /;/!{N; ba}; s/[ \t\n]//g; p}' \
+        "$sluice_prefix/include/sluice.h" >wanted.txt
+    grep -q sluice_send wanted.txt || fail "no prototype was found"
+    grep -o 'SLUICE_[A-Z0-9_]\{2,\}' "$sluice_prefix/include/sluice.h" >>wanted.txt
+    while read -r line; do
+        grep -qF "$line" page.txt || fail "sluice.3 lacks $line"
+    done <wanted.txt
+}
+
+configure_names_what_is_missing() {
+    local configure
+    configure=$(realpath --relative-to . "$source_dir")/configure
+    expect_failure libibverbs-dev "$configure" -q ac_cv_header_infiniband_verbs_h=no
+    expect_failure libfabric-dev "$configure" -q ac_cv_header_rdma_fabric_h=no
+    expect_failure libhwloc-dev "$configure" -q PKG_CONFIG_LIBDIR="$scratch" PKG_CONFIG_PATH=
+}
+
+with_clang() {
+    need_packages clang
+    build_sluice clang CC=clang --enable-werror
+    make -s -C "$sluice_build" -j"$(nproc)" check
+}
+
+test_case interface interface
+test_case destdir staged_install
+test_case tarball tarball_is_complete
+test_case manual manual
+test_case dependencies soak=yes configure_names_what_is_missing
+test_case clang soak=yes timeout=900 with_clang
+test_case aarch64 soak=yes timeout=1800 "$source_dir/scripts/cross-test"
+for way in tarball clone debian; do
+    test_case "from-$way" soak=yes timeout=1800 "$source_dir/scripts/check-install" "$way"
+done

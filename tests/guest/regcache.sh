@@ -1,0 +1,52 @@
+# shellcheck shell=bash disable=SC2154 # The runner sets the rest.
+# The registration cache on a kernel that really pins pages. tests/remap has the trials.
+
+# remap SCENARIO...: every trial is right, and every message took the forced protocol.
+remap() {
+    rm -f stats.*.json
+    SLUICE_STATS=$scratch/stats "$sluice_build/tests/remap/remap" "$@" | tee trials.txt
+    read_stats
+    expect_stats 'sent_rndv > 0' "rndv_$SLUICE_RNDV == sent_rndv" 'bytes_shm == 0'
+}
+
+never_stale() {
+    echo 8 >/proc/sys/vm/nr_hugepages
+    remap changes threads huge-page read-only
+    echo 0 >/proc/sys/vm/nr_hugepages
+}
+
+# A fork leaves pinned pages with the parent, so only those trials replace nothing.
+stale_without_invalidation() {
+    local status=0
+    "$sluice_build/tests/remap/remap-blind" changes | tee trials.txt || status=$?
+    ((status == 1)) || fail "the trials ended with status $status"
+    ! grep -v ' fork ' trials.txt | grep -v '^wrong ' || fail "these trials missed a stale cache"
+}
+
+# region_counts CAP: the adapter's regions after 12, 24 and 36 pairs of buffers.
+region_counts() {
+    SLUICE_REG_CACHE_ENTRIES=$1 remap many-buffers
+    mapfile -t regions < <(sed -n 's/^regions //p' trials.txt)
+}
+
+regions_stay_level() {
+    region_counts 4096
+    ((regions[2] >= regions[0] + 48)) || fail "the count does not show cached regions"
+    region_counts 8
+    ((regions[0] == regions[1] && regions[1] == regions[2])) || fail "the count of regions grew"
+}
+
+# This kernel is likely older than the host's, and an ordinary user gets a lesser userfaultfd.
+monitor_as_ordinary_user() {
+    cp "$sluice_build/tests/unit/monitor" /dev/shm/monitor
+    setpriv --reuid=65534 --regid=65534 --clear-groups /dev/shm/monitor
+    rm /dev/shm/monitor
+}
+
+for protocol in get put; do
+    test_case "$protocol" SLUICE_DEVICES=verbs SLUICE_RNDV="$protocol" never_stale
+    test_case "$protocol-blind" SLUICE_DEVICES=verbs SLUICE_RNDV="$protocol" \
+        stale_without_invalidation
+done
+test_case level SLUICE_DEVICES=verbs SLUICE_RNDV=get regions_stay_level
+test_case monitor monitor_as_ordinary_user
