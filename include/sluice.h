@@ -71,7 +71,8 @@ int sluice_context_open(const struct sluice_context_attr *attr, sluice_context *
 int sluice_context_close(sluice_context *context);
 
 /* Waits up to `timeout_ms` for traffic in flight, then releases every adapter resource. Operations
- * that are unfinished or posted later wait for sluice_resume(). */
+ * that are unfinished or posted later wait for sluice_resume(). Both calls use every endpoint of
+ * the context, so no other thread may be using one that is not thread-safe. */
 int sluice_pause(sluice_context *context, int timeout_ms);
 /* Gives each endpoint a new address, for its peers to pass to sluice_peer_add(). */
 int sluice_resume(sluice_context *context);
@@ -109,7 +110,8 @@ int sluice_set_multi_recv_min(sluice_endpoint *endpoint, size_t bytes);
 /* Makes no connection. A known endpoint keeps its index and takes the new address. */
 int sluice_peer_add(sluice_endpoint *endpoint, const void *address, sluice_peer *peer);
 /* Returns 0, or the error with which operations to the peer now fail: -EPIPE after it closed,
- * -ECONNRESET after it died, -EHOSTUNREACH, -EPROTO or -EBADMSG after a fault that was printed. */
+ * -ECONNRESET after it died, -EHOSTUNREACH, -EPROTO or -EBADMSG after a fault that was printed.
+ * Receives from a peer that closed stay posted, to be cancelled; the other errors end them. */
 int sluice_peer_status(sluice_endpoint *endpoint, sluice_peer peer);
 
 /* Messages. Those from one endpoint to another are matched in the order of their sends. */
