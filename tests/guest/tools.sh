@@ -1,0 +1,100 @@
+# shellcheck shell=bash disable=SC2154,SC2016 # The runner sets the rest; inner shells expand.
+# The tools on verbs: sluice-info against each fault that it knows, and the rest between two hosts.
+
+info_ports() {
+    sluice-info | tee info.txt
+    grep -q 'rxe0' info.txt
+    SLUICE_DEVICES=rxe1 sluice-info --json | jq -e '.ports | INDEX(.device) |
+        .rxe1.rail == 0 and .rxe1.mtu == 4096 and (.rxe1.gid | endswith("198.18.1.1")) and
+        .rxe0.rail == null and (.rxe0.passed_over | test("SLUICE_DEVICES"))'
+}
+
+healthy() {
+    sluice-info --check --json | tee check.json
+    jq -e '.ok and all(.checks[]; .result == "ok") and
+        ([.checks[].name | select(startswith("loopback"))] | length == 3)' check.json
+}
+
+# finds CHECK WRAPPER...: under the wrapper that check fails, and has a cure.
+finds() {
+    local status=0
+    "${@:2}" "${info:-sluice-info}" --check --json >check.json || status=$?
+    cat check.json
+    ((status == 1)) || fail "the status is $status"
+    jq -e --arg name "$1" '(.ok | not) and
+        any(.checks[]; .name == $name and .result == "failed" and (.cure | length > 0))' check.json
+}
+
+# after_mount SCRIPT COMMAND...: the fault ends with the command's mount namespace.
+after_mount() {
+    unshare --mount sh -ec "$1"'; exec "$@"' sh "${@:2}"
+}
+
+# Root without its capabilities is bound by a file's mode.
+closed_device() {
+    chmod 000 /dev/infiniband/uverbs0
+    trap 'chmod 666 /dev/infiniband/uverbs0' EXIT
+    finds 'device permissions' setpriv --bounding-set -all --inh-caps -all
+}
+
+broken_provider() {
+    cp -a "$sluice_prefix" prefix
+    echo junk >prefix/lib/libfabric/libsluice-fi.so
+    info=prefix/bin/sluice-info finds provider env
+    rm prefix/lib/libfabric/libsluice-fi.so
+    finds provider env FI_PROVIDER_PATH="$scratch"
+}
+
+# A port that is active, but whose packets go nowhere.
+dead_rail() {
+    ip route del table local 198.18.1.1
+    trap 'ip route add table local local 198.18.1.1 dev rail1' EXIT
+    ip route add table local blackhole 198.18.1.1
+    trap 'ip route replace table local local 198.18.1.1 dev rail1' EXIT
+    finds 'loopback on rxe1:1' env
+    jq -e 'any(.checks[]; .name == "loopback on rxe0:1" and .result == "ok")' check.json
+}
+
+perf_between_hosts() {
+    node-sh node2 "SLUICE_STATS=${scratch@Q}/stats ${sluice_prefix@Q}/bin/sluice-perf --listen" &
+    SLUICE_STATS=$scratch/stats sluice-perf --check --time 100 --sizes 8,256k node2 | tee perf.txt
+    wait
+    grep -q 'none was wrong' perf.txt
+    read_stats
+    expect_stats 'processes == 2' 'bytes_shm == 0' 'bytes_rxe0 > 256 << 10'
+}
+
+example_on_verbs() {
+    SLUICE_STATS=$scratch/stats "$sluice_build/examples/symmetric-heap"
+    read_stats
+    expect_stats 'rma_ops > 0' 'atomic_ops > 0'
+}
+
+# Knobs reach a remote rank, beside the user's own -x and --mca.
+forwarding() {
+    need_mpi "$1"
+    mpi_launcher "$1" 1 node2
+    SLUICE_STATS='/a b/n=1' MINE=yes sluice-run "${launcher[@]}" -x MINE --mca btl self env >env.txt
+    local line
+    for line in 'SLUICE_STATS=/a b/n=1' MINE=yes FI_PROVIDER=sluice OMPI_MCA_btl=self \
+        OMPI_MCA_pml=cm "FI_PROVIDER_PATH=$sluice_prefix/lib/libfabric"; do
+        grep -qxF "$line" env.txt || fail "the rank on node2 did not get $line"
+    done
+}
+
+shape=(hosts=2 rails=2)
+refuse=${sluice_build:-}/tests/tools/refuse-call
+test_case info-ports "${shape[@]}" info_ports
+test_case check-healthy "${shape[@]}" healthy
+test_case check-locked-memory "${shape[@]}" finds 'locked memory' prlimit --memlock=65536
+test_case check-permissions "${shape[@]}" closed_device
+test_case check-shared-memory "${shape[@]}" finds 'shared memory' \
+    after_mount 'mount -t tmpfs -o size=64k small /dev/shm'
+test_case check-cross-memory "${shape[@]}" finds 'cross-memory calls' "$refuse" process_vm_readv
+test_case check-userfaultfd "${shape[@]}" finds userfaultfd "$refuse" userfaultfd
+test_case check-provider "${shape[@]}" broken_provider
+test_case check-loopback "${shape[@]}" dead_rail
+test_case perf "${shape[@]}" perf_between_hosts
+test_case symmetric-heap "${shape[@]}" SLUICE_DEVICES=verbs example_on_verbs
+test_case forwarding-openmpi4 "${shape[@]}" forwarding openmpi4
+test_case forwarding-openmpi5 "${shape[@]}" forwarding openmpi5

@@ -1,0 +1,93 @@
+/* checks.c: sluice-info --check: runs the probes, and shows each finding as it comes. */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "../common/tool.h"
+#include "json.h"
+#include "probes.h"
+
+static const struct {
+	const char *name;
+	struct sl_finding (*run)(const struct sl_node *node);
+} probes[] = {
+	{ "knobs", sl_probe_knobs },
+	{ "locked memory", sl_probe_locked_memory },
+	{ "device permissions", sl_probe_permissions },
+	{ "ports", sl_probe_ports },
+	{ "shared memory", sl_probe_shared_memory },
+	{ "cross-memory calls", sl_probe_cross_memory },
+	{ "userfaultfd", sl_probe_userfaultfd },
+	{ "provider", sl_probe_provider },
+};
+
+/* Returns the number of failures. */
+static unsigned show(const char *name, struct sl_finding finding, bool json)
+{
+	static const char *const results[] = { "ok", "skipped", "failed" };
+
+	if (json) {
+		sl_json_open(NULL, '{');
+		sl_json_string("name", name);
+		sl_json_string("result", results[finding.result]);
+		sl_json_string("detail", finding.detail);
+		sl_json_string("cure", finding.cure);
+		sl_json_close('}');
+	} else {
+		printf("%-8s %s: %s\n", finding.cure ? "FAILED" : results[finding.result], name,
+		       finding.detail);
+		if (finding.cure)
+			printf("%-8s cure: %s\n", "", finding.cure);
+		fflush(stdout);
+	}
+	free(finding.detail);
+	return finding.result == SL_FAILED;
+}
+
+static unsigned show_loopback(const char *device, bool json)
+{
+	char *name = sl_format("loopback on %s", device);
+	const unsigned failures = show(name, sl_probe_loopback(device), json);
+
+	free(name);
+	return failures;
+}
+
+/* Distant ports too, since they are the nearest to the ranks on another socket. */
+static unsigned show_loopbacks(const struct sl_node *node, bool json)
+{
+	const struct sl_device_choice *choice = &node->env.config.devices;
+	unsigned failures = choice->shm ? show_loopback("shm", json) : 0;
+
+	for (unsigned i = 0; i < node->survey.count; i++) {
+		const struct sl_port_report *port = &node->survey.ports[i];
+		const bool far = port->distance == SL_DISTANCE_PACKAGE ||
+		                 port->distance == SL_DISTANCE_REMOTE;
+		char *device = sl_format("%s:%u", port->device, port->port);
+
+		if (port->rail >= 0 || (choice->verbs && !choice->count && port->mtu && far))
+			failures += show_loopback(device, json);
+		free(device);
+	}
+	return failures;
+}
+
+bool sl_show_checks(const struct sl_node *node, bool json)
+{
+	unsigned failures = 0;
+
+	if (json)
+		sl_json_open("checks", '[');
+	for (size_t i = 0; i < SL_LENGTH(probes); i++)
+		failures += show(probes[i].name, probes[i].run(node), json);
+	if (node->knobs_valid)
+		failures += show_loopbacks(node, json);
+	if (json) {
+		sl_json_close(']');
+		sl_json_bool("ok", !failures);
+	} else if (failures) {
+		printf("%u check%s failed\n", failures, failures == 1 ? "" : "s");
+	} else {
+		puts("No check failed");
+	}
+	return !failures;
+}

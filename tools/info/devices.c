@@ -1,0 +1,68 @@
+/* devices.c: sluice-info with no option: the ports, and what Sluice makes of each. */
+#include <stdio.h>
+
+#include "info.h"
+#include "json.h"
+
+static void print_port(const struct sl_port_report *port)
+{
+	printf("\n%s", port->device);
+	if (port->port)
+		printf(" port %u", port->port);
+	if (port->rail >= 0)
+		printf(": in use as rail %d\n", port->rail);
+	else
+		printf(": passed over: %s\n", port->passed_over);
+	printf("    vendor    %s (0x%04x), part %u\n", port->vendor, port->vendor_id,
+	       port->part_id);
+	printf("    firmware  %s\n", *port->firmware ? port->firmware : "unknown");
+	printf("    distance  %s\n", sl_distance_name(port->distance));
+	if (!port->mtu)
+		return;
+	printf("    link      %s, MTU %u\n", port->link, port->mtu);
+	printf("    GID       %s (index %u)\n", port->gid, port->gid_index);
+	if (port->lid)
+		printf("    LID       %u\n", port->lid);
+}
+
+static void write_port(const struct sl_port_report *port)
+{
+	const bool active = port->mtu;
+
+	sl_json_open(NULL, '{');
+	sl_json_string("device", port->device);
+	sl_json_number("port", port->port ? (long)port->port : -1);
+	sl_json_number("rail", port->rail);
+	sl_json_string("passed_over", port->rail < 0 ? port->passed_over : NULL);
+	sl_json_string("vendor", port->vendor);
+	sl_json_number("vendor_id", port->vendor_id);
+	sl_json_number("part_id", port->part_id);
+	sl_json_string("firmware", port->firmware);
+	sl_json_string("distance", sl_distance_name(port->distance));
+	sl_json_string("link", active ? port->link : NULL);
+	sl_json_number("mtu", active ? (long)port->mtu : -1);
+	sl_json_string("gid", active ? port->gid : NULL);
+	sl_json_number("gid_index", active ? (long)port->gid_index : -1);
+	sl_json_number("lid", port->lid ? (long)port->lid : -1);
+	sl_json_close('}');
+}
+
+void sl_show_devices(const struct sl_node *node, bool json)
+{
+	const bool shm = node->env.config.devices.shm;
+
+	if (json) {
+		sl_json_bool("shm", shm);
+		sl_json_string("verbs_error", node->verbs_status ? node->verbs_error : NULL);
+		sl_json_open("ports", '[');
+	} else {
+		printf("\nshm: %s\n", shm ? "in use within this node"
+		                          : "passed over: SLUICE_DEVICES does not name it");
+		if (node->verbs_status)
+			printf("\nverbs: not in use: %s\n", node->verbs_error);
+	}
+	for (unsigned i = 0; i < node->survey.count; i++)
+		(json ? write_port : print_port)(&node->survey.ports[i]);
+	if (json)
+		sl_json_close(']');
+}

@@ -1,0 +1,22 @@
+/* info.h: the three things that sluice-info shows, each as text or as members of its JSON object.
+ */
+#ifndef SL_INFO_INFO_H
+#define SL_INFO_INFO_H
+
+#include "base/env.h"
+#include "device/verbs/survey.h"
+
+struct sl_node {
+	struct sl_env env;
+	bool knobs_valid;
+	struct sl_survey survey;
+	int verbs_status; /* not 0: Sluice would use no port, for this reason */
+	char verbs_error[1024];
+};
+
+void sl_show_devices(const struct sl_node *node, bool json);
+void sl_show_knobs(const struct sl_node *node, bool json);
+/* Returns whether no check failed. */
+bool sl_show_checks(const struct sl_node *node, bool json);
+
+#endif

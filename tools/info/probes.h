@@ -1,0 +1,33 @@
+/* probes.h: the tests behind sluice-info --check. Each tries the real thing where it can. */
+#ifndef SL_INFO_PROBES_H
+#define SL_INFO_PROBES_H
+
+#include "info.h"
+
+struct sl_finding {
+	enum {
+		SL_PASSED,
+		SL_SKIPPED,
+		SL_FAILED
+	} result;
+	char *detail;     /* allocated */
+	const char *cure; /* for a failure */
+};
+
+#define SL_PASS(...) ((struct sl_finding){ SL_PASSED, sl_format(__VA_ARGS__), NULL })
+#define SL_SKIP(...) ((struct sl_finding){ SL_SKIPPED, sl_format(__VA_ARGS__), NULL })
+#define SL_FAIL(cure, ...) ((struct sl_finding){ SL_FAILED, sl_format(__VA_ARGS__), cure })
+
+struct sl_finding sl_probe_knobs(const struct sl_node *node);
+struct sl_finding sl_probe_locked_memory(const struct sl_node *node);
+struct sl_finding sl_probe_permissions(const struct sl_node *node);
+struct sl_finding sl_probe_ports(const struct sl_node *node);
+struct sl_finding sl_probe_shared_memory(const struct sl_node *node);
+struct sl_finding sl_probe_cross_memory(const struct sl_node *node);
+struct sl_finding sl_probe_userfaultfd(const struct sl_node *node);
+struct sl_finding sl_probe_provider(const struct sl_node *node);
+
+/* Sends between two endpoints on @device, which is a value for SLUICE_DEVICES. */
+struct sl_finding sl_probe_loopback(const char *device);
+
+#endif
