@@ -117,6 +117,9 @@ static int open_engine(struct sl_fi_endpoint *endpoint)
 		attr.flags |= SLUICE_ENDPOINT_THREAD_SAFE;
 	if (may_sleep(&endpoint->tx_cq) || may_sleep(&endpoint->rx_cq))
 		attr.flags |= SLUICE_ENDPOINT_WAIT;
+	/* Open MPI polls such an endpoint beside the one whose messages would end a doze. */
+	if (!sl_fi_has_messages(endpoint))
+		attr.flags |= SLUICE_ENDPOINT_NO_IDLE;
 	pthread_mutex_lock(&domain->lock);
 	sl_list_each (node, &domain->endpoints) {
 		const struct sl_fi_endpoint *other = SL_OWNER(node, struct sl_fi_endpoint, node);
