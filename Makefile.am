@@ -1,7 +1,7 @@
 ACLOCAL_AMFLAGS = -I m4
 
 AM_CPPFLAGS = -D_GNU_SOURCE -I$(top_srcdir)/include -I$(top_srcdir)/src
-AM_CFLAGS = -std=c11 -pthread $(WARNINGS)
+AM_CFLAGS = -std=c11 -pthread $(WARNINGS) $(OTHER_LTO_CFLAGS)
 
 # Each folder's Makemodule.am adds to these.
 bin_PROGRAMS =

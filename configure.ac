@@ -26,7 +26,29 @@ AS_IF([test "$enable_werror" = yes], [WARNINGS="$WARNINGS -Werror"])
 AC_SUBST([WARNINGS])
 
 ENGINE_CFLAGS="-fvisibility=hidden -fno-semantic-interposition -fno-strict-aliasing"
-AC_SUBST([ENGINE_CFLAGS])
+
+dnl The fast path crosses the engine's files and the provider's, so they are optimised as one. Where
+dnl objects can also hold plain code, tools and tests link that, which is many times quicker.
+AC_ARG_ENABLE([lto], [AS_HELP_STRING([--disable-lto], [do without link-time optimisation])], [],
+	[AS_CASE(["$CFLAGS"], [*-fsanitize*|*coverage*|*-O0*], [enable_lto=no], [enable_lto=auto])])
+
+dnl SL_TRY_LTO(ENGINE-FLAGS, OTHER-FLAGS): takes them if they survive an archive, as the engine must.
+AC_DEFUN([SL_TRY_LTO], [AS_IF([test "$enable_lto" != no && test -z "$engine_lto"], [
+	AC_MSG_CHECKING([whether $CC links with $1])
+	echo 'int part(void); int part(void) { return 0; }' >conftest_part.c
+	echo 'int part(void); int main(void) { return part(); }' >conftest.c
+	AS_IF([{ $CC $CFLAGS -Werror $1 -c conftest_part.c && $AR cr conftest.a conftest_part.o &&
+		$RANLIB conftest.a && $CC $CFLAGS $LDFLAGS $1 -o conftest conftest.c conftest.a
+		} >&AS_MESSAGE_LOG_FD 2>&1],
+		[engine_lto="$1" OTHER_LTO_CFLAGS="$2"; AC_MSG_RESULT([yes])], [AC_MSG_RESULT([no])])
+	rm -f conftest*])])
+engine_lto= OTHER_LTO_CFLAGS=
+SL_TRY_LTO([-flto=auto -ffat-lto-objects], [-fno-lto])
+SL_TRY_LTO([-flto], [-flto])
+AS_IF([test "$enable_lto" = yes && test -z "$engine_lto"],
+	[AC_MSG_ERROR([$CC, $AR and the linker cannot optimise at link time: drop --enable-lto])])
+AC_SUBST([OTHER_LTO_CFLAGS])
+AC_SUBST([ENGINE_CFLAGS], ["$ENGINE_CFLAGS $engine_lto"])
 
 AC_CONFIG_FILES([Makefile sluice.pc])
 AC_OUTPUT
