@@ -2,22 +2,33 @@
 #ifndef SL_RMA_RMA_H
 #define SL_RMA_RMA_H
 
-#include "device/regcache.h"
 #include "link/link.h"
+#include "rma/region.h"
 
-/* A context's regions, and an endpoint's one-sided traffic. */
-struct sl_regions;
+/* An endpoint's one-sided traffic. */
 struct sl_rma;
 
-/* `verbs` and `cache` are NULL without verbs; `heap_fd`, an empty file, is negative without shm. */
-int sl_regions_open(const struct sl_env *env, struct sl_verbs *verbs, struct sl_regcache *cache,
-                    int heap_fd, struct sl_regions **regions);
-/* Closes the regions that are still open. */
-void sl_regions_close(struct sl_regions *regions);
+/* A put, a get or an atomic, whose arguments have been checked. */
+struct sl_access {
+	uint8_t kind;   /* SL_RMA_PUT, SL_RMA_GET or SL_RMA_ATOMIC */
+	uint8_t rights; /* the SL_RMA_READ and SL_RMA_WRITE that it needs */
+	uint8_t op, type;
+	uint32_t flags; /* the caller's */
+	uint64_t key, address, length, data;
+	const uint8_t *operand, *compare;
+	uint8_t *result;
+};
 
 int sl_rma_open(struct sl_link *link, struct sl_regions *regions, struct sl_rma **rma);
 /* Every peer is gone, and sl_rma_lose() has been called for each. */
 void sl_rma_close(struct sl_rma *rma);
+
+/* Starts an access whose completion is `request`, which also has the buffer of a put or a get. After
+ * a failure the request is still the caller's. */
+int sl_rma_post(struct sl_rma *rma, uint32_t peer, const struct sl_access *access,
+                struct sl_request *request);
+/* Makes the next operation to `peer` or, with NULL, to each peer wait for the earlier ones. */
+void sl_rma_fence(struct sl_rma *rma, struct sl_peer *peer);
 
 /* Handles SL_MESSAGE_RMA. Returns 0; -ENOMEM, having changed nothing, to be given it again; or
  * -EPROTO with `flaw` set. */

@@ -1,0 +1,41 @@
+/* atomic.h: the atomic operations, as a CPU applies them. */
+#ifndef SL_RMA_ATOMIC_H
+#define SL_RMA_ATOMIC_H
+
+#include "base/compiler.h"
+#include "sluice.h"
+
+/* The bytes that one call may update. Its operands are copied if it has to wait. */
+#define SL_ATOMIC_MAX (64 * SL_KIB)
+
+/* An element's size, or 0 if there is no such operation on such a type. */
+static inline size_t sl_atomic_size(uint32_t op, uint32_t type)
+{
+	bool bitwise = op == SLUICE_OP_OR || op == SLUICE_OP_AND || op == SLUICE_OP_XOR;
+
+	if (op > SLUICE_OP_COMPARE_SWAP || type > SLUICE_DOUBLE)
+		return 0;
+	if (type < SLUICE_FLOAT)
+		return (size_t)1 << type / 2;
+	return bitwise ? 0 : type == SLUICE_FLOAT ? sizeof(float) : sizeof(double);
+}
+
+/* The arrays that an operation takes: none, the operands, or those and the values to compare. */
+static inline size_t sl_atomic_inputs(uint32_t op)
+{
+	return op == SLUICE_OP_LOAD ? 0 : op == SLUICE_OP_COMPARE_SWAP ? 2 : 1;
+}
+
+/* Whether one work request does it. */
+static inline bool sl_atomic_suits_adapter(uint32_t op, uint32_t type, size_t length)
+{
+	return (type == SLUICE_INT64 || type == SLUICE_UINT64) && length == sizeof(uint64_t) &&
+	       (op == SLUICE_OP_ADD || op == SLUICE_OP_LOAD || op == SLUICE_OP_COMPARE_SWAP);
+}
+
+/* Updates `length` aligned bytes, element by element. The other arrays may be unaligned, and
+ * `result` may be NULL. */
+void sl_atomic_apply(uint32_t op, uint32_t type, uint8_t *target, size_t length,
+                     const uint8_t *operand, const uint8_t *compare, uint8_t *result);
+
+#endif

@@ -1,0 +1,149 @@
+/* question.c: what an origin asks of its target's CPU, and what it does with the answers. */
+#include "rma/internal.h"
+
+/* How long a target has to answer from its own progress, and the longest time between knocks. */
+#define PATIENCE (50 * SL_MICROSECOND)
+#define LONGEST_PATIENCE (100 * SL_MILLISECOND)
+
+void sl_rma_send(struct sl_rma *rma, struct sl_peer *peer, struct sl_request *request,
+                 const struct sl_wire_rma *header, uint32_t number)
+{
+	memcpy(request->header, header, sizeof(*header));
+	request->done.flags = 0;
+	request->done.peer = peer->index;
+	request->traits |= SL_TRAIT_INTERNAL;
+	request->type = SL_MESSAGE_RMA;
+	request->next_state = SL_REQUEST_IDLE;
+	request->offset = 0;
+	request->word = number;
+	sl_link_send(rma->link, peer, request);
+}
+
+/* Gives `message` the payload of the next piece, and returns the piece's length; 0 without memory.
+ */
+static size_t cut_piece(struct sl_rma *rma, const struct sl_operation *operation,
+                        struct sl_request *message)
+{
+	const struct sl_access *access = &operation->access;
+	size_t room = sl_link_payload_max(operation->target->peer, SL_MESSAGE_RMA);
+	size_t length = SL_MIN(access->length - operation->offset, room), inputs;
+
+	if (access->kind == SL_RMA_PUT) {
+		struct iovec run = sl_buffer_run(&operation->request->buffer, operation->offset);
+
+		message->buffer.bytes = run.iov_base;
+		return message->buffer.length = SL_MIN(run.iov_len, length);
+	}
+	inputs = access->kind == SL_RMA_ATOMIC ? sl_atomic_inputs(access->op) : 0;
+	if (!inputs)
+		return length;
+	length = SL_MIN(length, room / inputs / sizeof(uint64_t) * sizeof(uint64_t));
+	if (sl_request_alloc_bytes(rma->requests, message, inputs * length))
+		return 0;
+	sl_copy(message->buffer.bytes, access->operand + operation->offset, length);
+	if (inputs > 1)
+		sl_copy(message->buffer.bytes + length, access->compare + operation->offset, length);
+	return length;
+}
+
+bool sl_question_ask(struct sl_rma *rma, struct sl_operation *operation, enum sl_rma_kind kind)
+{
+	struct sl_rma_peer *target = operation->target;
+	const struct sl_access *access = &operation->access;
+	struct sl_question question = { operation, operation->offset, 0, (uint8_t)kind };
+	struct sl_wire_rma header = { .kind = (uint8_t)kind,
+		                      .flags = access->rights,
+		                      .op = access->op,
+		                      .type = access->type,
+		                      .key = access->key,
+		                      .address = access->address,
+		                      .length = access->length,
+		                      .data = access->data };
+	struct sl_request *message;
+
+	if (target->asked - target->answered == SL_RMA_WINDOW ||
+	    !(message = sl_request_new(rma->requests)))
+		return false;
+	message->buffer = (struct sl_buffer){ 0 };
+	if (kind == access->kind) {
+		header.address += operation->offset;
+		header.length = cut_piece(rma, operation, message);
+		if (!header.length) {
+			sl_request_free(rma->requests, message);
+			return false;
+		}
+		operation->offset += header.length;
+		question.length = access->rights & SL_RMA_READ ? (uint16_t)header.length : 0;
+	}
+	target->asked_atomics += kind == SL_RMA_ATOMIC;
+	target->resolving |= kind == SL_RMA_RESOLVE;
+	target->questions[target->asked % SL_RMA_WINDOW] = question;
+	operation->flying++;
+	sl_rma_send(rma, target->peer, message, &header, target->asked++);
+	return true;
+}
+
+int sl_question_answered(struct sl_rma *rma, struct sl_rma_peer *target,
+                         const struct sl_wire_rma *answer, const struct sl_message *message,
+                         const char **flaw)
+{
+	const struct sl_question *question = &target->questions[target->answered % SL_RMA_WINDOW];
+	struct sl_operation *operation = question->operation;
+
+	*flaw = "a one-sided answer that fits no question";
+	if (target->asked == target->answered || message->fixed.word != target->answered ||
+	    answer->verdict >= SL_RMA_VERDICTS || answer->key != operation->access.key ||
+	    message->fixed.length != (answer->verdict ? 0 : question->length))
+		return -EPROTO;
+	if (answer->verdict) {
+		operation->status = sl_verdict_status(answer->verdict);
+	} else if (question->kind == SL_RMA_RESOLVE) {
+		int error = sl_views_add(rma, operation, answer);
+
+		if (error)
+			return error;
+	} else if (question->kind == SL_RMA_GET) {
+		sl_buffer_write(&operation->request->buffer, question->offset, message->payload,
+		                question->length);
+	} else if (question->length && operation->access.result) {
+		sl_copy(operation->access.result + question->offset, message->payload,
+		        question->length);
+	}
+	target->asked_atomics -= question->kind == SL_RMA_ATOMIC;
+	target->resolving &= question->kind != SL_RMA_RESOLVE;
+	target->answered++;
+	target->knock_at = 0;
+	sl_operation_landed(rma, operation);
+	return 0;
+}
+
+void sl_question_remind(struct sl_rma *rma, struct sl_rma_peer *target, bool resting)
+{
+	const struct sl_env *env = rma->link->env;
+	struct sl_peer *peer = target->peer;
+	uint64_t now, waited;
+
+	if (peer->state != SL_PEER_UP) {
+		target->knock_at = 0;
+		return;
+	}
+	now = sl_now(env);
+	if (!target->knock_at) {
+		target->waiting_since = now;
+		target->knock_at = now + PATIENCE;
+		target->knocked = target->told_late = false;
+	}
+	if (now < target->knock_at && (!resting || target->knocked))
+		return;
+	waited = now - target->waiting_since;
+	target->knock_at = now + SL_MIN(PATIENCE + 2 * waited, LONGEST_PATIENCE);
+	target->knocked = true;
+	sl_link_knock(rma->link, peer);
+	if (!env->config.stall_warning || waited < env->config.stall_warning || target->told_late)
+		return;
+	target->told_late = true;
+	sl_warn(env,
+	        "one-sided operations to peer %s have waited %.1f s for an answer: the peer may be "
+	        "stopped",
+	        peer->name, (double)waited / SL_SECOND);
+}

@@ -1,0 +1,378 @@
+/* region.c: registering, allocating, finding and closing regions. */
+#include "rma/region.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <pthread.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "device/mappings.h"
+#include "device/shm/shm.h"
+#include "rma/atomic.h"
+
+#define KNOWN_ACCESS (SLUICE_READ | SLUICE_WRITE | SLUICE_REMOTE_READ | SLUICE_REMOTE_WRITE)
+
+struct sl_regions {
+	const struct sl_env *env;
+	struct sl_regcache *cache;
+	int heap_fd;
+	uint8_t adapter; /* SL_RMA_ADAPTER_MAY and _MUST, for regions that it can write */
+	size_t page_size;
+	atomic_flag told_of_refusal;
+
+	pthread_rwlock_t lock;
+	struct sluice_region **table;
+	uint32_t capacity, first_free, generation;
+	/* Offsets are never used twice, so a store that races a close hits no later region. */
+	uint64_t heap_size;
+	struct sl_list closings;
+};
+
+int sl_regions_open(const struct sl_env *env, struct sl_verbs *verbs, struct sl_regcache *cache,
+                    int heap_fd, struct sl_regions **regions)
+{
+	enum sl_atomicity atomicity = verbs ? sl_verbs_atomicity(verbs) : SL_ATOMIC_NONE;
+	struct sl_regions *opened;
+	pthread_rwlockattr_t attr;
+
+	if (env->config.atomics == SL_ATOMICS_ADAPTER && atomicity == SL_ATOMIC_NONE) {
+		sl_error(env, "SLUICE_ATOMICS=adapter needs adapters that all offer atomics; name "
+		              "such in SLUICE_DEVICES, or set SLUICE_ATOMICS=auto");
+		return -EOPNOTSUPP;
+	}
+	opened = sl_zalloc(env, sizeof(*opened));
+	if (!opened)
+		return -ENOMEM;
+	opened->env = env;
+	opened->cache = cache;
+	opened->heap_fd = heap_fd;
+	if (env->config.atomics == SL_ATOMICS_ADAPTER)
+		opened->adapter = SL_RMA_ADAPTER_MAY | SL_RMA_ADAPTER_MUST;
+	else if (env->config.atomics == SL_ATOMICS_AUTO && atomicity == SL_ATOMIC_GLOBAL)
+		opened->adapter = SL_RMA_ADAPTER_MAY;
+	opened->page_size = (size_t)sysconf(_SC_PAGESIZE);
+	/* One process's keys are then unlikely to be valid in another. */
+	opened->generation = (uint32_t)sl_random(env);
+	sl_list_init(&opened->closings);
+	pthread_rwlockattr_init(&attr);
+	pthread_rwlockattr_setkind_np(&attr, PTHREAD_RWLOCK_PREFER_WRITER_NONRECURSIVE_NP);
+	pthread_rwlock_init(&opened->lock, &attr);
+	pthread_rwlockattr_destroy(&attr);
+	*regions = opened;
+	return 0;
+}
+
+void sl_regions_close(struct sl_regions *regions)
+{
+	if (!regions)
+		return;
+	for (uint32_t i = 0; i < regions->capacity; i++)
+		if (regions->table[i])
+			sl_region_close(regions->table[i]);
+	pthread_rwlock_destroy(&regions->lock);
+	sl_free(regions->env, regions->table);
+	sl_free(regions->env, regions);
+}
+
+struct sl_regcache *sl_regions_cache(const struct sl_regions *regions)
+{
+	return regions->cache;
+}
+
+size_t sl_regions_atomic_max(const struct sl_regions *regions, uint32_t op, uint32_t type)
+{
+	size_t size = sl_atomic_size(op, type);
+
+	if (regions->adapter & SL_RMA_ADAPTER_MUST)
+		return sl_atomic_suits_adapter(op, type, size);
+	return size ? SL_ATOMIC_MAX >> __builtin_ctzl(size) : 0;
+}
+
+void sl_regions_join(struct sl_regions *regions, struct sl_closings *closings)
+{
+	pthread_rwlock_wrlock(&regions->lock);
+	sl_list_append(&regions->closings, &closings->node);
+	pthread_rwlock_unlock(&regions->lock);
+}
+
+void sl_regions_leave(struct sl_regions *regions, struct sl_closings *closings)
+{
+	pthread_rwlock_wrlock(&regions->lock);
+	sl_list_remove(&closings->node);
+	pthread_rwlock_unlock(&regions->lock);
+}
+
+/* The memory of allocated regions. */
+
+static void punch_hole(const struct sluice_region *region)
+{
+	const struct sl_regions *regions = region->regions;
+
+	fallocate(regions->heap_fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
+	          (off_t)region->heap_offset,
+	          (off_t)sl_align_up(region->length, regions->page_size));
+}
+
+/* Takes the pages at once, so that a later touch cannot raise SIGBUS. */
+static int take_from_heap(struct sluice_region *region)
+{
+	struct sl_regions *regions = region->regions;
+	size_t length = sl_align_up(region->length, regions->page_size);
+	void *base;
+	int error;
+
+	pthread_rwlock_wrlock(&regions->lock);
+	region->heap_offset = regions->heap_size;
+	error = sl_shm_resize_file(regions->heap_fd, regions->heap_size + length);
+	regions->heap_size += error ? 0 : length;
+	pthread_rwlock_unlock(&regions->lock);
+	if (error)
+		return error;
+	do
+		error = posix_fallocate(regions->heap_fd, (off_t)region->heap_offset,
+		                        (off_t)length);
+	while (error == EINTR);
+	if (error)
+		return -ENOMEM;
+	base = mmap(NULL, length, PROT_READ | PROT_WRITE, MAP_SHARED, regions->heap_fd,
+	            (off_t)region->heap_offset);
+	if (base == MAP_FAILED) {
+		punch_hole(region);
+		return -ENOMEM;
+	}
+	region->base = base;
+	region->flags |= SL_RMA_IN_HEAP;
+	return 0;
+}
+
+static int take_memory(struct sluice_region *region)
+{
+	const struct sl_regions *regions = region->regions;
+	const struct sl_system *system = regions->env->system;
+
+	if (region->length / regions->page_size >= (size_t)sysconf(_SC_PHYS_PAGES))
+		return -ENOMEM;
+	if (regions->heap_fd >= 0)
+		return take_from_heap(region);
+	region->base = system->alloc(system, region->length, regions->page_size);
+	if (!region->base)
+		return -ENOMEM;
+	memset(region->base, 0, region->length);
+	return 0;
+}
+
+static void destroy(struct sluice_region *region)
+{
+	struct sl_regions *regions = region->regions;
+
+	if (region->pin)
+		sl_regcache_release_region(regions->cache, region->pin);
+	if (region->flags & SL_RMA_IN_HEAP) {
+		munmap(region->base, region->length);
+		punch_hole(region);
+	} else if (region->allocated) {
+		sl_free(regions->env, region->base);
+	}
+	sl_free(regions->env, region);
+}
+
+/* Opening and closing. */
+
+/* Rendezvous has the peer's adapter read a send buffer, or write a receive buffer. */
+static unsigned adapter_access(const struct sl_regions *regions, uint32_t access)
+{
+	unsigned rights = 0;
+
+	if (access & (SLUICE_WRITE | SLUICE_REMOTE_READ))
+		rights |= SL_ACCESS_REMOTE_READ;
+	if (access & (SLUICE_READ | SLUICE_REMOTE_WRITE))
+		rights |= SL_ACCESS_LOCAL_WRITE | SL_ACCESS_REMOTE_WRITE;
+	if (access & SLUICE_REMOTE_WRITE && regions->adapter)
+		rights |= SL_ACCESS_REMOTE_ATOMIC;
+	return rights;
+}
+
+static int pin(struct sluice_region *region, uint32_t access)
+{
+	struct sl_regions *regions = region->regions;
+	int error = sl_regcache_pin_region(regions->cache, region->base, region->length,
+	                                   adapter_access(regions, access), &region->pin);
+
+	/* MPIs ask for every right, even on constants. */
+	if (error == -EFAULT && access & (SLUICE_READ | SLUICE_REMOTE_WRITE)) {
+		access &= SLUICE_WRITE | SLUICE_REMOTE_READ;
+		region->flags &= (uint8_t)~SL_RMA_WRITE;
+		error = sl_regcache_pin_region(regions->cache, region->base, region->length,
+		                               adapter_access(regions, access), &region->pin);
+	}
+	if (!error) {
+		region->flags |=
+			SL_RMA_REGISTERED | (access & SLUICE_REMOTE_WRITE ? regions->adapter : 0);
+		return 0;
+	}
+	region->pin = NULL;
+	if (error == -EFAULT || regions->adapter & SL_RMA_ADAPTER_MUST)
+		return error;
+	if (!atomic_flag_test_and_set(&regions->told_of_refusal))
+		sl_warn(regions->env,
+		        "the adapter refused a region of %zu bytes (%s), so peers reach it by "
+		        "messages, which is slower; check 'ulimit -l'",
+		        region->length, strerror(-error));
+	return 0;
+}
+
+static int grow(struct sl_regions *regions)
+{
+	uint32_t capacity = 2 * regions->capacity + 16;
+	struct sluice_region **table =
+		capacity > INT32_MAX ? NULL : sl_zalloc(regions->env, capacity * sizeof(*table));
+
+	if (!table)
+		return -ENOMEM;
+	if (regions->table)
+		memcpy(table, regions->table, regions->capacity * sizeof(*table));
+	sl_free(regions->env, regions->table);
+	regions->table = table;
+	regions->capacity = capacity;
+	return 0;
+}
+
+/* Takes the lowest free place, which keeps the origins' caches small. */
+static int insert(struct sluice_region *region)
+{
+	struct sl_regions *regions = region->regions;
+	int error = 0;
+
+	pthread_rwlock_wrlock(&regions->lock);
+	while (regions->first_free < regions->capacity && regions->table[regions->first_free])
+		regions->first_free++;
+	if (regions->first_free == regions->capacity)
+		error = grow(regions);
+	if (!error) {
+		regions->generation = regions->generation % UINT32_MAX + 1;
+		region->key = (uint64_t)regions->generation << 32 | regions->first_free;
+		regions->table[regions->first_free] = region;
+	}
+	pthread_rwlock_unlock(&regions->lock);
+	return error;
+}
+
+static int open_region(struct sl_regions *regions, void *base, size_t length, uint32_t access,
+                       bool allocate, struct sluice_region **opened)
+{
+	const struct sl_system *system = regions->env->system;
+	struct sluice_region *region;
+	int error = 0;
+
+	if (access & ~KNOWN_ACCESS || (allocate && !length))
+		return -EINVAL;
+	if (!allocate && length &&
+	    (length > UINTPTR_MAX - (uintptr_t)base || !system->is_mapped(system, base, length)))
+		return -EFAULT;
+	region = sl_alloc(regions->env, sizeof(*region));
+	if (!region)
+		return -ENOMEM;
+	*region = (struct sluice_region){
+		.regions = regions,
+		.base = base,
+		.length = length,
+		.allocated = allocate,
+		.flags = (access & SLUICE_REMOTE_READ ? SL_RMA_READ : 0) |
+		         (access & SLUICE_REMOTE_WRITE ? SL_RMA_WRITE : 0),
+	};
+	if (allocate)
+		error = take_memory(region);
+	if (!error && regions->cache && length)
+		error = pin(region, access);
+	region->examined = allocate || region->pin || !length || system->simulated;
+	if (!error)
+		error = insert(region);
+	if (error)
+		destroy(region);
+	else
+		*opened = region;
+	return error;
+}
+
+static int report(const struct sl_regions *regions, const char *verb, size_t length, int error)
+{
+	if (error)
+		sl_error(regions->env, "cannot %s a region of %zu bytes: %s", verb, length,
+		         error == -EINVAL   ? "its access holds an unknown flag, or it is empty"
+		         : error == -EFAULT ? "part of it is not mapped, or cannot be read"
+		                            : "no room; check the job's memory, 'ulimit -l', "
+		                              "'ulimit -v' and 'ulimit -f'");
+	return error;
+}
+
+int sl_region_register(struct sl_regions *regions, void *base, size_t length, uint32_t access,
+                       struct sluice_region **region)
+{
+	return report(regions, "register", length,
+	              open_region(regions, base, length, access, false, region));
+}
+
+int sl_region_alloc(struct sl_regions *regions, size_t length, uint32_t access,
+                    struct sluice_region **region)
+{
+	return report(regions, "allocate", length,
+	              open_region(regions, NULL, length, access, true, region));
+}
+
+void sl_region_close(struct sluice_region *region)
+{
+	struct sl_regions *regions = region->regions;
+	uint32_t index = (uint32_t)region->key;
+
+	pthread_rwlock_wrlock(&regions->lock);
+	regions->table[index] = NULL;
+	regions->first_free = SL_MIN(regions->first_free, index);
+	if (region->shown)
+		sl_list_each (node, &regions->closings)
+			atomic_fetch_add(SL_OWNER(node, struct sl_closings, node)->count, 1);
+	pthread_rwlock_unlock(&regions->lock);
+	destroy(region);
+}
+
+/* Finding. */
+
+/* A peer must not make this process fault. Most regions never see one, so the look is put off. */
+static SL_COLD void examine(struct sluice_region *region)
+{
+	struct sl_extent extent = { (uintptr_t)region->base,
+		                    (uintptr_t)region->base + region->length };
+	struct sl_mapping whole;
+
+	if (!sl_mappings_around(extent, &whole))
+		region->flags &= (uint8_t)~((whole.readable ? 0 : SL_RMA_READ) |
+		                            (whole.writable ? 0 : SL_RMA_WRITE));
+	region->examined = true;
+}
+
+struct sluice_region *sl_region_hold(struct sl_regions *regions, uint64_t key, struct sl_view *view)
+{
+	struct sluice_region *region;
+
+	pthread_rwlock_rdlock(&regions->lock);
+	region = (uint32_t)key < regions->capacity ? regions->table[(uint32_t)key] : NULL;
+	if (!region || region->key != key) {
+		pthread_rwlock_unlock(&regions->lock);
+		return NULL;
+	}
+	if (sl_unlikely(!region->examined))
+		examine(region);
+	*view = (struct sl_view){ .key = key,
+		                  .address = (uintptr_t)region->base,
+		                  .length = region->length,
+		                  .mapping = region->base,
+		                  .flags = region->flags };
+	if (region->pin && view->flags & (SL_RMA_READ | SL_RMA_WRITE))
+		memcpy(view->rkey, sl_pin_keys(region->pin)->rkey, sizeof(view->rkey));
+	return region;
+}
+
+void sl_region_release(struct sluice_region *region)
+{
+	pthread_rwlock_unlock(&region->regions->lock);
+}

@@ -1,0 +1,67 @@
+/* region.h: a context's table of regions. Thread-safe.
+ *
+ * A key is a place in the table, below a generation that no earlier region there had.
+ * Invariant: this process touches a region for a peer only while it holds the table, and closing
+ * a region waits for every hold.
+ */
+#ifndef SL_RMA_REGION_H
+#define SL_RMA_REGION_H
+
+#include <stdatomic.h>
+
+#include "base/list.h"
+#include "device/regcache.h"
+#include "wire/rma.h"
+
+struct sl_regions;
+
+/* What an origin needs to know of a region. */
+struct sl_view {
+	uint64_t key, address, length;
+	uint8_t *mapping; /* where this process has its bytes, or NULL */
+	uint32_t rkey[SL_MAX_PORTS];
+	uint8_t flags;
+};
+
+struct sluice_region {
+	struct sl_regions *regions;
+	uint64_t key;
+	uint8_t *base;
+	size_t length;
+	uint64_t heap_offset;
+	struct sl_pin *pin; /* or NULL */
+	bool allocated;
+	_Atomic uint8_t flags;
+	_Atomic bool examined; /* `flags` allows nothing that the pages forbid */
+	_Atomic bool shown;    /* a peer on the node has resolved it */
+};
+
+/* An endpoint's count of closed regions, which its peers on the node read. */
+struct sl_closings {
+	struct sl_list node;
+	_Atomic uint32_t *count;
+};
+
+/* `verbs` and `cache` are NULL without verbs; `heap_fd`, an empty file, is negative without shm. */
+int sl_regions_open(const struct sl_env *env, struct sl_verbs *verbs, struct sl_regcache *cache,
+                    int heap_fd, struct sl_regions **regions);
+/* Closes the regions that are still open. */
+void sl_regions_close(struct sl_regions *regions);
+struct sl_regcache *sl_regions_cache(const struct sl_regions *regions);
+size_t sl_regions_atomic_max(const struct sl_regions *regions, uint32_t op, uint32_t type);
+void sl_regions_join(struct sl_regions *regions, struct sl_closings *closings);
+void sl_regions_leave(struct sl_regions *regions, struct sl_closings *closings);
+
+/* Both log a failure. */
+int sl_region_register(struct sl_regions *regions, void *base, size_t length, uint32_t access,
+                       struct sluice_region **region);
+int sl_region_alloc(struct sl_regions *regions, size_t length, uint32_t access,
+                    struct sluice_region **region);
+void sl_region_close(struct sluice_region *region);
+
+/* Holds the table and describes the key's region, or returns NULL and holds nothing. */
+struct sluice_region *sl_region_hold(struct sl_regions *regions, uint64_t key,
+                                     struct sl_view *view);
+void sl_region_release(struct sluice_region *region);
+
+#endif

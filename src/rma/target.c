@@ -1,0 +1,157 @@
+/* target.c: answering an origin's questions. The link delivers each exactly once. */
+#include "rma/internal.h"
+
+void sl_target_notify(struct sl_rma *rma, struct sl_request *request, uint32_t peer,
+                      uint64_t address, uint64_t length, uint64_t data)
+{
+	request->done = (struct sluice_completion){
+		.flags = SLUICE_RMA | SLUICE_REMOTE_WRITE | SLUICE_DATA,
+		.length = length,
+		.buffer = (void *)(uintptr_t)address,
+		.data = data,
+		.message_length = length,
+		.peer = peer,
+	};
+	sl_request_finish(rma->requests, request);
+}
+
+/* The rights follow from what is asked, whatever the origin says that it needs. */
+static uint8_t rights_needed(const struct sl_wire_rma *question)
+{
+	if (question->kind != SL_RMA_ATOMIC)
+		return question->kind == SL_RMA_GET ? SL_RMA_READ : SL_RMA_WRITE;
+	if (question->op == SLUICE_OP_LOAD)
+		return SL_RMA_READ;
+	return SL_RMA_WRITE | (question->flags & SL_RMA_READ);
+}
+
+static bool is_well_formed(const struct sl_peer *peer, const struct sl_wire_rma *question,
+                           size_t payload)
+{
+	size_t size = sl_atomic_size(question->op, question->type);
+
+	if (question->kind == SL_RMA_NOTIFY || question->kind == SL_RMA_RESOLVE)
+		return !payload;
+	if (!question->length || question->length > sl_link_payload_max(peer, SL_MESSAGE_RMA))
+		return false;
+	if (question->kind == SL_RMA_ATOMIC)
+		return size && !(question->length & (size - 1)) &&
+		       payload == sl_atomic_inputs(question->op) * question->length;
+	return question->kind == SL_RMA_PUT ? payload == question->length
+	                                    : question->kind == SL_RMA_GET && !payload;
+}
+
+/* An origin that keeps to its window has had the answer that was given a window ago. */
+static bool overruns_window(const struct sl_rma_peer *origin)
+{
+	const struct sl_request *sample = origin->sample;
+
+	return origin->served % SL_RMA_WINDOW == 0 && sample &&
+	       sample->state == SL_REQUEST_QUEUED && sample->type == SL_MESSAGE_RMA &&
+	       sample->done.peer == origin->peer->index &&
+	       (uint8_t)sample->header[0] == SL_RMA_ANSWER &&
+	       sample->word == origin->served - SL_RMA_WINDOW;
+}
+
+static void describe(struct sluice_region *region, const struct sl_view *view, bool on_shm,
+                     struct sl_wire_rma *answer)
+{
+	if (on_shm)
+		region->shown = true;
+	answer->flags = view->flags;
+	answer->address = view->address;
+	answer->length = view->length;
+	answer->data = region->heap_offset;
+	memcpy(answer->rkey, view->rkey, sizeof(answer->rkey));
+}
+
+/* Returns the verdict, or -ENOMEM having changed nothing. What is read goes into `reply`. */
+static int serve(struct sl_rma *rma, const struct sl_peer *peer, const struct sl_view *view,
+                 const struct sl_wire_rma *question, const uint8_t *payload,
+                 struct sl_request *reply)
+{
+	bool atomic = question->kind == SL_RMA_ATOMIC;
+	size_t length = question->length;
+	struct sl_access access = { .kind = question->kind,
+		                    .rights = rights_needed(question),
+		                    .op = question->op,
+		                    .type = question->type,
+		                    .address = question->address,
+		                    .length = length };
+	enum sl_rma_verdict verdict = sl_view_judge(view, &access);
+	uint8_t *bytes = (uint8_t *)(uintptr_t)question->address;
+	struct sl_request *notice;
+
+	if (verdict)
+		return (int)verdict;
+	if (atomic && view->flags & SL_RMA_ADAPTER_MUST)
+		return SL_RMA_UNSUPPORTED;
+	if (access.rights & SL_RMA_READ && sl_request_alloc_bytes(rma->requests, reply, length))
+		return -ENOMEM;
+	if (atomic)
+		sl_atomic_apply(question->op, question->type, bytes, length, payload,
+		                sl_atomic_inputs(question->op) > 1 ? payload + length : NULL,
+		                reply->buffer.bytes);
+	else if (question->kind == SL_RMA_PUT)
+		sl_rma_copy(bytes, payload, length);
+	else if (question->kind == SL_RMA_GET)
+		sl_rma_copy(reply->buffer.bytes, bytes, length);
+	else if ((notice = sl_request_new(rma->requests)))
+		sl_target_notify(rma, notice, peer->index, question->address, length, question->data);
+	else
+		return -ENOMEM;
+	return SL_RMA_DONE;
+}
+
+static int answer_question(struct sl_rma *rma, struct sl_rma_peer *origin,
+                           const struct sl_wire_rma *question, const uint8_t *payload)
+{
+	struct sl_wire_rma answer = { .kind = SL_RMA_ANSWER, .key = question->key };
+	struct sl_request *reply = sl_request_new(rma->requests);
+	struct sluice_region *region;
+	struct sl_view view;
+	int verdict = SL_RMA_DONE;
+
+	if (!reply)
+		return -ENOMEM;
+	reply->buffer = (struct sl_buffer){ 0 };
+	region = sl_region_hold(rma->regions, question->key, &view);
+	if (!region)
+		verdict = SL_RMA_NO_KEY;
+	else if (question->kind == SL_RMA_RESOLVE)
+		describe(region, &view, origin->peer->on_shm, &answer);
+	else
+		verdict = serve(rma, origin->peer, &view, question, payload, reply);
+	if (region)
+		sl_region_release(region);
+	if (verdict < 0) {
+		sl_request_free(rma->requests, reply);
+		return verdict;
+	}
+	answer.verdict = (uint32_t)verdict;
+	if (origin->served % SL_RMA_WINDOW == 0)
+		origin->sample = reply;
+	sl_rma_send(rma, origin->peer, reply, &answer, origin->served++);
+	return 0;
+}
+
+int sl_rma_handle(struct sl_rma *rma, struct sl_peer *peer, const struct sl_message *message,
+                  const char **flaw)
+{
+	struct sl_rma_peer *record = sl_rma_peer(rma, peer);
+	struct sl_wire_rma header;
+
+	if (!record)
+		return -ENOMEM;
+	memcpy(&header, message->header, sizeof(header));
+	if (header.kind == SL_RMA_ANSWER)
+		return sl_question_answered(rma, record, &header, message, flaw);
+	if (message->fixed.word != record->served ||
+	    !is_well_formed(peer, &header, message->fixed.length))
+		*flaw = "a malformed one-sided request";
+	else if (overruns_window(record))
+		*flaw = "more one-sided requests than it may have unanswered";
+	else
+		return answer_question(rma, record, &header, message->payload);
+	return -EPROTO;
+}

@@ -1,0 +1,92 @@
+/* view.c: an origin's cache of one peer's regions, and its mappings of the allocated ones. */
+#include <sys/mman.h>
+#include <sys/stat.h>
+
+#include "rma/internal.h"
+
+/* Regions further up a peer's table share these places. */
+#define VIEWS_MAX 1024U
+
+static void forget(struct sl_view *view)
+{
+	if (view->mapping)
+		munmap(view->mapping, view->length);
+	*view = (struct sl_view){ 0 };
+}
+
+void sl_views_drop(struct sl_rma *rma, struct sl_rma_peer *target)
+{
+	const struct sl_peer *peer = target->peer;
+
+	for (uint32_t i = 0; i < target->view_count; i++)
+		forget(&target->views[i]);
+	sl_free(rma->link->env, target->views);
+	target->views = NULL;
+	target->view_count = 0;
+	/* An answer is as old as its question, so the marks stay until it has come. */
+	if (target->resolving || peer->state != SL_PEER_UP)
+		return;
+	target->epoch = peer->epoch;
+	target->incarnation = peer->incarnation;
+	target->closings = sl_peer_closings(peer);
+}
+
+static int make_room(struct sl_rma *rma, struct sl_rma_peer *target, uint32_t index)
+{
+	uint32_t count = SL_MAX(target->view_count, 2);
+	struct sl_view *views;
+
+	while (count <= index && count < VIEWS_MAX)
+		count *= 2;
+	if (count == target->view_count)
+		return 0;
+	views = sl_zalloc(rma->link->env, count * sizeof(*views));
+	if (!views)
+		return -ENOMEM;
+	sl_copy(views, target->views, target->view_count * sizeof(*views));
+	sl_free(rma->link->env, target->views);
+	target->views = views;
+	target->view_count = count;
+	return 0;
+}
+
+/* A region that cannot be mapped is reached as a registered one is. */
+static int map(struct sl_view *view, int heap_fd, uint64_t offset)
+{
+	struct stat file;
+	void *mapping;
+
+	if (fstat(heap_fd, &file))
+		return 0;
+	if (offset > (uint64_t)file.st_size || view->length > (uint64_t)file.st_size - offset ||
+	    view->address % sizeof(uint64_t))
+		return -EPROTO;
+	mapping = mmap(NULL, view->length, PROT_READ | (view->flags & SL_RMA_WRITE ? PROT_WRITE : 0),
+	               MAP_SHARED, heap_fd, (off_t)offset);
+	if (mapping != MAP_FAILED)
+		view->mapping = mapping;
+	return 0;
+}
+
+int sl_views_add(struct sl_rma *rma, struct sl_operation *operation, const struct sl_wire_rma *answer)
+{
+	struct sl_rma_peer *target = operation->target;
+	const struct sl_peer *peer = target->peer;
+	struct sl_view *view;
+	int error = make_room(rma, target, (uint32_t)answer->key);
+
+	if (error)
+		return error;
+	view = &target->views[answer->key & (target->view_count - 1)];
+	forget(view);
+	*view = (struct sl_view){ .key = answer->key,
+		                  .address = answer->address,
+		                  .length = answer->length,
+		                  .flags = answer->flags };
+	memcpy(view->rkey, answer->rkey, sizeof(view->rkey));
+	if (!operation->status)
+		operation->status = sl_verdict_status(sl_view_judge(view, &operation->access));
+	if (!peer->on_shm || peer->crc || !(view->flags & SL_RMA_IN_HEAP))
+		return 0;
+	return map(view, sl_shm_lane(peer->paths->lane)->heap_fd, answer->data);
+}

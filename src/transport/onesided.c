@@ -1,0 +1,196 @@
+/* onesided.c: the public calls for regions, puts, gets and atomics. */
+#include <errno.h>
+
+#include "rma/atomic.h"
+#include "rma/rma.h"
+#include "transport/endpoint.h"
+
+#define COMMON_FLAGS (SLUICE_FENCE | SLUICE_QUIET)
+
+int sluice_region_register(sluice_context *context, void *base, size_t length, uint32_t access,
+                           sluice_region **region)
+{
+	if (!context || !region)
+		return -EINVAL;
+	return sl_region_register(context->regions, base, length, access, region);
+}
+
+int sluice_region_alloc(sluice_context *context, size_t length, uint32_t access,
+                        sluice_region **region)
+{
+	if (!context || !region)
+		return -EINVAL;
+	return sl_region_alloc(context->regions, length, access, region);
+}
+
+void *sluice_region_base(const sluice_region *region)
+{
+	return region ? region->base : NULL;
+}
+
+uint64_t sluice_region_key(const sluice_region *region)
+{
+	return region ? region->key : 0;
+}
+
+int sluice_region_close(sluice_region *region)
+{
+	if (!region)
+		return -EINVAL;
+	sl_region_close(region);
+	return 0;
+}
+
+/* Gives a put or a get its buffer and its length. */
+SL_INLINE int take_buffer(struct sl_requests *requests, struct sl_request *request,
+                          struct sl_access *access, const struct iovec *iov, size_t count)
+{
+	if (sl_likely(count == 1 && iov)) {
+		request->buffer = (struct sl_buffer){ .bytes = iov->iov_base, .length = iov->iov_len };
+	} else {
+		int error = sl_request_set_iov(requests, request, iov, count);
+
+		if (error)
+			return error;
+	}
+	for (size_t i = 0; i < count; i++)
+		if (sl_unlikely(!iov[i].iov_base && iov[i].iov_len))
+			return -EINVAL;
+	access->length = request->buffer.length;
+	return access->flags & SLUICE_COPY && access->length > SLUICE_INJECT_MAX ? -EMSGSIZE : 0;
+}
+
+SL_INLINE int post(sluice_endpoint *endpoint, sluice_peer peer, struct sl_access *access,
+                   const struct iovec *iov, size_t count, void *context)
+{
+	bool atomic = access->kind == SL_RMA_ATOMIC;
+	bool fast = sl_enter(endpoint);
+	struct sl_request *request = sl_request_new(&endpoint->requests);
+	int error = -ENOMEM;
+
+	if (sl_likely(request)) {
+		error = atomic ? 0 : take_buffer(&endpoint->requests, request, access, iov, count);
+		request->done = (struct sluice_completion){
+			.context = context,
+			.flags = (atomic ? SLUICE_ATOMIC : SLUICE_RMA) |
+			         (access->rights & SL_RMA_READ ? SLUICE_READ : SLUICE_WRITE),
+			.message_length = access->length,
+			.peer = peer,
+		};
+		request->traits |= access->flags & SLUICE_QUIET ? SL_TRAIT_QUIET : 0;
+		if (sl_likely(!error))
+			error = sl_rma_post(endpoint->rma, peer, access, request);
+		if (sl_unlikely(error))
+			sl_request_free(&endpoint->requests, request);
+		else if (atomic)
+			endpoint->link.stats.atomic_ops++;
+		else
+			endpoint->link.stats.rma_ops++;
+	}
+	sl_leave(endpoint, fast);
+	return error;
+}
+
+int sluice_put(sluice_endpoint *endpoint, sluice_peer peer, const struct iovec *iov, size_t count,
+               uint64_t address, uint64_t key, uint64_t data, uint32_t flags, void *context)
+{
+	struct sl_access access = { .kind = SL_RMA_PUT,
+		                    .rights = SL_RMA_WRITE,
+		                    .flags = flags,
+		                    .key = key,
+		                    .address = address,
+		                    .data = data };
+
+	if (flags & ~(COMMON_FLAGS | SLUICE_DATA | SLUICE_COPY))
+		return -EINVAL;
+	return post(endpoint, peer, &access, iov, count, context);
+}
+
+int sluice_get(sluice_endpoint *endpoint, sluice_peer peer, const struct iovec *iov, size_t count,
+               uint64_t address, uint64_t key, uint32_t flags, void *context)
+{
+	struct sl_access access = {
+		.kind = SL_RMA_GET, .rights = SL_RMA_READ, .flags = flags, .key = key, .address = address
+	};
+
+	if (flags & ~COMMON_FLAGS)
+		return -EINVAL;
+	return post(endpoint, peer, &access, iov, count, context);
+}
+
+size_t sluice_atomic_max_count(sluice_context *context, uint32_t op, uint32_t type)
+{
+	return context ? sl_regions_atomic_max(context->regions, op, type) : 0;
+}
+
+int sluice_atomic(sluice_endpoint *endpoint, sluice_peer peer, const struct sluice_atomic *atomic,
+                  uint32_t flags, void *context)
+{
+	struct sl_access access;
+	size_t inputs, most;
+
+	if (!atomic || atomic->size < sizeof(*atomic) || !atomic->count || flags & ~COMMON_FLAGS)
+		return -EINVAL;
+	most = sl_regions_atomic_max(endpoint->context->regions, atomic->op, atomic->type);
+	if (atomic->count > most)
+		return most ? -EMSGSIZE : -EOPNOTSUPP;
+	inputs = sl_atomic_inputs(atomic->op);
+	if ((inputs > 0 && !atomic->operand) || (inputs > 1 && !atomic->compare))
+		return -EINVAL;
+	access = (struct sl_access){
+		.kind = SL_RMA_ATOMIC,
+		.rights = (inputs ? SL_RMA_WRITE : 0) | (atomic->result || !inputs ? SL_RMA_READ : 0),
+		.op = (uint8_t)atomic->op,
+		.type = (uint8_t)atomic->type,
+		.flags = flags,
+		.key = atomic->key,
+		.address = atomic->address,
+		.length = atomic->count * sl_atomic_size(atomic->op, atomic->type),
+		.operand = atomic->operand,
+		.compare = atomic->compare,
+		.result = atomic->result,
+	};
+	return post(endpoint, peer, &access, NULL, 0, context);
+}
+
+/* Whether no operation is left to the peer of that index, which may never have been contacted. */
+static bool is_flushed(sluice_endpoint *endpoint, void *argument)
+{
+	sluice_peer index = *(const sluice_peer *)argument;
+	const struct sl_peer *peer;
+
+	if (index == SLUICE_ANY_PEER)
+		return sl_rma_idle(endpoint->rma, NULL);
+	peer = endpoint->link.table.peers[index];
+	return !peer || sl_rma_idle(endpoint->rma, peer);
+}
+
+static bool is_known(const sluice_endpoint *endpoint, sluice_peer peer)
+{
+	return peer == SLUICE_ANY_PEER || peer < endpoint->link.table.count;
+}
+
+int sluice_fence(sluice_endpoint *endpoint, sluice_peer peer)
+{
+	bool fast = sl_enter(endpoint);
+	bool known = is_known(endpoint, peer);
+
+	if (known && !is_flushed(endpoint, &peer))
+		sl_rma_fence(endpoint->rma,
+		             peer == SLUICE_ANY_PEER ? NULL : endpoint->link.table.peers[peer]);
+	sl_leave(endpoint, fast);
+	return known ? 0 : -EINVAL;
+}
+
+int sluice_flush(sluice_endpoint *endpoint, sluice_peer peer, int timeout_ms)
+{
+	bool fast = sl_enter(endpoint);
+	bool known = is_known(endpoint, peer), flushed = known && is_flushed(endpoint, &peer);
+
+	sl_leave(endpoint, fast);
+	if (!known)
+		return -EINVAL;
+	/* Puts into mapped memory are plain stores, which the caller's next loads could pass. */
+	atomic_thread_fence(memory_order_seq_cst);
+	return flushed ? 0 : sl_endpoint_run_until(endpoint, is_flushed, &peer, timeout_ms);
+}

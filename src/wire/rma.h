@@ -1,0 +1,53 @@
+/* rma.h: the header of an SL_MESSAGE_RMA.
+ *
+ * An origin asks, and the target answers every question once and in order. The message's word
+ * counts the questions, and an answer repeats it.
+ */
+#ifndef SL_WIRE_RMA_H
+#define SL_WIRE_RMA_H
+
+#include "wire/packet.h"
+
+/* The unanswered questions that an origin may have with one target. */
+#define SL_RMA_WINDOW 32U
+
+enum sl_rma_kind {
+	SL_RMA_PUT,     /* the payload is the bytes */
+	SL_RMA_GET,     /* the answer's payload is */
+	SL_RMA_ATOMIC,  /* the payload is the operands, and then any values to compare with */
+	SL_RMA_NOTIFY,  /* a put with `data` has landed on the range */
+	SL_RMA_RESOLVE, /* the answer describes the key's region */
+	SL_RMA_ANSWER,
+};
+
+enum sl_rma_verdict {
+	SL_RMA_DONE,
+	SL_RMA_NO_KEY,
+	SL_RMA_OUTSIDE,
+	SL_RMA_FORBIDDEN,
+	SL_RMA_MISALIGNED,
+	SL_RMA_UNSUPPORTED,
+	SL_RMA_VERDICTS,
+};
+
+/* What a region allows. In a question, the first two say what the access needs. */
+enum {
+	SL_RMA_READ = 1,
+	SL_RMA_WRITE = 2,
+	SL_RMA_REGISTERED = 4,    /* `rkey` holds a key for each port */
+	SL_RMA_IN_HEAP = 8,       /* `data` is the region's offset in the heap file */
+	SL_RMA_ADAPTER_MAY = 16,  /* the adapter's atomics are atomic with all others */
+	SL_RMA_ADAPTER_MUST = 32, /* and those through port 0 are the only ones */
+};
+
+struct sl_wire_rma {
+	uint8_t kind, flags;
+	uint8_t op, type; /* of an atomic: enum sluice_op and enum sluice_type */
+	uint32_t verdict; /* of an answer */
+	uint64_t key, address, length, data;
+	uint32_t rkey[SL_MAX_PORTS];
+};
+
+_Static_assert(sizeof(struct sl_wire_rma) == SL_RMA_HEADER_SIZE, "the header fills its place");
+
+#endif
