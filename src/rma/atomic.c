@@ -76,28 +76,28 @@ static uint64_t combine(uint32_t op, uint32_t type, uint64_t old, uint64_t opera
 	}
 }
 
-#define DEFINE_UPDATE(bits)                                                                        \
-	SL_INLINE uint64_t update_##bits(uint32_t op, uint32_t type, void *target,                 \
-	                                 uint##bits##_t operand, uint##bits##_t old)               \
-	{                                                                                          \
-		uint##bits##_t *word = target;                                                     \
-                                                                                                   \
-		if (op == SLUICE_OP_ADD && type < SLUICE_FLOAT)                                    \
-			return __atomic_fetch_add(word, operand, __ATOMIC_SEQ_CST);                \
-		if (op == SLUICE_OP_SWAP)                                                          \
-			return __atomic_exchange_n(word, operand, __ATOMIC_SEQ_CST);               \
-		if (op == SLUICE_OP_COMPARE_SWAP) {                                                \
-			__atomic_compare_exchange_n(word, &old, operand, false, __ATOMIC_SEQ_CST,  \
-			                            __ATOMIC_SEQ_CST);                             \
-			return old;                                                                \
-		}                                                                                  \
-		old = __atomic_load_n(word, __ATOMIC_SEQ_CST);                                     \
-		while (op != SLUICE_OP_LOAD &&                                                     \
-		       !__atomic_compare_exchange_n(                                               \
-			       word, &old, (uint##bits##_t)combine(op, type, old, operand), true,  \
-			       __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST))                                \
-			continue;                                                                  \
-		return old;                                                                        \
+#define DEFINE_UPDATE(bits)                                                                       \
+	SL_INLINE uint64_t update_##bits(uint32_t op, uint32_t type, void *target,                \
+	                                 uint##bits##_t operand, uint##bits##_t old)              \
+	{                                                                                         \
+		uint##bits##_t *word = target;                                                    \
+                                                                                                  \
+		if (op == SLUICE_OP_ADD && type < SLUICE_FLOAT)                                   \
+			return __atomic_fetch_add(word, operand, __ATOMIC_SEQ_CST);               \
+		if (op == SLUICE_OP_SWAP)                                                         \
+			return __atomic_exchange_n(word, operand, __ATOMIC_SEQ_CST);              \
+		if (op == SLUICE_OP_COMPARE_SWAP) {                                               \
+			__atomic_compare_exchange_n(word, &old, operand, false, __ATOMIC_SEQ_CST, \
+			                            __ATOMIC_SEQ_CST);                            \
+			return old;                                                               \
+		}                                                                                 \
+		old = __atomic_load_n(word, __ATOMIC_SEQ_CST);                                    \
+		while (op != SLUICE_OP_LOAD &&                                                    \
+		       !__atomic_compare_exchange_n(                                              \
+			       word, &old, (uint##bits##_t)combine(op, type, old, operand), true, \
+			       __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST))                               \
+			continue;                                                                 \
+		return old;                                                                       \
 	}
 
 DEFINE_UPDATE(8)

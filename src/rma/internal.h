@@ -84,7 +84,9 @@ SL_INLINE enum sl_rma_verdict sl_view_judge(const struct sl_view *view,
 
 static inline int sl_verdict_status(enum sl_rma_verdict verdict)
 {
-	static const int errors[SL_RMA_VERDICTS] = { 0, ENOKEY, ERANGE, EACCES, EINVAL, EOPNOTSUPP };
+	static const int errors[SL_RMA_VERDICTS] = {
+		0, ENOKEY, ERANGE, EACCES, EINVAL, EOPNOTSUPP
+	};
 
 	return -errors[verdict];
 }
@@ -139,9 +141,9 @@ SL_INLINE const struct sl_view *sl_views_find(struct sl_rma *rma, struct sl_rma_
 /* question.c */
 /* Asks for the operation's next piece, for its key or for its notice. False: there is no room. */
 bool sl_question_ask(struct sl_rma *rma, struct sl_operation *operation, enum sl_rma_kind kind);
+/* Returns 0, -ENOMEM or -EPROTO. */
 int sl_question_answered(struct sl_rma *rma, struct sl_rma_peer *target,
-                         const struct sl_wire_rma *answer, const struct sl_message *message,
-                         const char **flaw);
+                         const struct sl_wire_rma *answer, const struct sl_message *message);
 /* Knocks at a target whose answer is late. */
 void sl_question_remind(struct sl_rma *rma, struct sl_rma_peer *target, bool resting);
 /* Sends an internal request, whose buffer is the payload. */

@@ -277,7 +277,8 @@ static int copy_inputs(struct sl_rma *rma, struct sl_access *access, struct sl_r
 	int error;
 
 	if (access->kind != SL_RMA_ATOMIC)
-		return access->flags & SLUICE_COPY ? sl_request_copy_bytes(rma->requests, request) : 0;
+		return access->flags & SLUICE_COPY ? sl_request_copy_bytes(rma->requests, request)
+		                                   : 0;
 	if (!inputs)
 		return 0;
 	error = sl_request_alloc_bytes(rma->requests, request, inputs * access->length);
@@ -286,8 +287,8 @@ static int copy_inputs(struct sl_rma *rma, struct sl_access *access, struct sl_r
 	sl_copy(request->buffer.bytes, access->operand, access->length);
 	access->operand = request->buffer.bytes;
 	if (inputs > 1)
-		access->compare =
-			memcpy(request->buffer.bytes + access->length, access->compare, access->length);
+		access->compare = memcpy(request->buffer.bytes + access->length, access->compare,
+		                         access->length);
 	return 0;
 }
 

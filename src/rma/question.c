@@ -42,7 +42,8 @@ static size_t cut_piece(struct sl_rma *rma, const struct sl_operation *operation
 		return 0;
 	sl_copy(message->buffer.bytes, access->operand + operation->offset, length);
 	if (inputs > 1)
-		sl_copy(message->buffer.bytes + length, access->compare + operation->offset, length);
+		sl_copy(message->buffer.bytes + length, access->compare + operation->offset,
+		        length);
 	return length;
 }
 
@@ -84,13 +85,11 @@ bool sl_question_ask(struct sl_rma *rma, struct sl_operation *operation, enum sl
 }
 
 int sl_question_answered(struct sl_rma *rma, struct sl_rma_peer *target,
-                         const struct sl_wire_rma *answer, const struct sl_message *message,
-                         const char **flaw)
+                         const struct sl_wire_rma *answer, const struct sl_message *message)
 {
 	const struct sl_question *question = &target->questions[target->answered % SL_RMA_WINDOW];
 	struct sl_operation *operation = question->operation;
 
-	*flaw = "a one-sided answer that fits no question";
 	if (target->asked == target->answered || message->fixed.word != target->answered ||
 	    answer->verdict >= SL_RMA_VERDICTS || answer->key != operation->access.key ||
 	    message->fixed.length != (answer->verdict ? 0 : question->length))

@@ -345,8 +345,8 @@ static SL_COLD void examine(struct sluice_region *region)
 	struct sl_mapping whole;
 
 	if (!sl_mappings_around(extent, &whole))
-		region->flags &= (uint8_t)~((whole.readable ? 0 : SL_RMA_READ) |
-		                            (whole.writable ? 0 : SL_RMA_WRITE));
+		region->flags &= (uint8_t) ~((whole.readable ? 0 : SL_RMA_READ) |
+		                             (whole.writable ? 0 : SL_RMA_WRITE));
 	region->examined = true;
 }
 

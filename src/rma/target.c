@@ -97,7 +97,8 @@ static int serve(struct sl_rma *rma, const struct sl_peer *peer, const struct sl
 	else if (question->kind == SL_RMA_GET)
 		sl_rma_copy(reply->buffer.bytes, bytes, length);
 	else if ((notice = sl_request_new(rma->requests)))
-		sl_target_notify(rma, notice, peer->index, question->address, length, question->data);
+		sl_target_notify(rma, notice, peer->index, question->address, length,
+		                 question->data);
 	else
 		return -ENOMEM;
 	return SL_RMA_DONE;
@@ -144,8 +145,13 @@ int sl_rma_handle(struct sl_rma *rma, struct sl_peer *peer, const struct sl_mess
 	if (!record)
 		return -ENOMEM;
 	memcpy(&header, message->header, sizeof(header));
-	if (header.kind == SL_RMA_ANSWER)
-		return sl_question_answered(rma, record, &header, message, flaw);
+	if (header.kind == SL_RMA_ANSWER) {
+		int error = sl_question_answered(rma, record, &header, message);
+
+		if (error == -EPROTO)
+			*flaw = "a one-sided answer that fits no question";
+		return error;
+	}
 	if (message->fixed.word != record->served ||
 	    !is_well_formed(peer, &header, message->fixed.length))
 		*flaw = "a malformed one-sided request";

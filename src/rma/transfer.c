@@ -128,14 +128,15 @@ static void use_bounce(const struct sl_rma *rma, struct sl_chunk *chunk, const s
 {
 	chunk->post.length = length;
 	chunk->post.work.sge_count = 1;
-	chunk->post.work.sge[0] =
-		(struct sl_sge){ (uintptr_t)chunk->bounce, length, rma->bounce.keys->lkey[path->port] };
+	chunk->post.work.sge[0] = (struct sl_sge){ (uintptr_t)chunk->bounce, length,
+		                                   rma->bounce.keys->lkey[path->port] };
 }
 
 static void unpin(struct sl_rma *rma, struct sl_chunk *chunk)
 {
 	while (chunk->pin_count)
-		sl_regcache_release(sl_regions_cache(rma->regions), chunk->pins[--chunk->pin_count]);
+		sl_regcache_release(sl_regions_cache(rma->regions),
+		                    chunk->pins[--chunk->pin_count]);
 }
 
 static int pin(struct sl_rma *rma, struct sl_chunk *chunk, const struct sl_path *path)
@@ -143,10 +144,11 @@ static int pin(struct sl_rma *rma, struct sl_chunk *chunk, const struct sl_path 
 	struct sl_work *work = &chunk->post.work;
 
 	for (unsigned i = 0; i < work->sge_count; i++) {
-		int error = sl_regcache_pin(sl_regions_cache(rma->regions),
-		                            (void *)(uintptr_t)work->sge[i].address, work->sge[i].length,
-		                            work->opcode == SL_WORK_READ ? SL_ACCESS_LOCAL_WRITE : 0,
-		                            &rma->link->stats, &chunk->pins[i]);
+		int error = sl_regcache_pin(
+			sl_regions_cache(rma->regions), (void *)(uintptr_t)work->sge[i].address,
+			work->sge[i].length,
+			work->opcode == SL_WORK_READ ? SL_ACCESS_LOCAL_WRITE : 0, &rma->link->stats,
+			&chunk->pins[i]);
 
 		if (error) {
 			unpin(rma, chunk);
@@ -161,7 +163,8 @@ bool sl_transfer_rdma(struct sl_rma *rma, struct sl_operation *operation,
                       const struct sl_view *view)
 {
 	const struct sl_buffer *buffer = &operation->request->buffer;
-	size_t length = SL_MIN(buffer->length - operation->offset, rma->link->env->config.rndv_chunk);
+	size_t length =
+		SL_MIN(buffer->length - operation->offset, rma->link->env->config.rndv_chunk);
 	struct sl_path *path;
 	struct sl_chunk *chunk;
 	int error;
@@ -257,7 +260,8 @@ void sl_rma_finished(struct sl_rma *rma, struct sl_post *post)
 	if (post->status)
 		recover(rma, chunk);
 	else if (access->kind == SL_RMA_GET && !chunk->pin_count)
-		sl_buffer_write(&operation->request->buffer, chunk->offset, chunk->bounce, post->length);
+		sl_buffer_write(&operation->request->buffer, chunk->offset, chunk->bounce,
+		                post->length);
 	else if (access->result)
 		memcpy(access->result, chunk->bounce, sizeof(uint64_t));
 	if (access->kind == SL_RMA_ATOMIC) {

@@ -61,14 +61,16 @@ static int map(struct sl_view *view, int heap_fd, uint64_t offset)
 	if (offset > (uint64_t)file.st_size || view->length > (uint64_t)file.st_size - offset ||
 	    view->address % sizeof(uint64_t))
 		return -EPROTO;
-	mapping = mmap(NULL, view->length, PROT_READ | (view->flags & SL_RMA_WRITE ? PROT_WRITE : 0),
-	               MAP_SHARED, heap_fd, (off_t)offset);
+	mapping =
+		mmap(NULL, view->length, PROT_READ | (view->flags & SL_RMA_WRITE ? PROT_WRITE : 0),
+	             MAP_SHARED, heap_fd, (off_t)offset);
 	if (mapping != MAP_FAILED)
 		view->mapping = mapping;
 	return 0;
 }
 
-int sl_views_add(struct sl_rma *rma, struct sl_operation *operation, const struct sl_wire_rma *answer)
+int sl_views_add(struct sl_rma *rma, struct sl_operation *operation,
+                 const struct sl_wire_rma *answer)
 {
 	struct sl_rma_peer *target = operation->target;
 	const struct sl_peer *peer = target->peer;

@@ -46,7 +46,8 @@ SL_INLINE int take_buffer(struct sl_requests *requests, struct sl_request *reque
                           struct sl_access *access, const struct iovec *iov, size_t count)
 {
 	if (sl_likely(count == 1 && iov)) {
-		request->buffer = (struct sl_buffer){ .bytes = iov->iov_base, .length = iov->iov_len };
+		request->buffer =
+			(struct sl_buffer){ .bytes = iov->iov_base, .length = iov->iov_len };
 	} else {
 		int error = sl_request_set_iov(requests, request, iov, count);
 
@@ -109,9 +110,11 @@ int sluice_put(sluice_endpoint *endpoint, sluice_peer peer, const struct iovec *
 int sluice_get(sluice_endpoint *endpoint, sluice_peer peer, const struct iovec *iov, size_t count,
                uint64_t address, uint64_t key, uint32_t flags, void *context)
 {
-	struct sl_access access = {
-		.kind = SL_RMA_GET, .rights = SL_RMA_READ, .flags = flags, .key = key, .address = address
-	};
+	struct sl_access access = { .kind = SL_RMA_GET,
+		                    .rights = SL_RMA_READ,
+		                    .flags = flags,
+		                    .key = key,
+		                    .address = address };
 
 	if (flags & ~COMMON_FLAGS)
 		return -EINVAL;
@@ -139,7 +142,8 @@ int sluice_atomic(sluice_endpoint *endpoint, sluice_peer peer, const struct slui
 		return -EINVAL;
 	access = (struct sl_access){
 		.kind = SL_RMA_ATOMIC,
-		.rights = (inputs ? SL_RMA_WRITE : 0) | (atomic->result || !inputs ? SL_RMA_READ : 0),
+		.rights =
+			(inputs ? SL_RMA_WRITE : 0) | (atomic->result || !inputs ? SL_RMA_READ : 0),
 		.op = (uint8_t)atomic->op,
 		.type = (uint8_t)atomic->type,
 		.flags = flags,
@@ -153,16 +157,20 @@ int sluice_atomic(sluice_endpoint *endpoint, sluice_peer peer, const struct slui
 	return post(endpoint, peer, &access, NULL, 0, context);
 }
 
-/* Whether no operation is left to the peer of that index, which may never have been contacted. */
-static bool is_flushed(sluice_endpoint *endpoint, void *argument)
+struct scope {
+	sluice_endpoint *endpoint;
+	sluice_peer peer; /* which may never have been contacted; or SLUICE_ANY_PEER */
+};
+
+static bool is_flushed(void *argument)
 {
-	sluice_peer index = *(const sluice_peer *)argument;
+	const struct scope *scope = argument;
 	const struct sl_peer *peer;
 
-	if (index == SLUICE_ANY_PEER)
-		return sl_rma_idle(endpoint->rma, NULL);
-	peer = endpoint->link.table.peers[index];
-	return !peer || sl_rma_idle(endpoint->rma, peer);
+	if (scope->peer == SLUICE_ANY_PEER)
+		return sl_rma_idle(scope->endpoint->rma, NULL);
+	peer = scope->endpoint->link.table.peers[scope->peer];
+	return !peer || sl_rma_idle(scope->endpoint->rma, peer);
 }
 
 static bool is_known(const sluice_endpoint *endpoint, sluice_peer peer)
@@ -172,10 +180,11 @@ static bool is_known(const sluice_endpoint *endpoint, sluice_peer peer)
 
 int sluice_fence(sluice_endpoint *endpoint, sluice_peer peer)
 {
+	struct scope scope = { endpoint, peer };
 	bool fast = sl_enter(endpoint);
 	bool known = is_known(endpoint, peer);
 
-	if (known && !is_flushed(endpoint, &peer))
+	if (known && !is_flushed(&scope))
 		sl_rma_fence(endpoint->rma,
 		             peer == SLUICE_ANY_PEER ? NULL : endpoint->link.table.peers[peer]);
 	sl_leave(endpoint, fast);
@@ -184,13 +193,14 @@ int sluice_fence(sluice_endpoint *endpoint, sluice_peer peer)
 
 int sluice_flush(sluice_endpoint *endpoint, sluice_peer peer, int timeout_ms)
 {
+	struct scope scope = { endpoint, peer };
 	bool fast = sl_enter(endpoint);
-	bool known = is_known(endpoint, peer), flushed = known && is_flushed(endpoint, &peer);
+	bool known = is_known(endpoint, peer), flushed = known && is_flushed(&scope);
 
 	sl_leave(endpoint, fast);
 	if (!known)
 		return -EINVAL;
 	/* Puts into mapped memory are plain stores, which the caller's next loads could pass. */
 	atomic_thread_fence(memory_order_seq_cst);
-	return flushed ? 0 : sl_endpoint_run_until(endpoint, is_flushed, &peer, timeout_ms);
+	return flushed ? 0 : sl_endpoint_run_until(endpoint, is_flushed, &scope, timeout_ms);
 }

@@ -7,11 +7,12 @@ struct window window_open(struct rank *rank, int owner, size_t length, uint32_t 
 
 	if (rank->id == owner) {
 		if (rank->argument == ALLOCATED) {
-			CHECK_OK(sluice_region_alloc(rank->context, length, access, &window.region));
+			CHECK_OK(
+				sluice_region_alloc(rank->context, length, access, &window.region));
 		} else {
 			window.to_free = job_alloc(length);
-			CHECK_OK(sluice_region_register(rank->context, window.to_free, length, access,
-			                                &window.region));
+			CHECK_OK(sluice_region_register(rank->context, window.to_free, length,
+			                                access, &window.region));
 		}
 		window.bytes = sluice_region_base(window.region);
 		name[0] = (uintptr_t)window.bytes;

@@ -12,14 +12,17 @@ enum {
 	ALLOCATED
 };
 
-#define CASE_ON(suffix, function, memory, ...) \
-	{ .name = #function suffix, .run = (function), .argument = (memory), __VA_ARGS__ }
+#define CASE_ON(suffix, function, memory, ...)                                                 \
+	{                                                                                      \
+		.name = #function suffix, .run = (function), .argument = (memory), __VA_ARGS__ \
+	}
 
 /* The quickest way to each kind of memory, and the way by messages that a CRC forces. */
-#define ON_EVERY_WAY(function, ...)                                \
-	CASE_ON("/registered", function, REGISTERED, __VA_ARGS__), \
-		CASE_ON("/allocated", function, ALLOCATED, __VA_ARGS__), \
-		CASE_ON("/messages", function, REGISTERED, .settings = "SLUICE_CRC=on", __VA_ARGS__)
+#define ON_EVERY_WAY(function, ...)                                                     \
+	CASE_ON("/registered", function, REGISTERED, __VA_ARGS__),                      \
+		CASE_ON("/allocated", function, ALLOCATED, __VA_ARGS__),                \
+		CASE_ON("/messages", function, REGISTERED, .settings = "SLUICE_CRC=on", \
+	                __VA_ARGS__)
 
 /* A zeroed region of one rank, as every rank knows it. */
 struct window {

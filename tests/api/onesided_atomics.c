@@ -8,33 +8,34 @@ static const int samples[] = { 0, 1, -1, 6, -7, 100 };
 #define PAIRS (COUNT(samples) * COUNT(samples))
 
 /* Defines a function that fills the arrays of one operation, with the results that C gives. */
-#define DEFINE_REFERENCE(type, wide)                                                               \
-	static size_t reference_##type(uint32_t op, void *old, void *operand, void *compare,       \
-	                               void *expected)                                             \
-	{                                                                                          \
-		for (size_t i = 0; i < PAIRS; i++) {                                               \
-			int left = samples[i / COUNT(samples)], right = samples[i % COUNT(samples)]; \
-			type a = (type)left, b = (type)right, c = (type)(i % 2 ? left : 5);        \
-			type results[] = { a < b ? a : b,                                          \
-				           a > b ? a : b,                                          \
-				           (type)((wide)a + (wide)b),                              \
-				           (type)((wide)a * (wide)b),                              \
-				           left || right,                                          \
-				           left && right,                                          \
-				           (type)(left | right),                                   \
-				           (type)(left & right),                                   \
-				           !left != !right,                                        \
-				           (type)(left ^ right),                                   \
-				           a,                                                      \
-				           b,                                                      \
-				           a == c ? b : a };                                       \
-                                                                                                   \
-			((type *)old)[i] = a;                                                      \
-			((type *)operand)[i] = b;                                                  \
-			((type *)compare)[i] = c;                                                  \
-			((type *)expected)[i] = results[op];                                       \
-		}                                                                                  \
-		return PAIRS * sizeof(type);                                                       \
+#define DEFINE_REFERENCE(type, wide)                                                         \
+	static size_t reference_##type(uint32_t op, void *old, void *operand, void *compare, \
+	                               void *expected)                                       \
+	{                                                                                    \
+		for (size_t i = 0; i < PAIRS; i++) {                                         \
+			int left = samples[i / COUNT(samples)],                              \
+			    right = samples[i % COUNT(samples)];                             \
+			type a = (type)left, b = (type)right, c = (type)(i % 2 ? left : 5);  \
+			type results[] = { a < b ? a : b,                                    \
+				           a > b ? a : b,                                    \
+				           (type)((wide)a + (wide)b),                        \
+				           (type)((wide)a * (wide)b),                        \
+				           left || right,                                    \
+				           left && right,                                    \
+				           (type)(left | right),                             \
+				           (type)(left & right),                             \
+				           !left != !right,                                  \
+				           (type)(left ^ right),                             \
+				           a,                                                \
+				           b,                                                \
+				           a == c ? b : a };                                 \
+                                                                                             \
+			((type *)old)[i] = a;                                                \
+			((type *)operand)[i] = b;                                            \
+			((type *)compare)[i] = c;                                            \
+			((type *)expected)[i] = results[op];                                 \
+		}                                                                            \
+		return PAIRS * sizeof(type);                                                 \
 	}
 
 DEFINE_REFERENCE(int8_t, uint64_t)
@@ -49,8 +50,9 @@ DEFINE_REFERENCE(float, float)
 DEFINE_REFERENCE(double, double)
 
 static size_t (*const references[])(uint32_t, void *, void *, void *, void *) = {
-	reference_int8_t,   reference_uint8_t, reference_int16_t,  reference_uint16_t, reference_int32_t,
-	reference_uint32_t, reference_int64_t, reference_uint64_t, reference_float,    reference_double,
+	reference_int8_t,  reference_uint8_t,  reference_int16_t, reference_uint16_t,
+	reference_int32_t, reference_uint32_t, reference_int64_t, reference_uint64_t,
+	reference_float,   reference_double,
 };
 
 static void check_operation(const struct window *window, uint32_t op, uint32_t type, size_t step)
@@ -100,7 +102,8 @@ static void every_operation(struct rank *rank)
 /* The longest array takes many messages, and its inputs are free as soon as the call returns. */
 static void longest_array(struct rank *rank)
 {
-	size_t count = sluice_atomic_max_count(rank->context, SLUICE_OP_COMPARE_SWAP, SLUICE_UINT32);
+	size_t count =
+		sluice_atomic_max_count(rank->context, SLUICE_OP_COMPARE_SWAP, SLUICE_UINT32);
 	size_t length = count * sizeof(uint32_t);
 	struct window window = window_open(rank, 1, length, REMOTE);
 	uint32_t *operand = job_alloc(3 * length), *compare = operand + count;
@@ -120,7 +123,8 @@ static void longest_array(struct rank *rank)
 	}
 	CHECK_OK(sluice_flush(rank->endpoint, window.peer, -1));
 	job_barrier(rank);
-	CHECK(rank->id ? job_filled(window.bytes, length, 2) : job_filled(atomic.result, length, 1));
+	CHECK(rank->id ? job_filled(window.bytes, length, 2)
+	               : job_filled(atomic.result, length, 1));
 	window_close(rank, &window);
 	free(operand);
 }

@@ -207,10 +207,13 @@ static void bad_calls(struct rank *rank)
 		.op = SLUICE_OP_ADD, .type = SLUICE_DOUBLE, .count = 1, .operand = local
 	};
 	struct sluice_atomic bad[] = { good, good, good, good, good, good, good };
-	const int errors[] = { EINVAL, EINVAL, EINVAL, EMSGSIZE, EOPNOTSUPP, EOPNOTSUPP, EOPNOTSUPP };
+	const int errors[] = {
+		EINVAL, EINVAL, EINVAL, EMSGSIZE, EOPNOTSUPP, EOPNOTSUPP, EOPNOTSUPP
+	};
 
 	CHECK_EQUAL(sluice_put(endpoint, 99, iov, 1, at, key, 0, 0, NULL), -EINVAL);
-	CHECK_EQUAL(sluice_put(endpoint, window.peer, iov, 1, at, key, 0, SLUICE_COPY, NULL), -EMSGSIZE);
+	CHECK_EQUAL(sluice_put(endpoint, window.peer, iov, 1, at, key, 0, SLUICE_COPY, NULL),
+	            -EMSGSIZE);
 	CHECK_EQUAL(sluice_put(endpoint, window.peer, iov, 2, at, key, 0, 0, NULL), -EINVAL);
 	CHECK_EQUAL(sluice_put(endpoint, window.peer, NULL, 1, at, key, 0, 0, NULL), -EINVAL);
 	CHECK_EQUAL(sluice_get(endpoint, window.peer, iov, COUNT(iov), at, key, 0, NULL), -EINVAL);

@@ -6,7 +6,7 @@
 
 #define STARVED "SLUICE_CREDITS=2 SLUICE_SQ_DEPTH=4 SLUICE_CQ_DEPTH=16 SLUICE_VBUF_SIZE=512"
 
-static const size_t lengths[] = { 0,   1,   4,    7,    8,     9,        64,         256,
+static const size_t lengths[] = { 0,   1,   4,    7,    8,     9,        64,           256,
 	                          511, 513, 4096, 8193, 16500, 64 * KIB, 300 * KIB + 3 };
 #define LONGEST (300 * KIB + 3)
 
@@ -121,7 +121,8 @@ static void notices(struct rank *rank, int owner)
 		job_fill(bytes, lengths[i], i);
 		if (rank->id == 0)
 			CHECK_OK(sluice_put(rank->endpoint, window.peer, &iov, 1, window.address,
-			                    window.key, UINT64_MAX - i, SLUICE_DATA | SLUICE_QUIET, NULL));
+			                    window.key, UINT64_MAX - i, SLUICE_DATA | SLUICE_QUIET,
+			                    NULL));
 		if (rank->id == owner) {
 			struct sluice_completion done = job_next(rank->endpoint);
 
@@ -185,8 +186,9 @@ static void fences(struct rank *rank)
 			CHECK_OK(sluice_get(rank->endpoint, window.peer, &iov, 1, window.address,
 			                    window.key, SLUICE_QUIET, NULL));
 			if (round % 3)
-				CHECK_OK(sluice_fence(rank->endpoint,
-				                      round % 3 == 1 ? window.peer : SLUICE_ANY_PEER));
+				CHECK_OK(sluice_fence(rank->endpoint, round % 3 == 1
+				                                              ? window.peer
+				                                              : SLUICE_ANY_PEER));
 			CHECK_OK(sluice_put(rank->endpoint, window.peer, &iov, 1,
 			                    window.address + sizeof(relay), window.key, 0,
 			                    SLUICE_QUIET | (round % 3 ? 0 : SLUICE_FENCE), NULL));
@@ -261,15 +263,16 @@ static void to_dying_target(struct rank *rank)
 		job_poll_for(rank->endpoint, 1000);
 	stop_target(&window);
 	for (size_t i = 0; i < COUNT(ops); i++)
-		CHECK_OK(sluice_get(rank->endpoint, window.peer, &iov, 1, window.address, window.key,
-		                    0, &ops[i]));
+		CHECK_OK(sluice_get(rank->endpoint, window.peer, &iov, 1, window.address,
+		                    window.key, 0, &ops[i]));
 	CHECK_EQUAL(sluice_flush(rank->endpoint, window.peer, 1000), -ETIMEDOUT);
 	CHECK_EQUAL(job_logged("for an answer"), 1);
 	CHECK_OK(kill(job_pid(1), SIGKILL));
 	CHECK_OK(sluice_flush(rank->endpoint, window.peer, -1));
 	for (size_t i = 0; i < COUNT(ops); i++)
 		CHECK_EQUAL(job_wait(rank->endpoint, &ops[i]), -ECONNRESET);
-	CHECK_EQUAL(sluice_get(rank->endpoint, window.peer, &iov, 1, window.address, window.key, 0, ops),
+	CHECK_EQUAL(sluice_get(rank->endpoint, window.peer, &iov, 1, window.address, window.key, 0,
+	                       ops),
 	            -ECONNRESET);
 }
 
@@ -298,7 +301,8 @@ static void explicit_registration(struct rank *rank)
 {
 	const size_t length = 256 * KIB;
 	struct window window = window_open(rank, 1, length, REMOTE);
-	uint8_t *bytes = mmap(NULL, length, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	uint8_t *bytes =
+		mmap(NULL, length, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
 	sluice_region *region;
 	struct op op = { 0 };
 
