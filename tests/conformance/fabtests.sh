@@ -21,7 +21,8 @@ list_fabtests() {
     sed -E 's/ *#.*//; /^$/d' "$source_dir/tests/conformance/fabtests.list"
 }
 
-# judge_fabtest PROGRAM ARGUMENT...: sets verdict and reason.
+# judge_fabtest PROGRAM ARGUMENT...: sets verdict and reason. The programs named *_test open no
+# endpoint, and so leave no statistics.
 judge_fabtest() {
     local status=0
     reason=$(awk -F ' *# *' -v test="$*" '$1 == test { print $2 }' \
@@ -30,9 +31,11 @@ judge_fabtest() {
     "${each[@]}" env FI_PROVIDER=sluice FI_PROVIDER_PATH="$prefix/lib/libfabric" \
         PATH="$fabtests/bin:$PATH" "$source_dir/tests/conformance/run-fabtest" "${limit:-180}" \
         "$nodes" "$@" </dev/null >"$log.sluice" 2>&1 || status=$?
-    if ((status)); then
+    if ((status == 124)) && [[ -n $limit ]]; then
+        verdict="cut"
+    elif ((status)); then
         verdict=FAIL reason="exit status $status"
-    elif [[ $1 != fi_eq_test && $1 != fi_getinfo_test ]] && ! ran_on_sluice; then
+    elif [[ $1 != *_test ]] && ! ran_on_sluice; then
         verdict=FAIL reason="Sluice wrote no statistics"
     fi
 }

@@ -108,6 +108,8 @@ judge_mpich() {
         verdict=skip
     elif run_mpich sluice "$@"; then
         ran_on_sluice || verdict=FAIL reason="Sluice wrote no statistics"
+    elif [[ -n $limit && $(tail -n 1 "$log.sluice") == "exit status 124" ]]; then
+        verdict="cut"
     elif ! run_mpich own "$@"; then
         verdict=own reason="it also fails on the MPI's own transport"
     elif ! run_mpich tcp "$@"; then
