@@ -1,0 +1,169 @@
+/* The cap on unexpected payload, and what Sluice says when sends stand still. */
+#include <signal.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "job.h"
+
+static long resident_mib(void)
+{
+	FILE *file = fopen("/proc/self/statm", "r");
+	char line[128], *second;
+
+	CHECK(file && fgets(line, sizeof(line), file));
+	fclose(file);
+	strtol(line, &second, 10);
+	return strtol(second, NULL, 10) * getpagesize() / (long)MIB;
+}
+
+/* Blocking sends of 64 MiB in all stop at the cap of 4 MiB, and none is lost. */
+static void flood(struct rank *rank)
+{
+	_Atomic size_t *sent = rank->shared;
+	size_t count = job_on_verbs() ? 2000 : 16000, length = 4 * KIB, seen;
+	long before;
+
+	job_warm_up(rank);
+	before = resident_mib();
+	if (rank->id == 0) {
+		for (; *sent < count; ++*sent)
+			job_send(rank->endpoint, rank->other, length, *sent);
+		CHECK_THAT(job_statistic(rank->endpoint, "held_back"), >, 0);
+		return;
+	}
+	do {
+		seen = *sent;
+		job_poll_for(rank->endpoint, 300);
+	} while (*sent != seen || seen < 3 * MIB / length);
+	CHECK_THAT(seen * length, <=, 5 * MIB);
+	CHECK_THAT(resident_mib() - before, <=, 16);
+	for (size_t i = 0; i < count; i++)
+		job_recv(rank->endpoint, rank->other, length, i);
+}
+
+static void last_one_first(struct rank *rank)
+{
+	size_t count = job_on_verbs() ? 2000 : 20000;
+	static char bytes[KIB];
+	uint64_t done = 0;
+
+	if (rank->id) {
+		for (size_t i = count; i-- > 0;) {
+			struct op op = { 0 };
+
+			CHECK_OK(
+				sluice_recv(rank->endpoint, rank->other, bytes, KIB, i, 0, 0, &op));
+			CHECK_OK(job_wait(rank->endpoint, &op));
+			CHECK(op.done.length == KIB && job_filled(bytes, KIB, 1));
+			memset(bytes, 0, KIB);
+		}
+		return;
+	}
+	job_fill(bytes, KIB, 1);
+	for (size_t i = 0; i < count; i++)
+		CHECK_OK(sluice_send(rank->endpoint, rank->other, bytes, KIB, i, 0, SLUICE_QUIET,
+		                     NULL));
+	while (done < count) {
+		CHECK_OK(job_poll(rank->endpoint));
+		CHECK_OK(sluice_count(rank->endpoint, SLUICE_SEND, &done, NULL));
+	}
+	CHECK_THAT(job_statistic(rank->endpoint, "held_back"), >, 0);
+}
+
+/* Once the receiver has caught up, messages are eager again. */
+static void cap_lifts(struct rank *rank)
+{
+	static char bytes[4 * KIB];
+	static struct op ops[200];
+	uint64_t offers;
+
+	job_fill(bytes, sizeof(bytes), 1);
+	for (size_t i = 0; rank->id == 0 && i < COUNT(ops); i++)
+		CHECK_OK(sluice_send(rank->endpoint, rank->other, bytes, sizeof(bytes), 1, 0, 0,
+		                     &ops[i]));
+	(rank->id ? job_recv : job_send)(rank->endpoint, rank->other, 0, 2);
+	for (size_t i = 0; i < COUNT(ops); i++)
+		if (rank->id)
+			job_recv(rank->endpoint, rank->other, sizeof(bytes), 1);
+		else
+			CHECK_OK(job_wait(rank->endpoint, &ops[i]));
+	job_warm_up(rank);
+	offers = job_statistic(rank->endpoint, "sent_rndv");
+	(rank->id ? job_recv : job_send)(rank->endpoint, rank->other, sizeof(bytes), 3);
+	CHECK(rank->id || offers);
+	CHECK_EQUAL(job_statistic(rank->endpoint, "sent_rndv"), offers);
+}
+
+enum obstacle {
+	CONNECTION,
+	CREDITS,
+	MATCH,
+	CAP,
+	NOTHING
+};
+
+static void stall_is_explained(struct rank *rank)
+{
+	static const char *const causes[] = { "for a connection", "for credits", "for a match",
+		                              "for the memory cap" };
+	enum obstacle obstacle = (enum obstacle)rank->argument;
+	size_t length = obstacle == MATCH || obstacle == NOTHING ? 100 * KIB : KIB;
+	static char bytes[100 * KIB];
+	static struct op ops[200];
+
+	if (obstacle != CONNECTION)
+		job_warm_up(rank);
+	job_barrier(rank);
+	if (rank->id) {
+		if (obstacle <= CREDITS)
+			raise(SIGSTOP);
+		job_barrier(rank);
+		for (size_t i = 0; i < COUNT(ops); i++)
+			job_recv(rank->endpoint, rank->other, length, 1);
+		return;
+	}
+	job_sleep(200);
+	job_fill(bytes, length, 1);
+	for (size_t i = 0; i < COUNT(ops); i++)
+		CHECK_OK(sluice_send(rank->endpoint, rank->other, bytes, length, 1, 0, 0, &ops[i]));
+	while (obstacle != NOTHING && !job_logged("have waited"))
+		job_poll_for(rank->endpoint, 50);
+	job_poll_for(rank->endpoint, 700);
+	CHECK_EQUAL(job_logged("have waited"), obstacle != NOTHING);
+	CHECK(obstacle == NOTHING || job_logged(causes[obstacle]));
+	CHECK_OK(kill(job_pid(1), SIGCONT));
+	job_barrier(rank);
+	for (size_t i = 0; i < COUNT(ops); i++)
+		CHECK_OK(job_wait(rank->endpoint, &ops[i]));
+}
+
+static void path_is_logged(struct rank *rank)
+{
+	job_warm_up(rank);
+	CHECK_EQUAL(job_logged("path 1 of"), 1);
+	CHECK_EQUAL(job_logged("by shared memory"), !job_on_verbs());
+}
+
+#define WARN "SLUICE_STALL_WARNING=300ms "
+
+int main(int argc, char **argv)
+{
+	static const struct job_case cases[] = {
+		{ "flood", flood, .settings = "SLUICE_UNEXPECTED_MAX=4M" },
+		{ "last-first", last_one_first, .settings = "SLUICE_UNEXPECTED_MAX=1M" },
+		{ "last-first/no-room", last_one_first,
+		  .settings = "SLUICE_UNEXPECTED_MAX=0 SLUICE_CREDITS=2" },
+		{ "cap-lifts", cap_lifts,
+		  .settings = "SLUICE_UNEXPECTED_MAX=64K SLUICE_CREDITS=4" },
+		{ "stall/connection", stall_is_explained, WARN, .argument = CONNECTION },
+		{ "stall/credits", stall_is_explained, WARN "SLUICE_CREDITS=2 SLUICE_RING_SLOTS=0",
+		  .argument = CREDITS },
+		{ "stall/match", stall_is_explained, WARN, .argument = MATCH },
+		{ "stall/cap", stall_is_explained, WARN "SLUICE_UNEXPECTED_MAX=4K",
+		  .argument = CAP },
+		{ "stall/off", stall_is_explained, "SLUICE_STALL_WARNING=0", .argument = NOTHING },
+		{ "path-logged", path_is_logged, .settings = "SLUICE_LOG=info" },
+	};
+
+	return job_main(argc, argv, cases, COUNT(cases));
+}
