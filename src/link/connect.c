@@ -107,11 +107,11 @@ static bool reachable(struct sl_link *link, struct sl_peer *peer)
 	const struct sl_rail_address *rails = link->table.addresses[peer->index].rails;
 
 	if (!link->attr.verbs)
-		sl_peer_lose(
-			link, peer, -1, -EHOSTUNREACH,
-			"it is on another node, in another network namespace or without shared "
-			"memory, and this process has no verbs: %s",
-			link->attr.no_verbs);
+		sl_peer_lose(link, peer, -1, -EHOSTUNREACH,
+		             "it is on another node, in another network namespace, run by another "
+		             "user or without shared "
+		             "memory, and this process has no verbs: %s",
+		             link->attr.no_verbs);
 	else if (!rails[0].kind && !rails[1].kind && !peer->epoch && !peer->name[0])
 		sl_peer_lose(
 			link, peer, -1, -EHOSTUNREACH,
@@ -192,6 +192,7 @@ static void settle_terms(struct sl_link *link, struct sl_peer *peer,
 	const struct sl_config *config = &link->env->config;
 
 	peer->granted = (uint16_t)SL_MIN(config->credits, handshake->credits);
+	peer->ring_slots = (uint16_t)SL_MIN(config->ring_slots, handshake->ring_slots);
 	peer->packet_size = SL_MIN(peer->pool->size, handshake->packet_size);
 	peer->eager_max = SL_MIN(peer->eager_max, handshake->eager_max);
 	peer->crc = config->crc || handshake->flags & SL_HANDSHAKE_CRC;

@@ -12,7 +12,8 @@ static void describe_terms(struct sl_link *link, struct sl_peer *peer,
 
 	handshake->flags = (link->attr.may_sleep ? SL_HANDSHAKE_MAY_SLEEP : 0) |
 	                   (config->crc ? SL_HANDSHAKE_CRC : 0);
-	handshake->credits = (uint32_t)config->credits;
+	handshake->credits = (uint16_t)config->credits;
+	handshake->ring_slots = (uint16_t)config->ring_slots;
 	handshake->packet_size = peer->pool->size;
 	handshake->eager_max = sl_link_eager_max(link, peer->on_shm);
 	handshake->message_lanes = peer->message_paths;

@@ -68,7 +68,7 @@ void sl_offer_ring(struct sl_link *link, struct sl_peer *peer)
 {
 	const struct sl_config *config = &link->env->config;
 	unsigned for_sleeper = sl_offer_sleeper_slots(peer, link->attr.may_sleep);
-	unsigned slots = for_sleeper ? SL_MIN(for_sleeper, config->ring_slots) : config->ring_slots;
+	unsigned slots = for_sleeper ? SL_MIN(for_sleeper, peer->ring_slots) : peer->ring_slots;
 	struct sl_request *request;
 	struct sl_wire_ring offer;
 

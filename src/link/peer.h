@@ -66,7 +66,8 @@ struct sl_peer {
 
 	/* As the first handshake settled them. */
 	uint32_t packet_size, eager_max;
-	uint16_t granted; /* credits, before any go to a ring's immediates */
+	uint16_t granted;    /* credits, before any go to a ring's immediates */
+	uint16_t ring_slots; /* the writer has posted receives for the updates of no more */
 
 	struct sl_list early; /* packets that overtook others, in order */
 	struct sl_list reordering;

@@ -20,6 +20,17 @@ static void fail_port(struct sl_link *link, unsigned port, const char *cause)
 	}
 }
 
+/* A port that was down at first contact was never lost, so the search may have grown rare. */
+static void seek_anew(struct sl_link *link)
+{
+	sl_list_each (node, &link->contacted) {
+		struct sl_peer *peer = SL_OWNER(node, struct sl_peer, contacted);
+
+		peer->seek_in = 0;
+		peer->seek_period = SL_SECOND;
+	}
+}
+
 static void take_events(struct sl_link *link, struct sl_rail *rail)
 {
 	struct sl_rail_event event;
@@ -32,6 +43,8 @@ static void take_events(struct sl_link *link, struct sl_rail *rail)
 		sl_info(link->env, "%s: %s", rail->label, event.cause ? event.cause : "changed");
 		if (event.kind != SL_RAIL_UP)
 			fail_port(link, rail->port, event.cause);
+		else
+			seek_anew(link);
 	}
 }
 

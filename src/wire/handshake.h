@@ -49,7 +49,8 @@ struct sl_handshake {
 	uint32_t epoch;       /* counts the connections between the two */
 	uint32_t incarnation; /* counts the sender's resumes */
 	union sl_tally consumed;
-	uint32_t credits, packet_size, eager_max;
+	uint16_t credits, ring_slots;
+	uint32_t packet_size, eager_max;
 	char name[SL_NAME_SIZE];
 	struct sl_rail_address rails[SL_MAX_PORTS];
 	struct sl_wire_ring ring;
