@@ -64,7 +64,7 @@ void *sim_object_new(const struct sim_kind *kind, size_t size, struct ibv_contex
 		errno = EIO;
 		return NULL;
 	}
-	if (sim_one_in(sim.process->refusal_odds)) {
+	if (sim_refuses(sim.process, sim.process->refusal_odds)) {
 		sim_tally(resource_refused);
 		errno = ENOMEM;
 		return NULL;

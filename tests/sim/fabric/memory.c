@@ -63,7 +63,7 @@ struct ibv_mr *sim_reg_mr(struct ibv_pd *pd, void *start, size_t length, int acc
 		errno = EFAULT;
 		return NULL;
 	}
-	if (sim_one_in(sim.process->registration_odds)) {
+	if (sim_refuses(sim.process, sim.process->registration_odds)) {
 		sim_tally(registration_refused);
 		errno = ENOMEM;
 		return NULL;

@@ -73,7 +73,9 @@ static struct sim_request *new_request(struct sim_qp *qp, const struct ibv_send_
 		.compare_add = wr->wr.atomic.compare_add,
 		.swap = wr->wr.atomic.swap,
 	};
-	for (int i = 0; i < wr->num_sge; offset += wr->sg_list[i++].length) {
+	/* A queue pair in error looks at no key and reads no byte. */
+	for (int i = 0; i < wr->num_sge && qp->verbs.state != IBV_QPS_ERR;
+	     offset += wr->sg_list[i++].length) {
 		const struct ibv_sge *sge = &wr->sg_list[i];
 
 		if (!(wr->send_flags & IBV_SEND_INLINE))

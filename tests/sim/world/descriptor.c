@@ -138,7 +138,7 @@ static int open_descriptor(const struct sl_system *system)
 {
 	struct sim_process *process = sim_process_of(system);
 
-	if (!sim_one_in(process->refusal_odds))
+	if (!sim_refuses(process, process->refusal_odds))
 		return sim_descriptor_open(process);
 	sim_tally(resource_refused);
 	return -EMFILE;

@@ -60,7 +60,7 @@ static void *allocate(const struct sl_system *system, size_t size, size_t alignm
 	struct block *block;
 	void *start;
 
-	if (sim_one_in(process->refusal_odds)) {
+	if (sim_refuses(process, process->refusal_odds)) {
 		sim_tally(allocation_refused);
 		return NULL;
 	}
@@ -114,9 +114,11 @@ static bool is_mapped(const struct sl_system *system, const void *start, size_t 
 static int start_thread(const struct sl_system *system, void *(*run)(void *), void *argument,
                         void **thread)
 {
+	const struct sim_process *process = sim_process_of(system);
+
 	(void)run;
 	*thread = argument;
-	return sim_one_in(sim_process_of(system)->refusal_odds) ? -EAGAIN : 0;
+	return sim_refuses(process, process->refusal_odds) ? -EAGAIN : 0;
 }
 
 static void join_thread(const struct sl_system *system, void *thread)
@@ -139,7 +141,9 @@ static bool yield(const struct sl_system *system)
 void sim_process_init(struct sim_process *process, unsigned number, struct sim_host *host,
                       const struct sl_verbs_calls *verbs)
 {
-	*process = (struct sim_process){ .number = number, .host = host, .last_activity = sim.now };
+	*process = (struct sim_process){
+		.number = number, .host = host, .refusals_end = SL_NEVER, .last_activity = sim.now
+	};
 	process->system = (struct sl_system){
 		.now = now,
 		.random = random_bits,

@@ -15,6 +15,7 @@ struct sim_process {
 
 	unsigned refusal_odds;      /* one allocation or verbs object in so many fails */
 	unsigned registration_odds; /* and one registration in so many */
+	uint64_t refusals_end;      /* from then on, neither does */
 	bool no_fence;              /* the kernel refuses fence_threads */
 	uint64_t stopped_until;     /* as by SIGSTOP: only its adapter works */
 	/* Sees each line of the log; may be NULL. */
@@ -48,6 +49,11 @@ void sim_stir(struct sim_process *process);
 #define SIM_UNMAPPED_SIZE (16 * SL_MIB)
 void *sim_unmapped(void);
 bool sim_is_mapped(const void *start, size_t length);
+
+static inline bool sim_refuses(const struct sim_process *process, unsigned odds)
+{
+	return sim.now < process->refusals_end && sim_one_in(odds);
+}
 
 static inline struct sim_process *sim_process_of(const struct sl_system *system)
 {

@@ -1,0 +1,117 @@
+#include "rank.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+#include "transport/context.h"
+#include "transport/endpoint.h"
+#include "world/descriptor.h"
+#include "world/task.h"
+
+void sim_rank_audit(const struct sim_rank *rank)
+{
+	const char *broken = rank->endpoint ? sl_link_audit(&rank->endpoint->link) : NULL;
+
+	sim_require(!broken, "rank %u broke an invariant: %s", rank->process.number, broken);
+}
+
+static void wake_service(void *argument)
+{
+	struct sim_rank *rank = argument;
+
+	sim_timer_set(&rank->service, 100 + sim_spread(rank->service_lag));
+}
+
+static void serve(struct sim_timer *timer)
+{
+	struct sim_rank *rank = SL_OWNER(timer, struct sim_rank, service);
+	struct sim_process *outer = sim.process;
+	uint64_t deadline;
+
+	if (sim_process_defers(&rank->process, timer))
+		return;
+	sim.process = &rank->process;
+	deadline = sl_service_step(rank->context, 0);
+	sim.process = outer;
+	if (deadline <= sim.now || sim_descriptor_readable(rank->context->service.poller))
+		wake_service(rank);
+	else if (deadline != SL_NEVER)
+		sim_timer_set(timer, deadline - sim.now + sim_spread(rank->service_lag));
+	/* A spinning thread would see at once what the step has left for it. */
+	if (rank->process.idler)
+		sim_task_wake(rank->process.idler, sim_spread(2 * SL_MICROSECOND));
+}
+
+void sim_rank_init(struct sim_rank *rank, unsigned number, struct sim_host *host)
+{
+	*rank = (struct sim_rank){ .service.fire = serve };
+	sim_process_init(&rank->process, number, host, &sim_verbs);
+	sim_rank_set(rank, "DEVICES=verbs");
+	sim_rank_set(rank, "IDLE=spin");
+}
+
+void sim_rank_set(struct sim_rank *rank, const char *format, ...)
+{
+	char *setting = rank->settings[rank->setting_count];
+	va_list arguments;
+	int prefix;
+
+	sim_require(++rank->setting_count < SIM_SETTINGS_MAX, "too many settings");
+	prefix = sprintf(setting, "SLUICE_");
+	va_start(arguments, format);
+	vsnprintf(setting + prefix, sizeof(rank->settings[0]) - prefix, format, arguments);
+	va_end(arguments);
+}
+
+int sim_rank_open(struct sim_rank *rank, const struct sluice_endpoint_attr *attr)
+{
+	const char *settings[SIM_SETTINGS_MAX] = { 0 };
+	int error;
+
+	for (unsigned i = 0; i < rank->setting_count; i++)
+		settings[i] = rank->settings[i];
+	error = sl_context_open(&rank->process.system, settings, &rank->context);
+	if (error) {
+		rank->context = NULL;
+	} else {
+		sim_descriptor_watch(rank->context->service.poller, wake_service, rank);
+		wake_service(rank);
+		error = sluice_endpoint_open(rank->context, attr, &rank->endpoint);
+	}
+	if (error) {
+		rank->endpoint = NULL;
+		sim_rank_close_context(rank);
+	}
+	return error;
+}
+
+int sim_rank_close_endpoint(struct sim_rank *rank)
+{
+	sluice_endpoint *endpoint = rank->endpoint;
+
+	rank->endpoint = NULL;
+	return sluice_endpoint_close(endpoint);
+}
+
+void sim_rank_close_context(struct sim_rank *rank)
+{
+	int error = rank->context ? sluice_context_close(rank->context) : 0;
+
+	sim_require(!error, "rank %u cannot close its context: error %d", rank->process.number,
+	            error);
+	rank->context = NULL;
+	sim_timer_cancel(&rank->service);
+	sim_fabric_check_released(&rank->process);
+	sim_process_check_clean(&rank->process);
+}
+
+void sim_rank_kill(struct sim_rank *rank)
+{
+	sim_trace("rank %lu is killed", rank->process.number);
+	rank->process.idler = NULL;
+	sim_fabric_unplug(&rank->process);
+	sim_process_reap(&rank->process);
+	sim_timer_cancel(&rank->service);
+	rank->context = NULL;
+	rank->endpoint = NULL;
+}

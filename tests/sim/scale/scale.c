@@ -1,0 +1,336 @@
+#include "scale/scale.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "rank.h"
+#include "wire/address.h"
+#include "world/task.h"
+
+#define RANKS_MAX 2047
+#define WINDOW 32
+#define LARGE 20000
+#define PATIENCE (300 * SL_SECOND)
+
+/* What the design promises, in bytes of Sluice's memory. */
+#define UNCONTACTED_PEER_MAX 128
+#define CONNECTED_PEER_MAX 2048
+
+struct pattern {
+	const char *name;
+	/* Each returns the number of peers, and the one at `index`. */
+	unsigned (*targets)(unsigned rank, unsigned index, unsigned *target);
+	unsigned (*sources)(unsigned rank, unsigned index, unsigned *source);
+	unsigned messages;    /* from a rank to each of its targets */
+	unsigned large_every; /* one message in so many is a rendezvous */
+};
+
+struct slot {
+	bool busy;
+	uint64_t words[LARGE / 8];
+};
+
+struct member {
+	struct sim_rank rank;
+	struct sim_host host;
+	struct sim_task *task;
+	uint8_t address[SLUICE_ADDRESS_SIZE];
+	sluice_peer *peers;
+	unsigned *arrived; /* by source */
+	size_t opened_bytes, added_bytes;
+	struct slot *slots; /* WINDOW for sends, and then WINDOW for receives */
+};
+
+static const struct pattern *pattern;
+static struct member *members;
+static unsigned size, finished, closed;
+static bool closing;
+static uint64_t delivered, last_progress;
+
+static unsigned everyone(unsigned rank, unsigned index, unsigned *peer)
+{
+	*peer = (rank + 1 + index) % size;
+	return size - 1;
+}
+
+static unsigned root(unsigned rank, unsigned index, unsigned *peer)
+{
+	*peer = index;
+	return rank != 0;
+}
+
+static unsigned all_at_root(unsigned rank, unsigned index, unsigned *peer)
+{
+	return rank ? 0 : everyone(rank, index, peer);
+}
+
+/* The six of a three-dimensional torus, wound helically so that any number of ranks fits. */
+static unsigned neighbours(unsigned rank, unsigned index, unsigned *peer)
+{
+	unsigned side = 2, stride = 1;
+
+	while ((side + 1) * (side + 1) * (side + 1) <= size)
+		side++;
+	for (unsigned axis = 0; axis < index / 2; axis++)
+		stride *= side;
+	*peer = (rank + (index % 2 ? stride : size - stride % size)) % size;
+	return size > 8 ? 6 : 1;
+}
+
+static const struct pattern patterns[] = {
+	{ "all-to-all", everyone, everyone, 2, 101 },
+	{ "incast", root, all_at_root, 64, 31 },
+	{ "neighbours", neighbours, neighbours, 64, 31 },
+};
+
+static size_t length_of(unsigned from, unsigned to, unsigned number)
+{
+	return (from + 7 * to + number) % pattern->large_every ? 8 + 8 * (number % 24) : LARGE;
+}
+
+static uint64_t word_of(unsigned from, unsigned to, unsigned number, size_t index)
+{
+	return (uint64_t)from << 48 | (uint64_t)to << 32 | number << 16 | index;
+}
+
+static struct slot *free_slot(struct slot *slots)
+{
+	for (struct slot *slot = slots; slot < slots + WINDOW; slot++)
+		if (!slot->busy)
+			return slot;
+	return NULL;
+}
+
+static void send_message(struct member *member, struct slot *slot, unsigned to, unsigned number)
+{
+	unsigned from = member->rank.process.number;
+	size_t length = length_of(from, to, number);
+
+	for (size_t i = 0; i < length / 8; i++)
+		slot->words[i] = word_of(from, to, number, i);
+	slot->busy = true;
+	sim_require(!sluice_send(member->rank.endpoint, member->peers[to], slot->words, length, 0,
+	                         0, 0, slot),
+	            "rank %u cannot send", from);
+}
+
+/* Receives are checked in the order of their posting, which is the order of matching. */
+static void check_message(struct member *member, const struct slot *slot,
+                          const struct sluice_completion *completion)
+{
+	unsigned to = member->rank.process.number, from = slot->words[0] >> 48, number;
+
+	sim_require(from < size && member->peers[from] == completion->peer,
+	            "rank %u got a message from nobody", to);
+	number = member->arrived[from]++;
+	sim_require(completion->length == length_of(from, to, number),
+	            "rank %u got a wrong length from rank %u", to, from);
+	for (size_t i = 0; i < completion->length / 8; i++)
+		sim_require(slot->words[i] == word_of(from, to, number, i),
+		            "rank %u got wrong bytes, or the wrong message, from rank %u", to,
+		            from);
+	delivered++;
+}
+
+static void exchange(struct member *member)
+{
+	unsigned rank = member->rank.process.number, peer, sent = 0, sends_done = 0, posted = 0,
+		 checked = 0;
+	unsigned targets = pattern->targets(rank, 0, &peer), to_send = targets * pattern->messages;
+	unsigned to_receive = pattern->sources(rank, 0, &peer) * pattern->messages;
+	struct sluice_completion completions[WINDOW], received[WINDOW];
+	struct slot *inbox = member->slots + WINDOW, *slot;
+
+	while (sends_done < to_send || checked < to_receive) {
+		int count;
+
+		for (; posted < to_receive && posted - checked < WINDOW; posted++) {
+			slot = &inbox[posted % WINDOW];
+			slot->busy = true;
+			sim_require(!sluice_recv(member->rank.endpoint, SLUICE_ANY_PEER,
+			                         slot->words, LARGE, 0, 0, 0, slot),
+			            "rank %u cannot receive", rank);
+		}
+		for (; sent < to_send && (slot = free_slot(member->slots)); sent++) {
+			pattern->targets(rank, sent / pattern->messages, &peer);
+			send_message(member, slot, peer, sent % pattern->messages);
+		}
+		count = sluice_poll(member->rank.endpoint, completions, WINDOW,
+		                    sizeof(completions[0]));
+		for (int i = 0; i < count; i++) {
+			sim_require(!completions[i].status, "rank %u: an operation failed: %s",
+			            rank, strerror(-completions[i].status));
+			slot = completions[i].context;
+			slot->busy = false;
+			if (slot < inbox)
+				sends_done++;
+			else
+				received[slot - inbox] = completions[i];
+			last_progress = sim.now;
+		}
+		for (; checked < posted && !inbox[checked % WINDOW].busy; checked++)
+			check_message(member, &inbox[checked % WINDOW],
+			              &received[checked % WINDOW]);
+		if (count <= 0)
+			sim_idle(&member->rank.process, SL_SECOND);
+	}
+}
+
+static void take_part(void *argument)
+{
+	struct member *member = argument;
+	struct sim_rank *rank = &member->rank;
+
+	for (unsigned i = 0; i < size; i++)
+		sim_require(!sluice_peer_add(rank->endpoint, members[i].address, &member->peers[i]),
+		            "cannot add a peer");
+	member->added_bytes = rank->process.bytes;
+	exchange(member);
+	finished++;
+	while (!closing) {
+		sluice_poll(rank->endpoint, NULL, 0, sizeof(struct sluice_completion));
+		sim_idle(&rank->process, SL_SECOND);
+	}
+	sim_rank_audit(rank);
+	sim_require(!sim_rank_close_endpoint(rank), "rank %u cannot close", rank->process.number);
+	sim_rank_close_context(rank);
+	closed++;
+	last_progress = sim.now;
+}
+
+static void forbid_errors(struct sim_process *process, const char *line)
+{
+	(void)process;
+	sim_require(!strstr(line, "] error: "), "%s", line);
+}
+
+static void open_member(struct member *member, unsigned number, bool starved)
+{
+	struct sim_rank *rank = &member->rank;
+
+	sim_host_init(&member->host, number, &sim_profiles[0], 1, 1);
+	member->host.ports[0].latency = SL_MICROSECOND;
+	sim_rank_init(rank, number, &member->host);
+	rank->process.on_log = forbid_errors;
+	rank->service_lag = 20 * SL_MICROSECOND;
+	if (starved) {
+		sim_rank_set(rank, "CREDITS=2");
+		sim_rank_set(rank, "SQ_DEPTH=4");
+		sim_rank_set(rank, "CQ_DEPTH=16");
+		sim_rank_set(rank, "VBUF_MAX=8");
+		sim_rank_set(rank, "SRQ_DEPTH=4");
+		sim_rank_set(rank, "RING_SLOTS=0");
+	}
+	sim.process = &rank->process;
+	sim_require(!sim_rank_open(rank, NULL), "rank %u cannot open", number);
+	sluice_endpoint_address(rank->endpoint, member->address);
+	member->opened_bytes = rank->process.bytes;
+}
+
+static void await_all(const unsigned *count, const char *what)
+{
+	last_progress = sim.now;
+	while (*count < size)
+		sim_require(sim_step(last_progress + PATIENCE),
+		            "deadlock: only %u of %u ranks have %s", *count, size, what);
+}
+
+/* Starved, a rank has no rings and its pool cannot grow, so what it has gained is its peers' state.
+ */
+static void report_memory(bool starved)
+{
+	const struct member *member = &members[0];
+	size_t bytes = member->rank.process.bytes;
+	uint64_t connections = 0, rings = 0;
+
+	sluice_statistic(member->rank.endpoint, "connections", &connections);
+	sluice_statistic(member->rank.endpoint, "rings", &rings);
+	printf("rank 0 holds %zu bytes when open, %zu with %u addresses, and %zu with %ju "
+	       "connections and %ju rings\n",
+	       member->opened_bytes, member->added_bytes, size, bytes, (uintmax_t)connections,
+	       (uintmax_t)rings);
+	if (!starved || connections < 64)
+		return;
+	bytes = (bytes - member->opened_bytes) / connections;
+	printf("a connected peer without a ring costs %zu bytes\n", bytes);
+	sim_require(bytes <= CONNECTED_PEER_MAX, "that is above %d", CONNECTED_PEER_MAX);
+}
+
+static void run_pattern(bool starved)
+{
+	members = sim_zalloc(size * sizeof(*members));
+	for (unsigned i = 0; i < size; i++) {
+		struct member *member = &members[i];
+
+		open_member(member, i, starved);
+		member->peers = sim_zalloc(size * sizeof(*member->peers));
+		member->arrived = sim_zalloc(size * sizeof(*member->arrived));
+		member->slots = sim_zalloc(2 * WINDOW * sizeof(*member->slots));
+		member->task = sim_task_start(&member->rank.process, take_part, member,
+		                              sim_below(SL_MILLISECOND));
+	}
+	await_all(&finished, "finished");
+	printf("%s%s: %u ranks exchanged %ju messages in %.3f virtual seconds\n", pattern->name,
+	       starved ? ", starved" : "", size, (uintmax_t)delivered,
+	       (double)sim.now / SL_SECOND - 1);
+	report_memory(starved);
+	closing = true;
+	for (unsigned i = 0; i < size; i++)
+		sim_stir(&members[i].rank.process);
+	await_all(&closed, "closed");
+	printf("all have closed after %.3f virtual seconds\n", (double)sim.now / SL_SECOND - 1);
+}
+
+/* The cost is taken at its worst, just after the table has grown. */
+static void fill_address_table(unsigned count)
+{
+	struct member *member = members = sim_zalloc(sizeof(*members));
+	struct sim_rank *rank = &member->rank;
+	struct sl_address address;
+	size_t worst = 0;
+
+	open_member(member, 0, false);
+	memcpy(&address, member->address, sizeof(address));
+	for (unsigned pass = 0; pass < 2; pass++) {
+		uint64_t names = 0;
+		sluice_peer first = 0, peer;
+
+		for (unsigned i = 0; i < count; i++) {
+			address.host = sim_next(&names);
+			address.endpoint = sim_next(&names);
+			sim_require(!sluice_peer_add(rank->endpoint, &address, &peer),
+			            "cannot add peer %u", i);
+			first = i ? first : peer;
+			sim_require(peer == first + i, "address %u became peer %u", i, peer);
+			if (!pass && i >= SL_MIN(count - 1, 10000))
+				worst = SL_MAX(worst, (rank->process.bytes - member->opened_bytes) /
+				                              (i + 1));
+		}
+	}
+	printf("a rank holds %zu bytes when open and %zu with %u addresses\n", member->opened_bytes,
+	       rank->process.bytes, count);
+	printf("a peer never contacted costs at most %zu bytes\n", worst);
+	sim_require(worst <= UNCONTACTED_PEER_MAX, "that is above %d", UNCONTACTED_PEER_MAX);
+	sim_require(!sim_rank_close_endpoint(rank), "cannot close");
+	sim_rank_close_context(rank);
+}
+
+bool sim_run_scale(const char *name, uint64_t ranks, bool starved, uint64_t seed)
+{
+	sim_begin(seed);
+	sim_fabric.weather = (struct sim_weather){
+		.jitter = 2 * SL_MICROSECOND, .tear_odds = 8, .late_odds = 50, .datagram_odds = 200
+	};
+	if (!strcmp(name, "addresses") && ranks <= UINT32_MAX) {
+		fill_address_table(ranks ? ranks : 100000);
+		return true;
+	}
+	for (pattern = patterns; pattern < patterns + SL_COUNT(patterns); pattern++) {
+		if (!strcmp(name, pattern->name) && ranks <= RANKS_MAX) {
+			size = ranks ? ranks : 1024;
+			run_pattern(starved);
+			return true;
+		}
+	}
+	return false;
+}

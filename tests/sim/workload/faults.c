@@ -1,0 +1,134 @@
+/* Faults, each of which strikes between two steps that the seed picks.
+ *
+ * Outages are short enough, even end to end, to be ridden out. Only network 0 suffers for good, and
+ * only when there is another.
+ */
+#include "workload/workload.h"
+
+#define OUTAGE_MAX (8 * SL_SECOND)
+#define RAIL_FAULTS_MAX 4
+
+struct outage {
+	struct sim_timer repair;
+	struct sim_port *port;
+};
+
+static struct outage outages[RAIL_FAULTS_MAX];
+static unsigned outage_count;
+/* Steps to go until each kind of fault; 0 for never. */
+static unsigned until_rail_fault, until_kill, until_stop;
+
+static unsigned some_steps(void)
+{
+	return 1 + sim_below(sim_pick(40, 300, 1500));
+}
+
+static struct sim_player *some_player(void)
+{
+	return &sim_run.players[sim_below(sim_run.count)];
+}
+
+static void repair(struct sim_timer *timer)
+{
+	struct sim_port *port = SL_OWNER(timer, struct outage, repair)->port;
+
+	sim_trace("host %lu network %lu is repaired", port->adapter->host->number, port->network);
+	port->mute = false;
+	sim_port_set_down(port, false);
+}
+
+static void begin_outage(struct sim_port *port, bool for_good)
+{
+	struct outage *outage = &outages[outage_count];
+
+	if (sim_one_in(2)) {
+		sim_port_set_down(port, true);
+	} else {
+		sim_tally(port_mute);
+		sim_trace("host %lu network %lu goes mute", port->adapter->host->number,
+		          port->network);
+		port->mute = true;
+	}
+	*outage = (struct outage){ { .fire = repair, .hardware = true }, port };
+	if (!for_good)
+		sim_timer_set(&outage->repair,
+		              sim_one_in(2) ? sim_below(OUTAGE_MAX) : sim_spread(OUTAGE_MAX));
+}
+
+static void strike_rail(void)
+{
+	struct sim_process *process = &some_player()->rank.process;
+	struct sim_port *port = &process->host->ports[sim_below(sim_run.networks)];
+	bool for_good = sim_run.networks > 1 && port->network == 0 && sim_one_in(2);
+
+	if (for_good && sim_one_in(3))
+		sim_port_readdress(port);
+	else if (for_good && port->adapter->port_count == 1 && !sim_run.pauses && sim_one_in(2))
+		sim_adapter_fail(port->adapter);
+	else if (sim_one_in(3))
+		sim_break_queue_pair(process);
+	else
+		begin_outage(port, for_good);
+	if (++outage_count < sim_run.rail_faults)
+		until_rail_fault = some_steps();
+}
+
+static void kill_player(struct sim_player *player)
+{
+	/* A paused process holds nothing that could show its death. */
+	if (player->state == SIM_GONE || player->paused)
+		return;
+	sim_tally(peer_killed);
+	sim_task_free(player->task);
+	sim_rank_kill(&player->rank);
+	player->killed = player->abandoned = true;
+	player->state = SIM_GONE;
+	sim_run.victim = player;
+	sim_progress();
+	sim_poke_all();
+}
+
+/* For longer than the outage limit: a peer whose adapter answers is not dead. One that has yet to
+ * answer a handshake has nothing to show for itself, so then the stop is short. */
+static void stop_player(struct sim_player *player)
+{
+	uint64_t duration = 2 * sim_run.outage_limit;
+
+	sim_each_player (other)
+		if (other != player && !(sim_run.streams[other->number][player->number].received &&
+		                         sim_run.streams[player->number][other->number].received))
+			duration = 3 * SL_SECOND;
+	if (sim_run.rail_faults || sim_run.pauses || sim_run.refusals || sim_run.one_sided)
+		duration = 3 * SL_SECOND;
+	sim_tally(peer_stopped);
+	sim_trace("rank %lu is stopped for %lu s", player->number, duration / SL_SECOND);
+	player->rank.process.stopped_until = sim.now + duration;
+}
+
+void sim_faults_begin(void)
+{
+	outage_count = 0;
+	until_rail_fault = sim_run.rail_faults ? some_steps() : 0;
+	until_kill = sim_run.kills ? some_steps() : 0;
+	until_stop = sim_run.stops ? some_steps() : 0;
+}
+
+void sim_faults_step(void)
+{
+	if (until_rail_fault && !--until_rail_fault)
+		strike_rail();
+	if (until_kill && !--until_kill)
+		kill_player(some_player());
+	if (until_stop && !--until_stop)
+		stop_player(some_player());
+}
+
+void sim_faults_end(void)
+{
+	for (struct outage *outage = outages; outage < outages + outage_count; outage++) {
+		if (outage->repair.slot) {
+			sim_timer_cancel(&outage->repair);
+			repair(&outage->repair);
+		}
+	}
+}

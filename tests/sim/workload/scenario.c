@@ -1,0 +1,218 @@
+/* Draws a run from its seed: the machines, the weather, the faults and each rank's knobs. */
+#include <stdio.h>
+
+#include "workload/workload.h"
+
+static void choose_features(void)
+{
+	struct sim_run *run = &sim_run;
+
+	run->count = sim_pick(2, 2, 2, 2, 3, 3, 4, SIM_PLAYERS_MAX);
+	run->networks = sim_pick(1, 1, 2, 2, 2, 3);
+	run->actions = sim_pick(4, 16, 40, 100) * 2 / run->count;
+	run->longest = sim_pick(64, 600, 3000, 20000, 50000);
+	run->one_sided = sim_one_in(3);
+	run->tricky = sim_one_in(3);
+	run->last_first = sim_one_in(8);
+	run->crc = sim_one_in(5);
+	run->outage_limit = 60 * SL_SECOND;
+	run->calm = sim_one_in(4);
+	if (run->calm)
+		return;
+	run->naps = sim_one_in(2);
+	run->refusals = sim_one_in(5);
+	run->pauses = sim_one_in(6);
+	/* Only a buffer that gets registered is promised an error, so nothing may turn to copying.
+	 */
+	run->unmapped = !run->refusals && !run->pauses && !run->crc && sim_one_in(8);
+	run->rail_faults = sim_pick(0, 0, 1, 2, 4);
+	run->kills = sim_one_in(8);
+	run->stops = sim_one_in(10);
+	run->flips = run->crc && sim_one_in(2);
+	if (!run->rail_faults && !run->refusals && !run->pauses)
+		run->outage_limit = 15 * SL_SECOND;
+}
+
+static void choose_weather(void)
+{
+	struct sim_weather *weather = &sim_fabric.weather;
+
+	weather->jitter = sim_pick(0, 1, 4, 50) * SL_MICROSECOND;
+	weather->tear_odds = sim_pick(0, 2, 2, 8);
+	weather->late_odds = sim_pick(0, 3, 20);
+	weather->overlap_odds = sim_pick(0, 2, 10);
+	if (sim_run.calm)
+		return;
+	weather->loss_odds = sim_pick(0, 0, 20, 200);
+	weather->datagram_odds = sim_pick(0, 4, 20);
+}
+
+static const struct sim_profile *choose_profile(const struct sim_profile *like)
+{
+	const struct sim_profile *profile;
+
+	do
+		profile = &sim_profiles[sim_below(sim_profile_count)];
+	while (like && profile->infiniband != like->infiniband);
+	return profile;
+}
+
+static void choose_hosts(void)
+{
+	const struct sim_profile *usual = choose_profile(NULL);
+	unsigned ports = sim_run.networks;
+	bool mixed = sim_one_in(4), crossed = sim_one_in(3);
+
+	sim_each_player (player) {
+		struct sim_host *host = &sim_run.hosts[player->number];
+		bool swapped = crossed && ports > 1 && sim_one_in(2);
+
+		sim_host_init(host, player->number, mixed ? choose_profile(usual) : usual, ports,
+		              sim_one_in(4) ? ports : 1);
+		for (unsigned i = 0; i < ports; i++) {
+			host->ports[i].network = swapped && i < 2 ? 1 - i : i;
+			host->ports[i].latency = sim_pick(300, 300, 1000, 20000);
+		}
+		if (player->number && sim_one_in(8))
+			host = player[-1].rank.process.host;
+		sim_rank_init(&player->rank, player->number, host);
+	}
+}
+
+static void choose_sizes(struct sim_player *player)
+{
+	struct sim_rank *rank = &player->rank;
+
+	player->credits = sim_pick(2, 2, 3, 4, 8, 32);
+	player->vbuf_size = sim_pick(512, 512, 1024, 4096);
+	player->eager_max = sim_pick(0, 64, 400, 400, 2048, SIM_EAGER_MAX);
+	player->ring_slots = sim_pick(0, 0, 1, 2, 4, 16);
+	player->slot_size = sim_pick(64, 128, 256, 1024);
+	sim_rank_set(rank, "CREDITS=%u", player->credits);
+	sim_rank_set(rank, "VBUF_SIZE=%zu", player->vbuf_size);
+	sim_rank_set(rank, "EAGER_MAX=%zu", player->eager_max);
+	sim_rank_set(rank, "RING_SLOTS=%u", player->ring_slots);
+	sim_rank_set(rank, "RING_SLOT_SIZE=%zu", player->slot_size);
+}
+
+#define SET_NUMBER(name, ...) sim_rank_set(rank, name "=%ju", (uintmax_t)sim_pick(__VA_ARGS__))
+#define SET_WORD(name, ...)       \
+	sim_rank_set(             \
+		rank, name "=%s", \
+		(const char *[]){ \
+			__VA_ARGS__ }[sim_below(SL_COUNT(((const char *[]){ __VA_ARGS__ })))])
+
+static void choose_knobs(struct sim_rank *rank)
+{
+	SET_NUMBER("VBUF_MAX", 8, 8, 16, 64, 256);
+	SET_NUMBER("UNEXPECTED_MAX", 0, 2000, 1 << 25, 1 << 25);
+	SET_NUMBER("RING_PEERS", 1, 2, 32, 32);
+	SET_NUMBER("RING_AFTER", 1, 1, 4, 16);
+	SET_WORD("RNDV", "auto", "auto", "get", "put", "copy");
+	SET_NUMBER("RNDV_CHUNK", 4096, 4096, 8192, 1 << 18);
+	SET_NUMBER("REG_CACHE_ENTRIES", 0, 2, 4096);
+	SET_NUMBER("REG_CACHE_BYTES", 16384, 1 << 30, 1 << 30);
+	SET_WORD("ODP", "off", "off", "on");
+	SET_WORD("RELAXED_ORDERING", "off", "off", "on");
+	SET_NUMBER("SQ_DEPTH", 4, 4, 5, 16, 128);
+	SET_NUMBER("CQ_DEPTH", 16, 16, 17, 256);
+	SET_NUMBER("SRQ_DEPTH", 4, 16, 64);
+	SET_NUMBER("INLINE_SIZE", 0, 32, 128, 1024);
+	SET_NUMBER("QPS_PER_PORT", 1, 1, 1, 2, 4);
+	SET_WORD("RAIL_POLICY", "fixed", "round_robin");
+	SET_WORD("READS_IN_FLIGHT", "auto", "1", "2");
+	SET_NUMBER("ACK_TIMEOUT", 8, 14, 16);
+	SET_NUMBER("RETRY_COUNT", 1, 6, 6);
+	SET_WORD("SRQ", "on", "on", "on", "off");
+	SET_WORD("PROGRESS", "manual", "manual", "manual", "thread");
+}
+
+static void choose_habits(struct sim_player *player)
+{
+	struct sim_rank *rank = &player->rank;
+
+	player->waiting =
+		sim_pick(SIM_SPINS, SIM_SPINS, SIM_SPINS, SIM_WAITS, SIM_WATCHES_DESCRIPTOR);
+	player->attr = (struct sluice_endpoint_attr){
+		.size = sizeof(player->attr),
+		.flags = (player->waiting == SIM_SPINS ? 0 : SLUICE_ENDPOINT_WAIT) |
+		         (sim_one_in(2) ? SLUICE_ENDPOINT_THREAD_SAFE : 0),
+		.usual_ignore = sim_pick(0, 0, 1, 0x100),
+	};
+	if (!sim_run.calm && sim_one_in(8))
+		SET_WORD("IDLE", "sleep", "yield", "auto");
+	player->leaves_early = !sim_run.calm && sim_one_in(12);
+	rank->service_lag = sim_pick(1, 50, sim_run.calm ? 200 : 20000) * SL_MICROSECOND;
+	rank->process.no_fence = sim_one_in(8);
+}
+
+static void describe(void)
+{
+	const struct sim_run *run = &sim_run;
+
+	printf("%u ranks, %u networks; calm %d, refusals %d, one-sided %d, pauses %d, naps %d, "
+	       "rail faults %u, "
+	       "kills %d, stops %d, flips %d\n",
+	       run->count, run->networks, run->calm, run->refusals, run->one_sided, run->pauses,
+	       run->naps, run->rail_faults, run->kills, run->stops, run->flips);
+	sim_each_player (player) {
+		const struct sim_host *host = player->rank.process.host;
+
+		printf("rank %u on host %u (%s), waiting %d, flags %#jx:", player->number,
+		       host->number, host->profile->name, player->waiting,
+		       (uintmax_t)player->attr.flags);
+		for (unsigned i = 0; i < player->rank.setting_count; i++)
+			printf(" %s", player->rank.settings[i] + sizeof("SLUICE"));
+		putchar('\n');
+	}
+}
+
+void sim_choose_scenario(void)
+{
+	static const char *const atomics[] = { "auto", "cpu", "adapter" };
+	unsigned atomics_choice = sim_below(SL_COUNT(atomics));
+	bool alike = sim_one_in(2), other_partition = sim_one_in(8), by_put = sim_one_in(2);
+	uint64_t knob_seed = sim_random();
+
+	choose_features();
+	choose_weather();
+	for (unsigned i = 0; i < sim_run.count; i++)
+		sim_run.players[i] = (struct sim_player){ .number = i };
+	choose_hosts();
+	sim_fabric.receives_backed = sim_one_in(4);
+	sim.tallies.every_credit_backed += sim_fabric.receives_backed;
+	sim_each_player (player)
+		if (player->rank.process.host->profile->atomics == IBV_ATOMIC_NONE ||
+		    sim_run.networks > 1)
+			atomics_choice %= 2;
+	sim_run.adapter_atomics = atomics_choice != 1;
+	sim_each_player (player) {
+		struct sim_rank *rank = &player->rank;
+		uint64_t random = sim.random;
+
+		sim.random = alike ? knob_seed : sim_next(&knob_seed);
+		choose_sizes(player);
+		choose_knobs(rank);
+		sim.random = random;
+		choose_habits(player);
+		sim_rank_set(rank, "ATOMICS=%s", atomics[atomics_choice]);
+		sim_rank_set(rank, "CRC=%s", sim_run.crc ? "on" : "off");
+		sim_rank_set(rank, "OUTAGE_LIMIT=%jus",
+		             (uintmax_t)(sim_run.outage_limit / SL_SECOND));
+		sim_rank_set(rank, "CLOSE_TIMEOUT=200s");
+		if (sim_run.unmapped)
+			sim_rank_set(rank, "RNDV=%s", by_put ? "put" : "get");
+		if (other_partition)
+			sim_rank_set(rank, "PKEY=0x8001");
+		if (sim_fabric.receives_backed) {
+			sim_rank_set(rank, "SRQ=off");
+			sim_rank_set(rank, "RNR_RETRY=0");
+			/* Packets on other lanes would let updates pile up behind a slow one. */
+			sim_rank_set(rank, "RAIL_POLICY=fixed");
+		}
+		if (sim.tracing)
+			sim_rank_set(rank, "LOG=debug");
+	}
+	if (sim.tracing)
+		describe();
+}
