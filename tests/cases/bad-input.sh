@@ -10,7 +10,7 @@ refused() {
 
 no_adapter() {
     ! compgen -G '/sys/class/infiniband/*' >/dev/null || skip "this machine has an adapter"
-    refused "$1" 'sluice.*(no|No) .*(adapter|device)'
+    refused "$1" '^sluice.* no RDMA adapter'
 }
 
 misspelt_knob() {
@@ -21,7 +21,7 @@ misspelt_knob() {
 
 for mpi in "${all_mpis[@]}"; do
     test_case "$mpi/bad-knob" SLUICE_CREDITS=many refused "$mpi" 'SLUICE_CREDITS.*many'
-    test_case "$mpi/no-such-device" SLUICE_DEVICES=shm,nosuch0 refused "$mpi" 'sluice.*nosuch0'
+    test_case "$mpi/no-such-device" SLUICE_DEVICES=shm,nosuch0 refused "$mpi" '^sluice.*nosuch0'
     test_case "$mpi/no-adapter" SLUICE_DEVICES=verbs no_adapter "$mpi"
 done
 test_case bad-keyword SLUICE_RNDV=fast refused openmpi4 'SLUICE_RNDV.*auto.*get.*put.*copy'

@@ -36,12 +36,13 @@ stopped_rank_survives() {
     expect_stats 'peers_lost == 0'
 }
 
-# The launcher is told to leave the survivor alone, so that only Sluice can end its wait.
+# A shell hides the death from the launcher, so that only Sluice can end the survivor's wait.
 killed_rank_is_named() {
     need_mpi mpich
     : >rounds
-    launch_mpi mpich 2 -disable-auto-cleanup "$sluice_build/checked/mpich" one-sided=0 stream \
-        2>errors.txt &
+    # shellcheck disable=SC2016 # That shell expands it.
+    launch_mpi mpich 2 sh -c '"$@"; [ $? != 137 ] || sleep 30; exit 1' sh \
+        "$sluice_build/checked/mpich" one-sided=0 stream 2>errors.txt &
     stream=$!
     stream_advances 60
     find_ranks 2
@@ -73,9 +74,8 @@ separate_namespaces() {
     need_namespaces
     need_mpi mpich
     SLUICE_RNDV=$1 run_mpi mpich 2 unshare --user --map-root-user --pid --ipc --fork \
-        "$sluice_build/checked/mpich" light=1 sizes crossing windows 2>errors.txt
-    cat errors.txt
-    (($(grep -c sluice errors.txt) <= 2)) || fail "a rank gave more than one notice"
+        "$sluice_build/checked/mpich" light=1 sizes crossing windows 2>&1 | tee errors.txt
+    (($(grep -c ^sluice errors.txt) <= 2)) || fail "a rank gave more than one notice"
 }
 
 # Open MPI keeps its own files elsewhere, so that only Sluice could meet the full /dev/shm.
