@@ -139,16 +139,30 @@ static struct fi_ops_mr mr_ops = {
 	.regattr = register_attr,
 };
 
+/* Open MPI 4 opens two domains, and a bad setting or a missing device is worth one message. */
+static int open_context(enum fi_progress progress, sluice_context **context)
+{
+	static const char *const automatic[] = { "SLUICE_PROGRESS=thread", NULL };
+	static atomic_int lasting_error;
+	const struct sluice_context_attr attr = {
+		.size = sizeof(attr),
+		.settings = progress == FI_PROGRESS_AUTO ? automatic : NULL,
+	};
+	int error = lasting_error;
+
+	if (!error)
+		error = sluice_context_open(&attr, context);
+	if (error == -EINVAL || error == -ENODEV)
+		lasting_error = error;
+	return error;
+}
+
 int sl_fi_domain_open(struct fid_fabric *fabric_fid, struct fi_info *info,
                       struct fid_domain **result, void *context)
 {
-	static const char *const automatic[] = { "SLUICE_PROGRESS=thread", NULL };
-	const struct sluice_context_attr attr = {
-		.size = sizeof(attr),
-		.settings = info->domain_attr->data_progress == FI_PROGRESS_AUTO ? automatic : NULL,
-	};
 	struct sl_fi_domain *domain = calloc(1, sizeof(*domain));
-	const int error = domain ? sluice_context_open(&attr, &domain->context) : -FI_ENOMEM;
+	const int error = domain ? open_context(info->domain_attr->data_progress, &domain->context)
+	                         : -FI_ENOMEM;
 
 	if (error) {
 		free(domain);

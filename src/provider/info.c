@@ -27,6 +27,9 @@
 #define MESSAGE_MAX (SIZE_MAX >> 2)
 /* Queues grow and objects are limited by memory alone. This stands in for their number. */
 #define PLENTY ((size_t)16384)
+/* More are given on request. MPICH scatters any datatype that fits, however small its pieces, and
+ * then overwrites the padding of long doubles with whatever a packing sender left there. */
+#define USUAL_IOV_LIMIT ((size_t)8)
 /* The core copies each part at the size that it has in the core's own release. */
 #define PART_SIZE 512
 
@@ -157,14 +160,14 @@ static void describe(struct fi_info *info, uint64_t caps, int mr_mode)
 		.msg_order = ORDER,
 		.inject_size = SLUICE_INJECT_MAX,
 		.size = PLENTY,
-		.iov_limit = SLUICE_IOV_MAX,
+		.iov_limit = USUAL_IOV_LIMIT,
 		.rma_iov_limit = 1,
 	};
 	*info->rx_attr = (struct fi_rx_attr){
 		.caps = caps & RX_CAPS,
 		.msg_order = ORDER,
 		.size = PLENTY,
-		.iov_limit = SLUICE_IOV_MAX,
+		.iov_limit = USUAL_IOV_LIMIT,
 	};
 	*info->ep_attr = (struct fi_ep_attr){
 		.type = FI_EP_RDM,
@@ -201,10 +204,12 @@ static void follow_hints(struct fi_info *info, const struct fi_info *hints)
 	if (hints->tx_attr) {
 		info->tx_attr->op_flags = hints->tx_attr->op_flags;
 		info->tx_attr->size = SL_MAX(PLENTY, hints->tx_attr->size);
+		info->tx_attr->iov_limit = SL_MAX(USUAL_IOV_LIMIT, hints->tx_attr->iov_limit);
 	}
 	if (hints->rx_attr) {
 		info->rx_attr->op_flags = hints->rx_attr->op_flags;
 		info->rx_attr->size = SL_MAX(PLENTY, hints->rx_attr->size);
+		info->rx_attr->iov_limit = SL_MAX(USUAL_IOV_LIMIT, hints->rx_attr->iov_limit);
 	}
 	if (hints->fabric_attr)
 		info->fabric_attr->fabric = hints->fabric_attr->fabric;
