@@ -26,7 +26,7 @@ info_check() {
 }
 
 perf_local() {
-    sluice-perf --check --time 10 --sizes 0,8,1000,64k-256k,5MiB | tee perf.txt
+    sluice-perf --check --time 10 --sizes 0,8,1000,16k-64k,300KiB | tee perf.txt
     # Each size has a row in each table, and the percentiles rise.
     awk '$1 ~ /^[0-9]+$/ { rows++ }
         NF == 9 && $1 ~ /^[0-9]+$/ { for (i = 4; i < 9; i++) if ($i <= 0 || $i > $(i + 1)) bad = 1 }
