@@ -7,6 +7,7 @@ AM_CFLAGS = -std=c11 -pthread $(WARNINGS) $(OTHER_LTO_CFLAGS)
 bin_PROGRAMS =
 noinst_PROGRAMS =
 check_PROGRAMS =
+EXTRA_PROGRAMS =
 lib_LTLIBRARIES =
 noinst_LTLIBRARIES =
 check_LTLIBRARIES =
@@ -23,11 +24,13 @@ include man/Makemodule.am
 include tests/unit/Makemodule.am
 include tests/api/Makemodule.am
 include tests/sim/Makemodule.am
+include tests/fuzz/Makemodule.am
+include tests/cost/Makemodule.am
 include tests/remap/Makemodule.am
 
 # Folders that make does not build go into the tarball whole.
 EXTRA_DIST += .ci .clang-format .clang-tidy bench debian docs scripts \
-	tests/cases tests/conformance tests/guest tests/mpi tests/packaging tests/runner
+	tests/cases tests/conformance tests/guest tests/model tests/mpi tests/packaging tests/runner
 
 dist-hook:
 	find "$(distdir)" -name __pycache__ -prune -exec rm -rf {} +
