@@ -103,8 +103,8 @@ void rig_open(unsigned device, unsigned options)
 	char address[SLUICE_ADDRESS_SIZE];
 
 	rig = (struct rig){ .on_shm = device == FUZZ_SHM };
-	sim_begin(1);
 	sim_fabric_reset();
+	sim_begin(1);
 	for (unsigned side = 0; side < 2; side++) {
 		struct sim_rank *rank = &ranks[side];
 
