@@ -33,15 +33,9 @@ int sl_regions_open(const struct sl_env *env, struct sl_verbs *verbs, struct sl_
                     int heap_fd, struct sl_regions **regions)
 {
 	enum sl_atomicity atomicity = verbs ? sl_verbs_atomicity(verbs) : SL_ATOMIC_NONE;
-	struct sl_regions *opened;
+	struct sl_regions *opened = sl_zalloc(env, sizeof(*opened));
 	pthread_rwlockattr_t attr;
 
-	if (env->config.atomics == SL_ATOMICS_ADAPTER && atomicity == SL_ATOMIC_NONE) {
-		sl_error(env, "SLUICE_ATOMICS=adapter needs adapters that all offer atomics; name "
-		              "such in SLUICE_DEVICES, or set SLUICE_ATOMICS=auto");
-		return -EOPNOTSUPP;
-	}
-	opened = sl_zalloc(env, sizeof(*opened));
 	if (!opened)
 		return -ENOMEM;
 	opened->env = env;
