@@ -1,6 +1,4 @@
 /* A bad access fails alone: the target's memory stays as it was, and messages go on. */
-#include <sys/mman.h>
-
 #include "onesided.h"
 
 #define ADAPTER .settings = "SLUICE_ATOMICS=adapter", .verbs_only = true
@@ -161,21 +159,14 @@ static void read_only_memory(struct rank *rank)
 	CHECK(!memcmp(local, constant, sizeof(constant)));
 }
 
-static void *inaccessible(void)
-{
-	void *pages = mmap(NULL, LENGTH, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-
-	CHECK(pages != MAP_FAILED);
-	return pages;
-}
-
 static void unmapped_buffer(struct rank *rank)
 {
+	void *unmapped = (void *)4096; /* no process maps its first 64 KiB */
 	struct window window = open_filled(rank, REMOTE);
 
 	if (rank->id == 0) {
-		CHECK_EQUAL(window_put(&window, 0, inaccessible(), LENGTH), -EFAULT);
-		CHECK_EQUAL(window_get(&window, 0, inaccessible(), LENGTH), -EFAULT);
+		CHECK_EQUAL(window_put(&window, 0, unmapped, LENGTH), -EFAULT);
+		CHECK_EQUAL(window_get(&window, 0, unmapped, LENGTH), -EFAULT);
 	}
 	close_unharmed(rank, &window);
 }

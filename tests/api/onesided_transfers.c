@@ -1,9 +1,13 @@
 /* Puts and gets move the right bytes, in every shape, whatever the target is doing. */
 #include <signal.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
+#include <unistd.h>
 
 #include "onesided.h"
 
+#define LOCKABLE (8 * MIB)
+#define NOBODY 65534
 #define STARVED "SLUICE_CREDITS=2 SLUICE_SQ_DEPTH=4 SLUICE_CQ_DEPTH=16 SLUICE_VBUF_SIZE=512"
 
 static const size_t lengths[] = { 0,   1,   4,    7,    8,     9,        64,           256,
@@ -324,6 +328,27 @@ static void explicit_registration(struct rank *rank)
 	window_close(rank, &window);
 }
 
+/* Leaves room for the queues and the vbufs, but not for a window of that size. */
+static void limit_locked_memory(struct rank *rank)
+{
+	struct rlimit limit = { LOCKABLE, LOCKABLE };
+
+	(void)rank;
+	CHECK_OK(setrlimit(RLIMIT_MEMLOCK, &limit));
+	if (!geteuid())
+		CHECK_OK(setuid(NOBODY));
+}
+
+static void beyond_locked_memory(struct rank *rank)
+{
+	struct window window = window_open(rank, 1, LOCKABLE, REMOTE);
+
+	CHECK_EQUAL(job_logged("reach it by messages"), rank->id);
+	if (rank->id == 0)
+		put_and_get_back(&window, LONGEST);
+	window_close(rank, &window);
+}
+
 static const struct job_case cases[] = {
 	ON_EVERY_WAY(to_polling_target, .ranks = 2),
 	ON_EVERY_WAY(to_absent_target, .ranks = 2),
@@ -346,6 +371,8 @@ static const struct job_case cases[] = {
 	        .settings = "SLUICE_CRC=on SLUICE_STALL_WARNING=300ms SLUICE_OUTAGE_LIMIT=2s"),
 	ON_EVERY_WAY(across_pause, .ranks = 2),
 	CASE_ON("", explicit_registration, REGISTERED, .verbs_only = true),
+	CASE_ON("", beyond_locked_memory, REGISTERED, .verbs_only = true,
+	        .prepare = limit_locked_memory),
 };
 
 int main(int argc, char **argv)
