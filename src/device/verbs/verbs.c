@@ -168,9 +168,15 @@ int sl_verbs_resume(struct sl_verbs *verbs)
 	if (status)
 		close_adapters(verbs);
 	for (unsigned i = 0; i < verbs->port_count && !status; i++) {
+		struct sl_port *port = &verbs->ports[i];
+		struct sl_rail_address last = port->status.address;
+
 		/* The process may have moved to another host, so any kind of GID will do. */
-		verbs->ports[i].status.address = (struct sl_rail_address){ 0 };
-		sl_port_refresh(verbs, &verbs->ports[i]);
+		port->status.address = (struct sl_rail_address){ 0 };
+		sl_port_refresh(verbs, port);
+		/* Peers must find a port that is down in the new address, to wait for it there. */
+		if (port->status.fault)
+			port->status.address = last;
 	}
 	unlock_all(verbs);
 	return status;

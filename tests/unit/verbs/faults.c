@@ -124,6 +124,24 @@ UNIT_TEST(a_failed_resume_stays_suspended)
 	bed_end();
 }
 
+UNIT_TEST(a_port_that_is_down_at_a_resume_keeps_its_address)
+{
+	struct end *near = &bed.near;
+
+	bed_open(NULL);
+	near->rail->ops->close(near->rail);
+	sl_verbs_suspend(near->verbs);
+	sim_port_set_down(&bed.host.ports[0], true);
+	assert_int_equal(sl_verbs_resume(near->verbs), 0);
+	assert_int_equal(sl_verbs_open_rail(near->verbs, 0, BED_PACKET, &near->rail), 0);
+	assert_false(near->rail->up);
+	assert_true(near->rail->ops->affinity(near->rail, &bed.far.rail->address) > 0);
+	sim_port_set_down(&bed.host.ports[0], false);
+	assert_int_equal(bed_event(near->rail).kind, SL_RAIL_UP);
+	bed_check_traffic();
+	bed_end();
+}
+
 UNIT_TEST(whatever_is_refused_nothing_leaks)
 {
 	unsigned failures = 0, successes = 0;
@@ -256,6 +274,7 @@ int main(void)
 		cmocka_unit_test(a_broken_queue_pair_is_reported_once),
 		cmocka_unit_test(the_other_adapter_goes_on_after_one_dies),
 		cmocka_unit_test(a_failed_resume_stays_suspended),
+		cmocka_unit_test(a_port_that_is_down_at_a_resume_keeps_its_address),
 		cmocka_unit_test(whatever_is_refused_nothing_leaks),
 		cmocka_unit_test(address_handles_are_kept_and_bounded),
 		cmocka_unit_test(a_refused_post_takes_no_room),
