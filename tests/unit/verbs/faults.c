@@ -37,6 +37,14 @@ UNIT_TEST(a_port_goes_down_comes_back_and_changes_its_address)
 	bed_end();
 }
 
+static void restart_datagrams(struct sl_rail *rail)
+{
+	uint8_t data[SL_DATAGRAM_MAX];
+
+	bed_until(bed_is_readable(rail->control_fd));
+	assert_int_equal(rail->ops->receive_datagram(rail, data), 0);
+}
+
 UNIT_TEST(a_broken_queue_pair_is_reported_once)
 {
 	struct sl_rail_event event;
@@ -47,13 +55,17 @@ UNIT_TEST(a_broken_queue_pair_is_reported_once)
 
 	bed_disconnect((struct pair){ .far = pair.far });
 	bed_settle(&bed.far);
-	sim_break_queue_pair(&bed.process);
+	/* The lane's and the two for datagrams. */
+	for (int i = 0; i < 3; i++)
+		sim_break_queue_pair(&bed.process);
 	event = bed_event(bed.near.rail);
 	assert_int_equal(event.kind, SL_LANE_FAILED);
 	assert_ptr_equal(event.lane, pair.near);
 	assert_false(bed.near.rail->ops->next_event(bed.near.rail, &event));
 	bed_disconnect((struct pair){ .near = pair.near });
 	bed_settle(&bed.near);
+	restart_datagrams(bed.near.rail);
+	restart_datagrams(bed.far.rail);
 	bed_check_traffic();
 	bed_end();
 }
