@@ -21,7 +21,7 @@
 #define THOROUGH_RUNS 1000
 
 static const char usage[] = "usage: simulate [--seed N] [--runs K] [--trace] [--keep-going]\n"
-			    "       simulate --scale all-to-all|incast|neighbours|addresses "
+			    "       simulate --scale all-to-all|incast|neighbours|star|addresses "
 			    "[--ranks N] [--starved] [--seed N]\n";
 
 struct options {

@@ -6,7 +6,6 @@
 #include "transport/context.h"
 #include "transport/endpoint.h"
 #include "world/descriptor.h"
-#include "world/task.h"
 
 void sim_rank_audit(const struct sim_rank *rank)
 {
@@ -33,13 +32,12 @@ static void serve(struct sim_timer *timer)
 	sim.process = &rank->process;
 	deadline = sl_service_step(rank->context, 0);
 	sim.process = outer;
+	if (rank->audits_service)
+		sim_rank_audit(rank);
 	if (deadline <= sim.now || sim_descriptor_readable(rank->context->service.poller))
 		wake_service(rank);
 	else if (deadline != SL_NEVER)
 		sim_timer_set(timer, deadline - sim.now + sim_spread(rank->service_lag));
-	/* A spinning thread would see at once what the step has left for it. */
-	if (rank->process.idler)
-		sim_task_wake(rank->process.idler, sim_spread(2 * SL_MICROSECOND));
 }
 
 void sim_rank_init(struct sim_rank *rank, unsigned number, struct sim_host *host)

@@ -16,6 +16,7 @@ struct sim_rank {
 	sluice_context *context;
 	sluice_endpoint *endpoint;
 	uint64_t service_lag; /* the longest that the service thread takes to wake */
+	bool audits_service;  /* sim_rank_audit() follows each of its steps */
 	struct sim_timer service;
 	unsigned setting_count;
 	char settings[SIM_SETTINGS_MAX][48];

@@ -1,5 +1,6 @@
 #include "scale/scale.h"
 
+#include <limits.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -37,7 +38,7 @@ struct member {
 	uint8_t address[SLUICE_ADDRESS_SIZE];
 	sluice_peer *peers;
 	unsigned *arrived; /* by source */
-	size_t opened_bytes, added_bytes;
+	size_t opened_bytes;
 	struct slot *slots; /* WINDOW for sends, and then WINDOW for receives */
 };
 
@@ -81,6 +82,7 @@ static const struct pattern patterns[] = {
 	{ "all-to-all", everyone, everyone, 2, 101 },
 	{ "incast", root, all_at_root, 64, 31 },
 	{ "neighbours", neighbours, neighbours, 64, 31 },
+	{ "star", all_at_root, root, 1, UINT_MAX },
 };
 
 static size_t length_of(unsigned from, unsigned to, unsigned number)
@@ -184,7 +186,6 @@ static void take_part(void *argument)
 	for (unsigned i = 0; i < size; i++)
 		sim_require(!sluice_peer_add(rank->endpoint, members[i].address, &member->peers[i]),
 		            "cannot add a peer");
-	member->added_bytes = rank->process.bytes;
 	exchange(member);
 	finished++;
 	while (!closing) {
@@ -235,8 +236,8 @@ static void await_all(const unsigned *count, const char *what)
 		            "deadlock: only %u of %u ranks have %s", *count, size, what);
 }
 
-/* Starved, a rank has no rings and its pool cannot grow, so what it has gained is its peers' state.
- */
+/* The hub of a starved star keeps no message and no ring, and its pool cannot grow. All that it has
+ * gained is what its peers cost. */
 static void report_memory(bool starved)
 {
 	const struct member *member = &members[0];
@@ -245,12 +246,11 @@ static void report_memory(bool starved)
 
 	sluice_statistic(member->rank.endpoint, "connections", &connections);
 	sluice_statistic(member->rank.endpoint, "rings", &rings);
-	printf("rank 0 holds %zu bytes when open, %zu with %u addresses, and %zu with %ju "
-	       "connections and %ju rings\n",
-	       member->opened_bytes, member->added_bytes, size, bytes, (uintmax_t)connections,
-	       (uintmax_t)rings);
-	if (!starved || connections < 64)
+	printf("rank 0 holds %zu bytes when open, and %zu with %ju connections and %ju rings\n",
+	       member->opened_bytes, bytes, (uintmax_t)connections, (uintmax_t)rings);
+	if (!starved || pattern->targets != all_at_root || size < 256)
 		return;
+	sim_require(connections == size - 1, "the hub is not connected to every rank");
 	bytes = (bytes - member->opened_bytes) / connections;
 	printf("a connected peer without a ring costs %zu bytes\n", bytes);
 	sim_require(bytes <= CONNECTED_PEER_MAX, "that is above %d", CONNECTED_PEER_MAX);

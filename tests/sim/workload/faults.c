@@ -79,11 +79,12 @@ static void kill_player(struct sim_player *player)
 	if (player->state == SIM_GONE || player->paused)
 		return;
 	sim_tally(peer_killed);
-	sim_task_free(player->task);
 	sim_rank_kill(&player->rank);
+	sim_task_free(player->task);
 	player->killed = player->abandoned = true;
+	/* One that has said goodbye is not mourned. */
+	sim_run.victim = player->state == SIM_CLOSING ? NULL : player;
 	player->state = SIM_GONE;
-	sim_run.victim = player;
 	sim_progress();
 	sim_poke_all();
 }

@@ -37,6 +37,7 @@ bool sim_succeeded(struct sim_player *player, const struct sim_operation *operat
 
 bool sim_accepted(struct sim_player *player, const struct sim_operation *operation, int result)
 {
+	sim_rank_audit(&player->rank);
 	if (result)
 		sim_trace("rank %lu: operation %lu is refused, error %lu", player->number,
 		          operation->number, -result);

@@ -124,11 +124,7 @@ static bool all_gone(void)
 static bool step(uint64_t deadline)
 {
 	sim_require(++steps < STEPS_MAX, "livelock: the run has taken %u steps", steps);
-	if (!sim_step(deadline))
-		return false;
-	sim_each_player (player)
-		sim_rank_audit(&player->rank);
-	return true;
+	return sim_step(deadline);
 }
 
 static void await(bool (*done)(void), uint64_t patience, const char *what)

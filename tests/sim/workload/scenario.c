@@ -143,6 +143,7 @@ static void choose_habits(struct sim_player *player)
 		SET_WORD("IDLE", "sleep", "yield", "auto");
 	player->leaves_early = !sim_run.calm && sim_one_in(12);
 	rank->service_lag = sim_pick(1, 50, sim_run.calm ? 200 : 20000) * SL_MICROSECOND;
+	rank->audits_service = true;
 	rank->process.no_fence = sim_one_in(8);
 }
 

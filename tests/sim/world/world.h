@@ -74,7 +74,7 @@ static inline uint64_t sim_random(void)
 
 static inline uint64_t sim_below(uint64_t limit)
 {
-	return limit > 1 ? sim_random() % limit : 0;
+	return (uint64_t)((unsigned __int128)sim_random() * limit >> 64);
 }
 
 static inline uint64_t sim_between(uint64_t low, uint64_t high)

@@ -1,0 +1,47 @@
+# shellcheck shell=bash disable=SC2154 # The runner sets the rest.
+# The production engine and verbs device on the simulated fabric.
+
+simulate() {
+    "$sluice_build/tests/sim/simulate" "$@"
+}
+
+sanitized() {
+    use_variant asan
+    logged make.txt make -C "$sluice_build" -j"$(nproc)" tests/sim/simulate
+    simulate "$@"
+}
+
+# Two processes differ in their addresses, and a series in what ran before each seed.
+same_trace() {
+    simulate --seed 7 --runs 20 --trace >first.txt
+    simulate --seed 7 --runs 20 --trace >second.txt
+    cmp first.txt second.txt
+    (($(wc -l <first.txt) > 1000)) || fail "the trace is nearly empty"
+    simulate --seed 26 --trace | sed '$d' >alone.txt
+    sed '$d' first.txt | tail -n "$(wc -l <alone.txt)" | cmp - alone.txt
+}
+
+bad_usage_is_refused() {
+    expect_failure "unknown option '--sed'" simulate --sed 1
+    expect_failure "missing after '--seed'" simulate --seed
+    expect_failure "number '0'" simulate --runs 0
+    expect_failure "number '-1'" simulate --seed -1
+    expect_failure "unknown pattern" simulate --scale ring
+}
+
+test_case seeds simulate --seed 1 --runs 3000
+test_case sanitized timeout=300 sanitized --seed 5001 --runs 300
+test_case same-trace same_trace
+test_case usage bad_usage_is_refused
+test_case addresses simulate --scale addresses
+test_case all-to-all simulate --scale all-to-all --ranks 96
+test_case all-to-all-starved simulate --scale all-to-all --ranks 96 --starved
+test_case peer-cost simulate --scale star --starved
+test_case incast-starved simulate --scale incast --starved
+test_case neighbours-starved simulate --scale neighbours --starved
+
+test_case 100000-seeds soak=yes timeout=1800 simulate --seed 1 --runs 100000
+for pattern in all-to-all incast neighbours; do
+    test_case "1024/$pattern" soak=yes timeout=1800 simulate --scale $pattern
+done
+test_case 1024/all-to-all-starved soak=yes timeout=1800 simulate --scale all-to-all --starved
