@@ -81,7 +81,8 @@ struct sim_transfer {
 
 struct sim_fabric {
 	struct sim_weather weather;
-	/* The run is set up so that a send always finds a receive posted. */
+	/* The run is set up so that a send always finds a receive posted. As on PCIe, a write then
+	 * never shows before the completion of an earlier send on its queue pair. */
 	bool receives_backed;
 
 	/* Hooks; each may be NULL. on_delivery is called before any byte lands, and may change

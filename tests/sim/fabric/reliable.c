@@ -161,6 +161,8 @@ static bool land(struct sim_qp *qp, struct sim_qp *peer, struct sim_request *req
 		leave_source(qp, request);
 	else
 		sim_tally(write_torn);
+	if (sim_fabric.receives_backed)
+		sim_cq_reveal(peer->verbs.recv_cq);
 	place(request, slices);
 	request->unplaced &= ~slices;
 	sim_stir(peer->object.process);

@@ -15,12 +15,13 @@ struct outage {
 
 static struct outage outages[RAIL_FAULTS_MAX];
 static unsigned outage_count;
+static uint64_t last_activity;
 /* Steps to go until each kind of fault; 0 for never. */
 static unsigned until_rail_fault, until_kill, until_stop;
 
 static unsigned some_steps(void)
 {
-	return 1 + sim_below(sim_pick(40, 300, 1500));
+	return 1 + sim_below(sim_pick(10, 60, 200, 600));
 }
 
 static struct sim_player *some_player(void)
@@ -81,7 +82,8 @@ static void kill_player(struct sim_player *player)
 	sim_tally(peer_killed);
 	sim_rank_kill(&player->rank);
 	sim_task_free(player->task);
-	player->killed = player->abandoned = true;
+	player->killed = true;
+	player->abandoned = sim_run.phase == SIM_PLAY;
 	/* One that has said goodbye is not mourned. */
 	sim_run.victim = player->state == SIM_CLOSING ? NULL : player;
 	player->state = SIM_GONE;
@@ -109,6 +111,7 @@ static void stop_player(struct sim_player *player)
 void sim_faults_begin(void)
 {
 	outage_count = 0;
+	last_activity = 0;
 	until_rail_fault = sim_run.rail_faults ? some_steps() : 0;
 	until_kill = sim_run.kills ? some_steps() : 0;
 	until_stop = sim_run.stops ? some_steps() : 0;
@@ -116,6 +119,12 @@ void sim_faults_begin(void)
 
 void sim_faults_step(void)
 {
+	uint64_t activity = sim_run.transfers + sim_run.probes + sim_run.handshakes;
+
+	/* Most steps are idle polls and timers, and would draw the faults away from the traffic. */
+	if (activity == last_activity && !sim_one_in(8))
+		return;
+	last_activity = activity;
 	if (until_rail_fault && !--until_rail_fault)
 		strike_rail();
 	if (until_kill && !--until_kill)
@@ -126,6 +135,7 @@ void sim_faults_step(void)
 
 void sim_faults_end(void)
 {
+	until_rail_fault = until_kill = until_stop = 0;
 	for (struct outage *outage = outages; outage < outages + outage_count; outage++) {
 		if (outage->repair.slot) {
 			sim_timer_cancel(&outage->repair);

@@ -8,6 +8,8 @@ size_t sim_message_length(const struct sim_player *player)
 {
 	size_t edge, less = sim_spread(48);
 
+	if (sim_one_in(4))
+		return sim_below(64);
 	if (!sim_one_in(3))
 		return sim_one_in(2) ? sim_spread(sim_run.longest) : sim_below(sim_run.longest);
 	/* Around a size where the protocol changes, less the headers. */

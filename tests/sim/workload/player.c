@@ -18,10 +18,10 @@ static bool may_fail(const struct sim_player *player, unsigned peer, int error)
 	    !(sim_run.flips && (error == -EBADMSG || error == -EPROTO)))
 		return false;
 	sim_each_player (other) {
-		/* Once all is delivered, the peers close. */
+		/* Once all is delivered the peers close, and their farewells may be lost. */
 		if ((peer == SIM_ANYONE || peer == other->number) &&
 		    (sim_severed(player->number, other->number) ||
-		     (error == -EPIPE && other->state >= SIM_CLOSING)))
+		     ((error == -EPIPE || !sim_run.calm) && other->state >= SIM_CLOSING)))
 			return true;
 	}
 	return false;
@@ -198,8 +198,8 @@ void sim_poke_all(void)
 
 static void judge_log(struct sim_process *process, const char *line)
 {
-	bool troubled =
-		sim_run.refusals || sim_run.rail_faults || sim_run.pauses || sim_run.unmapped;
+	bool troubled = sim_run.refusals || sim_run.rail_faults || sim_run.pauses ||
+	                sim_run.unmapped || (sim_run.phase == SIM_CLOSE && !sim_run.calm);
 
 	if (!strstr(line, "] error: "))
 		return;

@@ -134,8 +134,7 @@ static void await(bool (*done)(void), uint64_t patience, const char *what)
 		sim_require(step(sim_run.last_progress + patience),
 		            "deadlock: %s has stood still for %g s", what,
 		            (double)patience / SL_SECOND);
-		if (sim_run.phase == SIM_PLAY)
-			sim_faults_step();
+		sim_faults_step();
 	}
 }
 
@@ -193,12 +192,14 @@ void sim_run_seed(uint64_t seed)
 	sim_faults_begin();
 	sim_poke_all();
 	await(all_satisfied, sim_run.calm ? CALM_PATIENCE : PATIENCE, "the traffic");
-	sim_faults_end();
-	if (!sim_run.flips && sim_one_in(4))
+	if (!sim_run.flips && sim_one_in(4)) {
+		sim_faults_end();
 		check_silence();
+	}
 	sim_run.phase = SIM_CLOSE;
 	sim_poke_all();
 	await(all_gone, PATIENCE, "closing");
+	sim_faults_end();
 	sim.explain = NULL;
 	sim_each_player (player) {
 		if (!player->killed)

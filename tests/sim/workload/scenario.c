@@ -14,7 +14,9 @@ static void choose_features(void)
 	run->one_sided = sim_one_in(3);
 	run->tricky = sim_one_in(3);
 	run->last_first = sim_one_in(8);
-	run->crc = sim_one_in(5);
+	run->crc = sim_one_in(6);
+	run->sleepers = sim_one_in(2);
+	run->warms_up = !sim_one_in(4);
 	run->outage_limit = 60 * SL_SECOND;
 	run->calm = sim_one_in(4);
 	if (run->calm)
@@ -83,11 +85,11 @@ static void choose_sizes(struct sim_player *player)
 {
 	struct sim_rank *rank = &player->rank;
 
-	player->credits = sim_pick(2, 2, 3, 4, 8, 32);
+	player->credits = sim_pick(2, 2, 3, 4, 8, 32, 32);
 	player->vbuf_size = sim_pick(512, 512, 1024, 4096);
-	player->eager_max = sim_pick(0, 64, 400, 400, 2048, SIM_EAGER_MAX);
-	player->ring_slots = sim_pick(0, 0, 1, 2, 4, 16);
-	player->slot_size = sim_pick(64, 128, 256, 1024);
+	player->eager_max = sim_pick(0, 64, 400, 400, 2048, 2048, SIM_EAGER_MAX);
+	player->ring_slots = sim_pick(0, 1, 2, 4, 4, 16, 16);
+	player->slot_size = sim_pick(64, 128, 256, 1024, 1024);
 	sim_rank_set(rank, "CREDITS=%u", player->credits);
 	sim_rank_set(rank, "VBUF_SIZE=%zu", player->vbuf_size);
 	sim_rank_set(rank, "EAGER_MAX=%zu", player->eager_max);
@@ -107,7 +109,7 @@ static void choose_knobs(struct sim_rank *rank)
 	SET_NUMBER("VBUF_MAX", 8, 8, 16, 64, 256);
 	SET_NUMBER("UNEXPECTED_MAX", 0, 2000, 1 << 25, 1 << 25);
 	SET_NUMBER("RING_PEERS", 1, 2, 32, 32);
-	SET_NUMBER("RING_AFTER", 1, 1, 4, 16);
+	SET_NUMBER("RING_AFTER", 1, 1, 1, 4, 16);
 	SET_WORD("RNDV", "auto", "auto", "get", "put", "copy");
 	SET_NUMBER("RNDV_CHUNK", 4096, 4096, 8192, 1 << 18);
 	SET_NUMBER("REG_CACHE_ENTRIES", 0, 2, 4096);
@@ -117,29 +119,31 @@ static void choose_knobs(struct sim_rank *rank)
 	SET_NUMBER("SQ_DEPTH", 4, 4, 5, 16, 128);
 	SET_NUMBER("CQ_DEPTH", 16, 16, 17, 256);
 	SET_NUMBER("SRQ_DEPTH", 4, 16, 64);
-	SET_NUMBER("INLINE_SIZE", 0, 32, 128, 1024);
+	SET_NUMBER("INLINE_SIZE", 0, 32, 128, 128, 1024);
 	SET_NUMBER("QPS_PER_PORT", 1, 1, 1, 2, 4);
 	SET_WORD("RAIL_POLICY", "fixed", "round_robin");
 	SET_WORD("READS_IN_FLIGHT", "auto", "1", "2");
 	SET_NUMBER("ACK_TIMEOUT", 8, 14, 16);
 	SET_NUMBER("RETRY_COUNT", 1, 6, 6);
 	SET_WORD("SRQ", "on", "on", "on", "off");
-	SET_WORD("PROGRESS", "manual", "manual", "manual", "thread");
 }
 
 static void choose_habits(struct sim_player *player)
 {
 	struct sim_rank *rank = &player->rank;
 
-	player->waiting =
-		sim_pick(SIM_SPINS, SIM_SPINS, SIM_SPINS, SIM_WAITS, SIM_WATCHES_DESCRIPTOR);
+	if (sim_run.sleepers) {
+		player->waiting = sim_pick(SIM_SPINS, SIM_WAITS, SIM_WATCHES_DESCRIPTOR);
+		SET_WORD("PROGRESS", "manual", "manual", "thread");
+	}
+	player->pace_odds = sim_pick(0, 1, 1, 2, 8);
 	player->attr = (struct sluice_endpoint_attr){
 		.size = sizeof(player->attr),
 		.flags = (player->waiting == SIM_SPINS ? 0 : SLUICE_ENDPOINT_WAIT) |
 		         (sim_one_in(2) ? SLUICE_ENDPOINT_THREAD_SAFE : 0),
 		.usual_ignore = sim_pick(0, 0, 1, 0x100),
 	};
-	if (!sim_run.calm && sim_one_in(8))
+	if (sim_run.sleepers && !sim_run.calm && sim_one_in(4))
 		SET_WORD("IDLE", "sleep", "yield", "auto");
 	player->leaves_early = !sim_run.calm && sim_one_in(12);
 	rank->service_lag = sim_pick(1, 50, sim_run.calm ? 200 : 20000) * SL_MICROSECOND;

@@ -1,11 +1,14 @@
 /* What a player does, from opening to closing. No step waits for anything that a correct transport
  * could withhold. */
+#include <errno.h>
+
 #include "workload/workload.h"
 
-/* Ordinary tags have these bits, and the two others have no ordinary tag's. */
+/* Ordinary tags have these bits, and the others have no ordinary tag's. */
 #define TAG_BITS 0x103
 #define LAST_TAG 0x1000
 #define UNSENT_TAG 0x2000
+#define GREETING_TAG 0x4000
 
 #define DEATH_MARGIN (10 * SL_SECOND)
 
@@ -62,6 +65,19 @@ static void send_one(struct sim_player *player)
 	sim_send(player, to, tag, length, some_kind());
 }
 
+static void pace(struct sim_player *player)
+{
+	uint64_t end =
+		sim.now + sim_spread(SL_MAX(8 * SL_MICROSECOND, 2 * sim_fabric.weather.jitter));
+
+	if (!sim_one_in(player->pace_odds))
+		return;
+	do {
+		sim_sleep(SL_MICROSECOND);
+	} while (sim_poll(player) && sim.now < end);
+	sim_sleep(end - SL_MIN(end, sim.now));
+}
+
 static void flood(struct sim_player *player)
 {
 	unsigned to = some_peer(player);
@@ -69,8 +85,10 @@ static void flood(struct sim_player *player)
 	size_t longest = sim_pick(8, 8, 100, 600);
 
 	sim_tally(flood);
-	for (unsigned count = sim_between(10, 80); count; count--)
+	for (unsigned count = sim_between(10, 80); count; count--) {
 		sim_send(player, to, tag, sim_spread(longest), 0);
+		pace(player);
+	}
 }
 
 static void cancel_one(struct sim_player *player)
@@ -152,21 +170,33 @@ static void send_last(struct sim_player *player)
 		sim_send(player, 1, LAST_TAG, sim_spread(sim_run.longest), 0);
 }
 
+/* Greets every peer, and waits a little for their greetings, which it leaves unmatched. */
+static void warm_up(struct sim_player *player)
+{
+	uint64_t end = sim.now + SL_SECOND;
+
+	sim_each_player (other)
+		if (other != player)
+			sim_send(player, other->number, GREETING_TAG, 0, 0);
+	sim_each_player (other)
+		while (other != player && sim.now < end && other->state < SIM_CLOSING &&
+		       sluice_probe(player->rank.endpoint, sim_peer(player, other->number),
+		                    GREETING_TAG, 0, 0, NULL, 0, NULL) == -ENOMSG)
+			sim_idle(&player->rank.process, 10 * SL_MILLISECOND);
+}
+
 static void play_script(struct sim_player *player)
 {
-	unsigned poll_odds = sim_pick(0, 2, 8);
-
-	if (player->number == 0 && sim_run.naps && !sim_run.pauses && !sim_run.last_first &&
-	    sim_one_in(3))
+	if (player->number == 0 && sim_run.naps && !sim_run.pauses && !sim_run.warms_up &&
+	    !sim_run.last_first && sim_one_in(2))
 		send_and_stay_away(player);
+	if (sim_run.warms_up)
+		warm_up(player);
 	if (player->number == 1 && sim_run.last_first)
 		want_last_first(player);
 	for (unsigned left = sim_between(sim_run.actions / 2, sim_run.actions); left; left--) {
 		act(player);
-		if (sim_one_in(poll_odds)) {
-			sim_sleep(sim_spread(20 * SL_MICROSECOND));
-			sim_poll(player);
-		}
+		pace(player);
 	}
 	if (player->number == 0 && sim_run.last_first)
 		send_last(player);

@@ -90,7 +90,8 @@ struct sim_player {
 
 	struct sluice_endpoint_attr attr;
 	enum sim_waiting waiting;
-	int poller, bell; /* for SIM_WATCHES_DESCRIPTOR */
+	int poller, bell;   /* for SIM_WATCHES_DESCRIPTOR */
+	unsigned pace_odds; /* after one action in so many, it lets the fabric catch up */
 	bool asleep, poked, paused;
 	uint32_t credits, ring_slots;
 	size_t eager_max, vbuf_size, slot_size;
@@ -131,6 +132,8 @@ struct sim_run {
 	/* What this run includes. */
 	bool calm; /* nothing is lost or refused, and nobody is away */
 	bool refusals, one_sided, pauses, naps, tricky, crc, unmapped, last_first;
+	bool sleepers;
+	bool warms_up; /* the scripts start once the connections are up */
 	unsigned rail_faults;
 	bool kills, stops, flips;
 	bool adapter_atomics; /* and so an atomic may fail with its outcome unknown */
@@ -221,7 +224,7 @@ bool sim_in_closed_window(uint64_t address);
 void sim_faults_begin(void);
 /* Called between any two steps. */
 void sim_faults_step(void);
-/* Repairs what can be. */
+/* Repairs what can be, and calls off the faults still to come. */
 void sim_faults_end(void);
 
 /* wire.c */
