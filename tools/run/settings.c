@@ -101,6 +101,11 @@ static void route_open_mpi(const struct sl_launch *launch)
 	exclude(launch, MCA "osc", windows);
 	set(launch, MCA "btl", "self,ofi");
 	set(launch, MCA "osc_rdma_btls", "ofi");
+	/*
+	 * Leaves MPI_Win_allocate within a node to osc/sm, as Open MPI 5 does. In 4.1.4, osc/rdma
+	 * crashes in MPI_Compare_and_swap on such a window, over its own transport too.
+	 */
+	set(launch, MCA "osc_rdma_priority", "90");
 }
 
 static void route_mpich(const struct sl_launch *launch)
