@@ -73,7 +73,9 @@ need_namespaces() {
 separate_namespaces() {
     need_namespaces
     need_mpi mpich
+    # shellcheck disable=SC2016 # Each rank is process 1, so it needs a prefix of its own.
     SLUICE_RNDV=$1 run_mpi mpich 2 unshare --user --map-root-user --pid --ipc --fork \
+        sh -c 'SLUICE_STATS=$SLUICE_STATS.$PMI_RANK exec "$@"' sh \
         "$sluice_build/checked/mpich" light=1 sizes crossing windows 2>&1 | tee errors.txt
     (($(grep -c ^sluice errors.txt) <= 2)) || fail "a rank gave more than one notice"
 }
