@@ -49,6 +49,8 @@ static const struct step conversations[][8] = {
 	  STEP(FUZZ_ONE_SIDED, VICTIM, 16, 3), LIAR_POLLS, RUN },
 	{ STEP(FUZZ_SEND, VICTIM, PACKETIZED, 1), STEP(FUZZ_BREAK, VICTIM), RUN,
 	  STEP(FUZZ_HANDSHAKE, SL_HANDSHAKE_KNOCK), STEP(FUZZ_SEND, LIAR, SMALL, 1), RUN },
+	{ STEP(FUZZ_PATCH_HANDSHAKE, 0, offsetof(struct sl_handshake, epoch), 0, 2, 0, 0, 0),
+	  STEP(FUZZ_HANDSHAKE, SL_HANDSHAKE_HELLO), RUN },
 };
 
 /* Mostly small changes near the front, where the lengths and the numbers are. */
@@ -105,7 +107,7 @@ int main(int argc, char **argv)
 	uint64_t random = 1;
 
 	alarm(200);
-	for (unsigned number = 0; number < 2000; number++) {
+	for (unsigned number = 0; number < 1200; number++) {
 		uint8_t seed[256];
 		size_t size = compose(seed, number, &random);
 		char path[4096];

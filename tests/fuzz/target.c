@@ -179,8 +179,8 @@ static void send_made_up_message(void)
 static void send_handshake(unsigned type)
 {
 	if (rig_peer(LIAR))
-		sl_datagram_send(&rig_enter(LIAR)->link, rig_peer(LIAR), type,
-		                 (struct sl_pair){ 0 });
+		sl_handshake_send(&rig_enter(LIAR)->link, rig_peer(LIAR), type,
+		                  (struct sl_pair){ 0 });
 }
 
 static void step(enum fuzz_step kind)
