@@ -121,6 +121,8 @@ void sim_faults_step(void)
 {
 	uint64_t activity = sim_run.transfers + sim_run.probes + sim_run.handshakes;
 
+	if (!until_rail_fault && !until_kill && !until_stop)
+		return;
 	/* Most steps are idle polls and timers, and would draw the faults away from the traffic. */
 	if (activity == last_activity && !sim_one_in(8))
 		return;
