@@ -28,17 +28,19 @@ configure_mpich() {
 
 # list_mpich MPI SUITE: prints "FOLDER/PROGRAM RANKS [KEY=VALUE...]" for each of its tests.
 list_mpich() {
-    local list program rest
+    local list program rest edit='s/#.*//'
+    # MPICH's settings mean nothing to Open MPI, so lines that differ only in them are one test.
+    [[ $1 != openmpi* ]] || edit+='; s/ *env=MPIR_CVAR[^ ]*//g'
     for list in "$cache/$1/$2/testlist" "$mpich_source/$2/testlist" "$cache/$1/$2/testlist.dtp"; do
         [[ -f $list ]] || continue
-        sed 's/#.*//' "$list" | while read -r program rest; do
+        sed "$edit" "$list" | while read -r program rest; do
             if [[ -d $mpich_source/$2/$program && -n $program ]]; then
                 list_mpich "$1" "$2/$program"
             elif [[ -n $program ]]; then
                 echo "$2/$program ${rest:-1}"
             fi
         done
-    done | awk '!seen[$0]++'
+    done | awk '{ $1 = $1 } !seen[$0]++'
 }
 
 # build_mpich MPI FOLDER/PROGRAM
