@@ -267,19 +267,34 @@ static ssize_t compare_msg(struct fid_ep *fid, const struct fi_msg_atomic *msg,
 	return post_msg(fid, msg, flags, &call);
 }
 
+/* MPICH files these answers by libfabric's operation and looks them up by MPI's, so it reads those
+ * to questions that have no meaning, and on any refusal has the target's application do all atomics
+ * of that type. With FI_SLUICE_MPICH_ATOMICS, a type that has all of its operations refuses none.
+ */
+static int answer_valid(struct fid_ep *fid, uint64_t family, enum fi_datatype type, enum fi_op op,
+                        size_t *count)
+{
+	struct sl_fi_domain *domain = sl_fi_endpoint_of(fid)->domain;
+	int error = find_limit(domain, family, type, op, count);
+
+	if (error && getenv("FI_SLUICE_MPICH_ATOMICS"))
+		return find_limit(domain, 0, type, FI_PROD, count);
+	return error;
+}
+
 static int update_valid(struct fid_ep *fid, enum fi_datatype type, enum fi_op op, size_t *count)
 {
-	return find_limit(sl_fi_endpoint_of(fid)->domain, 0, type, op, count);
+	return answer_valid(fid, 0, type, op, count);
 }
 
 static int fetch_valid(struct fid_ep *fid, enum fi_datatype type, enum fi_op op, size_t *count)
 {
-	return find_limit(sl_fi_endpoint_of(fid)->domain, FI_FETCH_ATOMIC, type, op, count);
+	return answer_valid(fid, FI_FETCH_ATOMIC, type, op, count);
 }
 
 static int compare_valid(struct fid_ep *fid, enum fi_datatype type, enum fi_op op, size_t *count)
 {
-	return find_limit(sl_fi_endpoint_of(fid)->domain, FI_COMPARE_ATOMIC, type, op, count);
+	return answer_valid(fid, FI_COMPARE_ATOMIC, type, op, count);
 }
 
 struct fi_ops_atomic sl_fi_atomic_ops = {

@@ -75,6 +75,19 @@ UNIT_TEST(atomics_gather_their_operands)
 	                 -FI_EOPNOTSUPP);
 }
 
+UNIT_TEST(mpich_hears_no_refusal_for_a_type_that_is_offered)
+{
+	size_t count;
+
+	setenv("FI_SLUICE_MPICH_ATOMICS", "1", 1);
+	assert_ok(fi_compare_atomicvalid(sides[0].ep, FI_INT64, FI_MIN, &count));
+	assert_int_equal(fi_atomicvalid(sides[0].ep, FI_LONG_DOUBLE, FI_SUM, &count),
+	                 -FI_EOPNOTSUPP);
+	unsetenv("FI_SLUICE_MPICH_ATOMICS");
+	assert_int_equal(fi_compare_atomicvalid(sides[0].ep, FI_INT64, FI_MIN, &count),
+	                 -FI_EOPNOTSUPP);
+}
+
 UNIT_TEST(a_bad_access_fails_at_the_origin)
 {
 	uint64_t value = 1;
@@ -96,6 +109,8 @@ int main(void)
 		                                close_window),
 		cmocka_unit_test_setup_teardown(atomics_gather_their_operands, open_window,
 		                                close_window),
+		cmocka_unit_test_setup_teardown(mpich_hears_no_refusal_for_a_type_that_is_offered,
+		                                open_window, close_window),
 		cmocka_unit_test_setup_teardown(a_bad_access_fails_at_the_origin, open_window,
 		                                close_window),
 	};
