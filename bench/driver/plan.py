@@ -153,7 +153,7 @@ class Planner:
         if point.test == "latency":
             program = ["ib_write_lat", "-n", "5000"]
         else:
-            program = ["ib_write_bw", "-n", "2000" if self.hosts else "32"]
+            program = ["ib_write_bw", "-D", "3"] if self.hosts else ["ib_write_bw", "-n", "32"]
         program += ["-F", "-s", str(point.size)]
         if self.hosts:
             server, client = (toolbox.launcher(self.tools.mpi, 1, [h]) for h in self.hosts[:2])
