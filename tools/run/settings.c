@@ -115,6 +115,8 @@ static void route_mpich(const struct sl_launch *launch)
 	set(launch, "MPIR_CVAR_NOLOCAL", nolocal);
 	if (getenv("MVP_NOLOCAL"))
 		set(launch, "MVP_NOLOCAL", nolocal);
+	/* Without it MPICH uses none of our atomics; fi_sluice(7) says why. */
+	set(launch, "FI_SLUICE_MPICH_ATOMICS", "1");
 }
 
 /* The length of the name in "NAME=value" if that is a knob which a shell could have set, or 0. */
