@@ -49,6 +49,8 @@ struct sl_rma_peer {
 
 	uint32_t asked, answered;
 	uint64_t waiting_since, knock_at; /* since the last answer; `knock_at` is 0 until noticed */
+	/* After a knock it is spared this many small accesses, and more each time while it is away. */
+	uint32_t spared, respite;
 	struct sl_question questions[SL_RMA_WINDOW];
 
 	/* As its target: the questions answered, and the first answer of the last window. */

@@ -3,6 +3,8 @@
 
 /* A peer on the node that closes regions faster than it answers is left to check the key itself. */
 #define RESOLVES_MAX 3
+#define SMALL_PUT (16 * SL_KIB)
+#define SMALL_GET (4 * SL_KIB)
 
 static struct sl_operation *operation_of(struct sl_list *node)
 {
@@ -117,6 +119,17 @@ static bool move_atomic(struct sl_rma *rma, struct sl_operation *operation,
 	return true;
 }
 
+/* A target that is polling answers a small access in less time than the system call takes. */
+static bool copies_across(struct sl_rma_peer *target, const struct sl_access *access)
+{
+	bool small = access->length <= (access->kind == SL_RMA_PUT ? SMALL_PUT : SMALL_GET);
+
+	if (small && !target->spared)
+		return false;
+	target->spared -= small;
+	return sl_shm_can_copy(target->peer->paths->lane);
+}
+
 static bool move_piece(struct sl_rma *rma, struct sl_operation *operation,
                        const struct sl_view *view)
 {
@@ -132,7 +145,7 @@ static bool move_piece(struct sl_rma *rma, struct sl_operation *operation,
 		return true;
 	}
 	if (!operation->by_message && !peer->crc) {
-		if (peer->on_shm && sl_shm_can_copy(peer->paths->lane))
+		if (peer->on_shm && copies_across(operation->target, access))
 			return sl_transfer_across(rma, operation);
 		if (!peer->on_shm && view->flags & SL_RMA_REGISTERED)
 			return sl_transfer_rdma(rma, operation, view);

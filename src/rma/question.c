@@ -4,6 +4,8 @@
 /* How long a target has to answer from its own progress, and the longest time between knocks. */
 #define PATIENCE (50 * SL_MICROSECOND)
 #define LONGEST_PATIENCE (100 * SL_MILLISECOND)
+#define RESPITE (2 * SL_RMA_WINDOW)
+#define LONGEST_RESPITE 4096U
 
 void sl_rma_send(struct sl_rma *rma, struct sl_peer *peer, struct sl_request *request,
                  const struct sl_wire_rma *header, uint32_t number)
@@ -111,6 +113,7 @@ int sl_question_answered(struct sl_rma *rma, struct sl_rma_peer *target,
 	target->asked_atomics -= question->kind == SL_RMA_ATOMIC;
 	target->resolving &= question->kind != SL_RMA_RESOLVE;
 	target->answered++;
+	target->respite -= target->respite > 0;
 	target->knock_at = 0;
 	sl_operation_landed(rma, operation);
 	return 0;
@@ -136,6 +139,8 @@ void sl_question_remind(struct sl_rma *rma, struct sl_rma_peer *target, bool res
 		return;
 	waited = now - target->waiting_since;
 	target->knock_at = now + SL_MIN(PATIENCE + 2 * waited, LONGEST_PATIENCE);
+	if (!target->knocked)
+		target->spared = target->respite = SL_MIN(2 * target->respite + RESPITE, LONGEST_RESPITE);
 	target->knocked = true;
 	sl_link_knock(rma->link, peer);
 	if (!env->config.stall_warning || waited < env->config.stall_warning || target->told_late)
