@@ -9,6 +9,7 @@
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -206,9 +207,15 @@ static int wait_for_events(int poller, struct epoll_event *events, int capacity,
 	if (!timeout || timeout == SL_NEVER)
 		return or_errno(epoll_wait(poller, events, capacity, timeout ? -1 : 0));
 #ifdef SYS_epoll_pwait2
-	count = or_errno(syscall(SYS_epoll_pwait2, poller, events, capacity, &span, NULL, 0));
-	if (count != -ENOSYS && count != -EPERM)
-		return count;
+	static atomic_bool refused;
+
+	if (!refused) {
+		count = or_errno(
+			syscall(SYS_epoll_pwait2, poller, events, capacity, &span, NULL, 0));
+		if (count != -ENOSYS && count != -EPERM)
+			return count;
+		refused = true;
+	}
 #endif
 	count = or_errno(ppoll(&set, 1, &span, NULL));
 	return count > 0 ? or_errno(epoll_wait(poller, events, capacity, 0)) : count;

@@ -19,7 +19,7 @@ interface() {
 }
 
 staged_install() {
-    local file stage="$scratch/a stage"
+    local file stage=$scratch/stage
     logged install.txt make -C "$sluice_build" install DESTDIR="$stage"
     for file in lib/libsluice.so{,.0} include/sluice.h lib/pkgconfig/sluice.pc \
         lib/libfabric/libsluice-fi.so bin/sluice-{run,info,perf} \
