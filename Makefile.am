@@ -31,7 +31,7 @@ include tests/remap/Makemodule.am
 # Folders that make does not build go into the tarball whole.
 EXTRA_DIST += .ci .clang-format .clang-tidy bench debian docs scripts \
 	tests/cases tests/conformance tests/guest tests/model tests/mpi tests/mutants \
-	tests/packaging tests/runner
+	tests/packaging tests/runner tests/sim/.clang-format
 
 dist-hook:
 	find "$(distdir)" -name __pycache__ -prune -exec rm -rf {} +
