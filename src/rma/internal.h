@@ -49,7 +49,8 @@ struct sl_rma_peer {
 
 	uint32_t asked, answered;
 	uint64_t waiting_since, knock_at; /* since the last answer; `knock_at` is 0 until noticed */
-	/* After a knock it is spared this many small accesses, and more each time while it is away. */
+	/* After a knock it is spared this many small accesses, and more each time while it is away.
+	 */
 	uint32_t spared, respite;
 	struct sl_question questions[SL_RMA_WINDOW];
 
@@ -146,7 +147,7 @@ bool sl_question_ask(struct sl_rma *rma, struct sl_operation *operation, enum sl
 /* Returns 0, -ENOMEM or -EPROTO. */
 int sl_question_answered(struct sl_rma *rma, struct sl_rma_peer *target,
                          const struct sl_wire_rma *answer, const struct sl_message *message);
-/* Knocks at a target whose answer is late. */
+/* Knocks at a target whose answer is late, and says once what stuck operations wait for. */
 void sl_question_remind(struct sl_rma *rma, struct sl_rma_peer *target, bool resting);
 /* Sends an internal request, whose buffer is the payload. */
 void sl_rma_send(struct sl_rma *rma, struct sl_peer *peer, struct sl_request *request,

@@ -104,7 +104,7 @@ static bool move_atomic(struct sl_rma *rma, struct sl_operation *operation,
 	bool can = view->flags & SL_RMA_ADAPTER_MAY && rma->adapter_atomics && !peer->on_shm &&
 	           sl_atomic_suits_adapter(access->op, access->type, access->length);
 
-	if (can && (must || !(peer->crc || view->mapping)))
+	if (can && (must || !(peer->crc || view->mapping || operation->by_message)))
 		return !target->asked_atomics && sl_transfer_atomic(rma, operation, view);
 	if (must) {
 		operation->status = -EOPNOTSUPP;
@@ -253,6 +253,8 @@ static void finish(struct sl_rma *rma, struct sl_operation *operation)
 		sl_list_remove(&target->active);
 		target->fenced = false;
 	}
+	if (target->asked == target->answered)
+		target->knock_at = 0;
 	sl_request_fail(rma->requests, operation->request, operation->status);
 	rma->link->events++;
 }
@@ -385,7 +387,7 @@ void sl_rma_advance(struct sl_rma *rma, bool resting)
 
 		run(rma, target);
 		rma->link->events += pieces != target->asked + target->chunks;
-		if (target->asked != target->answered)
+		if (!sl_list_empty(&target->operations))
 			sl_question_remind(rma, target, resting);
 	}
 }

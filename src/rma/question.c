@@ -78,6 +78,8 @@ bool sl_question_ask(struct sl_rma *rma, struct sl_operation *operation, enum sl
 		operation->offset += header.length;
 		question.length = access->rights & SL_RMA_READ ? (uint16_t)header.length : 0;
 	}
+	if (target->asked == target->answered)
+		target->knock_at = 0;
 	target->asked_atomics += kind == SL_RMA_ATOMIC;
 	target->resolving |= kind == SL_RMA_RESOLVE;
 	target->questions[target->asked % SL_RMA_WINDOW] = question;
@@ -113,19 +115,46 @@ int sl_question_answered(struct sl_rma *rma, struct sl_rma_peer *target,
 	target->asked_atomics -= question->kind == SL_RMA_ATOMIC;
 	target->resolving &= question->kind != SL_RMA_RESOLVE;
 	target->answered++;
-	target->respite -= target->respite > 0;
 	target->knock_at = 0;
+	target->respite -= target->respite > 0;
 	sl_operation_landed(rma, operation);
 	return 0;
+}
+
+static void knock(struct sl_rma *rma, struct sl_rma_peer *target, uint64_t now)
+{
+	target->knock_at =
+		now + SL_MIN(PATIENCE + 2 * (now - target->waiting_since), LONGEST_PATIENCE);
+	if (!target->knocked)
+		target->spared = target->respite =
+			SL_MIN(2 * target->respite + RESPITE, LONGEST_RESPITE);
+	target->knocked = true;
+	sl_link_knock(rma->link, target->peer);
+}
+
+/* The link reports work requests that are stuck, and questions that have no connection. */
+static const char *obstacle(const struct sl_rma *rma, const struct sl_rma_peer *target)
+{
+	if (target->asked != target->answered)
+		return target->peer->state == SL_PEER_UP ? "an answer: the peer may be stopped"
+		                                         : NULL;
+	if (target->chunks)
+		return NULL;
+	if (rma->link->paused || target->peer->away)
+		return "a connection: one of the two has paused; resume it and pass on its new "
+		       "address";
+	if (target->peer->state != SL_PEER_UP)
+		return "a connection: the peer is stopped, or no rail reaches it";
+	return "memory or a work request: check the job's memory and 'ulimit -l'";
 }
 
 void sl_question_remind(struct sl_rma *rma, struct sl_rma_peer *target, bool resting)
 {
 	const struct sl_env *env = rma->link->env;
-	struct sl_peer *peer = target->peer;
+	const char *cause = obstacle(rma, target);
 	uint64_t now, waited;
 
-	if (peer->state != SL_PEER_UP) {
+	if (!cause) {
 		target->knock_at = 0;
 		return;
 	}
@@ -135,19 +164,14 @@ void sl_question_remind(struct sl_rma *rma, struct sl_rma_peer *target, bool res
 		target->knock_at = now + PATIENCE;
 		target->knocked = target->told_late = false;
 	}
-	if (now < target->knock_at && (!resting || target->knocked))
-		return;
+	if (target->asked != target->answered &&
+	    (now >= target->knock_at || (resting && !target->knocked)))
+		knock(rma, target, now);
 	waited = now - target->waiting_since;
-	target->knock_at = now + SL_MIN(PATIENCE + 2 * waited, LONGEST_PATIENCE);
-	if (!target->knocked)
-		target->spared = target->respite = SL_MIN(2 * target->respite + RESPITE, LONGEST_RESPITE);
-	target->knocked = true;
-	sl_link_knock(rma->link, peer);
 	if (!env->config.stall_warning || waited < env->config.stall_warning || target->told_late)
 		return;
 	target->told_late = true;
-	sl_warn(env,
-	        "one-sided operations to peer %s have waited %.1f s for an answer: the peer may be "
-	        "stopped",
-	        peer->name, (double)waited / SL_SECOND);
+	sl_warn(env, "one-sided operations to peer %s have waited %.1f s for %s",
+	        target->peer->name[0] ? target->peer->name : "(never reached)",
+	        (double)waited / SL_SECOND, cause);
 }

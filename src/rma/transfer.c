@@ -210,8 +210,10 @@ bool sl_transfer_atomic(struct sl_rma *rma, struct sl_operation *operation,
 	struct sl_chunk *chunk;
 	struct sl_work *work;
 
+	if (!rma->chunks && !open_chunks(rma))
+		return !(view->flags & SL_RMA_ADAPTER_MUST) && give_up(operation, -ENOMEM);
 	/* An earlier one that was cancelled may still be among the finished posts. */
-	if ((!rma->chunks && !open_chunks(rma)) || !sl_list_empty(&rma->link->finished) ||
+	if (!sl_list_empty(&rma->link->finished) ||
 	    !sl_link_transfer_path(rma->link, peer, true, access->length))
 		return false;
 	path = atomic_path(peer, view->flags & SL_RMA_ADAPTER_MUST);

@@ -300,6 +300,30 @@ static void across_pause(struct rank *rank)
 	window_close(rank, &window);
 }
 
+/* Even a plain copy waits for the resume, and a warning says so. */
+static void while_paused(struct rank *rank)
+{
+	struct window window = window_open(rank, 1, 8, REMOTE);
+	uint64_t word = 0;
+	struct iovec iov = { &word, sizeof(word) };
+
+	if (rank->id == 0) {
+		CHECK_OK(window_put(&window, 0, &word, sizeof(word)));
+		CHECK_OK(sluice_pause(rank->context, 10000));
+		job_fill(&word, sizeof(word), 1);
+		CHECK_OK(sluice_put(rank->endpoint, window.peer, &iov, 1, window.address,
+		                    window.key, 0, SLUICE_QUIET, NULL));
+		CHECK_EQUAL(sluice_flush(rank->endpoint, window.peer, 800), -ETIMEDOUT);
+		CHECK_EQUAL(job_logged("one of the two has paused"), 1);
+		CHECK_OK(sluice_resume(rank->context));
+	}
+	job_exchange_addresses(rank);
+	CHECK_OK(sluice_flush(rank->endpoint, window.peer, -1));
+	job_barrier(rank);
+	CHECK(!window.bytes || job_filled(window.bytes, sizeof(word), 1));
+	window_close(rank, &window);
+}
+
 /* Shared mappings are never cached, so only the explicit registration can spare the misses. */
 static void explicit_registration(struct rank *rank)
 {
@@ -370,6 +394,7 @@ static const struct job_case cases[] = {
 	CASE_ON("", to_dying_target, REGISTERED, .killed = 2,
 	        .settings = "SLUICE_CRC=on SLUICE_STALL_WARNING=300ms SLUICE_OUTAGE_LIMIT=2s"),
 	ON_EVERY_WAY(across_pause, .ranks = 2),
+	CASE_ON("", while_paused, ALLOCATED, .settings = "SLUICE_STALL_WARNING=300ms"),
 	CASE_ON("", explicit_registration, REGISTERED, .verbs_only = true),
 	CASE_ON("", beyond_locked_memory, REGISTERED, .verbs_only = true,
 	        .prepare = limit_locked_memory),
