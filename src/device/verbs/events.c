@@ -84,9 +84,10 @@ static bool read_adapter(struct sl_verbs *verbs, struct sl_adapter *adapter)
 		verbs->calls.ack_async_event(&event);
 	}
 	/* The kernel has taken the device away. */
-	if (errno == EIO && !adapter->dead)
+	if (errno == EIO && !adapter->dead) {
 		adapter->dead = true;
 		any = changed = true;
+	}
 	for (unsigned i = 0; i < verbs->port_count && changed; i++)
 		if (verbs->ports[i].adapter == adapter)
 			sl_port_refresh(verbs, &verbs->ports[i]);

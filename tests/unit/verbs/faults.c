@@ -19,6 +19,8 @@ UNIT_TEST(a_port_goes_down_comes_back_and_changes_its_address)
 
 	bed_open(NULL);
 	bed_check_traffic();
+	bed_pass();
+	assert_false(sl_verbs_read_events(bed.far.verbs));
 	sim_port_set_down(&bed.host.ports[0], true);
 	assert_true(bed_is_readable(sl_verbs_event_fd(bed.near.verbs, 0)));
 	expect_on_both(SL_RAIL_DOWN, false);
