@@ -9,19 +9,24 @@ struct window window_open(enum window_kind kind)
 	struct window window = { .kind = kind, .bases = allocate(ranks * sizeof(MPI_Aint)) };
 	const size_t len = sizeof(*window.memory);
 	MPI_Aint base = 0;
+	MPI_Info info;
 
+	MPI_Info_create(&info);
+	if (setting("name-operations", 0))
+		MPI_Info_set(info, "which_accumulate_ops", "sum,replace,no_op,cswap");
 	if (kind == WINDOW_ALLOCATED) {
-		MPI_Win_allocate(len, 1, MPI_INFO_NULL, WORLD, &window.memory, &window.win);
+		MPI_Win_allocate(len, 1, info, WORLD, &window.memory, &window.win);
 		memset(window.memory, 0, len);
 	} else if (kind == WINDOW_CREATED) {
 		window.memory = allocate(len);
-		MPI_Win_create(window.memory, len, 1, MPI_INFO_NULL, WORLD, &window.win);
+		MPI_Win_create(window.memory, len, 1, info, WORLD, &window.win);
 	} else {
 		window.memory = allocate(len);
-		MPI_Win_create_dynamic(MPI_INFO_NULL, WORLD, &window.win);
+		MPI_Win_create_dynamic(info, WORLD, &window.win);
 		MPI_Win_attach(window.win, window.memory, len);
 		MPI_Get_address(window.memory, &base);
 	}
+	MPI_Info_free(&info);
 	MPI_Allgather(&base, 1, MPI_AINT, window.bases, 1, MPI_AINT, WORLD);
 	return window;
 }

@@ -36,11 +36,11 @@ rendezvous() {
 }
 
 windows() {
+    # MVAPICH hands no atomic to any provider unless the window names its operations.
+    [[ $1 != mvapich ]] || set -- "$@" name-operations=1
     run_checked "$@" windows passive-target counter
     expect_device
-    # Within a node, Open MPI does its atomics with the CPU.
-    expect_stats 'rma_ops > 0'
-    [[ $1 == openmpi* && -z $nodes ]] || expect_stats 'atomic_ops > 0'
+    expect_stats 'rma_ops > 0' 'atomic_ops > 0'
 }
 
 progress_thread() {
