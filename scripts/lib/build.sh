@@ -7,6 +7,8 @@ configure_sluice() {
     sluice_build=$build_root/$1
     sluice_prefix=$sluice_build/prefix
     shift
+    [[ $source_dir$build_root != *[[:space:]]* ]] ||
+        die "autotools cannot build in a path with a space; move the checkout to one without"
     mkdir -p "$sluice_build" || return
     [[ -x $source_dir/configure && -f $source_dir/Makefile.in &&
         -z $(cd "$source_dir" && find configure.ac ./*/Makemodule.am -newer Makefile.in -type f) ]] ||
@@ -14,7 +16,6 @@ configure_sluice() {
     [[ -f $sluice_build/Makefile && $(cat "$sluice_build/arguments" 2>/dev/null) == "with $*" ]] &&
         return
     [[ ! -f $sluice_build/Makefile ]] || make -C "$sluice_build" clean >/dev/null 2>&1
-    # A relative path keeps any space in the checkout's own path away from make.
     logged "$sluice_build/configure.log" env -C "$sluice_build" \
         "$(realpath --relative-to "$sluice_build" "$source_dir")/configure" \
         --prefix="$sluice_prefix" "$@" || return

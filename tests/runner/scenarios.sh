@@ -32,7 +32,12 @@ rendezvous() {
     SLUICE_RNDV=$protocol run_checked "${@:2}" sizes crossing truncation datatypes remap
     expect_device
     expect_stats 'rndv_get + rndv_put + rndv_copy > 0'
-    [[ $protocol == auto ]] || expect_stats "rndv_$protocol == rndv_get + rndv_put + rndv_copy"
+    # Small pieces, and sends that a long queue has turned into rendezvous, are always copied.
+    case $protocol in
+    get) expect_stats 'rndv_get > rndv_copy' 'rndv_put == 0' ;;
+    put) expect_stats 'rndv_put > rndv_copy' 'rndv_get == 0' ;;
+    copy) expect_stats 'rndv_get + rndv_put == 0' ;;
+    esac
 }
 
 windows() {
