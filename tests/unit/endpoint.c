@@ -1,0 +1,244 @@
+/* Endpoints on the simulated fabric: groups, shortages of memory, and a peer of another release. */
+#include "unit.h"
+
+#include "rank.h"
+#include "transport/endpoint.h"
+#include "world/task.h"
+
+#define FULL sizeof(struct sluice_completion)
+#define LARGE 100000
+
+static struct sim_host hosts[2];
+static struct sim_rank ranks[2];
+static sluice_peer peers[2];
+static char logs[2][4096];
+
+static void keep_line(struct sim_process *process, const char *line)
+{
+	char *log = logs[process->number];
+
+	snprintf(log + strlen(log), sizeof(logs[0]) - strlen(log), "%s\n", line);
+}
+
+static sluice_endpoint *enter(unsigned number)
+{
+	sim.process = &ranks[number].process;
+	return ranks[number].endpoint;
+}
+
+static void begin(const char *const *settings)
+{
+	char address[SLUICE_ADDRESS_SIZE];
+
+	sim_fabric_reset();
+	sim_begin(1);
+	memset(logs, 0, sizeof(logs));
+	for (unsigned i = 0; i < 2; i++) {
+		sim_host_init(&hosts[i], i, &sim_profiles[0], 1, 1);
+		sim_rank_init(&ranks[i], i, &hosts[i]);
+		ranks[i].process.on_log = keep_line;
+		for (const char *const *setting = settings; *setting; setting++)
+			sim_rank_set(&ranks[i], "%s", *setting);
+		enter(i);
+		assert_int_equal(sim_rank_open(&ranks[i], NULL), 0);
+	}
+	for (unsigned i = 0; i < 2; i++) {
+		assert_int_equal(sluice_endpoint_address(enter(!i), address), 0);
+		assert_int_equal(sluice_peer_add(enter(i), address, &peers[i]), 0);
+	}
+}
+
+static void end(void)
+{
+	for (unsigned i = 0; i < 2; i++) {
+		enter(i);
+		assert_int_equal(sim_rank_close_endpoint(&ranks[i]), 0);
+		sim_rank_close_context(&ranks[i]);
+	}
+}
+
+/* Polls both until rank `number` has a completion. */
+static struct sluice_completion await(unsigned number)
+{
+	struct sluice_completion done;
+
+	while (!sluice_poll(enter(number), &done, 1, FULL)) {
+		sluice_poll(enter(!number), NULL, 0, FULL);
+		sim_sleep(50 * SL_MICROSECOND);
+		assert_true(sim.now < 30 * SL_SECOND);
+	}
+	return done;
+}
+
+static void group_member_advances(const char *idle)
+{
+	struct sluice_endpoint_attr attr = { .size = sizeof(attr) };
+	static char out[LARGE], in[LARGE];
+	sluice_endpoint *helper;
+	uint64_t received = 0;
+
+	begin(UNIT_SETTINGS("RNDV=copy", idle));
+	attr.group = enter(0);
+	assert_int_equal(sluice_endpoint_open(ranks[0].context, &attr, &helper), 0);
+	memset(out, idle[6], LARGE);
+	assert_int_equal(sluice_recv(enter(0), peers[0], in, LARGE, 1, 0, 0, NULL), 0);
+	for (unsigned round = 0; !received; round++) {
+		/* The helper is long idle by then. */
+		if (round == 40)
+			assert_int_equal(sluice_send(enter(1), peers[1], out, LARGE, 1, 0, 0, NULL),
+			                 0);
+		sluice_poll(enter(1), NULL, 0, FULL);
+		enter(0);
+		for (unsigned polls = 0; polls < 300; polls++)
+			assert_int_equal(sluice_poll(helper, NULL, 0, FULL), 0);
+		sim_sleep(50 * SL_MICROSECOND);
+		sluice_count(enter(0), SLUICE_RECV, &received, NULL);
+		assert_true(round < 1000);
+	}
+	assert_memory_equal(in, out, LARGE);
+	assert_int_equal(sluice_endpoint_close(helper), 0);
+	end();
+}
+
+UNIT_TEST(a_spinning_member_advances_its_group)
+{
+	group_member_advances("IDLE=spin");
+}
+
+UNIT_TEST(a_dozing_member_advances_its_group)
+{
+	group_member_advances("IDLE=sleep");
+}
+
+/* end() fails the run on any leak. */
+UNIT_TEST(opening_fails_cleanly_wherever_memory_runs_out)
+{
+	struct sluice_endpoint_attr attr = { .size = sizeof(attr), .flags = SLUICE_ENDPOINT_WAIT };
+	unsigned failures = 0;
+
+	begin(UNIT_SETTINGS("VBUF_SIZE=512", "SRQ_DEPTH=4"));
+	attr.group = enter(0);
+	ranks[0].process.refusal_odds = 12;
+	for (unsigned round = 0; round < 400; round++) {
+		sluice_endpoint *endpoint = NULL;
+		int status = sluice_endpoint_open(ranks[0].context, &attr, &endpoint);
+
+		assert_true(status ? status < 0 && !endpoint : !sluice_endpoint_close(endpoint));
+		failures += status != 0;
+	}
+	assert_in_range(failures, 50, 399);
+	ranks[0].process.refusal_odds = 0;
+	end();
+}
+
+UNIT_TEST(structs_of_other_releases_are_read_by_their_size)
+{
+	struct {
+		struct sluice_endpoint_attr known;
+		uint64_t later;
+	} attr = { .known.size = sizeof(attr), .later = 1 };
+	sluice_endpoint *endpoint;
+
+	begin(UNIT_SETTINGS("LOG=warn"));
+	enter(0);
+	assert_int_equal(sluice_endpoint_open(ranks[0].context, &attr.known, &endpoint), -E2BIG);
+	attr.later = 0;
+	assert_int_equal(sluice_endpoint_open(ranks[0].context, &attr.known, &endpoint), 0);
+	assert_int_equal(sluice_endpoint_close(endpoint), 0);
+	attr.known = (struct sluice_endpoint_attr){ .size = sizeof(size_t), .flags = UINT64_MAX };
+	assert_int_equal(sluice_endpoint_open(ranks[0].context, &attr.known, &endpoint), 0);
+	assert_int_equal(sluice_wait_fd(endpoint), -EINVAL);
+	assert_int_equal(sluice_endpoint_close(endpoint), 0);
+	attr.known.size = 0;
+	assert_int_equal(sluice_endpoint_open(ranks[0].context, &attr.known, &endpoint), -EINVAL);
+	assert_int_equal(sluice_context_close(ranks[0].context), -EBUSY);
+	end();
+}
+
+UNIT_TEST(a_message_waits_for_memory_and_is_not_lost)
+{
+	static char out[4000] = "kept", in[4000];
+
+	begin(UNIT_SETTINGS("LOG=warn"));
+	assert_int_equal(sluice_send(enter(1), peers[1], NULL, 0, 2, 0, 0, NULL), 0);
+	assert_int_equal(await(1).status, 0);
+	ranks[0].process.refusal_odds = 1;
+	assert_int_equal(sluice_send(enter(1), peers[1], out, sizeof(out), 1, 0, 0, NULL), 0);
+	for (unsigned polls = 0; polls < 20; polls++) {
+		sim_sleep(50 * SL_MICROSECOND);
+		assert_int_equal(sluice_poll(enter(0), NULL, 0, FULL), 0);
+	}
+	assert_contains(logs[0], "out of memory");
+	assert_ptr_equal(strchr(logs[0], '\n'), strrchr(logs[0], '\n'));
+	ranks[0].process.refusal_odds = 0;
+	assert_int_equal(sluice_recv(enter(0), peers[0], in, sizeof(in), 1, 0, 0, NULL), 0);
+	assert_int_equal(await(0).length, sizeof(out));
+	assert_string_equal(in, "kept");
+	end();
+}
+
+static void raise_version(struct sim_process *from, struct sim_process *to, uint8_t *data,
+                          uint32_t length)
+{
+	(void)to;
+	if (from->number == 1 && length > offsetof(struct sl_handshake, version))
+		data[offsetof(struct sl_handshake, version)] = SL_WIRE_VERSION + 1;
+}
+
+UNIT_TEST(a_caller_with_another_wire_version_is_named_once)
+{
+	begin(UNIT_SETTINGS("OUTAGE_LIMIT=1s"));
+	sim_fabric.on_datagram = raise_version;
+	assert_int_equal(sluice_send(enter(1), peers[1], NULL, 0, 1, 0, 0, NULL), 0);
+	assert_int_equal(await(1).status, -ECONNRESET);
+	assert_contains(logs[0], "wire version");
+	assert_ptr_equal(strchr(logs[0], '\n'), strrchr(logs[0], '\n'));
+	end();
+}
+
+UNIT_TEST(a_receive_that_waits_for_a_closed_peer_is_reported)
+{
+	begin(UNIT_SETTINGS("STALL_WARNING=1s"));
+	assert_int_equal(sluice_recv(enter(0), peers[0], NULL, 0, 1, 0, 0, logs), 0);
+	sim_sleep(SL_SECOND);
+	enter(1);
+	assert_int_equal(sim_rank_close_endpoint(&ranks[1]), 0);
+	sim_sleep(2 * SL_SECOND);
+	assert_contains(logs[0], "which has closed");
+	assert_int_equal(sluice_peer_status(enter(0), peers[0]), -EPIPE);
+	assert_int_equal(sluice_cancel(enter(0), logs), 0);
+	end();
+}
+
+UNIT_TEST(counters_follow_the_operations)
+{
+	uint64_t succeeded, failed, sent;
+	char byte = 0;
+
+	begin(UNIT_SETTINGS("LOG=warn"));
+	assert_int_equal(sluice_recv(enter(0), peers[0], NULL, 0, 1, 0, 0, NULL), 0);
+	assert_int_equal(sluice_send(enter(1), peers[1], &byte, 1, 1, 0, 0, NULL), 0);
+	assert_int_equal(await(0).status, -EMSGSIZE);
+	assert_int_equal(sluice_count(enter(0), SLUICE_RECV, &succeeded, &failed), 0);
+	assert_true(succeeded == 0 && failed == 1);
+	assert_int_equal(sluice_count(enter(0), SLUICE_DATA, NULL, NULL), -EINVAL);
+	assert_int_equal(sluice_statistic(enter(1), "sent_channel", &sent), 0);
+	assert_int_equal(sent, 1);
+	end();
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(a_spinning_member_advances_its_group),
+		cmocka_unit_test(a_dozing_member_advances_its_group),
+		cmocka_unit_test(opening_fails_cleanly_wherever_memory_runs_out),
+		cmocka_unit_test(structs_of_other_releases_are_read_by_their_size),
+		cmocka_unit_test(a_message_waits_for_memory_and_is_not_lost),
+		cmocka_unit_test(a_caller_with_another_wire_version_is_named_once),
+		cmocka_unit_test(a_receive_that_waits_for_a_closed_peer_is_reported),
+		cmocka_unit_test(counters_follow_the_operations),
+	};
+
+	return UNIT_RUN(tests);
+}
