@@ -37,14 +37,15 @@ striping() {
     expect_stats '10 * bytes_rxe0 >= 3 * bytes_verbs' '10 * bytes_rxe1 >= 3 * bytes_verbs'
 }
 
+# Low enough for the guests to fill both rails on a busy machine.
 shape_four_to_one() {
-    disturb rail0 rate 64mbit
-    disturb rail1 rate 16mbit
+    disturb rail0 rate 16mbit
+    disturb rail1 rate 4mbit
 }
 
 slow_rail_carries_less() {
     shape_four_to_one
-    run_checked mvapich 2 ms=3000 bandwidth
+    run_checked mvapich 2 ms=1000 bandwidth
     expect_stats 'bytes_rxe0 > 2 * bytes_rxe1' '20 * bytes_rxe1 > bytes_rxe0'
 }
 
