@@ -16,6 +16,27 @@ knobs_page() {
         diff "$source_dir/docs/knobs.md" - || fail "docs/knobs.md is stale: run 'make knobs-doc'"
 }
 
+# Each message that the page's tables quote is one that the library or sluice-run can print.
+troubleshooting_page() {
+    local text count=0
+    cat "$sluice_prefix"/{lib/libsluice.so,bin/sluice-run} >programs
+    while read -r text; do
+        grep -qaF -- "${text/libsluice-fi.so/%s}" programs || fail "nothing prints: $text"
+        count=$((count + 1))
+    done < <(sed -n '/^## /,$p' "$source_dir/docs/troubleshooting.md" | grep '^| `' | cut -d'|' -f2 |
+        awk -F'`' '{ for (i = 2; i < NF; i += 2) print $i }')
+    ((count > 40)) || fail "only $count messages were found on the page"
+}
+
+tuning_page() {
+    local counter
+    "$sluice_build/examples/ping-pong"
+    read_stats
+    for counter in $(jq -r 'keys[]' stats.*.json | sort -u); do
+        grep -q "\`$counter\`" "$source_dir/docs/tuning.md" || fail "docs/tuning.md lacks $counter"
+    done
+}
+
 # Containers often refuse the cross-memory calls, so the guests test that check.
 info_check() {
     export SLUICE_DEVICES=shm SLUICE_CMA=off
@@ -64,3 +85,5 @@ test_case ping-pong-c example ping-pong gcc c 'player 0: the ball was hit 2000 t
 test_case ping-pong-c++ example ping-pong g++ c++ 'player 1: the ball was hit 2000 times'
 test_case symmetric-heap-c example symmetric-heap gcc c '4 ranks passed'
 test_case symmetric-heap-c++ example symmetric-heap g++ c++ '4 ranks passed'
+test_case troubleshooting-page troubleshooting_page
+test_case tuning-page tuning_page
