@@ -177,4 +177,4 @@ class Runner:
         started = time.monotonic()
         self.run(place, schedule(jobs, self.options.rounds))
         if place == NODE:
-            self.top_up(jobs, max(10, (time.monotonic() - started) / 2))
+            self.top_up(jobs, max(10, (time.monotonic() - started) / 3))
