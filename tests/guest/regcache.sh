@@ -1,18 +1,22 @@
 # shellcheck shell=bash disable=SC2154 # The runner sets the rest.
 # The registration cache on a kernel that really pins pages. tests/remap has the trials.
 
-# remap SCENARIO...: every trial is right, and every message took the forced protocol.
+# remap SCENARIO...: every trial is right, and its messages went over verbs.
 remap() {
     rm -f stats.*.json
     SLUICE_STATS=$scratch/stats "$sluice_build/tests/remap/remap" "$@" | tee trials.txt
     read_stats
-    expect_stats 'sent_rndv > 0' "rndv_$SLUICE_RNDV == sent_rndv" 'bytes_shm == 0'
+    expect_stats 'sent_rndv > 0' 'bytes_shm == 0'
 }
 
 never_stale() {
     echo 8 >/proc/sys/vm/nr_hugepages
-    remap changes threads huge-page read-only
-    echo 0 >/proc/sys/vm/nr_hugepages
+    trap 'echo 0 >/proc/sys/vm/nr_hugepages' EXIT
+    remap changes threads huge-page
+    expect_stats "rndv_$SLUICE_RNDV == sent_rndv"
+    # Some kernels refuse to pin a shared read-only file, which is then copied.
+    remap read-only
+    expect_stats "rndv_$SLUICE_RNDV >= 2"
 }
 
 # A fork leaves pinned pages with the parent, so only those trials replace nothing.
