@@ -27,22 +27,13 @@ static uint64_t finish_body(struct sl_link *link, struct sl_peer *peer, uint8_t 
 	return head;
 }
 
-static void hold(struct sl_peer *peer, struct sl_vbuf *vbuf, unsigned way, uint32_t length)
-{
-	vbuf->way = (uint8_t)way;
-	vbuf->length = (uint16_t)length;
-	vbuf->sequence = sl_tally_sequence(peer->credits.spent);
-	vbuf->slot = peer->credits.spent.slots;
-	sl_list_append(&peer->held, &vbuf->node);
-	peer->held_count++;
-}
-
 static void emit_shm(struct sl_link *link, struct sl_peer *peer, const struct sl_outgoing *packet)
 {
 	struct sl_credits *credits = &peer->credits;
-	/* A vbuf that came by the ring is not bounded by the threshold of either tally. */
-	bool urgent = packet->vbuf && (peer->held_count > 1 || peer->granted < 4 ||
-	                               sl_vbuf_pool_pressed(peer->pool));
+	/* Vbufs are limited by their own count, which the peer's thresholds know nothing of. */
+	bool urgent = packet->vbuf &&
+	              (peer->held_count % SL_VBUFS_PER_UPDATE == 0 ||
+	               peer->held_count >= peer->granted || sl_vbuf_pool_pressed(peer->pool));
 	uint64_t head = finish_body(link, peer, packet->frame, sl_tally_sequence(credits->spent),
 	                            packet->length, urgent);
 	uint8_t *slot = packet->frame;
@@ -77,7 +68,7 @@ void sl_emit_again(struct sl_link *link, struct sl_peer *peer, struct sl_vbuf *v
 void sl_emit_packet(struct sl_link *link, struct sl_peer *peer, const struct sl_outgoing *packet)
 {
 	if (packet->vbuf)
-		hold(peer, packet->vbuf, packet->way, packet->length);
+		sl_hold(peer, packet->vbuf, packet->way, packet->length);
 	if (peer->on_shm) {
 		emit_shm(link, peer, packet);
 		return;
@@ -90,6 +81,23 @@ void sl_emit_packet(struct sl_link *link, struct sl_peer *peer, const struct sl_
 	sl_emit_again(link, peer, packet->vbuf);
 }
 
+/* A peer that polls a ring of ours needs no doorbell. */
+static void update_shm(struct sl_link *link, struct sl_peer *peer)
+{
+	struct sl_ring_writer *ring = &peer->writer;
+	uint64_t head = finish_body(link, peer, NULL, ++ring->updates, 0, false) | SL_HEAD_LAP;
+
+	if (ring->shape.slots) {
+		sl_publish_frame(
+			peer, (uint8_t *)(uintptr_t)ring->base + sl_ring_update_offset(ring->shape),
+			head);
+		return;
+	}
+	sl_shm_send_update(peer->paths->lane, head);
+	if (peer->may_sleep)
+		sl_shm_notify(peer->paths->lane);
+}
+
 /* Returns false if even the reserve is in use. */
 bool sl_emit_update(struct sl_link *link, struct sl_peer *peer)
 {
@@ -100,10 +108,7 @@ bool sl_emit_update(struct sl_link *link, struct sl_peer *peer)
 		return true;
 	}
 	if (peer->on_shm) {
-		sl_shm_send_update(peer->paths->lane,
-		                   finish_body(link, peer, NULL, 0, 0, false) | SL_HEAD_LAP);
-		if (peer->may_sleep)
-			sl_shm_notify(peer->paths->lane);
+		update_shm(link, peer);
 	} else if (peer->pool->free_count) {
 		vbuf = sl_vbuf_take(peer->pool);
 		vbuf->way = SL_WAY_UPDATE;
@@ -122,11 +127,10 @@ static void seal_frame(struct sl_path *path, struct sl_vbuf *vbuf, uint64_t head
 	const struct sl_ring_writer *ring = &path->peer->writer;
 	struct sl_work *work = &vbuf->post.work;
 
-	head |= sl_ring_lap(&ring->shape, vbuf->slot);
-	memcpy(vbuf->data, &head, sizeof(head));
-	sl_ring_seal(&ring->shape, vbuf->slot, vbuf->data, sl_head_length(head));
+	sl_ring_seal(&ring->shape, vbuf->spent.slots, vbuf->data,
+	             head | sl_ring_lap(&ring->shape, vbuf->spent.slots), sl_head_length(head));
 	work->opcode = path->peer->may_sleep ? SL_WORK_WRITE_IMMEDIATE : SL_WORK_WRITE;
-	work->remote_address = ring->base + sl_ring_offset(&ring->shape, vbuf->slot);
+	work->remote_address = ring->base + sl_ring_offset(&ring->shape, vbuf->spent.slots);
 	work->rkey = ring->rkey[path->peer_port];
 	work->sge[0].length += SL_TRAILER_SIZE;
 }
@@ -142,12 +146,13 @@ void sl_emit_seal(struct sl_link *link, struct sl_path *path, struct sl_vbuf *vb
 	*work = (struct sl_work){ .flags = peer->may_sleep ? SL_WORK_SOLICITED : 0 };
 	if (vbuf->way == SL_WAY_IMMEDIATE) {
 		memcpy(&work->immediate, vbuf->data, sizeof(work->immediate));
-		work->immediate |= SL_IMMEDIATE_DONE | (vbuf->sequence & SL_IMMEDIATE_SEQUENCE_MASK)
-		                                               << SL_IMMEDIATE_ID_BITS;
+		work->immediate |= SL_IMMEDIATE_DONE |
+		                   (sl_tally_sequence(vbuf->spent) & SL_IMMEDIATE_SEQUENCE_MASK)
+		                           << SL_IMMEDIATE_ID_BITS;
 		work->opcode = SL_WORK_WRITE_IMMEDIATE;
 		return;
 	}
-	head = finish_body(link, peer, vbuf->data, vbuf->sequence, vbuf->length,
+	head = finish_body(link, peer, vbuf->data, sl_tally_sequence(vbuf->spent), vbuf->length,
 	                   !update && sl_vbuf_pool_pressed(peer->pool));
 	peer->update_queued &= !update;
 	work->sge_count = 1;
@@ -168,32 +173,4 @@ void sl_emit_departed(struct sl_link *link, struct sl_vbuf *vbuf)
 	while (!sl_list_empty(&vbuf->departures))
 		sl_request_finish(link->attr.requests,
 		                  sl_request_of(sl_list_pop(&vbuf->departures)));
-}
-
-/* The frame goes inline, and its vbuf stays behind for a replay. */
-bool sl_link_send_direct_verbs(struct sl_link *link, struct sl_peer *peer, const void *bytes,
-                               size_t length, uint64_t tag, uint64_t data, uint8_t flags)
-{
-	struct sl_path *path = peer->paths;
-	uint64_t slot = sl_next_slot(peer), head;
-	struct sl_vbuf *vbuf;
-	uint32_t size;
-
-	if (sl_unlikely(!sl_sendq_clear(path) || sl_vbuf_pool_pressed(&link->verbs_pool) ||
-	                link->verbs_pool.free_count <= SL_VBUF_RESERVE))
-		return false;
-	vbuf = sl_vbuf_take(&link->verbs_pool);
-	size = sl_write_small(link, peer, vbuf->data + SL_HEAD_SIZE, bytes, length, tag, data,
-	                      flags);
-	hold(peer, vbuf, SL_WAY_RING, size);
-	head = sl_spend_slot(link, peer, size);
-	memcpy(vbuf->data, &head, sizeof(head));
-	sl_ring_seal(&peer->writer.shape, vbuf->slot, vbuf->data, size);
-	link->stats.sent_ring++;
-	link->bytes_sent[path->port] += length;
-	if (sl_unlikely(sl_verbs_write_inline(
-		    path->lane, vbuf->data, SL_HEAD_SIZE + size + SL_TRAILER_SIZE, slot,
-		    peer->writer.rkey[path->peer_port], sl_sendq_signal(path, 1, false))))
-		sl_path_fault(link, path, "the adapter refused a work request");
-	return true;
 }

@@ -4,14 +4,8 @@
 
 #include "link/link.h"
 
-enum sl_way {
-	SL_WAY_RING,
-	SL_WAY_REFERENCE, /* shared memory: a ring frame that points to a vbuf */
-	SL_WAY_CHANNEL,
-	SL_WAY_IMMEDIATE, /* verbs: a channel packet that is all in a write's immediate */
-	SL_WAY_UPDATE,
-	SL_WAY_NONE,
-};
+/* On shared memory, a sender asks for an update each time that it holds this many more vbufs. */
+#define SL_VBUFS_PER_UPDATE 4U
 
 struct sl_pair {
 	uint8_t port, peer_port;
@@ -78,8 +72,6 @@ int sl_paths_open(struct sl_link *link, struct sl_peer *peer, const struct sl_pa
                   unsigned message_paths, unsigned count);
 int sl_paths_connect(struct sl_peer *peer, const struct sl_wire_lane *lanes);
 void sl_paths_close(struct sl_link *link, struct sl_peer *peer);
-/* Notes that the connection must be remade. `cause` is NULL if no rail is to blame. */
-SL_COLD void sl_path_fault(struct sl_link *link, struct sl_path *path, const char *cause);
 
 /* pairing.c */
 /* Sends a datagram over the likely pairs of ports that no path uses, or over all of them. */

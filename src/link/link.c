@@ -10,7 +10,7 @@
 #define VERBS_EAGER_MAX (16 * SL_KIB)
 #define SHM_VBUF_SIZE (16 * SL_KIB + 2 * SL_CACHE_LINE)
 #define SHM_VBUF_MAX 1024
-#define SHM_EAGER_MAX (32 * SL_KIB)
+#define SHM_EAGER_MAX (16 * SL_KIB)
 
 uint32_t sl_link_eager_max(const struct sl_link *link, bool on_shm)
 {

@@ -107,6 +107,8 @@ void sl_link_control(struct sl_link *link);
 
 /* Asks the peer's service thread to advance its endpoint, and to acknowledge. It may be lost. */
 void sl_link_knock(struct sl_link *link, struct sl_peer *peer);
+/* Notes that the connection must be remade. `cause` is NULL if no rail is to blame. */
+SL_COLD void sl_path_fault(struct sl_link *link, struct sl_path *path, const char *cause);
 /* Gives up a peer that sent `what`. None of its packets may be touched afterwards. */
 SL_COLD void sl_link_reject(struct sl_link *link, struct sl_peer *peer, const char *what);
 

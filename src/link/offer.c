@@ -91,9 +91,8 @@ void sl_offer_ring(struct sl_link *link, struct sl_peer *peer)
 		.by_immediate = for_sleeper != 0,
 	};
 	sl_ring_reset(&peer->reader, peer->credits.consumed.slots);
-	/* Updates for a quarter of the ring keep a fast sender from finding it full. */
-	peer->credits.threshold.slots =
-		sl_credits_threshold(peer->on_shm ? (slots + 1) / 2 : slots);
+	peer->credits.threshold.slots = sl_credits_threshold(slots);
+	peer->plain_capacity = peer->crc || for_sleeper ? 0 : peer->reader.shape.capacity;
 	link->rings[link->ring_count++] = peer;
 	link->stats.rings++;
 
@@ -137,6 +136,7 @@ const char *sl_offer_adopt(struct sl_link *link, struct sl_peer *peer,
 	    (peer->writer.shape.slots && (peer->writer.shape.slots != ring->slots ||
 	                                  peer->writer.shape.capacity != writer.shape.capacity)))
 		return "a ring that cannot be used";
+	writer.updates = peer->writer.updates;
 	peer->writer = writer;
 	peer->credits.limit.slots = ring->slots;
 	sl_peer_make_ready(link, peer);

@@ -1,11 +1,13 @@
 /* paths.c: the lanes of one connection, and the transfers that are spread over them. */
 #include <errno.h>
+#include <float.h>
 
 #include "link/internal.h"
 #include "link/send.h"
 
 /* Chunks in flight on a path: enough to keep it busy, few for a small message to wait behind. */
 #define CHUNKS_IN_FLIGHT 4
+#define SIGNAL_INTERVAL 32U
 
 int sl_paths_open(struct sl_link *link, struct sl_peer *peer, const struct sl_pair *pairs,
                   unsigned message_paths, unsigned count)
@@ -32,6 +34,7 @@ int sl_paths_open(struct sl_link *link, struct sl_peer *peer, const struct sl_pa
 			return status;
 		}
 		path->peer = peer;
+		path->signal_interval = SL_MIN(SIGNAL_INTERVAL, path->lane->depth / 2);
 		path->port = pairs[i].port;
 		path->peer_port = pairs[i].peer_port;
 		sl_list_init(&path->waiting);
@@ -127,35 +130,44 @@ static bool has_paths(struct sl_link *link, struct sl_peer *peer, bool one_sided
 	return false;
 }
 
-static double finishing_time(const struct sl_path *path, size_t length, bool measured)
+static bool is_measured(const struct sl_link *link, const struct sl_path *path)
 {
-	double bytes = (double)(path->load + length);
+	return path->moved >= link->env->config.rndv_chunk;
+}
 
-	return measured ? bytes * (double)path->moving_time / (double)path->moved : bytes;
+/* A rail of unknown speed is trusted with one chunk, lest a slow one hold up the first messages. */
+static bool is_full(const struct sl_link *link, const struct sl_path *path)
+{
+	unsigned chunks = path->peer->pairs > 1 && !is_measured(link, path) ? 1 : CHUNKS_IN_FLIGHT;
+
+	return path->waiting_count || path->load >= chunks * link->env->config.rndv_chunk;
+}
+
+/* When `length` more bytes would be through. A rail of unknown speed comes first while it has room,
+ * and otherwise last. */
+static double finishing_time(const struct sl_link *link, const struct sl_path *path, size_t length)
+{
+	if (!is_measured(link, path))
+		return is_full(link, path) ? DBL_MAX
+		                           : -1.0 / (double)(1 + path->moved + path->load);
+	return (double)(path->load + length) * (double)path->moving_time / (double)path->moved;
 }
 
 struct sl_path *sl_link_transfer_path(struct sl_link *link, struct sl_peer *peer, bool one_sided,
                                       size_t length)
 {
 	struct sl_path *first, *end, *best;
-	bool measured = true;
 
 	one_sided &= !peer->on_shm;
 	if (!has_paths(link, peer, one_sided))
 		return NULL;
 	first = one_sided ? &peer->paths[peer->message_paths] : peer->paths;
 	end = &peer->paths[one_sided ? peer->path_count : peer->message_paths];
-	for (struct sl_path *path = first; path < end; path++)
-		measured &= path->moved >= link->env->config.rndv_chunk;
 	best = first;
 	for (struct sl_path *path = first + 1; path < end; path++)
-		if (finishing_time(path, length, measured) <
-		            finishing_time(best, length, measured) ||
-		    (!measured && path->load == best->load && path->moved < best->moved))
+		if (finishing_time(link, path, length) < finishing_time(link, best, length))
 			best = path;
-	if (best->waiting_count || best->load >= CHUNKS_IN_FLIGHT * link->env->config.rndv_chunk)
-		return NULL;
-	return best;
+	return is_full(link, best) ? NULL : best;
 }
 
 void sl_link_transfer(struct sl_link *link, struct sl_path *path, struct sl_post *post)

@@ -15,6 +15,15 @@
 
 struct sl_peer;
 
+enum sl_way {
+	SL_WAY_RING,
+	SL_WAY_REFERENCE, /* shared memory: a ring frame that points to a vbuf */
+	SL_WAY_CHANNEL,
+	SL_WAY_IMMEDIATE, /* verbs: a channel packet that is all in a write's immediate */
+	SL_WAY_UPDATE,
+	SL_WAY_NONE,
+};
+
 /* A lane and its extended send queue. */
 struct sl_path {
 	struct sl_lane *lane;
@@ -22,7 +31,7 @@ struct sl_path {
 	struct sl_list waiting; /* posts for which the send or completion queue had no room */
 	struct sl_list flying;  /* posts whose completion matters */
 	struct sl_list stalled; /* in the link's list while any are waiting */
-	uint32_t waiting_count, unsignalled, reads;
+	uint32_t waiting_count, unsignalled, signal_interval, reads;
 	uint8_t port, peer_port;
 	struct sl_lane_address address;
 	/* Transfers on it: the bytes not back yet, and a fading measure of its speed. */
@@ -54,8 +63,10 @@ struct sl_peer {
 
 	struct sl_ring_reader reader;
 	struct sl_wire_envelope seen_envelope;
-	uint64_t full;      /* SL_HEAD_FULL, if its last head had that */
-	uint32_t resume_at; /* where delivery of the next packet stopped for want of memory */
+	uint64_t full;           /* SL_HEAD_FULL, if its last head had that */
+	uint32_t resume_at;      /* where delivery of the next packet stopped for want of memory */
+	uint32_t plain_capacity; /* the ring's; 0 if its frames have a CRC or an immediate to wait
+	                            for */
 	uint32_t held_count;
 	struct sl_list held;   /* vbufs that it has not acknowledged, in order */
 	struct sl_path *paths; /* those for messages, then those for one-sided traffic */
@@ -98,6 +109,13 @@ struct sl_peer {
 	uint32_t transfers;       /* rendezvous, in either direction */
 	uint32_t offers, answers; /* sends that are unmatched, and that ever were matched */
 	struct sl_rma_peer *rma;
+	struct sl_gauge {
+		uint64_t trial_at;
+		uint32_t cost[2];
+		uint8_t favourite, trial_left;
+	} gauges[5];
+	uint32_t packing_cost; /* of our last timed packet to it */
+	uint8_t packed, unpacked;
 };
 
 #endif

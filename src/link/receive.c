@@ -25,13 +25,15 @@ void sl_link_returned(struct sl_link *link, struct sl_peer *peer)
 	while (peer->held_count) {
 		struct sl_vbuf *vbuf = sl_vbuf_of(peer->held.next);
 
-		if (!sl_sequence_before(vbuf->sequence, acknowledged))
+		if (!sl_sequence_before(sl_tally_sequence(vbuf->spent), acknowledged))
 			break;
 		sl_list_unlink(&vbuf->node);
 		peer->held_count--;
 		/* A post that reported failure may have arrived. */
 		if (sl_unlikely(!sl_list_empty(&vbuf->departures)))
 			sl_emit_departed(link, vbuf);
+		if (peer->on_shm && vbuf->length >= SL_VBUF_WORTH_RESTING)
+			vbuf = sl_vbuf_rest(peer->pool, vbuf);
 		sl_vbuf_release(peer->pool, vbuf);
 	}
 	if (!sl_list_empty(&peer->credits.backlog))
@@ -59,6 +61,13 @@ static bool take_head(struct sl_link *link, struct sl_peer *peer, uint64_t head)
 		sl_peer_refresh(link, peer);
 	}
 	return true;
+}
+
+bool sl_link_take_update(struct sl_link *link, struct sl_peer *peer)
+{
+	peer->reader.seen_update = __atomic_load_n(peer->reader.update, __ATOMIC_ACQUIRE);
+	link->events++;
+	return take_head(link, peer, peer->reader.seen_update);
 }
 
 /* Verifies and strips the CRC of a packet whose turn has come, and applies its head. */
@@ -92,17 +101,25 @@ static int lead_of(const struct sl_peer *peer, uint16_t sequence)
 	return lead < peer->granted + peer->reader.shape.slots ? lead : -1;
 }
 
-bool sl_link_inspect_frame(struct sl_link *link, struct sl_packet *packet)
+static bool has_landed(const struct sl_peer *peer, uint64_t head)
 {
-	struct sl_peer *peer = packet->peer;
-	int lead = lead_of(peer, sl_head_sequence(packet->head));
-	uint64_t offset;
+	const struct sl_ring_reader *ring = &peer->reader;
 
-	if (lead > 0 || !peer->paths)
+	return sl_head_length(head) <= ring->shape.capacity &&
+	       (!ring->by_immediate || ring->announced) &&
+	       sl_ring_confirm(ring, peer->credits.consumed.slots, head);
+}
+
+bool sl_link_read_ring(struct sl_link *link, struct sl_peer *peer, struct sl_packet *packet)
+{
+	uint64_t head = sl_ring_head(&peer->reader), offset;
+	int lead = lead_of(peer, sl_head_sequence(head));
+
+	if (!sl_ring_head_is_new(&peer->reader, head) || lead > 0 || !peer->paths ||
+	    (!peer->on_shm && !has_landed(peer, head)))
 		return false;
-	if (!peer->on_shm &&
-	    !sl_ring_confirm(&peer->reader, peer->credits.consumed.slots, packet->head))
-		return false;
+	*packet = (struct sl_packet){ peer, (const uint8_t *)(peer->reader.next + 1),
+		                      sl_head_length(head), SL_FROM_RING, head };
 	if (packet->head & SL_HEAD_REFERENCE && peer->on_shm) {
 		offset = __atomic_load_n(peer->reader.next + 1, __ATOMIC_RELAXED);
 		packet->body =
@@ -282,10 +299,17 @@ bool sl_link_next_packet(struct sl_link *link, struct sl_packet *packet)
 	return true;
 }
 
-void sl_link_consume_channel(struct sl_link *link, const struct sl_packet *packet)
+void sl_link_consume(struct sl_link *link, const struct sl_packet *packet)
 {
 	struct sl_peer *peer = packet->peer;
 
+	if (packet->source == SL_FROM_RING) {
+		peer->reader.announced -= peer->reader.by_immediate;
+		sl_link_consume_frame(link, peer, peer->on_shm, packet->head);
+		if (packet->head & SL_HEAD_URGENT)
+			sl_link_owe(link, peer);
+		return;
+	}
 	if (packet->source == SL_FROM_CHANNEL)
 		release_arrival(link);
 	else

@@ -13,51 +13,24 @@ struct sl_ring_shape sl_ring_shape(unsigned slots, unsigned slot_size, unsigned 
 		                       .placement = (uint8_t)placement };
 }
 
-static uint64_t tail_of(const struct sl_ring_shape *shape, uint16_t count, uint64_t head,
-                        const uint8_t *body, uint32_t length)
+uint64_t sl_ring_checksum(uint16_t count, uint64_t head, const void *body, uint32_t length)
 {
-	if (shape->placement == SL_PLACED_IN_ORDER)
-		return SL_RING_TAIL;
 	return sl_checksum64(head + count * UINT64_C(0x9e3779b97f4a7c15), body, length);
-}
-
-void sl_ring_seal(const struct sl_ring_shape *shape, uint16_t count, uint8_t *frame,
-                  uint32_t length)
-{
-	uint8_t *body = frame + SL_HEAD_SIZE;
-	uint64_t head, tail;
-
-	memcpy(&head, frame, sizeof(head));
-	tail = tail_of(shape, count, head, body, length);
-	memcpy(body + length, &tail, sizeof(tail));
 }
 
 void sl_ring_reset(struct sl_ring_reader *reader, uint16_t count)
 {
-	if (reader->shape.placement != SL_PLACED_HEAD_LAST)
-		memset(reader->base, 0, sl_ring_bytes(reader->shape));
+	memset(reader->base, 0, sl_ring_bytes(reader->shape));
+	reader->end = reader->base + (size_t)reader->shape.slots * reader->shape.stride;
 	for (unsigned i = reader->shape.slots; i-- > 0;) {
-		sl_ring_seek(reader, (uint16_t)(count + i));
+		reader->next = (void *)(reader->base +
+		                        sl_ring_offset(&reader->shape, (uint16_t)(count + i)));
+		reader->stale = sl_ring_lap(&reader->shape, (uint16_t)(count + i)) ^ SL_HEAD_LAP;
 		*reader->next = reader->stale;
 	}
 	reader->announced = 0;
-}
-
-bool sl_ring_confirm(const struct sl_ring_reader *reader, uint16_t count, uint64_t head)
-{
-	const uint64_t *body = reader->next + 1;
-	uint32_t length = sl_head_length(head);
-	uint64_t tail;
-
-	if (length > reader->shape.capacity || (reader->by_immediate && !reader->announced))
-		return false;
-	tail = __atomic_load_n(body + length / 8, __ATOMIC_ACQUIRE);
-	return tail == tail_of(&reader->shape, count, head, (const uint8_t *)body, length);
-}
-
-void sl_ring_vacate(struct sl_ring_reader *reader, uint32_t length)
-{
-	if (reader->shape.placement == SL_PLACED_IN_ORDER)
-		memset(reader->next + 1, 0, length + SL_TRAILER_SIZE);
-	reader->announced -= reader->by_immediate;
+	reader->update = &reader->seen_update;
+	if (reader->shape.placement == SL_PLACED_HEAD_LAST)
+		reader->update = (void *)(reader->base + sl_ring_update_offset(reader->shape));
+	reader->seen_update = *reader->update;
 }

@@ -4,12 +4,16 @@
  * count % slots. Its head flag flips with each lap, so the last lap's head never passes for it.
  * On verbs a tail follows the body: a constant where bytes land in order, for which the reader
  * wipes each frame that it has read, and otherwise a checksum salted with the count.
+ * On shared memory a word after the last slot takes the writer's credit updates.
  */
 #ifndef SL_LINK_RING_H
 #define SL_LINK_RING_H
 
 #include "device/memory.h"
 #include "wire/packet.h"
+
+/* On shared memory, how many slots ahead each end fetches cache lines during a burst. */
+#define SL_RING_AHEAD 8U
 
 struct sl_ring_shape {
 	uint32_t stride;
@@ -21,13 +25,16 @@ struct sl_ring_shape {
 struct sl_ring_writer {
 	uint64_t base; /* in our mapping of the peer's segment, or in the peer's address space */
 	struct sl_ring_shape shape;
+	uint16_t updates; /* numbers them, so that each differs from the last */
 	uint32_t rkey[SL_MAX_PORTS];
 };
 
 struct sl_ring_reader {
-	uint64_t *next; /* the slot that fills next */
-	uint64_t stale; /* the head flag that it has until then */
-	uint8_t *base;
+	uint64_t *next;         /* the slot that fills next */
+	uint64_t stale;         /* the head flag that it has until then */
+	const uint64_t *update; /* on verbs it points to `seen_update` */
+	uint64_t seen_update;
+	uint8_t *base, *end;
 	struct sl_ring_shape shape;
 	/* Where each frame comes with an immediate, its slot stands for a receive as well: so the
 	 * frame is read only once that receive has been posted again. */
@@ -37,9 +44,14 @@ struct sl_ring_reader {
 
 struct sl_ring_shape sl_ring_shape(unsigned slots, unsigned slot_size, unsigned placement);
 
+static inline size_t sl_ring_update_offset(struct sl_ring_shape shape)
+{
+	return (size_t)shape.slots * shape.stride + SL_CACHE_LINE;
+}
+
 static inline size_t sl_ring_bytes(struct sl_ring_shape shape)
 {
-	return (size_t)shape.slots * shape.stride;
+	return sl_ring_update_offset(shape) + SL_CACHE_LINE;
 }
 
 SL_INLINE size_t sl_ring_offset(const struct sl_ring_shape *shape, uint16_t count)
@@ -52,15 +64,34 @@ SL_INLINE uint64_t sl_ring_lap(const struct sl_ring_shape *shape, uint16_t count
 	return count & shape->slots ? SL_HEAD_LAP : 0;
 }
 
-/* Appends the tail to a frame for verbs, whose head is in place. */
-void sl_ring_seal(const struct sl_ring_shape *shape, uint16_t count, uint8_t *frame,
-                  uint32_t length);
+uint64_t sl_ring_checksum(uint16_t count, uint64_t head, const void *body, uint32_t length);
 
-/* Points the reader at packet `count`. */
-SL_INLINE void sl_ring_seek(struct sl_ring_reader *reader, uint16_t count)
+SL_INLINE uint64_t sl_ring_tail(const struct sl_ring_shape *shape, uint16_t count, uint64_t head,
+                                const void *body, uint32_t length)
 {
-	reader->next = (void *)(reader->base + sl_ring_offset(&reader->shape, count));
-	reader->stale = sl_ring_lap(&reader->shape, count) ^ SL_HEAD_LAP;
+	return shape->placement == SL_PLACED_IN_ORDER ? SL_RING_TAIL
+	                                              : sl_ring_checksum(count, head, body, length);
+}
+
+/* Puts the head and the tail around a body for verbs. */
+SL_INLINE void sl_ring_seal(const struct sl_ring_shape *shape, uint16_t count, uint8_t *frame,
+                            uint64_t head, uint32_t length)
+{
+	uint64_t tail = sl_ring_tail(shape, count, head, frame + SL_HEAD_SIZE, length);
+
+	memcpy(frame, &head, sizeof(head));
+	memcpy(frame + SL_HEAD_SIZE + length, &tail, sizeof(tail));
+}
+
+SL_INLINE void sl_ring_step(struct sl_ring_reader *reader)
+{
+	uint8_t *next = (uint8_t *)reader->next + reader->shape.stride;
+
+	if (sl_unlikely(next == reader->end)) {
+		next = reader->base;
+		reader->stale ^= SL_HEAD_LAP;
+	}
+	reader->next = (void *)next;
 }
 
 /* Empties a ring that nobody can write to, with packet `count` the next to come. */
@@ -76,9 +107,27 @@ SL_INLINE bool sl_ring_head_is_new(const struct sl_ring_reader *reader, uint64_t
 	return (head ^ reader->stale) & SL_HEAD_LAP;
 }
 
-/* Whether all of a frame from verbs has landed, given its new head. */
-bool sl_ring_confirm(const struct sl_ring_reader *reader, uint16_t count, uint64_t head);
-/* Done with a frame from verbs. */
-void sl_ring_vacate(struct sl_ring_reader *reader, uint32_t length);
+/* Whether all of a frame from verbs has landed, given its new head and a length that fits. */
+SL_INLINE bool sl_ring_confirm(const struct sl_ring_reader *reader, uint16_t count, uint64_t head)
+{
+	const uint64_t *body = reader->next + 1;
+	uint32_t length = sl_head_length(head);
+	uint64_t tail = __atomic_load_n(body + length / 8, __ATOMIC_ACQUIRE);
+
+	return tail == sl_ring_tail(&reader->shape, count, head, body, length);
+}
+
+/* Done with a frame from verbs. Its slot is zero beyond it, and at least a cache line long. */
+SL_INLINE void sl_ring_wipe(const struct sl_ring_reader *reader, uint32_t length)
+{
+	const uint32_t little = 32;
+
+	if (reader->shape.placement != SL_PLACED_IN_ORDER)
+		return;
+	if (sl_likely(length + SL_TRAILER_SIZE <= little))
+		memset(reader->next + 1, 0, little);
+	else
+		memset(reader->next + 1, 0, length + SL_TRAILER_SIZE);
+}
 
 #endif

@@ -7,8 +7,11 @@
 
 /* An extended send queue this long turns new sends into rendezvous. */
 #define CONGESTED 16U
-/* Shared memory: the vbufs of one copy pipeline, few enough to stay in the cache. */
-#define PIPELINE_DEPTH 8U
+/* Shared memory: the vbufs that rendezvous data may hold, which a small message may wait behind. */
+#define PIPELINE_DEPTH (4 * SL_VBUFS_PER_UPDATE)
+/* There, a message goes in about this many pieces, so that both cores copy at once. */
+#define PIPELINE_PIECES 8
+#define SMALLEST_PIECE 4096
 
 static uint32_t trailer_size(const struct sl_peer *peer)
 {
@@ -123,6 +126,17 @@ static bool fits(const struct sl_outgoing *packet, const struct sl_passing *mess
 	return sl_message_size(message->type, message->length) <= packet->capacity - packet->length;
 }
 
+static size_t piece_limit(const struct sl_peer *peer, const struct sl_outgoing *packet,
+                          const struct sl_passing *message)
+{
+	size_t room = packet->capacity - packet->length - sl_message_size(message->type, 0);
+
+	if (!peer->on_shm || packet->length || !packet->vbuf || message->type == SL_MESSAGE_RMA ||
+	    !message->length)
+		return room;
+	return SL_MIN(room, SL_MAX(SMALLEST_PIECE, message->buffer->length / PIPELINE_PIECES));
+}
+
 /* Cuts a payload into packets of even length, so that the last is no crumb. */
 static size_t first_piece(size_t length, size_t room)
 {
@@ -138,8 +152,7 @@ static size_t pack(struct sl_link *link, struct sl_peer *peer, struct sl_outgoin
                    const struct sl_passing *message)
 {
 	uint8_t *at = packet->frame + SL_HEAD_SIZE + packet->length;
-	size_t room = packet->capacity - packet->length - sl_message_size(message->type, 0);
-	size_t length = first_piece(message->length, room);
+	size_t length = first_piece(message->length, piece_limit(peer, packet, message));
 	struct sl_wire_message fixed = { message->type, message->flags, (uint16_t)length,
 		                         message->word };
 
@@ -279,7 +292,8 @@ static bool finish_by_immediate(struct sl_link *link, struct sl_peer *peer,
 {
 	struct sl_outgoing packet;
 
-	if (request->type != SL_MESSAGE_DONE || peer->on_shm ||
+	/* An immediate has no head, so it cannot ask for its vbuf back at once. */
+	if (request->type != SL_MESSAGE_DONE || peer->on_shm || sl_vbuf_pool_pressed(peer->pool) ||
 	    request->word >> SL_IMMEDIATE_ID_BITS || !open_packet(link, peer, SIZE_MAX, &packet))
 		return false;
 	packet.way = SL_WAY_IMMEDIATE;

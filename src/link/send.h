@@ -88,26 +88,84 @@ SL_INLINE void sl_publish_frame(struct sl_peer *peer, uint8_t *frame, uint64_t h
 		sl_shm_notify(peer->paths->lane);
 }
 
-bool sl_link_send_direct_verbs(struct sl_link *link, struct sl_peer *peer, const void *bytes,
-                               size_t length, uint64_t tag, uint64_t data, uint8_t flags);
-
-/* Returns false, having done nothing, if the message needs the general path. */
-SL_INLINE bool sl_link_send_direct(struct sl_link *link, struct sl_peer *peer, const void *bytes,
-                                   size_t length, uint64_t tag, uint64_t data, uint8_t flags)
+/* Takes the lines of coming frames from the reader's cache, guessing that they will be as long as
+ * the last. A reader that keeps up is watching the next head, so heads are taken only in a burst,
+ * and well ahead. */
+SL_INLINE void sl_claim_ahead(const struct sl_peer *peer, uint32_t size)
 {
-	uint8_t *frame;
-	uint32_t size;
+	const struct sl_ring_writer *ring = &peer->writer;
+	unsigned in_flight = (uint16_t)(peer->credits.spent.slots - peer->credits.returned.slots);
+	const uint8_t *base = (const uint8_t *)(uintptr_t)ring->base;
 
-	if (sl_unlikely(length >= peer->direct_limit || !sl_credits_have_slot(&peer->credits)))
-		return false;
-	if (!peer->on_shm)
-		return sl_link_send_direct_verbs(link, peer, bytes, length, tag, data, flags);
-	frame = (uint8_t *)(uintptr_t)sl_next_slot(peer);
-	size = sl_write_small(link, peer, frame + SL_HEAD_SIZE, bytes, length, tag, data, flags);
-	sl_publish_frame(peer, frame, sl_spend_slot(link, peer, size));
+	if (in_flight > 1 && in_flight + SL_RING_AHEAD < ring->shape.slots)
+		sl_prefetch_for_write(
+			base +
+			sl_ring_offset(&ring->shape, peer->credits.spent.slots + SL_RING_AHEAD));
+	if (size > SL_CACHE_LINE - SL_HEAD_SIZE && in_flight < ring->shape.slots) {
+		base += sl_ring_offset(&ring->shape, peer->credits.spent.slots);
+		for (uint32_t at = SL_CACHE_LINE; at < SL_HEAD_SIZE + size; at += SL_CACHE_LINE)
+			sl_prefetch_for_write(base + at);
+	}
+}
+
+/* A frame that answers all of ours is likely to be answered in turn. The line for that is on its
+ * way while the caller handles the frame. */
+SL_INLINE void sl_claim_for_reply(const struct sl_peer *peer, uint64_t head)
+{
+	uint16_t answered = sl_head_tally(head).slots;
+
+	if (answered == peer->credits.spent.slots && answered != peer->credits.returned.slots &&
+	    peer->direct_limit)
+		sl_prefetch_for_write((const void *)(uintptr_t)sl_next_slot(peer));
+}
+
+/* Keeps the vbuf of the packet that is numbered next, until the peer acknowledges it. */
+SL_INLINE void sl_hold(struct sl_peer *peer, struct sl_vbuf *vbuf, unsigned way, uint32_t length)
+{
+	vbuf->way = (uint8_t)way;
+	vbuf->length = (uint16_t)length;
+	vbuf->spent = peer->credits.spent;
+	sl_list_append(&peer->held, &vbuf->node);
+	peer->held_count++;
+}
+
+/* Whether sl_link_send_direct() may be given a message of this length. */
+SL_INLINE bool sl_link_may_send_direct(const struct sl_link *link, const struct sl_peer *peer,
+                                       size_t length)
+{
+	return length < peer->direct_limit && sl_credits_have_slot(&peer->credits) &&
+	       (peer->on_shm ||
+	        (sl_sendq_clear(peer->paths) && sl_vbuf_plentiful(&link->verbs_pool)));
+}
+
+/* `on_shm` is a constant, so that each device gets its own code. On verbs the frame goes inline,
+ * and its vbuf stays behind for a replay. */
+SL_INLINE void sl_link_send_direct(struct sl_link *link, struct sl_peer *peer, bool on_shm,
+                                   const void *bytes, size_t length, uint64_t tag, uint64_t data,
+                                   uint8_t flags)
+{
+	struct sl_vbuf *vbuf = on_shm ? NULL : sl_vbuf_take(&link->verbs_pool);
+	uint8_t *frame = on_shm ? (uint8_t *)(uintptr_t)sl_next_slot(peer) : vbuf->data;
+	struct sl_path *path = peer->paths;
+	uint32_t size;
+	uint64_t slot;
+
 	link->stats.sent_ring++;
-	link->bytes_sent[SL_SHM_PORT] += length;
-	return true;
+	link->bytes_sent[on_shm ? SL_SHM_PORT : path->port] += length;
+	size = sl_write_small(link, peer, frame + SL_HEAD_SIZE, bytes, length, tag, data, flags);
+	if (on_shm) {
+		sl_publish_frame(peer, frame, sl_spend_slot(link, peer, size));
+		sl_claim_ahead(peer, size);
+		return;
+	}
+	slot = sl_next_slot(peer);
+	sl_hold(peer, vbuf, SL_WAY_RING, size);
+	sl_ring_seal(&peer->writer.shape, vbuf->spent.slots, frame, sl_spend_slot(link, peer, size),
+	             size);
+	if (sl_unlikely(sl_verbs_write_inline(
+		    path->lane, frame, SL_HEAD_SIZE + size + SL_TRAILER_SIZE, slot,
+		    peer->writer.rkey[path->peer_port], sl_sendq_signal(path, 1, false))))
+		sl_path_fault(link, path, SL_POST_REFUSED);
 }
 
 #endif

@@ -77,7 +77,7 @@ void sl_sendq_flush(struct sl_link *link, struct sl_path *path)
 		for (unsigned i = 0; i < count; i++)
 			chain[i] = &posts[i]->work;
 		if (sl_verbs_post(path->lane, chain, count)) {
-			sl_path_fault(link, path, "the adapter refused a work request");
+			sl_path_fault(link, path, SL_POST_REFUSED);
 			break;
 		}
 		for (unsigned i = 0; i < count; i++) {
@@ -138,8 +138,11 @@ void sl_sendq_complete(struct sl_link *link, struct sl_rail *rail)
 	struct sl_send_completion completion;
 	uint32_t room = rail->cq_room;
 
-	while (rail->signals && sl_verbs_next_completion(rail, &completion))
+	while (sl_verbs_next_completion(rail, &completion)) {
 		complete(link, &completion);
+		if (!rail->signals)
+			break;
+	}
 	if (rail->cq_room != room) {
 		link->events++;
 		link->busy |= !sl_list_empty(&link->stalled) || !sl_list_empty(&link->starved);
@@ -165,5 +168,5 @@ void sl_sendq_probe(struct sl_link *link, struct sl_path *path)
 		return;
 	probe.flags = (uint8_t)sl_sendq_signal(path, 1, true);
 	if (sl_verbs_post(path->lane, &chain, 1))
-		sl_path_fault(link, path, "the adapter refused a work request");
+		sl_path_fault(link, path, SL_POST_REFUSED);
 }

@@ -9,7 +9,7 @@
 
 #include "link/link.h"
 
-#define SL_SIGNAL_INTERVAL 32U
+#define SL_POST_REFUSED "the adapter refused a work request"
 
 SL_INLINE uint32_t sl_sendq_room(const struct sl_path *path)
 {
@@ -21,7 +21,10 @@ SL_INLINE uint32_t sl_sendq_room(const struct sl_path *path)
 /* Whether a post would leave at once. */
 SL_INLINE bool sl_sendq_clear(const struct sl_path *path)
 {
-	return !path->waiting_count && sl_sendq_room(path);
+	const struct sl_lane *lane = path->lane;
+
+	return !path->waiting_count && lane->posted - lane->completed != lane->depth &&
+	       lane->rail->cq_room;
 }
 
 /* Counts `count` posts about to leave; returns the flag for the last of them. */
@@ -30,7 +33,7 @@ SL_INLINE unsigned sl_sendq_signal(struct sl_path *path, unsigned count, bool ne
 	const struct sl_lane *lane = path->lane;
 
 	path->unsignalled += count;
-	if (!needed && path->unsignalled < SL_MIN(SL_SIGNAL_INTERVAL, lane->depth / 2) &&
+	if (!needed && path->unsignalled < path->signal_interval &&
 	    lane->rail->cq_room - count > lane->rail->cq_depth / 2)
 		return 0;
 	path->unsignalled = 0;

@@ -189,6 +189,11 @@ static void tick(struct sl_link *link, uint64_t now)
 	link->reclaimed = false;
 	sl_vbuf_pool_retry(&link->verbs_pool);
 	sl_vbuf_pool_retry(&link->shm_pool);
+	/* Polls look only for signalled completions, and an unsignalled post that fails has one
+	 * too. */
+	for (unsigned i = 0; i < link->rail_count; i++)
+		if (link->rails[i]->cq_room != link->rails[i]->cq_depth)
+			sl_sendq_complete(link, link->rails[i]);
 	sl_list_each (node, &link->contacted)
 		watch_peer(link, SL_OWNER(node, struct sl_peer, contacted), elapsed);
 	link->busy = true;

@@ -3,6 +3,7 @@
 #include <errno.h>
 
 #include "link/send.h"
+#include "rndv/gauge.h"
 
 #define STEPS_PER_TURN 8
 /* A cached registration covers this many chunks; the next is made while those are on the wire. */
@@ -194,6 +195,7 @@ static enum step post_chunk(struct sl_rndv *rndv, struct sl_peer *peer, struct s
 	struct sl_wire_window window;
 	struct chunk *chunk;
 	int status = -ESTALE;
+	uint64_t start;
 
 	if (!path)
 		return BLOCKED;
@@ -217,23 +219,34 @@ static enum step post_chunk(struct sl_rndv *rndv, struct sl_peer *peer, struct s
 	}
 	request->offset += chunk->post.length;
 	transfer->flying++;
+	start = peer->on_shm ? sl_now(rndv->link->env) : 0;
 	sl_link_transfer(rndv->link, path, &chunk->post);
+	/* The sender copies the other half meanwhile. */
+	if (peer->on_shm && transfer->protocol == SL_RNDV_GET && !chunk->post.status)
+		sl_gauge_record(peer, request->done.length, SL_BY_CROSS_MEMORY,
+		                sl_gauge_cost(sl_now(rndv->link->env) - start,
+		                              2 * (size_t)chunk->post.length));
 	return STEPPED;
 }
 
 static enum step copy_packet(struct sl_rndv *rndv, struct sl_peer *peer, struct sl_request *request)
 {
-	struct sl_wire_data header = { .offset = request->offset };
+	struct sl_wire_data header = { .offset = request->offset, .cost = peer->packing_cost };
 	struct sl_passing data = { .type = SL_MESSAGE_DATA,
 		                   .word = request->transfer.remote_id,
 		                   .header = &header,
 		                   .buffer = &request->buffer,
 		                   .offset = request->offset,
 		                   .length = request->transfer.end - request->offset };
+	bool timed = peer->on_shm && peer->packed % SL_GAUGE_PERIOD == 0;
+	uint64_t start = timed ? sl_now(rndv->link->env) : 0;
 	ssize_t sent = sl_link_send_now(rndv->link, peer, &data);
 
 	if (sent < 0)
 		return BLOCKED;
+	peer->packed++;
+	if (timed)
+		peer->packing_cost = sl_gauge_cost(sl_now(rndv->link->env) - start, (size_t)sent);
 	request->offset += (size_t)sent;
 	return STEPPED;
 }

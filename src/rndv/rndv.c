@@ -3,13 +3,15 @@
 #include <errno.h>
 
 #include "link/send.h"
+#include "rndv/gauge.h"
 #include "rndv/mover.h"
 
 /* Pieces smaller than this, on average, are cheaper to pack than to register. */
 #define LARGE_PIECE (16 * SL_KIB)
 /* Without a cache, a copy beats registering and deregistering below this. */
 #define WORTH_REGISTERING (512 * SL_KIB)
-#define CMA_MIN (8 * SL_MIB)
+
+#define WORTH_TIMING (8 * SL_KIB)
 #define NO_MESSAGE SL_MESSAGE_TYPES
 
 _Static_assert(sizeof(struct sl_wire_rts) <= SL_REQUEST_HEADER_SIZE &&
@@ -153,8 +155,20 @@ static void continue_receive(struct sl_rndv *rndv, struct sl_peer *peer, struct 
 	conclude(rndv, peer, request, transfer->last ? NO_MESSAGE : SL_MESSAGE_CTS);
 }
 
+static bool crosses_memory(const struct sl_rndv *rndv, struct sl_peer *peer, uint64_t length)
+{
+	const struct sl_env *env = rndv->link->env;
+
+	if (env->config.rndv == SL_RNDV_AUTO && length < sl_config_or(env->config.cma_min, 0))
+		return false;
+	return sl_shm_can_copy(peer->paths->lane) &&
+	       (env->config.rndv != SL_RNDV_AUTO || env->config.cma_min != SL_AUTO ||
+	        (length >= WORTH_TIMING &&
+	         sl_gauge_choose(peer, length, sl_now(env)) == SL_BY_CROSS_MEMORY));
+}
+
 /* The bytes that the receiver reads itself; `put` says whether the rest may be written to it. */
-static uint64_t plan(const struct sl_rndv *rndv, const struct sl_peer *peer,
+static uint64_t plan(const struct sl_rndv *rndv, struct sl_peer *peer,
                      const struct sl_request *request, uint32_t offered, bool *put)
 {
 	const struct sl_config *config = &rndv->link->env->config;
@@ -164,9 +178,7 @@ static uint64_t plan(const struct sl_rndv *rndv, const struct sl_peer *peer,
 	*put = false;
 	if (!may_move_directly(rndv, peer, length))
 		return 0;
-	if (peer->on_shm &&
-	    ((config->rndv == SL_RNDV_AUTO && length < sl_config_or(config->cma_min, CMA_MIN)) ||
-	     !sl_shm_can_copy(peer->paths->lane)))
+	if (peer->on_shm && !crosses_memory(rndv, peer, length))
 		return 0;
 	*put = offered & SL_WINDOW_MAY_PUT && !request->buffer.pieces;
 	if (config->rndv == SL_RNDV_PUT)
@@ -210,13 +222,29 @@ void sl_rndv_receive(struct sl_rndv *rndv, struct sl_peer *peer, struct sl_reque
 	continue_receive(rndv, peer, request);
 }
 
-static const char *take_data(struct sl_rndv *rndv, struct sl_request *request,
+static void unpack(struct sl_rndv *rndv, struct sl_peer *peer, struct sl_request *request,
+                   const struct sl_wire_data *data, const struct sl_message *message)
+{
+	bool timed = peer->on_shm && peer->unpacked++ % SL_GAUGE_PERIOD == 0;
+	uint64_t start = timed ? sl_now(rndv->link->env) : 0;
+	uint32_t cost;
+
+	sl_buffer_write(&request->buffer, data->offset, message->payload, message->fixed.length);
+	if (!timed)
+		return;
+	cost = sl_gauge_cost(sl_now(rndv->link->env) - start, message->fixed.length);
+	sl_gauge_record(peer, request->done.length, SL_BY_PIPELINE, SL_MAX(cost, data->cost));
+}
+
+static const char *take_data(struct sl_rndv *rndv, struct sl_peer *peer, struct sl_request *request,
                              const struct sl_message *message)
 {
 	struct sl_transfer *transfer = &request->transfer;
+	struct sl_wire_data data;
 	uint64_t offset;
 
-	memcpy(&offset, message->header, sizeof(offset));
+	memcpy(&data, message->header, sizeof(data));
+	offset = data.offset;
 	/* A put that turns to copying goes on from where it failed. */
 	if (offset > transfer->until || message->fixed.length > transfer->until - offset ||
 	    (transfer->writable ? offset < transfer->from : offset != transfer->from))
@@ -227,7 +255,7 @@ static const char *take_data(struct sl_rndv *rndv, struct sl_request *request,
 	if (transfer->protocol == SL_RNDV_PUT)
 		transfer->protocol = SL_RNDV_COPY;
 	if (request->done.status != -EFAULT)
-		sl_buffer_write(&request->buffer, offset, message->payload, message->fixed.length);
+		unpack(rndv, peer, request, &data, message);
 	transfer->from = offset + message->fixed.length;
 	transfer->expecting = transfer->from < transfer->until;
 	return NULL;
@@ -317,7 +345,7 @@ const char *sl_rndv_handle(struct sl_rndv *rndv, struct sl_peer *peer,
 	    (type == SL_MESSAGE_DONE && !request->transfer.writable))
 		return "rendezvous data that was not asked for";
 	if (type == SL_MESSAGE_DATA)
-		flaw = take_data(rndv, request, message);
+		flaw = take_data(rndv, peer, request, message);
 	else
 		request->transfer.expecting = false;
 	if (type == SL_MESSAGE_ABORT)

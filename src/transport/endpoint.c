@@ -37,6 +37,7 @@ static void init(sluice_endpoint *endpoint, sluice_context *context,
 	endpoint->multi_recv_min = MULTI_RECV_MIN;
 	endpoint->waiting.poller = endpoint->waiting.bell = -1;
 	endpoint->idle.policy = (uint8_t)env->config.idle;
+	endpoint->idle.on_node = context->heap_fd >= 0;
 	endpoint->idle.secondary = attr->flags & SLUICE_ENDPOINT_NO_IDLE;
 	endpoint->link.head_flags = env->config.unexpected_max ? 0 : SL_HEAD_FULL;
 	sl_gate_init(&endpoint->gate, env->system, attr->flags & SLUICE_ENDPOINT_THREAD_SAFE);

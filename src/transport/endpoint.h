@@ -15,6 +15,8 @@ struct sl_idle {
 	_Atomic uint8_t crowded; /* not 0 while yields find other work on the core */
 	uint8_t policy;
 	bool secondary;
+	bool on_node; /* it has shared memory */
+	bool waiting; /* so, and the last poll was empty */
 };
 
 struct sl_waiting {

@@ -62,8 +62,8 @@ static bool help_group(sluice_endpoint *endpoint, bool arm)
 			continue;
 		}
 		if (sl_gate_has(&member->gate, SL_DETOUR_MAIL))
- sl_endpoint_attend(member);
- active |= sl_endpoint_progress(member);
+			sl_endpoint_attend(member);
+		active |= sl_endpoint_progress(member);
 		if (arm && !active && !sl_wait_arm(member, SL_DETOUR_ARMED)) {
 			sl_gate_unlock(&member->gate);
 			continue;

@@ -7,12 +7,16 @@
 #include <errno.h>
 
 #include "link/receive.h"
+#include "link/send.h"
 #include "transport/deliver.h"
 #include "transport/idle.h"
 
 /* Packets taken from one source in a pass, so that a flood cannot keep the caller. */
 #define RING_BUDGET 32
 #define CHANNEL_BUDGET 128
+#define READ_AHEAD_EVERY 4
+/* A few tens of nanoseconds. */
+#define AWAIT_LOOKS 60
 
 /* The common case: a whole message that fits the oldest receive, which is a plain one. */
 SL_INLINE bool deliver_plainly(sluice_endpoint *endpoint, struct sl_peer *peer,
@@ -23,10 +27,12 @@ SL_INLINE bool deliver_plainly(sluice_endpoint *endpoint, struct sl_peer *peer,
 	struct sl_wire_envelope envelope = peer->seen_envelope;
 	size_t length = message->fixed.length;
 
-	if (message->fixed.type == SL_MESSAGE_EAGER && message->fixed.word == length)
+	if (message->fixed.type != SL_MESSAGE_SHORT) {
+		if (sl_unlikely(message->fixed.type != SL_MESSAGE_EAGER ||
+		                message->fixed.word != length))
+			return false;
 		memcpy(&envelope, message->header, sizeof(envelope));
-	else if (sl_unlikely(message->fixed.type != SL_MESSAGE_SHORT))
-		return false;
+	}
 	if (sl_unlikely(message->fixed.flags & SL_MESSAGE_UNTAGGED || peer->arriving ||
 	                sl_list_empty(posted) || receive->traits ||
 	                length > receive->buffer.length ||
@@ -82,25 +88,69 @@ static SL_NOINLINE bool deliver_packet(sluice_endpoint *endpoint, struct sl_peer
 	return true;
 }
 
-static SL_NOINLINE void drain_ring(sluice_endpoint *endpoint, struct sl_peer *peer)
+static SL_NOINLINE void drain_ring_fully(sluice_endpoint *endpoint, struct sl_peer *peer)
 {
 	struct sl_link *link = &endpoint->link;
-	unsigned budget = RING_BUDGET;
-	struct sl_message message;
 	struct sl_packet packet;
 
-	while (sl_link_read_ring(link, peer, &packet)) {
-		if (sl_unlikely(!packet.length ||
-		                sl_message_parse(packet.body, packet.length, &message) !=
-		                        packet.length ||
-		                !deliver_plainly(endpoint, peer, &message)) &&
-		    !deliver_packet(endpoint, peer, packet.body, packet.length))
+	for (unsigned i = 0;
+	     i < RING_BUDGET && !peer->status && sl_link_read_ring(link, peer, &packet); i++) {
+		if (i && !(packet.head & SL_HEAD_REFERENCE))
+			sl_link_read_ahead(peer);
+		if (!deliver_packet(endpoint, peer, packet.body, packet.length))
 			return;
-		sl_link_consume_frame(link, peer, packet.head);
+		sl_link_consume(link, &packet);
 		link->events++;
-		if (!--budget)
-			return;
 	}
+}
+
+/* Takes a frame that is one whole message for the oldest receive; or changes nothing that matters.
+ */
+SL_INLINE bool take_plain_frame(sluice_endpoint *endpoint, struct sl_peer *peer, bool on_shm,
+                                uint64_t head)
+{
+	struct sl_link *link = &endpoint->link;
+	struct sl_message message;
+
+	if (sl_unlikely(!sl_link_frame_is_plain(peer, head) ||
+	                (!on_shm &&
+	                 !sl_ring_confirm(&peer->reader, peer->credits.consumed.slots, head)) ||
+	                !sl_link_take_tally(link, peer, sl_head_tally(head)) ||
+	                sl_message_parse_small((const uint8_t *)(peer->reader.next + 1),
+	                                       &message) != sl_head_length(head) ||
+	                !deliver_plainly(endpoint, peer, &message)))
+		return false;
+	sl_link_consume_frame(link, peer, on_shm, head);
+	return true;
+}
+
+/* `on_shm` is a constant, so that each device gets its own code. */
+SL_INLINE void drain_ring(sluice_endpoint *endpoint, struct sl_peer *peer, bool on_shm,
+                          uint64_t head)
+{
+	for (unsigned left = RING_BUDGET; take_plain_frame(endpoint, peer, on_shm, head);) {
+		endpoint->link.events++;
+		head = sl_ring_head(&peer->reader);
+		if (!sl_ring_head_is_new(&peer->reader, head) || !--left)
+			return;
+		if (on_shm && left % READ_AHEAD_EVERY == READ_AHEAD_EVERY - 1)
+			sl_link_read_ahead(peer);
+	}
+	if (!peer->status)
+		drain_ring_fully(endpoint, peer);
+}
+
+static SL_NOINLINE void drain_shm_ring(sluice_endpoint *endpoint, struct sl_peer *peer,
+                                       uint64_t head)
+{
+	sl_claim_for_reply(peer, head);
+	drain_ring(endpoint, peer, true, head);
+}
+
+static SL_NOINLINE void drain_verbs_ring(sluice_endpoint *endpoint, struct sl_peer *peer,
+                                         uint64_t head)
+{
+	drain_ring(endpoint, peer, false, head);
 }
 
 static SL_NOINLINE void drain_channel(sluice_endpoint *endpoint)
@@ -108,6 +158,7 @@ static SL_NOINLINE void drain_channel(sluice_endpoint *endpoint)
 	struct sl_link *link = &endpoint->link;
 	struct sl_packet packet;
 
+	sl_link_complete_sends(link);
 	for (unsigned i = 0; i < CHANNEL_BUDGET && sl_link_next_packet(link, &packet); i++) {
 		if (!deliver_packet(endpoint, packet.peer, packet.body, packet.length))
 			return;
@@ -151,10 +202,20 @@ SL_INLINE void progress(sluice_endpoint *endpoint)
 	struct sl_link *link = &endpoint->link;
 
 	/* Backwards, since a peer that is given up leaves its place to the last. */
-	for (size_t i = link->ring_count; i-- > 0;)
-		if (sl_link_ring_stirred(link->rings[i]))
-			drain_ring(endpoint, link->rings[i]);
-	if (sl_link_poll_rails(link))
+	for (size_t i = link->ring_count; i-- > 0;) {
+		struct sl_peer *peer = link->rings[i];
+		uint64_t head = sl_ring_head(&peer->reader);
+
+		if (sl_unlikely(sl_link_ring_updated(peer)) && !sl_link_take_update(link, peer))
+			continue;
+		if (!sl_ring_head_is_new(&peer->reader, head))
+			continue;
+		if (peer->on_shm)
+			drain_shm_ring(endpoint, peer, head);
+		else
+			drain_verbs_ring(endpoint, peer, head);
+	}
+	if (sl_unlikely(sl_link_rails_stirred(link)))
 		drain_channel(endpoint);
 	if (sl_unlikely(link->busy))
 		advance(endpoint);
@@ -178,52 +239,102 @@ void sl_endpoint_attend(sluice_endpoint *endpoint)
 	sl_report_orphans(endpoint);
 }
 
-SL_INLINE int report(sluice_endpoint *endpoint, uint8_t *to, size_t count, size_t size)
+/* A completion that failed, or whose request holds anything. False if it cannot be reported. */
+static SL_NOINLINE bool report_unusual(sluice_endpoint *endpoint, struct sl_request *request,
+                                       void *to, bool whole)
+{
+	if (request->done.status && !whole)
+		return false;
+	sl_list_unlink(&request->node);
+	if (request->traits & SL_TRAIT_CHILD)
+		sl_multi_recv_reported(endpoint, request);
+	memcpy(to, &request->done, whole ? sizeof(request->done) : SLUICE_COMPLETION_BRIEF);
+	sl_request_free(&endpoint->requests, request);
+	return true;
+}
+
+/* The queue is not empty. `whole` is a constant. */
+SL_INLINE int report(sluice_endpoint *endpoint, uint8_t *to, size_t count, size_t size, bool whole)
 {
 	struct sl_requests *requests = &endpoint->requests;
 	int written = 0;
 
-	for (; (size_t)written < count && !sl_list_empty(&requests->finished);
-	     written++, to += size) {
+	while ((size_t)written < count) {
 		struct sl_request *request = sl_request_of(requests->finished.next);
-		bool plain = !request->traits && !request->done.status;
 
-		if (sl_unlikely(!plain) && request->done.status && size < sizeof(request->done))
-			return written ? written : -ENOBUFS;
-		sl_list_unlink(&request->node);
-		if (sl_unlikely(!plain) && request->traits & SL_TRAIT_CHILD)
-			sl_multi_recv_reported(endpoint, request);
-		if (size < sizeof(request->done))
-			memcpy(to, &request->done, SLUICE_COMPLETION_BRIEF);
-		else
-			memcpy(to, &request->done, sizeof(request->done));
-		if (sl_likely(plain))
+		if (sl_likely(!request->traits && !request->done.status)) {
+			sl_list_unlink(&request->node);
+			memcpy(to, &request->done,
+			       whole ? sizeof(request->done) : SLUICE_COMPLETION_BRIEF);
 			sl_request_return(requests, request);
-		else
-			sl_request_free(requests, request);
+		} else if (!report_unusual(endpoint, request, to, whole)) {
+			return written ? written : -ENOBUFS;
+		}
+		written++;
+		to += size;
+		if (sl_list_empty(&requests->finished))
+			break;
 	}
 	return written;
+}
+
+/* An MPI's own wait loop is slow, and a message that comes in the middle of it sits unseen. So a
+ * caller that is waiting spends some of that time here, on the sender that it waits for first. */
+static SL_NOINLINE void await_likely_sender(const sluice_endpoint *endpoint)
+{
+	const struct sl_list *posted = &endpoint->matchers[0].posted;
+	const struct sl_peer *peer;
+
+	if (sl_list_empty(posted) || endpoint->link.busy ||
+	    !sl_list_empty(&endpoint->requests.finished))
+		return;
+	peer = sl_link_peer(&endpoint->link, sl_request_of(posted->next)->done.peer);
+	for (unsigned i = 0; peer && peer->ring && i < AWAIT_LOOKS && !sl_link_ring_stirred(peer);
+	     i++)
+		;
+}
+
+SL_INLINE int poll_inside(sluice_endpoint *endpoint, void *completions, size_t count, size_t size,
+                          bool fast)
+{
+	enum sl_rest rest;
+	int written;
+
+	if (endpoint->idle.waiting)
+		await_likely_sender(endpoint);
+	progress(endpoint);
+	if (!sl_list_empty(&endpoint->requests.finished)) {
+		endpoint->idle.waiting = false;
+		if (size >= sizeof(struct sluice_completion))
+			written = report(endpoint, completions, count, size, true);
+		else if (sl_likely(size >= SLUICE_COMPLETION_BRIEF || !count))
+			written = report(endpoint, completions, count, size, false);
+		else
+			written = -EINVAL;
+		sl_leave(endpoint, fast);
+		return written;
+	}
+	endpoint->idle.waiting = endpoint->idle.on_node;
+	rest = sl_idle_count(endpoint);
+	sl_leave(endpoint, fast);
+	if (sl_unlikely(rest))
+		sl_idle_rest(endpoint, rest);
+	return 0;
+}
+
+static SL_NOINLINE int poll_locked(sluice_endpoint *endpoint, void *completions, size_t count,
+                                   size_t size)
+{
+	sl_endpoint_lock(endpoint);
+	return poll_inside(endpoint, completions, count, size, false);
 }
 
 int sluice_poll(sluice_endpoint *endpoint, struct sluice_completion *completions, size_t count,
                 size_t size)
 {
-	enum sl_rest rest = SL_REST_NONE;
-	int written = 0;
-	bool fast;
-
-	fast = sl_enter(endpoint);
-	progress(endpoint);
-	if (sl_list_empty(&endpoint->requests.finished))
-		rest = sl_idle_count(endpoint);
-	else if (sl_likely(size >= SLUICE_COMPLETION_BRIEF || !count))
-		written = report(endpoint, (uint8_t *)completions, SL_MIN(count, INT32_MAX), size);
-	else
-		written = -EINVAL;
-	sl_leave(endpoint, fast);
-	if (sl_unlikely(rest))
-		sl_idle_rest(endpoint, rest);
-	return written;
+	if (sl_unlikely(!sl_gate_step_in(&endpoint->gate)))
+		return poll_locked(endpoint, completions, count, size);
+	return poll_inside(endpoint, completions, count, size, true);
 }
 
 int sluice_post_completion(sluice_endpoint *endpoint, const struct sluice_completion *completion,

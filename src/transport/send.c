@@ -7,6 +7,8 @@
 
 #define SEND_FLAGS (SLUICE_TAGGED | SLUICE_UNTAGGED | SLUICE_DATA | SLUICE_QUIET | SLUICE_COPY)
 
+#define PLAIN_FLAGS (SLUICE_TAGGED | SLUICE_DATA)
+
 struct send {
 	const struct iovec *iov;
 	size_t count;
@@ -92,21 +94,36 @@ int sluice_sendv(sluice_endpoint *endpoint, sluice_peer peer, const struct iovec
 	return status;
 }
 
-SL_INLINE bool send_direct(sluice_endpoint *endpoint, const struct send *send, const void *buffer,
-                           size_t length)
+/* Enters the endpoint and returns the peer if the message can go straight into its ring. */
+SL_INLINE struct sl_peer *enter_for_direct(sluice_endpoint *endpoint, sluice_peer index,
+                                           const void *buffer, size_t length)
 {
 	struct sl_link *link = &endpoint->link;
 	struct sl_peer *peer;
 
-	if (sl_unlikely(send->peer >= link->table.count || send->flags & ~SEND_FLAGS ||
-	                (!buffer && length)))
-		return false;
-	peer = link->table.peers[send->peer];
-	if (sl_unlikely(!peer || !sl_link_send_direct(link, peer, buffer, length, send->tag,
-	                                              send->data, sl_message_flags(send->flags))))
-		return false;
+	if (sl_unlikely(!sl_gate_step_in(&endpoint->gate)))
+		return NULL;
+	peer = sl_likely(index < link->table.count && (buffer || !length))
+	               ? link->table.peers[index]
+	               : NULL;
+	if (sl_likely(peer && sl_link_may_send_direct(link, peer, length)))
+		return peer;
+	sl_gate_step_out(&endpoint->gate);
+	return NULL;
+}
+
+SL_INLINE void send_direct(sluice_endpoint *endpoint, struct sl_peer *peer, const struct send *send,
+                           const void *buffer, size_t length)
+{
+	uint8_t flags = sl_message_flags(send->flags);
+
 	endpoint->requests.succeeded[SL_COUNT_SEND]++;
-	return true;
+	if (peer->on_shm)
+		sl_link_send_direct(&endpoint->link, peer, true, buffer, length, send->tag,
+		                    send->data, flags);
+	else
+		sl_link_send_direct(&endpoint->link, peer, false, buffer, length, send->tag,
+		                    send->data, flags);
 }
 
 static SL_NOINLINE int send_bytes(sluice_endpoint *endpoint, sluice_peer peer, const void *buffer,
@@ -121,22 +138,23 @@ static SL_NOINLINE int send_bytes(sluice_endpoint *endpoint, sluice_peer peer, c
 int sluice_send(sluice_endpoint *endpoint, sluice_peer peer, const void *buffer, size_t length,
                 uint64_t tag, uint64_t data, uint32_t flags, void *context)
 {
-	struct send send = make_send(peer, NULL, 0, tag, data, flags, context);
+	struct send send = make_send(peer, NULL, 0, tag, data, flags & PLAIN_FLAGS, context);
 	struct sl_requests *requests = &endpoint->requests;
-	bool fast = sl_enter(endpoint);
-	bool sent = requests->free && (length <= SLUICE_INJECT_MAX || !(flags & SLUICE_COPY)) &&
-	            send_direct(endpoint, &send, buffer, length);
+	struct sl_peer *to =
+		flags & ~PLAIN_FLAGS ? NULL : enter_for_direct(endpoint, peer, buffer, length);
+	struct sl_request *request;
 
-	if (sl_likely(sent && !(flags & SLUICE_QUIET))) {
-		struct sl_request *request = sl_request_take(requests);
-
-		describe(request, &send, length);
-		sl_list_append(&requests->finished, &request->node);
+	if (sl_unlikely(!to || !requests->free)) {
+		if (to)
+			sl_gate_step_out(&endpoint->gate);
+		return send_bytes(endpoint, peer, buffer, length, tag, data, flags, context);
 	}
-	sl_leave(endpoint, fast);
-	return sl_likely(sent)
-	               ? 0
-	               : send_bytes(endpoint, peer, buffer, length, tag, data, flags, context);
+	request = sl_request_take(requests);
+	describe(request, &send, length);
+	sl_list_append(&requests->finished, &request->node);
+	send_direct(endpoint, to, &send, buffer, length);
+	sl_gate_step_out(&endpoint->gate);
+	return 0;
 }
 
 static int inject_packet(sluice_endpoint *endpoint, struct sl_peer *peer, const struct send *send)
@@ -168,25 +186,30 @@ static SL_NOINLINE int inject_slowly(sluice_endpoint *endpoint, sluice_peer peer
 		make_send(peer, &iov, 1, tag, data, flags | SLUICE_QUIET | SLUICE_COPY, NULL);
 	struct sl_peer *to;
 	int status;
+	bool fast;
 
 	if (length > SLUICE_INJECT_MAX)
 		return -EMSGSIZE;
+	fast = sl_enter(endpoint);
 	status = !buffer && length ? -EINVAL : find_peer(endpoint, &send, &to);
-	if (status)
-		return status;
-	return (to->state == SL_PEER_SELF ? post_send : inject_packet)(endpoint, to, &send);
+	if (!status)
+		status = (to->state == SL_PEER_SELF ? post_send : inject_packet)(endpoint, to,
+		                                                                 &send);
+	sl_leave(endpoint, fast);
+	return status;
 }
 
 int sluice_inject(sluice_endpoint *endpoint, sluice_peer peer, const void *buffer, size_t length,
                   uint64_t tag, uint64_t data, uint32_t flags)
 {
-	struct send send = make_send(peer, NULL, 0, tag, data, flags, NULL);
-	bool fast = sl_enter(endpoint);
-	int status = 0;
+	struct send send = make_send(peer, NULL, 0, tag, data, flags & PLAIN_FLAGS, NULL);
+	struct sl_peer *to = flags & ~PLAIN_FLAGS || length > SLUICE_INJECT_MAX
+	                             ? NULL
+	                             : enter_for_direct(endpoint, peer, buffer, length);
 
-	if (sl_unlikely(length > SLUICE_INJECT_MAX ||
-	                !send_direct(endpoint, &send, buffer, length)))
-		status = inject_slowly(endpoint, peer, buffer, length, tag, data, flags);
-	sl_leave(endpoint, fast);
-	return status;
+	if (sl_unlikely(!to))
+		return inject_slowly(endpoint, peer, buffer, length, tag, data, flags);
+	send_direct(endpoint, to, &send, buffer, length);
+	sl_gate_step_out(&endpoint->gate);
+	return 0;
 }

@@ -4,6 +4,8 @@
 
 #define CHUNK_BUFFERS 16U
 #define PAGE_SIZE 4096
+/* As much as a core's private cache holds, or more. */
+#define RESTING_BYTES SL_MIB
 
 struct sl_vbuf_chunk {
 	struct sl_vbuf_chunk *next;
@@ -27,6 +29,17 @@ size_t sl_vbuf_pool_extent(uint32_t size, uint32_t cap)
 	return (cap / CHUNK_BUFFERS + 1) * sl_vbuf_pool_first_chunk(size, cap);
 }
 
+static void set_limit(struct sl_vbuf_pool *pool, uint32_t limit)
+{
+	pool->limit = limit;
+	pool->plenty = SL_VBUF_RESERVE + pool->total - SL_MIN(pool->total, limit / 2);
+}
+
+void sl_vbuf_pool_retry(struct sl_vbuf_pool *pool)
+{
+	set_limit(pool, pool->cap);
+}
+
 int sl_vbuf_pool_grow(struct sl_vbuf_pool *pool)
 {
 	uint32_t count = SL_MIN(pool->cap - pool->total, CHUNK_BUFFERS);
@@ -39,12 +52,13 @@ int sl_vbuf_pool_grow(struct sl_vbuf_pool *pool)
 		                         0, &chunk->memory);
 	if (status) {
 		sl_free(pool->env, chunk);
-		pool->limit = pool->total;
+		set_limit(pool, pool->total);
 		return status;
 	}
 	chunk->next = pool->chunks;
 	pool->chunks = chunk;
 	pool->total += count;
+	set_limit(pool, pool->limit);
 	while (count--) {
 		struct sl_vbuf *vbuf = &chunk->buffers[count];
 
@@ -65,6 +79,25 @@ int sl_vbuf_pool_init(struct sl_vbuf_pool *pool, const struct sl_env *env,
 		.limit = cap, .cap = cap, .size = size, .source = source, .env = env
 	};
 	return sl_vbuf_pool_grow(pool);
+}
+
+struct sl_vbuf *sl_vbuf_rest(struct sl_vbuf_pool *pool, struct sl_vbuf *vbuf)
+{
+	uint32_t wanted =
+		SL_MIN(SL_MIN(RESTING_BYTES / pool->size, SL_VBUF_RESTING_MAX), pool->cap / 8);
+	struct sl_vbuf *rested;
+
+	if (pool->resting_count < wanted && sl_vbuf_available(pool) &&
+	    !sl_vbuf_pool_pressed(pool)) {
+		pool->resting[pool->resting_count++] = vbuf;
+		return sl_vbuf_take(pool);
+	}
+	if (!pool->resting_count)
+		return vbuf;
+	pool->next_rested = (pool->next_rested + 1) % pool->resting_count;
+	rested = pool->resting[pool->next_rested];
+	pool->resting[pool->next_rested] = vbuf;
+	return rested;
 }
 
 void sl_vbuf_pool_destroy(struct sl_vbuf_pool *pool)

@@ -8,14 +8,17 @@
 
 #include "device/memory.h"
 #include "device/post.h"
+#include "wire/packet.h"
 
 #define SL_VBUF_RESERVE 2
+#define SL_VBUF_RESTING_MAX 64
+#define SL_VBUF_WORTH_RESTING 8192
 
 struct sl_vbuf {
 	struct sl_list node; /* in the pool, or among its peer's unacknowledged packets */
 	uint8_t *data;
-	uint16_t sequence, slot;
-	uint16_t length; /* of the body */
+	union sl_tally spent; /* its peer's, just before it */
+	uint16_t length;      /* of the body */
 	uint8_t way;
 	uint8_t holds;             /* the peer's acknowledgement and the send queue, one each */
 	bool open;                 /* it has never been posted, so more messages may join it */
@@ -26,12 +29,14 @@ struct sl_vbuf {
 
 struct sl_vbuf_pool {
 	struct sl_list *free; /* a stack through node.next: the warmest first */
-	uint32_t free_count, total;
+	uint32_t free_count, plenty, total;
 	uint32_t limit; /* the cap, or the total for a while after growth has failed */
 	uint32_t cap, size;
 	struct sl_vbuf_chunk *chunks;
 	struct sl_memory_source source;
 	const struct sl_env *env;
+	uint32_t resting_count, next_rested;
+	struct sl_vbuf *resting[SL_VBUF_RESTING_MAX];
 };
 
 /* The bytes of a device's memory that a pool may come to hold, and those it starts with. */
@@ -43,20 +48,28 @@ int sl_vbuf_pool_init(struct sl_vbuf_pool *pool, const struct sl_env *env,
 void sl_vbuf_pool_destroy(struct sl_vbuf_pool *pool);
 SL_COLD int sl_vbuf_pool_grow(struct sl_vbuf_pool *pool);
 
+/* Trades a buffer that another core has just read for one that has rested. Writing to lines that
+ * have left that core's private cache is half as fast again as taking them from it. */
+struct sl_vbuf *sl_vbuf_rest(struct sl_vbuf_pool *pool, struct sl_vbuf *vbuf);
+
 static inline struct sl_vbuf *sl_vbuf_of(struct sl_list *node)
 {
 	return SL_OWNER(node, struct sl_vbuf, node);
 }
 
 /* Lets a pool whose growth failed try again. */
-static inline void sl_vbuf_pool_retry(struct sl_vbuf_pool *pool)
-{
-	pool->limit = pool->cap;
-}
+void sl_vbuf_pool_retry(struct sl_vbuf_pool *pool);
 
+/* More than half of the limit is in use. */
 static inline bool sl_vbuf_pool_pressed(const struct sl_vbuf_pool *pool)
 {
-	return 2 * (pool->total - pool->free_count + SL_VBUF_RESERVE) > pool->limit;
+	return pool->total - pool->free_count + SL_VBUF_RESERVE > pool->limit / 2;
+}
+
+/* Data may take a buffer without growing the pool or pressing it. */
+SL_INLINE bool sl_vbuf_plentiful(const struct sl_vbuf_pool *pool)
+{
+	return pool->free_count > pool->plenty;
 }
 
 /* Whether data may take a buffer now. */

@@ -118,7 +118,9 @@ struct sl_wire_cts {
 /* Padded so that the payload of a packet's first message starts on a cache line. */
 struct sl_wire_data {
 	uint64_t offset;
-	uint64_t unused[5];
+	uint32_t cost; /* on shared memory: the nanoseconds that packing a MiB takes the sender, or
+	                  0 */
+	uint32_t unused[9];
 };
 
 /* How the reader of a ring knows that a frame is whole. */
@@ -201,6 +203,19 @@ SL_INLINE uint32_t sl_message_parse(const uint8_t *at, uint32_t left, struct sl_
 	message->header = at + sizeof(word);
 	message->payload = message->header + sl_message_header_size(message->fixed.type);
 	return size;
+}
+
+/* The same for a packet of one short or eager message, for the caller to compare with its length.
+ */
+SL_INLINE uint32_t sl_message_parse_small(const uint8_t *at, struct sl_message *message)
+{
+	uint64_t word = __atomic_load_n((const uint64_t *)(const void *)at, __ATOMIC_RELAXED);
+
+	memcpy(&message->fixed, &word, sizeof(word));
+	message->header = message->payload = at + sizeof(word);
+	if (message->fixed.type != SL_MESSAGE_SHORT)
+		message->payload += sizeof(struct sl_wire_envelope);
+	return (uint32_t)(message->payload - at) + (uint32_t)sl_align_up(message->fixed.length, 8);
 }
 
 #endif
