@@ -28,7 +28,7 @@ for protocol in get put copy; do
     test_case "rendezvous/$protocol" rendezvous $protocol mpich 2 light=1
     test_case "asan/rendezvous/$protocol" timeout=300 sanitized rendezvous $protocol openmpi4 2 light=1
 done
-test_case 4-gib run_checked openmpi4 2 huge
+test_case 4-gib soak=yes timeout=900 run_checked openmpi4 2 huge
 
 test_case asan/messages timeout=300 sanitized messages openmpi4 3 light=1 count=20000
 test_case asan/starved timeout=300 "${starved[@]}" sanitized messages openmpi4 2 light=1

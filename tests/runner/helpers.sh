@@ -118,6 +118,7 @@ run_osu() {
     need_mpi mvapich
     osu_program "$1" "$3"
     run_mpi "$1" "$2" "${osu[@]}" "${@:4}" | tee osu.txt
+    read_stats >/dev/null
     grep -Eq '^ *[0-9]' osu.txt || fail "$3 printed no result"
     ! grep -Eiq 'fail' <(grep -v ^statistics: osu.txt) || fail "$3 found wrong data"
     [[ " $* " != *" -c "* ]] || grep -iq pass osu.txt || fail "$3 validated nothing"
