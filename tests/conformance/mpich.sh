@@ -97,7 +97,7 @@ run_mpich() {
     [[ $transport == own ]] || through=(sluice-run)
     [[ $transport == sluice ]] || mapfile -t -O ${#through[@]} through < <(echo env &&
         "settings_for_$transport" "$mpi")
-    "${each[@]}" env "${settings[@]}" timeout -k 5 "${limit:-$seconds}" "${through[@]}" \
+    "${each[@]}" env "${settings[@]}" timeout -v -k 5 "${limit:-$seconds}" "${through[@]}" \
         "${launcher[@]}" "$program" "${words[@]}" </dev/null >"$log.$transport" 2>&1 ||
         { echo "exit status $?" >>"$log.$transport" && return 1; }
     grep -iq '^ *No Errors' "$log.$transport" && ! grep -Eiq 'Found [0-9]+ errors' "$log.$transport"
@@ -110,7 +110,7 @@ judge_mpich() {
         verdict=skip
     elif run_mpich sluice "$@"; then
         ran_on_sluice || verdict=FAIL reason="Sluice wrote no statistics"
-    elif [[ -n $limit && $(tail -n 1 "$log.sluice") == "exit status 124" ]]; then
+    elif [[ -n $limit ]] && grep -q '^timeout: ' "$log.sluice"; then
         verdict="cut"
     elif ! run_mpich own "$@"; then
         verdict=own reason="it also fails on the MPI's own transport"
