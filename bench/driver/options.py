@@ -96,7 +96,9 @@ def parse_options() -> argparse.Namespace:
     add("-s --sections", "LIST", names_from(list(SECTIONS)), "what to run (all)")
     add("--sizes", "LIST", parse_sizes, "message sizes, such as 8,1k,64k-4m")
     add("--peers", "LIST", names_from([*PEER_NAMES, "none"]), f"of: {', '.join(PEER_NAMES)}, none")
-    parser.add_argument("--mpi", choices=list(MPIS), help="the MPI for Sluice (Open MPI 5, or 4)")
+    parser.add_argument(
+        "--mpi", choices=list(MPIS), default="openmpi4", help="for Sluice (openmpi4)"
+    )
     add("-r --rounds", "N", at_least(1), "rounds (5); OSU, hpcc and the guest get half as many")
     add("--time", "MS", at_least(1), "milliseconds for each point (10; 30 times that in the guest)")
     parser.add_argument(

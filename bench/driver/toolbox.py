@@ -60,7 +60,7 @@ class Toolbox:
         if "verbs" in options.sections:
             packages += ["perftest"] if options.hosts else ["perftest", "guest"]
         self.mpis = shell('need_packages "$@"; find_mpis; echo "${mpis[@]}"', *packages)[-1].split()
-        self.mpi: str = options.mpi or ("openmpi5" if "openmpi5" in self.mpis else "openmpi4")
+        self.mpi: str = options.mpi
         if self.mpi not in self.mpis:
             sys.exit(f"bench: {self.mpi} is not installed; give --mpi one of {self.mpis}")
         prefix = options.prefix or Path(shell('build_sluice; echo "$sluice_prefix"')[-1])
