@@ -118,6 +118,11 @@ static void patch_shared_memory(unsigned which, const struct patch *patch)
 		patch_apply(patch, lane->outbox, (2U + lane->outbox_mask) * sizeof(uint64_t));
 		*lane->doorbell = 1;
 		lane->segment->any_doorbell = 1;
+	} else if (which % 8 == 3 && victim->writer.shape.slots) {
+		patch_apply(patch,
+		            (uint8_t *)(uintptr_t)victim->writer.base +
+		                    sl_ring_update_offset(victim->writer.shape),
+		            sizeof(uint64_t));
 	} else if (which % 4 == 3) {
 		patch_apply(patch, sl_shm_rail(lane->lane.rail)->segment, SL_CACHE_LINE);
 	}

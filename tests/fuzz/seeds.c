@@ -58,7 +58,7 @@ static struct step draw_lie(uint64_t *random)
 {
 	uint64_t choice = sim_next(random), bits = sim_next(random);
 	uint8_t flip = (uint8_t)(1U << bits % 8), at = (uint8_t)((bits >> 8) % 72);
-	uint8_t which = (uint8_t)((bits >> 16) % 3), type = (uint8_t)(bits >> 24);
+	uint8_t which = (uint8_t)((bits >> 16) % 4), type = (uint8_t)(bits >> 24);
 
 	switch (choice % 8) {
 	case 0:

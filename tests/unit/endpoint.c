@@ -177,6 +177,24 @@ UNIT_TEST(a_message_waits_for_memory_and_is_not_lost)
 	end();
 }
 
+/* Each side fills its pool before it polls, so only the reserve can acknowledge the other. */
+UNIT_TEST(floods_that_cross_take_every_vbuf_and_still_drain)
+{
+	static char bytes[400];
+
+	begin(UNIT_SETTINGS("VBUF_MAX=8", "VBUF_SIZE=512", "RING_SLOTS=0"));
+	assert_int_equal(sluice_send(enter(1), peers[1], NULL, 0, 2, 0, 0, NULL), 0);
+	assert_int_equal(await(1).status, 0);
+	sim_sleep(SL_SECOND + 100 * SL_MILLISECOND);
+	for (unsigned i = 0; i < 2 * 40; i++)
+		assert_int_equal(sluice_send(enter(i % 2), peers[i % 2], bytes, sizeof(bytes), 1, 0,
+		                             0, NULL),
+		                 0);
+	for (unsigned i = 0; i < 2 * 40; i++)
+		assert_int_equal(await(i % 2).status, 0);
+	end();
+}
+
 static void raise_version(struct sim_process *from, struct sim_process *to, uint8_t *data,
                           uint32_t length)
 {
@@ -235,6 +253,7 @@ int main(void)
 		cmocka_unit_test(opening_fails_cleanly_wherever_memory_runs_out),
 		cmocka_unit_test(structs_of_other_releases_are_read_by_their_size),
 		cmocka_unit_test(a_message_waits_for_memory_and_is_not_lost),
+		cmocka_unit_test(floods_that_cross_take_every_vbuf_and_still_drain),
 		cmocka_unit_test(a_caller_with_another_wire_version_is_named_once),
 		cmocka_unit_test(a_receive_that_waits_for_a_closed_peer_is_reported),
 		cmocka_unit_test(counters_follow_the_operations),
