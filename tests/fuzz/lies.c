@@ -87,7 +87,7 @@ static void on_delivery(const struct sim_transfer *transfer)
 	if (liar->crc)
 		mend_crc(head, transfer->data + SL_HEAD_SIZE, transfer->length - SL_HEAD_SIZE);
 	if (count >= 0 && SL_HEAD_SIZE + sl_head_length(head) < transfer->length)
-		sl_ring_seal(&liar->reader.shape, (uint16_t)count, transfer->data,
+		sl_ring_seal(&liar->reader.shape, (uint16_t)count, transfer->data, head,
 		             sl_head_length(head));
 }
 

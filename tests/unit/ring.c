@@ -17,13 +17,13 @@ static size_t make_frame(const struct sl_ring_shape *shape, uint16_t count, uint
 	for (uint32_t i = 1; i <= words; i++)
 		frame[i] = SL_RING_TAIL;
 	frame[words] ^= count % 3 ? 0 : unit_random(seed);
-	sl_ring_seal(shape, count, (uint8_t *)frame, 8 * words);
+	sl_ring_seal(shape, count, (uint8_t *)frame, frame[0], 8 * words);
 	return words + 2;
 }
 
 static void land_word_by_word(enum sl_placement placement)
 {
-	static _Alignas(SL_CACHE_LINE) uint8_t memory[SLOTS * (SLOT_SIZE + SL_CACHE_LINE)];
+	static _Alignas(SL_CACHE_LINE) uint8_t memory[(SLOTS + 1) * (SLOT_SIZE + SL_CACHE_LINE)];
 	struct sl_ring_reader reader = { .base = memory,
 		                         .shape = sl_ring_shape(SLOTS, SLOT_SIZE, placement) };
 	uint16_t count = 0xfff9;
@@ -31,7 +31,7 @@ static void land_word_by_word(enum sl_placement placement)
 
 	memset(memory, 0xff, sizeof(memory));
 	sl_ring_reset(&reader, count);
-	for (unsigned round = 0; round < 70000; round++, sl_ring_seek(&reader, ++count)) {
+	for (unsigned round = 0; round < 70000; round++, count++, sl_ring_step(&reader)) {
 		uint64_t frame[SLOT_SIZE / 8], order[SLOT_SIZE / 8] = { 0 };
 		size_t words = make_frame(&reader.shape, count, frame, &seed);
 
@@ -51,7 +51,7 @@ static void land_word_by_word(enum sl_placement placement)
 			if (landed < words)
 				reader.next[order[landed]] = frame[order[landed]];
 		}
-		sl_ring_vacate(&reader, sl_head_length(frame[0]));
+		sl_ring_wipe(&reader, sl_head_length(frame[0]));
 	}
 }
 
