@@ -113,7 +113,8 @@ static const char *obstacle(const struct sl_link *link, const struct sl_peer *pe
 	              !sl_list_empty(&peer->movers);
 	uint32_t waiting = 0;
 
-	*mark = peer->credits.spent.both;
+	*mark = peer->credits.spent.both + peer->credits.returned.both +
+	        (peer->state == SL_PEER_UP);
 	for (unsigned i = 0; i < peer->path_count; i++) {
 		waiting += peer->paths[i].waiting_count;
 		*mark += peer->paths[i].waiting_count ? peer->paths[i].lane->completed : 0;
@@ -128,7 +129,7 @@ static const char *obstacle(const struct sl_link *link, const struct sl_peer *pe
 		return "a connection: the peer is stopped, or no rail reaches it";
 	if (waiting)
 		return "send-queue slots: the adapter is not completing work; check the link";
-	if (queued && !sl_list_empty(&peer->due))
+	if (queued && peer->pool->free_count <= SL_VBUF_RESERVE && !sl_list_empty(&peer->due))
 		return "a vbuf: other peers hold them all; raise SLUICE_VBUF_MAX or 'ulimit -l'";
 	if (queued)
 		return "credits: the peer is not taking packets; it may be stopped";
