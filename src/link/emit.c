@@ -38,7 +38,7 @@ static void emit_shm(struct sl_link *link, struct sl_peer *peer, const struct sl
 	                            packet->length, urgent);
 	uint8_t *slot = packet->frame;
 
-	if (packet->way == SL_WAY_CHANNEL) {
+	if (packet->vbuf && packet->way == SL_WAY_CHANNEL) {
 		memcpy(packet->frame, &head, sizeof(head));
 		credits->spent.credits++;
 		sl_shm_send(peer->paths->lane, sl_vbuf_remote(packet->vbuf));
@@ -69,7 +69,7 @@ void sl_emit_packet(struct sl_link *link, struct sl_peer *peer, const struct sl_
 {
 	if (packet->vbuf)
 		sl_hold(peer, packet->vbuf, packet->way, packet->length);
-	if (peer->on_shm) {
+	if (!packet->vbuf || peer->on_shm) {
 		emit_shm(link, peer, packet);
 		return;
 	}

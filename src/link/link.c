@@ -7,15 +7,13 @@
 
 #define VERBS_VBUF_SIZE (8 * SL_KIB + 2 * SL_CACHE_LINE)
 #define VERBS_VBUF_MAX 2048
-#define VERBS_EAGER_MAX (16 * SL_KIB)
 #define SHM_VBUF_SIZE (16 * SL_KIB + 2 * SL_CACHE_LINE)
 #define SHM_VBUF_MAX 1024
-#define SHM_EAGER_MAX (16 * SL_KIB)
+#define EAGER_MAX (16 * SL_KIB)
 
-uint32_t sl_link_eager_max(const struct sl_link *link, bool on_shm)
+uint32_t sl_link_eager_max(const struct sl_link *link)
 {
-	return (uint32_t)sl_config_or(link->env->config.eager_max,
-	                              on_shm ? SHM_EAGER_MAX : VERBS_EAGER_MAX);
+	return (uint32_t)sl_config_or(link->env->config.eager_max, EAGER_MAX);
 }
 
 struct sl_rail *sl_link_rail(const struct sl_link *link, unsigned index)
@@ -212,7 +210,7 @@ struct sl_peer *sl_peer_get(struct sl_link *link, uint32_t index)
 	peer->state = self ? SL_PEER_SELF : SL_PEER_IDLE;
 	peer->on_shm = !self && link->shm && address->has_shm && address->host == link->host;
 	peer->pool = peer->on_shm ? &link->shm_pool : &link->verbs_pool;
-	peer->eager_max = sl_link_eager_max(link, peer->on_shm);
+	peer->eager_max = sl_link_eager_max(link);
 	peer->fault_port = -1;
 	memcpy(peer->rails, address->rails, sizeof(address->rails));
 	sl_list_append(&link->contacted, &peer->contacted);

@@ -98,7 +98,7 @@ SL_INLINE struct sl_peer *sl_link_peer(const struct sl_link *link, uint32_t inde
 }
 
 /* The largest message that is not worth a rendezvous. */
-uint32_t sl_link_eager_max(const struct sl_link *link, bool on_shm);
+uint32_t sl_link_eager_max(const struct sl_link *link);
 
 /* Sends what has become possible and remakes failed connections. Clears `busy` if that is all. */
 void sl_link_advance(struct sl_link *link);

@@ -13,7 +13,7 @@ static uint32_t *find_slot(const struct sl_table *table, uint64_t endpoint)
 
 	while (table->by_endpoint[at] &&
 	       table->addresses[table->by_endpoint[at] - 1].endpoint != endpoint)
-		at = (at + 1) % slots;
+		at = at + 1 < slots ? at + 1 : 0;
 	return &table->by_endpoint[at];
 }
 

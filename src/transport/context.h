@@ -30,7 +30,7 @@ struct sluice_context {
 };
 
 int sl_context_open(const struct sl_system *system, const char *const *settings,
-                    sluice_context **context);
+                    sluice_context **opened);
 
 /* Copies a caller's size-tagged struct into one of ours, which it may be shorter or longer than. */
 int sl_read_sized(void *ours, size_t our_size, const void *theirs);

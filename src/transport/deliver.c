@@ -214,9 +214,9 @@ int sl_deliver_to_self(sluice_endpoint *endpoint, struct sl_request *send)
 {
 	struct sl_envelope envelope = { send->done.tag, send->done.data, send->buffer.length,
 		                        send->done.peer, send->message_flags };
-	bool waits = envelope.length > SLUICE_INJECT_MAX &&
-	             (endpoint->link.head_flags ||
-	              envelope.length > sl_link_eager_max(&endpoint->link, true));
+	bool waits =
+		envelope.length > SLUICE_INJECT_MAX &&
+		(endpoint->link.head_flags || envelope.length > sl_link_eager_max(&endpoint->link));
 	struct sl_request *request;
 
 	if (take_receive(endpoint, &envelope, &request))

@@ -96,23 +96,23 @@ static int start(sluice_endpoint *endpoint, const struct sluice_endpoint_attr *a
 }
 
 int sluice_endpoint_open(sluice_context *context, const struct sluice_endpoint_attr *attr,
-                         sluice_endpoint **opened)
+                         sluice_endpoint **endpoint)
 {
 	struct sluice_endpoint_attr known;
-	int status = context && opened ? sl_read_sized(&known, sizeof(known), attr) : -EINVAL;
-	sluice_endpoint *endpoint;
+	int status = context && endpoint ? sl_read_sized(&known, sizeof(known), attr) : -EINVAL;
+	sluice_endpoint *opened;
 
 	if (status || known.flags & ~(uint64_t)ENDPOINT_FLAGS)
 		return status ? status : -EINVAL;
-	endpoint = sl_zalloc(&context->env, sizeof(*endpoint));
-	if (!endpoint)
+	opened = sl_zalloc(&context->env, sizeof(*opened));
+	if (!opened)
 		return -ENOMEM;
-	init(endpoint, context, &known);
+	init(opened, context, &known);
 	pthread_mutex_lock(&context->lock);
-	status = start(endpoint, &known);
+	status = start(opened, &known);
 	pthread_mutex_unlock(&context->lock);
 	if (!status)
-		*opened = endpoint;
+		*endpoint = opened;
 	return status;
 }
 

@@ -34,22 +34,22 @@ static void try_peer(struct sl_shm_lane *lane)
 		lane->cma = SL_CMA_ALLOWED;
 }
 
-bool sl_shm_can_copy(struct sl_lane *opened)
+bool sl_shm_can_copy(struct sl_lane *lane)
 {
-	struct sl_shm_lane *lane = sl_shm_lane(opened);
+	struct sl_shm_lane *end = sl_shm_lane(lane);
 
-	if (lane->cma == SL_CMA_UNTRIED && sl_shm_rail(opened->rail)->env->config.cma)
-		try_peer(lane);
-	return lane->cma == SL_CMA_ALLOWED;
+	if (end->cma == SL_CMA_UNTRIED && sl_shm_rail(lane->rail)->env->config.cma)
+		try_peer(end);
+	return end->cma == SL_CMA_ALLOWED;
 }
 
-int sl_shm_copy(struct sl_lane *opened, const struct sl_work *work)
+int sl_shm_copy(struct sl_lane *lane, const struct sl_work *work)
 {
-	struct sl_shm_lane *lane = sl_shm_lane(opened);
+	struct sl_shm_lane *end = sl_shm_lane(lane);
 	struct iovec local[SL_MAX_SGE], remote = { (void *)(uintptr_t)work->remote_address, 0 };
 	ssize_t copied;
 
-	if (!sl_shm_can_copy(opened))
+	if (!sl_shm_can_copy(lane))
 		return -EPERM;
 	for (unsigned i = 0; i < work->sge_count; i++) {
 		local[i].iov_base = (void *)(uintptr_t)work->sge[i].address;
@@ -57,19 +57,19 @@ int sl_shm_copy(struct sl_lane *opened, const struct sl_work *work)
 		remote.iov_len += work->sge[i].length;
 	}
 	/* A peer that closed with the transfer unfinished has its buffer back. */
-	if (atomic_load(&lane->segment->closed))
+	if (atomic_load(&end->segment->closed))
 		return -EPIPE;
 	copied = work->opcode == SL_WORK_READ
-	                 ? process_vm_readv(lane->pid, local, work->sge_count, &remote, 1, 0)
-	                 : process_vm_writev(lane->pid, local, work->sge_count, &remote, 1, 0);
+	                 ? process_vm_readv(end->pid, local, work->sge_count, &remote, 1, 0)
+	                 : process_vm_writev(end->pid, local, work->sge_count, &remote, 1, 0);
 	if (copied < 0) {
 		int error = errno;
 
 		if (error == EPERM || error == ENOSYS)
-			note_refusal(lane, strerror(error));
+			note_refusal(end, strerror(error));
 		return -error;
 	}
-	if (atomic_load(&lane->segment->closed))
+	if (atomic_load(&end->segment->closed))
 		return -EPIPE;
 	return (size_t)copied == remote.iov_len ? 0 : -EFAULT;
 }

@@ -120,11 +120,11 @@ static void ring_doorbell(struct sl_shm_header *segment, _Atomic uint8_t *doorbe
 	atomic_store_explicit(&segment->any_doorbell, 1, memory_order_release);
 }
 
-static int connect_lane(struct sl_lane *opened, const struct sl_route *to,
+static int connect_lane(struct sl_lane *lane, const struct sl_route *to,
                         const struct sl_lane_address *remote)
 {
-	struct sl_shm_lane *lane = sl_shm_lane(opened);
-	struct sl_shm_rail *shm = sl_shm_rail(opened->rail);
+	struct sl_shm_lane *end = sl_shm_lane(lane);
+	struct sl_shm_rail *shm = sl_shm_rail(lane->rail);
 	int fd = shm->introduced.segment_fd;
 	struct stat file;
 	void *segment;
@@ -139,50 +139,50 @@ static int connect_lane(struct sl_lane *opened, const struct sl_route *to,
 	segment = mmap(NULL, (size_t)file.st_size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
 	if (segment == MAP_FAILED)
 		return -errno;
-	lane->segment = segment;
-	lane->segment_size = (size_t)file.st_size;
-	lane->outbox = (void *)((uint8_t *)segment + remote->start);
-	lane->outbox_mask = (uint16_t)((1U << remote->mtu) - 1);
-	lane->doorbell = &lane->segment->doorbells[remote->number];
-	lane->endpoint = to->endpoint;
-	lane->pid = shm->introduced.pid;
-	lane->heap_fd = shm->introduced.heap_fd;
+	end->segment = segment;
+	end->segment_size = (size_t)file.st_size;
+	end->outbox = (void *)((uint8_t *)segment + remote->start);
+	end->outbox_mask = (uint16_t)((1U << remote->mtu) - 1);
+	end->doorbell = &end->segment->doorbells[remote->number];
+	end->endpoint = to->endpoint;
+	end->pid = shm->introduced.pid;
+	end->heap_fd = shm->introduced.heap_fd;
 	shm->introduced.heap_fd = -1;
 	/* The peer may have written while we could not read its segment. */
-	ring_doorbell(shm->segment, &shm->segment->doorbells[lane->number]);
+	ring_doorbell(shm->segment, &shm->segment->doorbells[end->number]);
 	return 0;
 }
 
-static void close_lane(struct sl_lane *opened)
+static void close_lane(struct sl_lane *lane)
 {
-	struct sl_shm_lane *lane = sl_shm_lane(opened);
-	struct sl_shm_rail *shm = sl_shm_rail(opened->rail);
+	struct sl_shm_lane *end = sl_shm_lane(lane);
+	struct sl_shm_rail *shm = sl_shm_rail(lane->rail);
 
-	if (shm->visiting == lane)
+	if (shm->visiting == end)
 		shm->visiting = NULL;
-	shm->lanes[lane->number] = NULL;
-	if (lane->segment) {
-		munmap(lane->segment, lane->segment_size);
-		close(lane->heap_fd);
+	shm->lanes[end->number] = NULL;
+	if (end->segment) {
+		munmap(end->segment, end->segment_size);
+		close(end->heap_fd);
 	}
-	sl_free(shm->env, lane);
+	sl_free(shm->env, end);
 }
 
-void sl_shm_send(struct sl_lane *opened, uint64_t offset)
+void sl_shm_send(struct sl_lane *lane, uint64_t offset)
 {
-	struct sl_shm_lane *lane = sl_shm_lane(opened);
-	_Atomic uint64_t *entry = &lane->outbox->packets[lane->sent & lane->outbox_mask];
+	struct sl_shm_lane *end = sl_shm_lane(lane);
+	_Atomic uint64_t *entry = &end->outbox->packets[end->sent & end->outbox_mask];
 
-	atomic_store_explicit(entry, offset << 16 | ++lane->sent, memory_order_release);
-	ring_doorbell(lane->segment, lane->doorbell);
+	atomic_store_explicit(entry, offset << 16 | ++end->sent, memory_order_release);
+	ring_doorbell(end->segment, end->doorbell);
 }
 
-void sl_shm_send_update(struct sl_lane *opened, uint64_t head)
+void sl_shm_send_update(struct sl_lane *lane, uint64_t head)
 {
-	struct sl_shm_lane *lane = sl_shm_lane(opened);
+	struct sl_shm_lane *end = sl_shm_lane(lane);
 
-	atomic_store_explicit(&lane->outbox->update, head, memory_order_release);
-	ring_doorbell(lane->segment, lane->doorbell);
+	atomic_store_explicit(&end->outbox->update, head, memory_order_release);
+	ring_doorbell(end->segment, end->doorbell);
 }
 
 /* One visit yields no more than the mailbox can have held at its start, so a flood starves nobody.
