@@ -32,8 +32,8 @@ void sl_link_returned(struct sl_link *link, struct sl_peer *peer)
 		/* A post that reported failure may have arrived. */
 		if (sl_unlikely(!sl_list_empty(&vbuf->departures)))
 			sl_emit_departed(link, vbuf);
-		if (peer->on_shm && vbuf->length >= SL_VBUF_WORTH_RESTING)
-			vbuf = sl_vbuf_rest(peer->pool, vbuf);
+		if (peer->on_shm)
+			vbuf = sl_vbuf_reclaim(peer->pool, vbuf);
 		sl_vbuf_release(peer->pool, vbuf);
 	}
 	if (!sl_list_empty(&peer->credits.backlog))

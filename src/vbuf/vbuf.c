@@ -2,10 +2,13 @@
 
 #include <errno.h>
 
+#include "base/copy.h"
+
 #define CHUNK_BUFFERS 16U
 #define PAGE_SIZE 4096
 /* As much as a core's private cache holds, or more. */
 #define RESTING_BYTES SL_MIB
+#define WORTH_RESTING 8192
 
 struct sl_vbuf_chunk {
 	struct sl_vbuf_chunk *next;
@@ -81,7 +84,7 @@ int sl_vbuf_pool_init(struct sl_vbuf_pool *pool, const struct sl_env *env,
 	return sl_vbuf_pool_grow(pool);
 }
 
-struct sl_vbuf *sl_vbuf_rest(struct sl_vbuf_pool *pool, struct sl_vbuf *vbuf)
+static struct sl_vbuf *rest(struct sl_vbuf_pool *pool, struct sl_vbuf *vbuf)
 {
 	uint32_t wanted =
 		SL_MIN(SL_MIN(RESTING_BYTES / pool->size, SL_VBUF_RESTING_MAX), pool->cap / 8);
@@ -98,6 +101,15 @@ struct sl_vbuf *sl_vbuf_rest(struct sl_vbuf_pool *pool, struct sl_vbuf *vbuf)
 	rested = pool->resting[pool->next_rested];
 	pool->resting[pool->next_rested] = vbuf;
 	return rested;
+}
+
+struct sl_vbuf *sl_vbuf_reclaim(struct sl_vbuf_pool *pool, struct sl_vbuf *vbuf)
+{
+	if (vbuf->length >= WORTH_RESTING)
+		return rest(pool, vbuf);
+	for (uint32_t at = 0; at < SL_HEAD_SIZE + vbuf->length; at += SL_CACHE_LINE)
+		sl_prefetch_for_write(vbuf->data + at);
+	return vbuf;
 }
 
 void sl_vbuf_pool_destroy(struct sl_vbuf_pool *pool)

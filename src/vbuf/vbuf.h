@@ -12,7 +12,6 @@
 
 #define SL_VBUF_RESERVE 2
 #define SL_VBUF_RESTING_MAX 64
-#define SL_VBUF_WORTH_RESTING 8192
 
 struct sl_vbuf {
 	struct sl_list node; /* in the pool, or among its peer's unacknowledged packets */
@@ -48,9 +47,10 @@ int sl_vbuf_pool_init(struct sl_vbuf_pool *pool, const struct sl_env *env,
 void sl_vbuf_pool_destroy(struct sl_vbuf_pool *pool);
 SL_COLD int sl_vbuf_pool_grow(struct sl_vbuf_pool *pool);
 
-/* Trades a buffer that another core has just read for one that has rested. Writing to lines that
- * have left that core's private cache is half as fast again as taking them from it. */
-struct sl_vbuf *sl_vbuf_rest(struct sl_vbuf_pool *pool, struct sl_vbuf *vbuf);
+/* Takes a buffer that another core has just read, and returns one that is quick to write to. A
+ * short one is fetched back at once. A long one is traded for one that has rested, since lines that
+ * have left that core's private cache are cheaper to take. */
+struct sl_vbuf *sl_vbuf_reclaim(struct sl_vbuf_pool *pool, struct sl_vbuf *vbuf);
 
 static inline struct sl_vbuf *sl_vbuf_of(struct sl_list *node)
 {
