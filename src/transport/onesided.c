@@ -45,7 +45,7 @@ int sluice_region_close(sluice_region *region)
 SL_INLINE int take_buffer(struct sl_requests *requests, struct sl_request *request,
                           struct sl_access *access, const struct iovec *iov, size_t count)
 {
-	if (sl_likely(count == 1 && iov)) {
+	if (sl_likely(count == 1 && iov && iov->iov_base)) {
 		request->buffer =
 			(struct sl_buffer){ .bytes = iov->iov_base, .length = iov->iov_len };
 	} else {
@@ -54,9 +54,6 @@ SL_INLINE int take_buffer(struct sl_requests *requests, struct sl_request *reque
 		if (error)
 			return error;
 	}
-	for (size_t i = 0; i < count; i++)
-		if (sl_unlikely(!iov[i].iov_base && iov[i].iov_len))
-			return -EINVAL;
 	access->length = request->buffer.length;
 	return access->flags & SLUICE_COPY && access->length > SLUICE_INJECT_MAX ? -EMSGSIZE : 0;
 }
