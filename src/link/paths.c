@@ -7,6 +7,8 @@
 
 /* Chunks in flight on a path: enough to keep it busy, few for a small message to wait behind. */
 #define CHUNKS_IN_FLIGHT 4
+/* A rail too slow to be chosen is tried again after resting this many times a chunk's duration. */
+#define RESTS_PER_TRIAL 16
 #define SIGNAL_INTERVAL 32U
 
 int sl_paths_open(struct sl_link *link, struct sl_peer *peer, const struct sl_pair *pairs,
@@ -153,6 +155,22 @@ static double finishing_time(const struct sl_link *link, const struct sl_path *p
 	return (double)(path->load + length) * (double)path->moving_time / (double)path->moved;
 }
 
+/* Only use measures a rail, so one stall would otherwise shut it out for good. */
+static struct sl_path *due_for_trial(const struct sl_link *link, struct sl_path *first,
+                                     const struct sl_path *end)
+{
+	for (struct sl_path *path = first; path < end; path++) {
+		if (path->load || path->waiting_count || !is_measured(link, path) ||
+		    (double)(sl_now(link->env) - path->moving_since) <
+		            RESTS_PER_TRIAL *
+		                    finishing_time(link, path, link->env->config.rndv_chunk))
+			continue;
+		path->moved = path->moving_time = 0;
+		return path;
+	}
+	return NULL;
+}
+
 struct sl_path *sl_link_transfer_path(struct sl_link *link, struct sl_peer *peer, bool one_sided,
                                       size_t length)
 {
@@ -167,7 +185,7 @@ struct sl_path *sl_link_transfer_path(struct sl_link *link, struct sl_peer *peer
 	for (struct sl_path *path = first + 1; path < end; path++)
 		if (finishing_time(link, path, length) < finishing_time(link, best, length))
 			best = path;
-	return is_full(link, best) ? NULL : best;
+	return is_full(link, best) ? due_for_trial(link, first, end) : best;
 }
 
 void sl_link_transfer(struct sl_link *link, struct sl_path *path, struct sl_post *post)
