@@ -19,13 +19,13 @@ struct sl_access {
 	uint8_t *result;
 };
 
-int sl_rma_open(struct sl_link *link, struct sl_regions *regions, struct sl_rma **rma);
+int sl_rma_open(struct sl_link *link, struct sl_regions *regions, struct sl_rma **opened);
 /* Every peer is gone, and sl_rma_lose() has been called for each. */
 void sl_rma_close(struct sl_rma *rma);
 
-/* Starts an access whose completion is `request`, which also has the buffer of a put or a get.
- * After a failure the request is still the caller's. */
-int sl_rma_post(struct sl_rma *rma, uint32_t peer, const struct sl_access *access,
+/* Starts an access to the peer of that index. Its completion is `request`, which also has the
+ * buffer of a put or a get. After a failure the request is still the caller's. */
+int sl_rma_post(struct sl_rma *rma, uint32_t index, const struct sl_access *access,
                 struct sl_request *request);
 /* Makes the next operation to `peer` or, with NULL, to each peer wait for the earlier ones. */
 void sl_rma_fence(struct sl_rma *rma, struct sl_peer *peer);
