@@ -45,8 +45,7 @@ static const struct sl_knob knobs[] = {
 	  .help = "Packets that one peer may send on the channel before it waits for the "
 	          "receiver." },
 	{ KNOB("SLUICE_EAGER_MAX", eager_max, "auto", SL_KNOB_SIZE), RANGE(0, GIB),
-	  .help = "The largest message that is sent without a rendezvous. auto depends on the "
-	          "device." },
+	  .help = "The largest message that is sent without a rendezvous. auto is 16K." },
 	{ KNOB("SLUICE_UNEXPECTED_MAX", unexpected_max, "32M", SL_KNOB_SIZE), RANGE(0, TIB),
 	  .help = "Bytes of unmatched payload that an endpoint keeps. Beyond that, the data waits "
 	          "at its sender." },
@@ -57,9 +56,10 @@ static const struct sl_knob knobs[] = {
 	  .help = "The number of channel buffers to which a pool may grow." },
 	{ KNOB("SLUICE_RING_SLOTS", ring_slots, "64", SL_KNOB_NUMBER), RANGE(0, 1024),
 	  .power_of_two = true, .help = "Slots in a peer's ring. 0 turns the ring off." },
-	{ KNOB("SLUICE_RING_SLOT_SIZE", ring_slot_size, "2K", SL_KNOB_SIZE), RANGE(64, 16 * SL_KIB),
-	  .multiple = 64,
-	  .help = "The size of a ring slot. A message that does not fit takes the channel." },
+	{ KNOB("SLUICE_RING_SLOT_SIZE", ring_slot_size, "2176", SL_KNOB_SIZE),
+	  RANGE(64, 16 * SL_KIB), .multiple = 64,
+	  .help = "The size of a ring slot. The default holds a payload of 2K with its headers. A "
+	          "message that does not fit takes the channel." },
 	{ KNOB("SLUICE_RING_PEERS", ring_peers, "32", SL_KNOB_NUMBER), RANGE(0, 64),
 	  .help = "Peers to which an endpoint gives a ring. Each ring adds to the cost of a "
 	          "poll." },
@@ -74,7 +74,8 @@ static const struct sl_knob knobs[] = {
 	  .help = "Lets processes of one node copy straight between their buffers, where the "
 	          "kernel allows it." },
 	{ KNOB("SLUICE_CMA_MIN", cma_min, "auto", SL_KNOB_SIZE), RANGE(0, TIB),
-	  .help = "The smallest message that is copied straight between two processes." },
+	  .help = "The smallest message that is copied straight between two processes. With auto, "
+	          "the receiver times both ways and uses the faster." },
 	{ KNOB("SLUICE_ATOMICS", atomics, "auto", SL_KNOB_KEYWORD), .keywords = "auto|cpu|adapter",
 	  .help = "Whether the target's CPU or its adapter applies atomic operations." },
 	{ KNOB("SLUICE_REG_CACHE_BYTES", reg_cache_bytes, "auto", SL_KNOB_SIZE),
