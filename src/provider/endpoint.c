@@ -64,8 +64,9 @@ static int bind_counter(struct sl_fi_endpoint *endpoint, struct fid *counter, ui
 {
 	int error = 0;
 
-	if (flags & ~(FI_SEND | FI_RECV | FI_READ | FI_WRITE))
-		return sl_fi_refuse(-FI_EBADFLAGS, "a counter counts local operations only");
+	/* As in libfabric's own providers, the remote flags count nothing without FI_RMA_EVENT. */
+	if (flags & ~(FI_SEND | FI_RECV | FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE))
+		return -FI_EBADFLAGS;
 	for (size_t i = 0; i < SL_COUNT(counted_kinds) && !error; i++) {
 		endpoint->counters[i].kind = counted_kinds[i];
 		if (flags & counted_kinds[i])
