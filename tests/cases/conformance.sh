@@ -21,8 +21,8 @@ pingpong() {
 test_case fi_info one_export
 test_case fi_pingpong pingpong
 
-quick_mpi='pt2pt/(anyall|rcancel|probe_unexp|mprobe|sendrecv2) |coll/(alltoall1|gather) |rma/(test2|fetchandadd|get_accumulate_int) '
-quick_fabtests='_test|tagged_peek|cancel|multi_recv|writedata.* 5$|cntr_pingpong'
+quick_mpi='pt2pt/(anyall|rcancel|probenull|sendrecv2) |coll/(alltoall1|gather) |rma/(test2|fetchandadd|lockcontention) '
+quick_fabtests='_test|tagged_peek|multi_recv|writedata.* 5$|cntr_pingpong'
 
 build_slices() {
     has_apt || skip "the suites come from a Debian source package"
