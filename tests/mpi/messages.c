@@ -174,7 +174,7 @@ static void truncate_one(size_t len, size_t room, bool unexpected)
 
 void check_truncation(void)
 {
-	static const size_t sizes[] = { 8, 200, 3000, 15000, 70000, MIB + 5 };
+	const size_t sizes[] = { 8, 200, 3000, 15000, 70000, scaled(MIB, 256 * KIB) + 5 };
 
 	MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
 	for (size_t i = 0; i < COUNT_OF(sizes); i++) {
@@ -224,8 +224,10 @@ static void pass_pieces(int pieces, size_t piece_len)
 
 void check_datatypes(void)
 {
+	const size_t max = scaled(2 * MIB, 256 * KIB);
+
 	for (size_t piece_len = 1; piece_len < MIB; piece_len = piece_len * 7 + 2)
-		for (int pieces = 2; pieces <= 128 && pieces * piece_len < 2 * MIB; pieces *= 2)
+		for (int pieces = 2; pieces <= 128 && pieces * piece_len < max; pieces *= 2)
 			pass_pieces(pieces, piece_len);
 }
 
