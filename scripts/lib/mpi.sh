@@ -82,6 +82,8 @@ mpi_launcher() {
     if ((${#names[@]})); then
         share=$(((ranks + ${#names[@]} - 1) / ${#names[@]}))
         launcher+=(-host "$(IFS=, && echo "${names[*]/%/:$share}")")
+        # Told to oversubscribe, Open MPI 5 would otherwise put every rank on the first node.
+        [[ $mpi != openmpi5 ]] || launcher+=(--map-by "ppr:$share:node" --bind-to none)
     fi
     [[ $mpi != openmpi* ]] || launcher+=(--oversubscribe)
 }
