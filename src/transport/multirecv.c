@@ -13,7 +13,8 @@ struct sl_request *sl_multi_recv_carve(sluice_endpoint *endpoint, struct sl_requ
 
 	if (!child)
 		return NULL;
-	child->buffer.bytes = buffer->buffer.bytes + buffer->offset;
+	/* An empty buffer has no address to add to. */
+	child->buffer.bytes = left ? buffer->buffer.bytes + buffer->offset : NULL;
 	child->buffer.length = SL_MIN(length, left);
 	child->done.buffer = child->buffer.bytes;
 	child->done.context = buffer->done.context;
