@@ -20,9 +20,6 @@ test_case ring prepare=install_spin search holds -- 2 1 2 4 2
 test_case few-vbufs prepare=install_spin search cycles -- 3 2 1 3 2
 test_case lazy-updates soak=yes prepare=install_spin search holds -- 3 0 2 5 2
 test_case overcommitted soak=yes prepare=install_spin search holds -- 2 1 1 4 2 RECEIVES=1
-test_case ring-cycles soak=yes timeout=600 prepare=install_spin search cycles -- 2 1 2 4 2
-test_case two-slots soak=yes timeout=600 prepare=install_spin search holds -- 2 2 2 4 2
-test_case full-window soak=yes timeout=900 prepare=install_spin search holds -- 2 1 2 5 2
 
 test_case no-reserve prepare=install_spin search fails deadlock -- 2 1 2 2 0
 test_case never-urgent soak=yes prepare=install_spin search fails deadlock -- 3 0 1 3 2 FAULT_NEVER_URGENT

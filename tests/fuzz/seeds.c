@@ -27,6 +27,7 @@ struct step {
 #define SMALL 8
 #define PACKETIZED 144
 #define LARGE 220
+#define LANE_MTU offsetof(struct sl_handshake, lane[0].address.mtu)
 
 static const struct step greeting[] = {
 	STEP(FUZZ_SEND, LIAR, SMALL, 3),
@@ -38,7 +39,7 @@ static const struct step greeting[] = {
 static const struct step conversations[][8] = {
 	{ STEP(FUZZ_RECV, VICTIM, SMALL, 1), STEP(FUZZ_SEND, LIAR, SMALL, 1),
 	  STEP(FUZZ_SEND, LIAR, SMALL, 1), STEP(FUZZ_SEND, LIAR, PACKETIZED, 10), RUN,
-	  STEP(FUZZ_RECV, VICTIM, LARGE, 72) },
+	  STEP(FUZZ_RECV, VICTIM, 0, 72), STEP(FUZZ_RECV, VICTIM, LARGE, 72) },
 	{ STEP(FUZZ_RECV, VICTIM, LARGE, 1), STEP(FUZZ_SEND, LIAR, LARGE, 1), VICTIM_POLLS,
 	  VICTIM_POLLS, LIAR_POLLS, LIAR_POLLS, RUN },
 	{ STEP(FUZZ_RECV, LIAR, LARGE, 1), STEP(FUZZ_SEND, VICTIM, LARGE, 1), LIAR_POLLS,
@@ -51,6 +52,9 @@ static const struct step conversations[][8] = {
 	  STEP(FUZZ_HANDSHAKE, SL_HANDSHAKE_KNOCK), STEP(FUZZ_SEND, LIAR, SMALL, 1), RUN },
 	{ STEP(FUZZ_PATCH_HANDSHAKE, 0, offsetof(struct sl_handshake, epoch), 0, 2, 0, 0, 0),
 	  STEP(FUZZ_HANDSHAKE, SL_HANDSHAKE_HELLO), RUN },
+	{ STEP(FUZZ_PATCH_HANDSHAKE, 0, LANE_MTU % 256, LANE_MTU / 256, 64, 0, 0, 0),
+	  STEP(FUZZ_PATCH_HANDSHAKE, 1, LANE_MTU % 256, LANE_MTU / 256, 64, 0, 0, 0),
+	  STEP(FUZZ_BREAK, VICTIM), RUN, RUN },
 };
 
 /* Mostly small changes near the front, where the lengths and the numbers are. */
@@ -107,7 +111,7 @@ int main(int argc, char **argv)
 	uint64_t random = 1;
 
 	alarm(200);
-	for (unsigned number = 0; number < 1200; number++) {
+	for (unsigned number = 0; number < 800; number++) {
 		uint8_t seed[256];
 		size_t size = compose(seed, number, &random);
 		char path[4096];

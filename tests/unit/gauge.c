@@ -1,0 +1,61 @@
+/* The choice between the two ways of copying within a node follows whichever is faster. */
+#include "unit.h"
+
+#include "rndv/gauge.h"
+
+static struct sl_peer peer;
+static uint64_t now;
+
+/* Moves 1,000 messages at these costs, and returns how many took the pipeline. */
+static unsigned pipelined(size_t length, uint32_t cross_memory, uint32_t pipeline)
+{
+	unsigned count = 0;
+
+	for (unsigned i = 0; i < 1000; i++) {
+		enum sl_node_copy way = sl_gauge_choose(&peer, length, now);
+		uint64_t taken =
+			(way == SL_BY_PIPELINE ? pipeline : cross_memory) * length / SL_MIB;
+
+		now += taken;
+		count += way == SL_BY_PIPELINE;
+		sl_gauge_record(&peer, length, way, sl_gauge_cost(taken, length));
+	}
+	return count;
+}
+
+UNIT_TEST(it_follows_the_faster_way_and_keeps_trying_the_other)
+{
+	peer = (struct sl_peer){ 0 };
+	assert_in_range(pipelined(SL_MIB, 60000, 30000), 950, 999);
+	assert_in_range(pipelined(SL_MIB, 60000, 180000), 1, 50);
+	assert_in_range(pipelined(SL_MIB, 60000, 30000), 300, 999);
+	assert_in_range(pipelined(SL_MIB, 60000, 30000), 950, 999);
+}
+
+UNIT_TEST(sizes_are_judged_apart)
+{
+	peer = (struct sl_peer){ 0 };
+	for (unsigned round = 0; round < 2; round++) {
+		assert_in_range(pipelined(32 * SL_KIB, 60000, 30000), 950, 1000);
+		assert_in_range(pipelined(64 * SL_MIB, 30000, 60000), 0, 50);
+	}
+}
+
+UNIT_TEST(one_interruption_does_not_turn_it)
+{
+	peer = (struct sl_peer){ 0 };
+	pipelined(SL_MIB, 60000, 30000);
+	sl_gauge_record(&peer, SL_MIB, SL_BY_PIPELINE, sl_gauge_cost(100 * SL_SECOND, SL_MIB));
+	assert_in_range(pipelined(SL_MIB, 60000, 30000), 950, 999);
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(it_follows_the_faster_way_and_keeps_trying_the_other),
+		cmocka_unit_test(sizes_are_judged_apart),
+		cmocka_unit_test(one_interruption_does_not_turn_it),
+	};
+
+	return UNIT_RUN(tests);
+}
