@@ -18,7 +18,7 @@
 #define CPU_SECONDS_PER_SEED 10
 #define REPEAT_EVERY 50
 /* A series this long has to reach everything that is counted. */
-#define THOROUGH_RUNS 1000
+#define THOROUGH_RUNS 2000
 
 static const char usage[] = "usage: simulate [--seed N] [--runs K] [--trace] [--keep-going]\n"
 			    "       simulate --scale all-to-all|incast|neighbours|star|addresses "
