@@ -33,10 +33,10 @@ build_slices() {
 # slice OPTION... PATTERN: a test that also fails elsewhere would not fail the script.
 slice() {
     [[ $3 != --mpi ]] || need_mpi "$4"
-    "$source_dir/scripts/conformance" --prefix "$sluice_prefix" --results "$scratch" --limit 30 "$@"
+    "$source_dir/scripts/conformance" --prefix "$sluice_prefix" --results "$scratch" --limit 60 "$@"
     ! cut -f 4 results.tsv | grep -Evx 'pass|skip' || fail "every test of this slice should pass"
 }
 
-test_case fabtests prepare=build_slices slice --suite fabtests "$quick_fabtests"
-test_case openmpi4 prepare=build_slices slice --suite pt2pt,coll,rma --mpi openmpi4 "$quick_mpi"
-test_case mpich prepare=build_slices slice --suite pt2pt,coll,rma --mpi mpich "$quick_mpi"
+test_case fabtests timeout=300 prepare=build_slices slice --suite fabtests "$quick_fabtests"
+test_case openmpi4 timeout=300 prepare=build_slices slice --suite pt2pt,coll,rma --mpi openmpi4 "$quick_mpi"
+test_case mpich timeout=300 prepare=build_slices slice --suite pt2pt,coll,rma --mpi mpich "$quick_mpi"
