@@ -98,6 +98,7 @@ static bool open_packet(struct sl_link *link, struct sl_peer *peer, size_t size,
 		starve(link, peer);
 		return false;
 	}
+	sl_peer_aim(link, peer, way, peer->credits.spent.slots);
 	packet->vbuf = sl_vbuf_take(peer->pool);
 	packet->frame = packet->vbuf->data;
 	return true;
@@ -187,15 +188,17 @@ static void flush(struct sl_link *link, struct sl_peer *peer)
 ssize_t sl_link_send_now(struct sl_link *link, struct sl_peer *peer,
                          const struct sl_passing *message)
 {
+	size_t size = sl_message_size(message->type, message->length), length;
 	struct sl_outgoing packet;
-	size_t length;
 
 	if (!sl_peer_can_send(link, peer) || !sl_list_empty(&peer->credits.backlog))
 		return -EAGAIN;
+	if (!peer->on_shm)
+		sl_peer_aim(link, peer, choose_way(peer, size), peer->credits.spent.slots);
 	if (peer->on_shm ? message->type == SL_MESSAGE_DATA && peer->held_count >= PIPELINE_DEPTH
 	                 : !sl_sendq_clear(next_path(peer)))
 		return -EAGAIN;
-	if (!open_packet(link, peer, sl_message_size(message->type, message->length), &packet))
+	if (!open_packet(link, peer, size, &packet))
 		return -EAGAIN;
 	length = pack(link, peer, &packet, message);
 	sl_emit_packet(link, peer, &packet);
