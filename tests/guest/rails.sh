@@ -57,6 +57,20 @@ slow_rail_still_helps() {
     ((10 * both >= 11 * alone)) || fail "$both kB/s on both rails and $alone on the fast one"
 }
 
+# The second rail crawls until it has carried its first chunk, and is then as fast as the first.
+recovered_rail_is_used_again() {
+    local job
+    disturb rail0 rate 32mbit
+    disturb rail1 rate 4mbit
+    run_checked mvapich 2 ms=16000 bandwidth &
+    job=$!
+    wait_until 60 has_carried rail1 $(($(bytes_on rail1) + 262144))
+    disturb rail1 rate 32mbit
+    wait $job
+    read_stats
+    expect_stats '10 * bytes_rxe1 >= 2 * bytes_verbs'
+}
+
 delayed_rail() {
     disturb rail1 delay 20ms
     run_checked mvapich 2 light=1 count=500 crossing wildcards posted-order
@@ -123,8 +137,9 @@ with_rails() {
 }
 
 with_rails striping striping
-with_rails slow-rail mending slow_rail_carries_less
+with_rails slow-rail soak=yes mending slow_rail_carries_less
 with_rails slow-rail-helps soak=yes mending slow_rail_still_helps
+with_rails recovered-rail soak=yes mending recovered_rail_is_used_again
 with_rails delayed-rail mending delayed_rail
 with_rails failover mending failover mpich pull_each_rail lose_one_direction lose_one_percent
 with_rails failover-openmpi5 soak=yes mending failover openmpi5 pull_each_rail lose_one_direction lose_one_percent

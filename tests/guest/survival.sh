@@ -19,10 +19,10 @@ on_verbs() {
     test_case "$1" timeout=240 SLUICE_DEVICES=verbs "${@:2}"
 }
 
-on_verbs killed side_by_side killed/{idle,out-of-credits,sending/get}
+on_verbs killed soak=yes side_by_side killed/{idle,out-of-credits,sending/get}
 on_verbs killed-elsewhere soak=yes api parting killed/{unconnected,unmatched,sending/copy} \
     killed/receiving/{copy,get,put}
-on_verbs stopped api parting stopped stopped/sender
+on_verbs stopped soak=yes api parting stopped stopped/sender
 on_verbs stopped-30-s soak=yes api parting stopped/30s
-on_verbs closing api parting close/{delivers,unaided,gives-up} first-send
-on_verbs pause api pause
+on_verbs closing soak=yes api parting close/{delivers,unaided,gives-up} first-send
+on_verbs pause soak=yes api pause
