@@ -1,4 +1,4 @@
-/* A pool on shared memory: its cap and its reserve. */
+/* A pool on shared memory: its cap, its reserve, and buffers that rest. */
 #include "unit.h"
 
 #include "vbuf/vbuf.h"
@@ -63,11 +63,32 @@ UNIT_TEST(a_pool_that_cannot_grow_keeps_its_reserve_too)
 	close_pool();
 }
 
+UNIT_TEST(a_buffer_rests_before_it_is_used_again_and_none_is_lost)
+{
+	const struct sl_vbuf *last = NULL;
+
+	open_pool(CAP);
+	for (unsigned round = 0; round < 100; round++) {
+		struct sl_vbuf *vbuf;
+
+		assert_true(sl_vbuf_available(&pool));
+		vbuf = sl_vbuf_take(&pool);
+		assert_ptr_not_equal(vbuf, last);
+		last = vbuf;
+		vbuf->length = SIZE;
+		sl_vbuf_release(&pool, sl_vbuf_reclaim(&pool, vbuf));
+	}
+	assert_in_range(pool.resting_count, 1, CAP / 8);
+	assert_int_equal(take_all() + pool.resting_count, CAP - SL_VBUF_RESERVE);
+	close_pool();
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(data_stops_at_the_reserve),
 		cmocka_unit_test(a_pool_that_cannot_grow_keeps_its_reserve_too),
+		cmocka_unit_test(a_buffer_rests_before_it_is_used_again_and_none_is_lost),
 	};
 
 	return UNIT_RUN(tests);
