@@ -4,8 +4,10 @@
 make_check() {
     local test=$2 status=0
     use_variant "$1"
-    logged make.txt make -C "$sluice_build" -j"$(nproc)" check TESTS=
-    make -s -C "$sluice_build" check TESTS="$test" >make.txt 2>&1 || status=$?
+    rm -f "$sluice_build/${test%.test}".{log,trs}
+    # The runner has made the plain build's programs; a sanitizer's are made as they are needed.
+    make -s -C "$sluice_build" -j"$(nproc)" check TESTS="$test" check_PROGRAMS= check_LTLIBRARIES= \
+        >make.txt 2>&1 || status=$?
     test=$sluice_build/${test%.test}
     # Automake ends the log with its own verdict; the test's last word comes before that.
     sed '$d' "$test.log" || cat make.txt
