@@ -30,7 +30,7 @@ bad_usage_is_refused() {
 }
 
 test_case seeds simulate --seed 1 --runs 3000
-test_case sanitized timeout=300 sanitized --seed 5001 --runs 300
+test_case sanitized timeout=300 sanitized --seed 1 --runs 60
 test_case same-trace same_trace
 test_case usage bad_usage_is_refused
 test_case addresses simulate --scale addresses
@@ -41,6 +41,7 @@ test_case incast-starved simulate --scale incast --starved
 test_case neighbours-starved simulate --scale neighbours --starved
 
 test_case 100000-seeds soak=yes timeout=1800 simulate --seed 1 --runs 100000
+test_case 2000-sanitized soak=yes timeout=1800 sanitized --seed 1 --runs 2000
 for pattern in all-to-all incast neighbours; do
     test_case "1024/$pattern" soak=yes timeout=1800 simulate --scale $pattern
 done

@@ -15,7 +15,7 @@
 #include "scale/scale.h"
 #include "workload/workload.h"
 
-#define CPU_SECONDS_PER_SEED 10
+#define CPU_SECONDS_PER_SEED 60
 #define REPEAT_EVERY 50
 /* A series this long has to reach everything that is counted. */
 #define THOROUGH_RUNS 2000

@@ -106,6 +106,7 @@ void sim_fabric_unplug(struct sim_process *process)
 {
 	/* Requests may hold regions that are younger than their queue, so order is by use. */
 	while (!sl_list_empty(&process->objects)) {
+		/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): what is freed has been unlinked. */
 		sl_list_each_safe (node, &process->objects) {
 			struct sim_object *object = SL_OWNER(node, struct sim_object, link);
 

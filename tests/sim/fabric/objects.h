@@ -174,7 +174,7 @@ static inline uint64_t sim_jitter(void)
 
 /* port.c */
 struct sim_port *sim_find_port(struct ibv_context *context, unsigned number);
-int sim_query_port(struct ibv_context *context, uint8_t port, struct ibv_port_attr *attr);
+int sim_query_port(struct ibv_context *context, uint8_t number, struct ibv_port_attr *attr);
 int sim_query_gid(struct ibv_context *context, uint32_t port, uint32_t index,
                   struct ibv_gid_entry *entry, uint32_t flags, size_t entry_size);
 int sim_query_pkey(struct ibv_context *context, uint8_t port, int index, __be16 *pkey);
@@ -208,13 +208,13 @@ int sim_destroy_channel(struct ibv_comp_channel *channel);
 struct ibv_cq *sim_create_cq(struct ibv_context *context, int entries, void *cq_context,
                              struct ibv_comp_channel *channel, int vector);
 int sim_destroy_cq(struct ibv_cq *cq);
-int sim_poll_cq(struct ibv_cq *cq, int capacity, struct ibv_wc *completions);
-int sim_notify_cq(struct ibv_cq *cq, int solicited_only);
-int sim_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **cq, void **cq_context);
+int sim_poll_cq(struct ibv_cq *verbs, int capacity, struct ibv_wc *completions);
+int sim_notify_cq(struct ibv_cq *verbs, int solicited_only);
+int sim_get_cq_event(struct ibv_comp_channel *verbs, struct ibv_cq **fired, void **cq_context);
 void sim_ack_cq_events(struct ibv_cq *cq, unsigned count);
-void sim_cq_push(struct ibv_cq *cq, const struct sim_cqe *entry);
-void sim_cq_reveal(struct ibv_cq *cq);
-void sim_cq_purge(struct ibv_cq *cq, uint32_t qp_number);
+void sim_cq_push(struct ibv_cq *verbs, const struct sim_cqe *entry);
+void sim_cq_reveal(struct ibv_cq *verbs);
+void sim_cq_purge(struct ibv_cq *verbs, uint32_t qp_number);
 
 /* receive.c */
 struct ibv_srq *sim_create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr *attr);
@@ -231,7 +231,7 @@ void sim_flush_receives(struct sim_qp *qp);
 
 /* queue_pair.c */
 struct ibv_qp *sim_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *attr);
-int sim_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask);
+int sim_modify_qp(struct ibv_qp *verbs, struct ibv_qp_attr *attr, int mask);
 int sim_destroy_qp(struct ibv_qp *qp);
 int sim_data_in_order(struct ibv_qp *qp, enum ibv_wr_opcode opcode, uint32_t flags);
 struct sim_qp *sim_find_qp(uint32_t number);
@@ -242,7 +242,7 @@ void sim_fail_queue_pairs(struct sim_context *context);
 void sim_forget_queue_pairs(void);
 
 /* send.c */
-int sim_post_send(struct ibv_qp *qp, struct ibv_send_wr *list, struct ibv_send_wr **bad);
+int sim_post_send(struct ibv_qp *verbs, struct ibv_send_wr *list, struct ibv_send_wr **bad);
 /* Ends the oldest request. */
 void sim_complete_request(struct sim_qp *qp, enum ibv_wc_status status);
 void sim_discard_requests(struct sim_qp *qp);

@@ -140,7 +140,7 @@ static void exchange(struct member *member)
 		 checked = 0;
 	unsigned targets = pattern->targets(rank, 0, &peer), to_send = targets * pattern->messages;
 	unsigned to_receive = pattern->sources(rank, 0, &peer) * pattern->messages;
-	struct sluice_completion completions[WINDOW], received[WINDOW];
+	struct sluice_completion completions[WINDOW], received[WINDOW] = { 0 };
 	struct slot *inbox = member->slots + WINDOW, *slot;
 
 	while (sends_done < to_send || checked < to_receive) {

@@ -190,7 +190,7 @@ void sim_player_pause(struct sim_player *player);
 void sim_player_close(struct sim_player *player);
 
 /* script.c */
-void sim_play(void *player);
+void sim_play(void *argument);
 
 /* messages.c */
 size_t sim_message_length(const struct sim_player *player);

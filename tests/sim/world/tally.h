@@ -2,33 +2,68 @@
 #ifndef SIM_TALLY_H
 #define SIM_TALLY_H
 
-#define SIM_FABRIC_TALLIES(X)                                                                    \
-	X(write_torn)                                                                            \
-	X(write_overtaken)                                                                       \
-	X(read_overtaken)                                                                        \
-	X(rail_overtaken)                                                                        \
-	X(completion_late) X(receiver_not_ready) X(packet_lost) X(acknowledgement_lost)          \
-		X(retries_exceeded) X(flushed_after_delivery) X(send_queue_full)                 \
-			X(completion_queue_full) X(access_refused) X(datagram_lost)              \
-				X(datagram_repeated) X(datagram_reordered) X(allocation_refused) \
-					X(registration_refused) X(resource_refused) X(port_down) \
-						X(port_mute) X(address_changed)                  \
-							X(queue_pair_fatal) X(device_fatal)
+#define SIM_FABRIC_TALLIES(X)     \
+	X(write_torn)             \
+	X(write_overtaken)        \
+	X(read_overtaken)         \
+	X(rail_overtaken)         \
+	X(completion_late)        \
+	X(receiver_not_ready)     \
+	X(packet_lost)            \
+	X(acknowledgement_lost)   \
+	X(retries_exceeded)       \
+	X(flushed_after_delivery) \
+	X(send_queue_full)        \
+	X(completion_queue_full)  \
+	X(access_refused)         \
+	X(datagram_lost)          \
+	X(datagram_repeated)      \
+	X(datagram_reordered)     \
+	X(allocation_refused)     \
+	X(registration_refused)   \
+	X(resource_refused)       \
+	X(port_down)              \
+	X(port_mute)              \
+	X(address_changed)        \
+	X(queue_pair_fatal)       \
+	X(device_fatal)
 
-#define SIM_WORKLOAD_TALLIES(X)                                                                   \
-	X(open_refused)                                                                           \
-	X(call_refused)                                                                           \
-	X(simultaneous_connect)                                                                   \
-	X(every_credit_backed)                                                                    \
-	X(last_credit_spent) X(sequence_wrapped) X(short_header_seen) X(flag_lookalike) X(flood)  \
-		X(last_wanted_first) X(truncated_eager) X(truncated_rendezvous) X(cancel_won)     \
-			X(cancel_lost) X(probed) X(claimed) X(multi_receive) X(scattered)         \
-				X(unmapped_buffer) X(sender_away) X(target_away)                  \
-					X(closed_in_flight) X(went_silent) X(peer_killed)         \
-						X(peer_stopped) X(death_reported) X(slept)        \
-							X(paused) X(bit_flip_caught) X(put)       \
-								X(put_with_data) X(get) X(atomic) \
-									X(fenced) X(bad_access)
+#define SIM_WORKLOAD_TALLIES(X) \
+	X(open_refused)         \
+	X(call_refused)         \
+	X(simultaneous_connect) \
+	X(every_credit_backed)  \
+	X(last_credit_spent)    \
+	X(sequence_wrapped)     \
+	X(short_header_seen)    \
+	X(flag_lookalike)       \
+	X(flood)                \
+	X(last_wanted_first)    \
+	X(truncated_eager)      \
+	X(truncated_rendezvous) \
+	X(cancel_won)           \
+	X(cancel_lost)          \
+	X(probed)               \
+	X(claimed)              \
+	X(multi_receive)        \
+	X(scattered)            \
+	X(unmapped_buffer)      \
+	X(sender_away)          \
+	X(target_away)          \
+	X(closed_in_flight)     \
+	X(went_silent)          \
+	X(peer_killed)          \
+	X(peer_stopped)         \
+	X(death_reported)       \
+	X(slept)                \
+	X(paused)               \
+	X(bit_flip_caught)      \
+	X(put)                  \
+	X(put_with_data)        \
+	X(get)                  \
+	X(atomic)               \
+	X(fenced)               \
+	X(bad_access)
 
 #define SIM_TALLIES(X) SIM_FABRIC_TALLIES(X) SIM_WORKLOAD_TALLIES(X)
 
