@@ -96,5 +96,5 @@ const struct test application_tests[] = {
 	{ "halo", MICROSECONDS, ALL_RANKS, halo, faces, make_grid, free_grid },
 	{ "alltoall", MICROSECONDS, ALL_RANKS, alltoall, .slots = all_ranks },
 	{ "allreduce", MICROSECONDS, ALL_RANKS, allreduce, .prepare = clear },
-	{ NULL },
+	{ .name = NULL },
 };

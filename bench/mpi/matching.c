@@ -131,5 +131,5 @@ const struct test matching_tests[] = {
 	  .finish = complete_all },
 	{ "match-unexpected", MICROSECONDS, .run = match_unexpected, .prepare = send_all,
 	  .finish = recv_all },
-	{ NULL },
+	{ .name = NULL },
 };

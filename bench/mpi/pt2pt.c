@@ -165,5 +165,5 @@ const struct test pt2pt_tests[] = {
 	{ "touched-latency", MICROSECONDS, .run = touched_latency },
 	{ "touched-bandwidth", MEGABYTES_PER_SECOND, .run = touched_bandwidth,
 	  .slots = touched_window },
-	{ NULL },
+	{ .name = NULL },
 };

@@ -268,10 +268,10 @@ static void first_send_leaves_without_its_sender(struct rank *rank)
 	job_barrier_away(rank);
 }
 
-#define KILLED(name, moment, knobs)                                           \
-	{                                                                     \
-		"killed/" name, killed, "SLUICE_OUTAGE_LIMIT=15s " knobs,     \
-			.argument = moment, .ranks = 3, .killed = 1 << VICTIM \
+#define KILLED(name, moment, knobs)                                             \
+	{                                                                       \
+		"killed/" name, killed, "SLUICE_OUTAGE_LIMIT=15s " knobs,       \
+			.argument = (moment), .ranks = 3, .killed = 1 << VICTIM \
 	}
 
 int main(int argc, char **argv)

@@ -75,11 +75,10 @@ static void send_pieces(struct rank *rank, struct iovec *iov, size_t count, cons
 	CHECK_OK(job_wait(rank->endpoint, &op));
 }
 
-static void recv_pieces(struct rank *rank, const struct iovec *iov, const char *whole,
+static void recv_pieces(struct rank *rank, const struct iovec *iov, size_t count, const char *whole,
                         const struct transfer *transfer)
 {
 	size_t left = transfer->length < transfer->room ? transfer->length : transfer->room;
-	size_t count = transfer->pieces[1];
 	struct op op = { 0 };
 
 	if (transfer->late)
@@ -119,7 +118,7 @@ static void move(struct rank *rank, struct transfer transfer)
 	if (rank->id == 0)
 		send_pieces(rank, iov, count, whole, transfer.late);
 	else
-		recv_pieces(rank, iov, whole, &transfer);
+		recv_pieces(rank, iov, count, whole, &transfer);
 }
 
 static void every_shape(struct rank *rank)

@@ -234,9 +234,9 @@ static void group_notices_a_death(struct rank *rank)
 	CHECK_OK(sluice_endpoint_close(idle));
 }
 
-#define SLEEPER(name, run, manner, knobs)                                                    \
-	{                                                                                    \
-		name, run, knobs, .argument = manner, .endpoint_flags = SLUICE_ENDPOINT_WAIT \
+#define SLEEPER(name, run, manner, knobs)                                                      \
+	{                                                                                      \
+		name, run, knobs, .argument = (manner), .endpoint_flags = SLUICE_ENDPOINT_WAIT \
 	}
 #define UNAIDED(protocol)                                                          \
 	{                                                                          \

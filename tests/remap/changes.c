@@ -15,9 +15,9 @@
 /* Far below where the kernel places mappings, so that no other thread takes a gap. */
 static char *unused_address(void)
 {
-	static _Atomic uintptr_t next = (uintptr_t)1 << 36;
+	static uintptr_t next = (uintptr_t)1 << 36;
 
-	return (char *)(next += 2 * HUGE_PAGE);
+	return (char *)__atomic_add_fetch(&next, 2 * HUGE_PAGE, __ATOMIC_RELAXED);
 }
 
 static void *map_at(void *address, size_t length, long flags, bool raw)

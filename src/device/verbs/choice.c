@@ -5,9 +5,11 @@
 #include <string.h>
 #include <strings.h>
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): the argument is a name being declared. */
 #define each_report(report, survey)                           \
 	for (struct sl_port_report *report = (survey)->ports; \
 	     (report) < (survey)->ports + (survey)->count; (report)++)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 /* The reports of the chosen ports, in the order of their rails. */
 struct choice {

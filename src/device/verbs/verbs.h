@@ -78,6 +78,6 @@ bool sl_verbs_next_completion(struct sl_rail *rail, struct sl_send_completion *c
 /* Yields the next arrival on an open lane. Each must be released before the next call; the
  * receive that it used is then as good as posted again. */
 bool sl_verbs_next_arrival(struct sl_rail *rail, struct sl_arrival *arrival);
-void sl_verbs_release_arrival(struct sl_rail *rail);
+void sl_verbs_release_arrival(struct sl_rail *base);
 
 #endif
