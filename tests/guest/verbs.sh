@@ -58,3 +58,5 @@ between_hosts netpipe netpipe -n 2 -u 1048576
 
 between_hosts plain-adapter SLUICE_SRQ=off SLUICE_INLINE_SIZE=0 SLUICE_REG_CACHE_ENTRIES=0 \
     SLUICE_RAIL_POLICY=round_robin SLUICE_CRC=on messages mvapich 2 light=1 max=262144 count=300
+between_hosts two-queue-pairs soak=yes SLUICE_QPS_PER_PORT=2 SLUICE_RAIL_POLICY=round_robin \
+    run_checked mvapich 2 light=1 count=300 crossing wildcards
