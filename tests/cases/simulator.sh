@@ -11,13 +11,18 @@ sanitized() {
     simulate "$@"
 }
 
+# Sluice's own messages may quote a buffer's address.
+trace() {
+    simulate --trace "$@" | sed 's/ at 0x[0-9a-f]*//'
+}
+
 # Two processes differ in their addresses, and a series in what ran before each seed.
 same_trace() {
-    simulate --seed 7 --runs 20 --trace >first.txt
-    simulate --seed 7 --runs 20 --trace >second.txt
+    trace --seed 7 --runs 20 >first.txt
+    trace --seed 7 --runs 20 >second.txt
     cmp first.txt second.txt
     (($(wc -l <first.txt) > 1000)) || fail "the trace is nearly empty"
-    simulate --seed 26 --trace | sed '$d' >alone.txt
+    trace --seed 26 | sed '$d' >alone.txt
     sed '$d' first.txt | tail -n "$(wc -l <alone.txt)" | cmp - alone.txt
 }
 
