@@ -101,6 +101,9 @@ static void route_open_mpi(const struct sl_launch *launch)
 	exclude(launch, MCA "osc", windows);
 	set(launch, MCA "btl", "self,ofi");
 	set(launch, MCA "osc_rdma_btls", "ofi");
+	/* Open MPI's own cache keeps a region registered after the heap has shrunk and grown again,
+	 * and puts then land in pages that the process no longer has. */
+	set(launch, MCA "opal_leave_pinned", "0");
 	/*
 	 * Leaves MPI_Win_allocate within a node to osc/sm, as Open MPI 5 does. In 4.1.4, osc/rdma
 	 * crashes in MPI_Compare_and_swap on such a window, over its own transport too.
