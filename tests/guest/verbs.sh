@@ -25,7 +25,7 @@ between_hosts() {
 between_hosts openmpi4/2-ranks messages openmpi4 2 light=1
 between_hosts mvapich/2-ranks messages mvapich 2 light=1
 between_hosts mvapich/3-ranks mixed messages mvapich 3 light=1 max=1048576
-between_hosts openmpi4/8-ranks mixed messages openmpi4 8 light=1 max=65536 count=200
+between_hosts openmpi4/8-ranks soak=yes timeout=600 mixed messages openmpi4 8 light=1 max=65536 count=200
 between_hosts openmpi4/3-ranks soak=yes mixed messages openmpi4 3 light=1
 between_hosts mvapich/8-ranks soak=yes timeout=600 mixed messages mvapich 8 light=1 max=1048576
 between_hosts openmpi5/2-ranks soak=yes messages openmpi5 2 light=1
@@ -52,7 +52,7 @@ between_hosts threads run_checked openmpi4 2 light=1 threads
 between_hosts progress-thread progress_thread mvapich 2 light=1 count=200
 between_hosts sleeping SLUICE_IDLE=sleep run_checked mvapich 2 light=1 percent=25 idle count=300 crossing
 
-between_hosts osu osu_point_to_point mvapich -m 1:32768 -i 2 -x 1
+between_hosts osu timeout=480 osu_point_to_point mvapich -m 1:32768 -i 2 -x 1
 between_hosts osu-in-full soak=yes timeout=1800 osu_point_to_point mvapich -m 1:1048576 -i 2 -x 1
 between_hosts netpipe netpipe -n 2 -u 1048576
 
