@@ -29,6 +29,8 @@ struct trial {
 
 static sluice_context *contexts[2];
 static atomic_bool any_wrong;
+/* Inside a function, clang's analyzer would take minutes over it. */
+static const char constant[LENGTH] = { 1, [LENGTH / 2] = 2, [LENGTH - 1] = 3 };
 static bool threaded;
 
 static void report(bool right, const char *name, const char *way, const char *side)
@@ -132,7 +134,6 @@ static void try_huge_page(struct pair *pair)
 
 static void try_read_only(struct pair *pair)
 {
-	static const char constant[LENGTH] = { 1, [LENGTH / 2] = 2, [LENGTH - 1] = 3 };
 	int file = open("/proc/self/exe", O_RDONLY);
 
 	report(pair_send(pair, constant, map_buffer()), "constant", "library", "sender");
