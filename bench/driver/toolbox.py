@@ -90,7 +90,8 @@ def describe_run(options: argparse.Namespace) -> dict[str, str]:
     about = {
         "Date": time.strftime("%Y-%m-%d %H:%M"),
         "Machine": f"{processor}, {os.cpu_count()} CPUs, Linux {platform.release()}",
-        "Method": f"medians of {options.rounds} interleaved rounds, {options.time} ms a point",
+        "Method": f"medians of {options.rounds} interleaved rounds, {options.time} ms a point; "
+        f"OSU, hpcc and the guest get {(options.rounds + 1) // 2}, and the guest longer points",
     }
     if options.hosts:
         about["Hosts"] = ", ".join(options.hosts)
