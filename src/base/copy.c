@@ -6,6 +6,7 @@
 /* From here up the C library uses a string instruction. On AMD cores that runs at half speed for
  * some distances between the two buffers. */
 #define STRING_COPY_MIN 2048
+#define PAGE_SIZE 4096
 
 __attribute__((target("avx2"))) static inline void copy_line(uint8_t *to, const uint8_t *from)
 {
@@ -19,14 +20,20 @@ __attribute__((target("avx2"))) static inline void copy_line(uint8_t *to, const 
 __attribute__((target("avx2"))) static void copy_lines(uint8_t *to, const uint8_t *from,
                                                        size_t length)
 {
-	size_t last = length - SL_CACHE_LINE;
+	size_t last = length - SL_CACHE_LINE, first = -(uintptr_t)to % SL_CACHE_LINE;
+	size_t lines = (last - first + SL_CACHE_LINE - 1) / SL_CACHE_LINE;
+	/* A load waits for an earlier store to the same place in another page, and stores to a
+	 * peer's lines are slow. So the loads run away from the stores. */
+	bool backwards = ((uintptr_t)to - (uintptr_t)from) % PAGE_SIZE < PAGE_SIZE / 4;
+	size_t step = backwards ? -(size_t)SL_CACHE_LINE : SL_CACHE_LINE;
+	size_t at = backwards ? first + (lines - 1) * SL_CACHE_LINE : first;
 
-	copy_line(to, from);
-	for (size_t at = -(uintptr_t)to % SL_CACHE_LINE; at < last; at += SL_CACHE_LINE) {
+	for (; lines; lines--, at += step) {
 		copy_line(to + at, from + at);
 		/* Keeps the compiler from turning the loop back into memcpy. */
 		__asm__("" ::: "memory");
 	}
+	copy_line(to, from);
 	copy_line(to + last, from + last);
 }
 #endif
