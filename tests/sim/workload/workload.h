@@ -154,9 +154,11 @@ extern struct sim_run sim_run;
 /* The engine's counters, summed over all runs. */
 extern struct sl_stats sim_statistics;
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): the argument is a name being declared. */
 #define sim_each_player(player)                           \
 	for (struct sim_player *player = sim_run.players; \
 	     player < sim_run.players + sim_run.count; player++)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 /* run.c */
 /* Returns if all held. */
