@@ -24,7 +24,7 @@ between_hosts() {
 
 between_hosts openmpi4/2-ranks messages openmpi4 2 light=1
 between_hosts mvapich/2-ranks messages mvapich 2 light=1
-between_hosts mvapich/3-ranks mixed messages mvapich 3 light=1 max=1048576
+between_hosts mvapich/3-ranks soak=yes mixed messages mvapich 3 light=1 max=1048576
 between_hosts openmpi4/8-ranks soak=yes timeout=600 mixed messages openmpi4 8 light=1 max=65536 count=200
 between_hosts openmpi4/3-ranks soak=yes mixed messages openmpi4 3 light=1
 between_hosts mvapich/8-ranks soak=yes timeout=600 mixed messages mvapich 8 light=1 max=1048576
@@ -46,17 +46,17 @@ between_hosts rendezvous/auto rendezvous auto openmpi4 2 light=1 max=1048576 cou
 
 between_hosts openmpi5/windows mixed windows openmpi5 4 light=1
 between_hosts mpich/windows mixed windows mpich 4 light=1
-between_hosts openmpi4/windows windows openmpi4 2 light=1
+between_hosts openmpi4/windows soak=yes windows openmpi4 2 light=1
 between_hosts mvapich/windows soak=yes windows mvapich 2 light=1
-between_hosts threads run_checked openmpi4 2 light=1 threads
+between_hosts threads soak=yes run_checked openmpi4 2 light=1 threads
 between_hosts progress-thread progress_thread mvapich 2 light=1 count=200
-between_hosts sleeping SLUICE_IDLE=sleep run_checked mvapich 2 light=1 percent=25 idle count=300 crossing
+between_hosts sleeping soak=yes SLUICE_IDLE=sleep run_checked mvapich 2 light=1 percent=25 idle count=300 crossing
 
 between_hosts osu timeout=480 osu_point_to_point mvapich -m 1:32768 -i 2 -x 1
 between_hosts osu-in-full soak=yes timeout=1800 osu_point_to_point mvapich -m 1:1048576 -i 2 -x 1
 between_hosts netpipe netpipe -n 2 -u 1048576
 
-between_hosts plain-adapter SLUICE_SRQ=off SLUICE_INLINE_SIZE=0 SLUICE_REG_CACHE_ENTRIES=0 \
+between_hosts plain-adapter soak=yes SLUICE_SRQ=off SLUICE_INLINE_SIZE=0 SLUICE_REG_CACHE_ENTRIES=0 \
     SLUICE_RAIL_POLICY=round_robin SLUICE_CRC=on messages mvapich 2 light=1 max=262144 count=300
 between_hosts two-queue-pairs soak=yes SLUICE_QPS_PER_PORT=2 SLUICE_RAIL_POLICY=round_robin \
     run_checked mvapich 2 light=1 count=300 crossing wildcards
