@@ -52,5 +52,6 @@ for protocol in get put; do
     test_case "$protocol-blind" SLUICE_DEVICES=verbs SLUICE_RNDV="$protocol" \
         stale_without_invalidation
 done
-test_case level soak=yes SLUICE_DEVICES=verbs SLUICE_RNDV=get regions_stay_level
+# A ring is a region too, and would be set up between two of the counts.
+test_case level SLUICE_RING_SLOTS=0 SLUICE_DEVICES=verbs SLUICE_RNDV=get regions_stay_level
 test_case monitor soak=yes monitor_as_ordinary_user
