@@ -19,6 +19,8 @@
 #define SL_MAX(a, b) ((a) > (b) ? (a) : (b))
 
 #define SL_CACHE_LINE 64
+/* What shared and registered memory is aligned to; the system's page may be a multiple. */
+#define SL_PAGE 4096
 #define SL_KIB UINT64_C(1024)
 #define SL_MIB (1024 * SL_KIB)
 

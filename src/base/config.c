@@ -45,7 +45,9 @@ static const struct sl_knob knobs[] = {
 	  .help = "Packets that one peer may send on the channel before it waits for the "
 	          "receiver." },
 	{ KNOB("SLUICE_EAGER_MAX", eager_max, "auto", SL_KNOB_SIZE), RANGE(0, GIB),
-	  .help = "The largest message that is sent without a rendezvous. auto is 16K." },
+	  .help = "The largest message that is sent without a rendezvous. auto is 128K within a "
+	          "node, "
+	          "and 16K between nodes." },
 	{ KNOB("SLUICE_UNEXPECTED_MAX", unexpected_max, "32M", SL_KNOB_SIZE), RANGE(0, TIB),
 	  .help = "Bytes of unmatched payload that an endpoint keeps. Beyond that, the data waits "
 	          "at its sender." },
@@ -56,10 +58,10 @@ static const struct sl_knob knobs[] = {
 	  .help = "The number of channel buffers to which a pool may grow." },
 	{ KNOB("SLUICE_RING_SLOTS", ring_slots, "64", SL_KNOB_NUMBER), RANGE(0, 1024),
 	  .power_of_two = true, .help = "Slots in a peer's ring. 0 turns the ring off." },
-	{ KNOB("SLUICE_RING_SLOT_SIZE", ring_slot_size, "2176", SL_KNOB_SIZE),
+	{ KNOB("SLUICE_RING_SLOT_SIZE", ring_slot_size, "auto", SL_KNOB_SIZE),
 	  RANGE(64, 16 * SL_KIB), .multiple = 64,
-	  .help = "The size of a ring slot. The default holds a payload of 2K with its headers. A "
-	          "message that does not fit takes the channel." },
+	  .help = "The size of a ring slot. auto holds a payload of 4K with its headers within a "
+	          "node, and of 2K between nodes. A longer message goes in a channel buffer." },
 	{ KNOB("SLUICE_RING_PEERS", ring_peers, "32", SL_KNOB_NUMBER), RANGE(0, 64),
 	  .help = "Peers to which an endpoint gives a ring. Each ring adds to the cost of a "
 	          "poll." },

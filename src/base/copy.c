@@ -1,49 +1,36 @@
 #include "base/copy.h"
 
-#ifdef __x86_64__
-#include <immintrin.h>
+/* The sanitizers cannot see into assembly. */
+#if defined(__x86_64__) && !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
+#include <cpuid.h>
+#include <stdatomic.h>
 
-/* From here up the C library uses a string instruction. On AMD cores that runs at half speed for
- * some distances between the two buffers. */
-#define STRING_COPY_MIN 2048
-#define PAGE_SIZE 4096
+/* The C library knows when a copy is so long that it should pass the caches by. */
+#define STRING_COPY_MAX SL_MIB
+#define FAST_STRINGS (1U << 9)
 
-__attribute__((target("avx2"))) static inline void copy_line(uint8_t *to, const uint8_t *from)
+static bool has_fast_strings(void)
 {
-	__m256i low = _mm256_loadu_si256((const void *)from);
-	__m256i high = _mm256_loadu_si256((const void *)(from + 32));
+	static _Atomic int known; /* negative: no */
+	int answer = atomic_load_explicit(&known, memory_order_relaxed);
+	unsigned eax, ebx, ecx, edx;
 
-	_mm256_storeu_si256((void *)to, low);
-	_mm256_storeu_si256((void *)(to + 32), high);
-}
-
-__attribute__((target("avx2"))) static void copy_lines(uint8_t *to, const uint8_t *from,
-                                                       size_t length)
-{
-	size_t last = length - SL_CACHE_LINE, first = -(uintptr_t)to % SL_CACHE_LINE;
-	size_t lines = (last - first + SL_CACHE_LINE - 1) / SL_CACHE_LINE;
-	/* A load waits for an earlier store to the same place in another page, and stores to a
-	 * peer's lines are slow. So the loads run away from the stores. */
-	bool backwards = ((uintptr_t)to - (uintptr_t)from) % PAGE_SIZE < PAGE_SIZE / 4;
-	size_t step = backwards ? -(size_t)SL_CACHE_LINE : SL_CACHE_LINE;
-	size_t at = backwards ? first + (lines - 1) * SL_CACHE_LINE : first;
-
-	for (; lines; lines--, at += step) {
-		copy_line(to + at, from + at);
-		/* Keeps the compiler from turning the loop back into memcpy. */
-		__asm__("" ::: "memory");
+	if (sl_unlikely(!answer)) {
+		answer = __get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) && ebx & FAST_STRINGS ? 1
+		                                                                               : -1;
+		atomic_store_explicit(&known, answer, memory_order_relaxed);
 	}
-	copy_line(to, from);
-	copy_line(to + last, from + last);
+	return answer > 0;
 }
 #endif
 
 SL_NOINLINE void sl_copy_long(void *to, const void *from, size_t length)
 {
-#ifdef __x86_64__
-	if (length >= STRING_COPY_MIN && length <= 64 * SL_KIB && __builtin_cpu_is("amd") &&
-	    __builtin_cpu_supports("avx2")) {
-		copy_lines(to, from, length);
+#ifdef FAST_STRINGS
+	/* The string instruction overwrites whole lines without first fetching them from the core
+	 * that read them last. Not every C library chooses it. */
+	if (length >= SL_STRING_COPY_MIN && length <= STRING_COPY_MAX && has_fast_strings()) {
+		__asm__ volatile("rep movsb" : "+D"(to), "+S"(from), "+c"(length) : : "memory");
 		return;
 	}
 #endif

@@ -6,6 +6,10 @@
 
 #include "base/compiler.h"
 
+/* From here up a copy takes its target's lines without reading them, so claiming them is a waste.
+ */
+#define SL_STRING_COPY_MIN 2048
+
 /* memcpy of more than 32 bytes. */
 void sl_copy_long(void *to, const void *from, size_t length);
 
@@ -41,6 +45,17 @@ SL_INLINE void sl_prefetch_for_write(const void *line)
 	__asm__("prefetchw %0" : : "m"(*(const char *)line));
 #else
 	__builtin_prefetch(line, 1);
+#endif
+}
+
+/* Between two looks at a line: loads that run ahead take it from its writer, and are thrown away.
+ */
+SL_INLINE void sl_relax(void)
+{
+#if defined(__x86_64__)
+	__builtin_ia32_pause();
+#elif defined(__aarch64__)
+	__asm__ volatile("isb");
 #endif
 }
 

@@ -10,10 +10,41 @@ void sl_requests_init(struct sl_requests *pool, const struct sl_env *env)
 	sl_list_init(&pool->finished);
 }
 
+static bool worth_sparing(size_t length)
+{
+	return length >= 2 * (size_t)SL_PAGE && length <= 256 * SL_KIB;
+}
+
+static void free_block(struct sl_requests *pool, const struct sl_buffer *buffer)
+{
+	void *unwanted = buffer->bytes;
+
+	if (!buffer->pieces && worth_sparing(buffer->length)) {
+		struct iovec *spare = &pool->spares[pool->next_spare++ % SL_COUNT(pool->spares)];
+
+		unwanted = spare->iov_base;
+		*spare = (struct iovec){ buffer->bytes, buffer->length };
+	}
+	sl_free(pool->env, unwanted);
+}
+
+static void *take_block(struct sl_requests *pool, size_t length)
+{
+	for (size_t i = 0; worth_sparing(length) && i < SL_COUNT(pool->spares); i++) {
+		void *block = pool->spares[i].iov_base;
+
+		if (pool->spares[i].iov_len == length) {
+			pool->spares[i] = (struct iovec){ 0 };
+			return block;
+		}
+	}
+	return sl_alloc(pool->env, length);
+}
+
 static void release_bytes(struct sl_requests *pool, struct sl_request *request)
 {
 	if (request->traits & SL_TRAIT_ALLOCATED) {
-		sl_free(pool->env, request->buffer.bytes);
+		free_block(pool, &request->buffer);
 	} else if (request->traits & SL_TRAIT_CELL) {
 		memcpy(request->buffer.bytes, &pool->cells, sizeof(pool->cells));
 		pool->cells = request->buffer.bytes;
@@ -36,6 +67,8 @@ void sl_requests_destroy(struct sl_requests *pool)
 {
 	for (uint32_t id = 0; id < pool->total; id++)
 		release_bytes(pool, sl_request_by_id(pool, id));
+	for (size_t i = 0; i < SL_COUNT(pool->spares); i++)
+		sl_free(pool->env, pool->spares[i].iov_base);
 	while (pool->cells)
 		sl_free(pool->env, take_cell(pool));
 	for (uint32_t slab = 0; slab < pool->total / SLAB_SIZE; slab++)
@@ -120,7 +153,7 @@ int sl_request_set_iov(struct sl_requests *pool, struct sl_request *request,
 int sl_request_alloc_bytes(struct sl_requests *pool, struct sl_request *request, size_t length)
 {
 	bool small = length <= SLUICE_INJECT_MAX;
-	uint8_t *bytes = small ? take_cell(pool) : sl_alloc(pool->env, length);
+	uint8_t *bytes = small ? take_cell(pool) : take_block(pool, length);
 
 	if (!bytes)
 		return -ENOMEM;

@@ -94,6 +94,10 @@ struct sl_requests {
 	struct sl_request **slabs;
 	uint32_t total, slab_capacity;
 	void *cells; /* a stack of spare blocks of SLUICE_INJECT_MAX bytes */
+	/* Long blocks that were freed last. Handed to free() they would shrink the heap, and the
+	 * next message of their length would pay for fresh pages. */
+	struct iovec spares[8];
+	uint32_t next_spare;
 };
 
 void sl_requests_init(struct sl_requests *pool, const struct sl_env *env);

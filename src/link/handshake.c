@@ -15,7 +15,7 @@ static void describe_terms(struct sl_link *link, struct sl_peer *peer,
 	handshake->credits = (uint16_t)config->credits;
 	handshake->ring_slots = (uint16_t)config->ring_slots;
 	handshake->packet_size = peer->pool->size;
-	handshake->eager_max = sl_link_eager_max(link);
+	handshake->eager_max = peer->eager_max;
 	handshake->message_lanes = peer->message_paths;
 	handshake->lanes = peer->path_count;
 	for (unsigned i = 0; i < peer->path_count; i++)

@@ -17,6 +17,19 @@ static inline struct sl_rail *sl_peer_rail(const struct sl_link *link, const str
 	return peer->on_shm ? link->shm : link->rails[port];
 }
 
+static inline uint16_t sl_link_slot_size(const struct sl_link *link, bool on_shm)
+{
+	return (uint16_t)sl_config_or(link->env->config.ring_slot_size,
+	                              (on_shm ? 4 : 2) * SL_KIB + 2 * (uint64_t)SL_CACHE_LINE);
+}
+
+/* The memory that one of this endpoint's rings may need. */
+static inline size_t sl_link_ring_bytes(const struct sl_link *link, bool on_shm)
+{
+	return sl_ring_bytes(
+		sl_ring_shape(link->env->config.ring_slots, sl_link_slot_size(link, on_shm), 0));
+}
+
 static inline bool sl_peer_can_send(const struct sl_link *link, const struct sl_peer *peer)
 {
 	return peer->state == SL_PEER_UP && sl_list_empty(&peer->trouble) && !link->paused;

@@ -9,12 +9,9 @@
 #define VERBS_VBUF_MAX 2048
 #define SHM_VBUF_SIZE (16 * SL_KIB + 2 * SL_CACHE_LINE)
 #define SHM_VBUF_MAX 1024
-#define EAGER_MAX (16 * SL_KIB)
-
-uint32_t sl_link_eager_max(const struct sl_link *link)
-{
-	return (uint32_t)sl_config_or(link->env->config.eager_max, EAGER_MAX);
-}
+#define VERBS_EAGER_MAX (16 * SL_KIB)
+/* On shared memory an eager message is a pipeline too, and saves the rendezvous' round trip. */
+#define SHM_EAGER_MAX (128 * SL_KIB)
 
 struct sl_rail *sl_link_rail(const struct sl_link *link, unsigned index)
 {
@@ -104,9 +101,9 @@ static int open_shm(struct sl_link *link)
 	const struct sl_config *config = &link->env->config;
 	uint32_t size = (uint32_t)sl_config_or(config->vbuf_size, SHM_VBUF_SIZE);
 	uint32_t cap = (uint32_t)sl_config_or(config->vbuf_max, SHM_VBUF_MAX);
-	size_t ring = sl_ring_bytes(sl_ring_shape(config->ring_slots, config->ring_slot_size, 0));
+	size_t ring = sl_link_ring_bytes(link, true);
 	size_t capacity =
-		sl_vbuf_pool_extent(size, cap) + config->ring_peers * sl_align_up(ring, 4096);
+		sl_vbuf_pool_extent(size, cap) + config->ring_peers * sl_align_up(ring, SL_PAGE);
 	int status = sl_shm_open_rail(link->env, link->endpoint, capacity, link->attr.heap_fd,
 	                              &link->shm);
 
@@ -210,7 +207,8 @@ struct sl_peer *sl_peer_get(struct sl_link *link, uint32_t index)
 	peer->state = self ? SL_PEER_SELF : SL_PEER_IDLE;
 	peer->on_shm = !self && link->shm && address->has_shm && address->host == link->host;
 	peer->pool = peer->on_shm ? &link->shm_pool : &link->verbs_pool;
-	peer->eager_max = sl_link_eager_max(link);
+	peer->eager_max = (uint32_t)sl_config_or(link->env->config.eager_max,
+	                                         peer->on_shm ? SHM_EAGER_MAX : VERBS_EAGER_MAX);
 	peer->fault_port = -1;
 	memcpy(peer->rails, address->rails, sizeof(address->rails));
 	sl_list_append(&link->contacted, &peer->contacted);

@@ -97,9 +97,6 @@ SL_INLINE struct sl_peer *sl_link_peer(const struct sl_link *link, uint32_t inde
 	return sl_likely(peer && !peer->status && peer->state != SL_PEER_IDLE) ? peer : NULL;
 }
 
-/* The largest message that is not worth a rendezvous. */
-uint32_t sl_link_eager_max(const struct sl_link *link);
-
 /* Sends what has become possible and remakes failed connections. Clears `busy` if that is all. */
 void sl_link_advance(struct sl_link *link);
 /* The slow work: datagrams, device events and timers. */

@@ -35,7 +35,7 @@ void sl_offer_describe(const struct sl_link *link, struct sl_peer *peer, struct 
 	peer->reader.shape.placement = (uint8_t)placement_of(peer);
 	*ring = (struct sl_wire_ring){ .address = memory->remote,
 		                       .slots = peer->reader.shape.slots,
-		                       .slot_size = (uint16_t)link->env->config.ring_slot_size,
+		                       .slot_size = sl_link_slot_size(link, peer->on_shm),
 		                       .placement = peer->reader.shape.placement };
 	if (memory->keys)
 		memcpy(ring->rkey, memory->keys->rkey, sizeof(ring->rkey));
@@ -44,7 +44,7 @@ void sl_offer_describe(const struct sl_link *link, struct sl_peer *peer, struct 
 static struct sl_ring_store *take_store(struct sl_link *link, const struct sl_peer *peer)
 {
 	const struct sl_config *config = &link->env->config;
-	size_t bytes = sl_ring_bytes(sl_ring_shape(config->ring_slots, config->ring_slot_size, 0));
+	size_t bytes = sl_link_ring_bytes(link, peer->on_shm);
 
 	for (unsigned i = 0; i < config->ring_peers; i++) {
 		struct sl_ring_store *store = &link->ring_store[i];
@@ -87,7 +87,8 @@ void sl_offer_ring(struct sl_link *link, struct sl_peer *peer)
 	}
 	peer->reader = (struct sl_ring_reader){
 		.base = peer->ring->memory.base,
-		.shape = sl_ring_shape(slots, config->ring_slot_size, placement_of(peer)),
+		.shape = sl_ring_shape(slots, sl_link_slot_size(link, peer->on_shm),
+		                       placement_of(peer)),
 		.by_immediate = for_sleeper != 0,
 	};
 	sl_ring_reset(&peer->reader, peer->credits.consumed.slots);

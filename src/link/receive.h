@@ -63,6 +63,16 @@ SL_INLINE void sl_link_read_ahead(const struct sl_peer *peer)
 		                   sl_ring_offset(&ring->shape, peer->credits.consumed.slots + i));
 }
 
+/* The first lines of a packet are asked for together, where reading it would wait for its header
+ * and only then for its payload. */
+SL_INLINE void sl_link_fetch_packet(const void *start, uint64_t head)
+{
+	uint32_t size = SL_MIN(SL_HEAD_SIZE + sl_head_length(head), 1024);
+
+	for (uint32_t at = SL_CACHE_LINE; at < size; at += SL_CACHE_LINE)
+		__builtin_prefetch((const uint8_t *)start + at);
+}
+
 /* Whether a new head is that of the next packet, in its slot, with nothing unusual about it. */
 SL_INLINE bool sl_link_frame_is_plain(const struct sl_peer *peer, uint64_t head)
 {

@@ -9,9 +9,10 @@
 #define CONGESTED 16U
 /* Shared memory: the vbufs that rendezvous data may hold, which a small message may wait behind. */
 #define PIPELINE_DEPTH (4 * SL_VBUFS_PER_UPDATE)
-/* There, a message goes in about this many pieces, so that both cores copy at once. */
-#define PIPELINE_PIECES 8
-#define SMALLEST_PIECE 4096
+/* There, a message that finds the reader idle goes in about this many pieces, so that both cores
+ * copy at once. */
+#define PIPELINE_PIECES 4
+#define SMALLEST_PIECE 8192
 
 static uint32_t trailer_size(const struct sl_peer *peer)
 {
@@ -133,7 +134,7 @@ static size_t piece_limit(const struct sl_peer *peer, const struct sl_outgoing *
 	size_t room = packet->capacity - packet->length - sl_message_size(message->type, 0);
 
 	if (!peer->on_shm || packet->length || !packet->vbuf || message->type == SL_MESSAGE_RMA ||
-	    !message->length)
+	    !message->length || (!message->offset && peer->held_count))
 		return room;
 	return SL_MIN(room, SL_MAX(SMALLEST_PIECE, message->buffer->length / PIPELINE_PIECES));
 }

@@ -101,7 +101,8 @@ SL_INLINE void sl_claim_ahead(const struct sl_peer *peer, uint32_t size)
 		sl_prefetch_for_write(
 			base +
 			sl_ring_offset(&ring->shape, peer->credits.spent.slots + SL_RING_AHEAD));
-	if (size > SL_CACHE_LINE - SL_HEAD_SIZE && in_flight < ring->shape.slots) {
+	if (size > SL_CACHE_LINE - SL_HEAD_SIZE && size < SL_STRING_COPY_MIN &&
+	    in_flight < ring->shape.slots) {
 		base += sl_ring_offset(&ring->shape, peer->credits.spent.slots);
 		for (uint32_t at = SL_CACHE_LINE; at < SL_HEAD_SIZE + size; at += SL_CACHE_LINE)
 			sl_prefetch_for_write(base + at);

@@ -49,7 +49,7 @@ void sl_gauge_record(struct sl_peer *peer, size_t length, enum sl_node_copy way,
 	struct sl_gauge *gauge = gauge_for(peer, length);
 	uint32_t *known = &gauge->cost[way];
 
-	if (!*known)
+	if (!*known || cost < *known / 2)
 		*known = cost;
 	else if (cost < *known)
 		*known -= (*known - cost) / 2;

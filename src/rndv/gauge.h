@@ -10,10 +10,10 @@
 
 #include "link/peer.h"
 
-/* The first is the favourite to begin with, since it is never far behind. */
+/* The first is the favourite to begin with. */
 enum sl_node_copy {
-	SL_BY_CROSS_MEMORY,
-	SL_BY_PIPELINE
+	SL_BY_PIPELINE,
+	SL_BY_CROSS_MEMORY
 };
 
 /* Pipeline packets are timed one in so many. */

@@ -210,13 +210,13 @@ static void hand_over(sluice_endpoint *endpoint, struct sl_request *send,
 	sl_request_finish(&endpoint->requests, send);
 }
 
-int sl_deliver_to_self(sluice_endpoint *endpoint, struct sl_request *send)
+int sl_deliver_to_self(sluice_endpoint *endpoint, const struct sl_peer *self,
+                       struct sl_request *send)
 {
 	struct sl_envelope envelope = { send->done.tag, send->done.data, send->buffer.length,
 		                        send->done.peer, send->message_flags };
-	bool waits =
-		envelope.length > SLUICE_INJECT_MAX &&
-		(endpoint->link.head_flags || envelope.length > sl_link_eager_max(&endpoint->link));
+	bool waits = envelope.length > SLUICE_INJECT_MAX &&
+	             (endpoint->link.head_flags || envelope.length > self->eager_max);
 	struct sl_request *request;
 
 	if (take_receive(endpoint, &envelope, &request))

@@ -20,7 +20,8 @@ SL_INLINE struct sl_matcher *sl_matcher_for(sluice_endpoint *endpoint, uint64_t 
  * given the peer up. */
 int sl_deliver(sluice_endpoint *endpoint, struct sl_peer *peer, const struct sl_message *message);
 /* Delivers a send to the endpoint itself, and takes the request unless it fails. */
-int sl_deliver_to_self(sluice_endpoint *endpoint, struct sl_request *send);
+int sl_deliver_to_self(sluice_endpoint *endpoint, const struct sl_peer *self,
+                       struct sl_request *send);
 
 /* Gives an unexpected message, which is out of its queue, to a receive. */
 void sl_deliver_unexpected(sluice_endpoint *endpoint, struct sl_request *message,

@@ -15,8 +15,8 @@
 #define RING_BUDGET 32
 #define CHANNEL_BUDGET 128
 #define READ_AHEAD_EVERY 4
-/* A few tens of nanoseconds. */
-#define AWAIT_LOOKS 60
+/* About a hundred nanoseconds. */
+#define AWAIT_LOOKS 4
 
 /* The common case: a whole message that fits the oldest receive, which is a plain one. */
 SL_INLINE bool deliver_plainly(sluice_endpoint *endpoint, struct sl_peer *peer,
@@ -143,6 +143,8 @@ SL_INLINE void drain_ring(sluice_endpoint *endpoint, struct sl_peer *peer, bool 
 static SL_NOINLINE void drain_shm_ring(sluice_endpoint *endpoint, struct sl_peer *peer,
                                        uint64_t head)
 {
+	if (!(head & SL_HEAD_REFERENCE))
+		sl_link_fetch_packet(peer->reader.next, head);
 	sl_claim_for_reply(peer, head);
 	drain_ring(endpoint, peer, true, head);
 }
@@ -291,7 +293,7 @@ static SL_NOINLINE void await_likely_sender(const sluice_endpoint *endpoint)
 	peer = sl_link_peer(&endpoint->link, sl_request_of(posted->next)->done.peer);
 	for (unsigned i = 0; peer && peer->ring && i < AWAIT_LOOKS && !sl_link_ring_stirred(peer);
 	     i++)
-		;
+		sl_relax();
 }
 
 SL_INLINE int poll_inside(sluice_endpoint *endpoint, void *completions, size_t count, size_t size,

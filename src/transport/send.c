@@ -69,7 +69,7 @@ static int post_send(sluice_endpoint *endpoint, struct sl_peer *peer, const stru
 		request->next_state = SL_REQUEST_IDLE;
 		request->offset = 0;
 		if (peer->state == SL_PEER_SELF)
-			status = sl_deliver_to_self(endpoint, request);
+			status = sl_deliver_to_self(endpoint, peer, request);
 		else if (request->buffer.length > peer->eager_max && !(send->flags & SLUICE_COPY))
 			sl_rndv_send(&endpoint->rndv, peer, request);
 		else

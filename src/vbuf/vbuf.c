@@ -2,13 +2,7 @@
 
 #include <errno.h>
 
-#include "base/copy.h"
-
 #define CHUNK_BUFFERS 16U
-#define PAGE_SIZE 4096
-/* As much as a core's private cache holds, or more. */
-#define RESTING_BYTES SL_MIB
-#define WORTH_RESTING 8192
 
 struct sl_vbuf_chunk {
 	struct sl_vbuf_chunk *next;
@@ -24,7 +18,7 @@ static size_t stride(uint32_t size)
 
 size_t sl_vbuf_pool_first_chunk(uint32_t size, uint32_t cap)
 {
-	return sl_align_up(SL_MIN(cap, CHUNK_BUFFERS) * stride(size), PAGE_SIZE);
+	return sl_align_up(SL_MIN(cap, CHUNK_BUFFERS) * stride(size), SL_PAGE);
 }
 
 size_t sl_vbuf_pool_extent(uint32_t size, uint32_t cap)
@@ -84,32 +78,22 @@ int sl_vbuf_pool_init(struct sl_vbuf_pool *pool, const struct sl_env *env,
 	return sl_vbuf_pool_grow(pool);
 }
 
-static struct sl_vbuf *rest(struct sl_vbuf_pool *pool, struct sl_vbuf *vbuf)
+struct sl_vbuf *sl_vbuf_reclaim(struct sl_vbuf_pool *pool, struct sl_vbuf *vbuf)
 {
-	uint32_t wanted =
-		SL_MIN(SL_MIN(RESTING_BYTES / pool->size, SL_VBUF_RESTING_MAX), pool->cap / 8);
 	struct sl_vbuf *rested;
 
-	if (pool->resting_count < wanted && sl_vbuf_available(pool) &&
-	    !sl_vbuf_pool_pressed(pool)) {
+	if (pool->resting_count < SL_MIN(SL_VBUF_RESTING_MAX, pool->cap / 8) &&
+	    sl_vbuf_available(pool) && !sl_vbuf_pool_pressed(pool)) {
 		pool->resting[pool->resting_count++] = vbuf;
 		return sl_vbuf_take(pool);
 	}
 	if (!pool->resting_count)
 		return vbuf;
-	pool->next_rested = (pool->next_rested + 1) % pool->resting_count;
+	if (++pool->next_rested >= pool->resting_count)
+		pool->next_rested = 0;
 	rested = pool->resting[pool->next_rested];
 	pool->resting[pool->next_rested] = vbuf;
 	return rested;
-}
-
-struct sl_vbuf *sl_vbuf_reclaim(struct sl_vbuf_pool *pool, struct sl_vbuf *vbuf)
-{
-	if (vbuf->length >= WORTH_RESTING)
-		return rest(pool, vbuf);
-	for (uint32_t at = 0; at < SL_HEAD_SIZE + vbuf->length; at += SL_CACHE_LINE)
-		sl_prefetch_for_write(vbuf->data + at);
-	return vbuf;
 }
 
 void sl_vbuf_pool_destroy(struct sl_vbuf_pool *pool)

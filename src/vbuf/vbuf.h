@@ -47,9 +47,8 @@ int sl_vbuf_pool_init(struct sl_vbuf_pool *pool, const struct sl_env *env,
 void sl_vbuf_pool_destroy(struct sl_vbuf_pool *pool);
 SL_COLD int sl_vbuf_pool_grow(struct sl_vbuf_pool *pool);
 
-/* Takes a buffer that another core has just read, and returns one that is quick to write to. A
- * short one is fetched back at once. A long one is traded for one that has rested, since lines that
- * have left that core's private cache are cheaper to take. */
+/* Trades a buffer that another core has just read for one that has rested, since lines that have
+ * left that core's nearest cache are cheaper to take. */
 struct sl_vbuf *sl_vbuf_reclaim(struct sl_vbuf_pool *pool, struct sl_vbuf *vbuf);
 
 static inline struct sl_vbuf *sl_vbuf_of(struct sl_list *node)

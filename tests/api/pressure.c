@@ -107,8 +107,8 @@ static void stall_is_explained(struct rank *rank)
 	static const char *const causes[] = { "for a connection", "for credits", "for a match",
 		                              "for the memory cap" };
 	enum obstacle obstacle = (enum obstacle)rank->argument;
-	size_t length = obstacle == MATCH || obstacle == NOTHING ? 100 * KIB : KIB;
-	static char bytes[100 * KIB];
+	size_t length = obstacle == MATCH || obstacle == NOTHING ? 200 * KIB : KIB;
+	static char bytes[200 * KIB];
 	static struct op ops[200];
 
 	if (obstacle != CONNECTION)

@@ -10,8 +10,7 @@
 
 #include "device/shm/socket.h"
 
-#define PAGE_SIZE 4096
-#define MAILBOXES_AT sl_align_up(sizeof(struct sl_shm_header), PAGE_SIZE)
+#define MAILBOXES_AT sl_align_up(sizeof(struct sl_shm_header), SL_PAGE)
 
 /* A mailbox has room for as many packets as its owner grants credits, and a power of two. */
 static uint32_t mailbox_packets(const struct sl_env *env)
@@ -65,7 +64,7 @@ int sl_shm_alloc(struct sl_rail *rail, size_t length, void **base, uint64_t *off
 	struct sl_shm_rail *shm = sl_shm_rail(rail);
 	int status;
 
-	length = sl_align_up(length, PAGE_SIZE);
+	length = sl_align_up(length, SL_PAGE);
 	if (length > shm->segment_size - shm->allocated)
 		return -ENOMEM;
 	status = reserve(shm, shm->allocated, length);
@@ -281,8 +280,8 @@ static int open_segment(struct sl_shm_rail *shm, uint64_t endpoint, size_t capac
 	shm->segment_fd = sl_shm_create_file("sluice-segment");
 	if (shm->segment_fd < 0)
 		return shm->segment_fd;
-	shm->allocated = sl_align_up(MAILBOXES_AT + mailboxes, PAGE_SIZE);
-	shm->segment_size = shm->allocated + sl_align_up(capacity, PAGE_SIZE);
+	shm->allocated = sl_align_up(MAILBOXES_AT + mailboxes, SL_PAGE);
+	shm->segment_size = shm->allocated + sl_align_up(capacity, SL_PAGE);
 	status = sl_shm_resize_file(shm->segment_fd, shm->segment_size);
 	if (!status)
 		status = reserve(shm, 0, MAILBOXES_AT);
