@@ -1,4 +1,5 @@
-# Checks that includes point down the layers only, and that outside types stay in their folder.
+# Checks that includes point down the layers only, that outside types stay in their folder,
+# and that the layers above the link keep out of its part of a peer.
 # Give it paths from the top of the checkout.
 
 BEGIN {
@@ -6,6 +7,9 @@ BEGIN {
     for (row = 1; row <= count; row++)
         for (i = split(rows[row], names, ","); i > 0; i--)
             level[names[i]] = row
+    split("delivery rndv rma index status name on_shm crc eager_max pairs away epoch incarnation", names, " ")
+    for (i in names)
+        open_to_all[names[i]] = 1
 }
 
 function complain(text) {
@@ -35,6 +39,12 @@ FNR == 1 {
         complain("only the provider may see libfabric")
     else if (header == "mpi.h")
         complain("the library may not see MPI")
+}
+
+layer in level && level[layer] > level["link"] {
+    for (rest = $0; match(rest, /peer->[a-z_]+/); rest = substr(rest, RSTART + RLENGTH))
+        if (!(substr(rest, RSTART + 6, RLENGTH - 6) in open_to_all))
+            complain(substr(rest, RSTART, RLENGTH) " is the link's own; ask the link")
 }
 
 END { exit failed }

@@ -59,11 +59,12 @@ static void emit_shm(struct sl_link *link, struct sl_peer *peer, const struct sl
 
 void sl_emit_again(struct sl_link *link, struct sl_peer *peer, struct sl_vbuf *vbuf)
 {
+	struct sl_path *path = sl_peer_path(link, peer, vbuf->way, vbuf->spent.slots);
+
 	vbuf->holds++;
-	sl_peer_aim(link, peer, vbuf->way, vbuf->spent.slots);
-	sl_sendq_push(link, &peer->paths[peer->next_path], &vbuf->post);
+	sl_sendq_push(link, path, &vbuf->post);
 	if (link->env->config.rail_policy == SL_RAIL_ROUND_ROBIN)
-		peer->next_path = (uint8_t)((peer->next_path + 1) % peer->message_paths);
+		peer->next_path = (uint8_t)((path - peer->paths + 1) % peer->message_paths);
 }
 
 void sl_emit_packet(struct sl_link *link, struct sl_peer *peer, const struct sl_outgoing *packet)

@@ -60,15 +60,15 @@ struct sl_outgoing {
 	uint8_t way;
 };
 
-/* Where the rails take turns, a ring slot still keeps to one lane. A frame can pass its checksum
- * before bytes that change nothing have landed, and only its own lane keeps those from landing on
- * the slot's next frame. */
-static inline void sl_peer_aim(const struct sl_link *link, struct sl_peer *peer, unsigned way,
-                               uint16_t slot)
+/* The path of a packet. Where the rails take turns, a ring slot still keeps to one lane. A frame
+ * can pass its checksum before bytes that change nothing have landed, and only its own lane keeps
+ * those from landing on the slot's next frame. */
+static inline struct sl_path *sl_peer_path(const struct sl_link *link, const struct sl_peer *peer,
+                                           unsigned way, uint16_t slot)
 {
 	if (way == SL_WAY_RING && link->env->config.rail_policy == SL_RAIL_ROUND_ROBIN)
-		peer->next_path =
-			(uint8_t)((slot & (peer->writer.shape.slots - 1U)) % peer->message_paths);
+		return &peer->paths[(slot & (peer->writer.shape.slots - 1U)) % peer->message_paths];
+	return &peer->paths[peer->next_path];
 }
 
 void sl_emit_packet(struct sl_link *link, struct sl_peer *peer, const struct sl_outgoing *packet);

@@ -109,6 +109,9 @@ SL_COLD void sl_path_fault(struct sl_link *link, struct sl_path *path, const cha
 /* Gives up a peer that sent `what`. None of its packets may be touched afterwards. */
 SL_COLD void sl_link_reject(struct sl_link *link, struct sl_peer *peer, const char *what);
 
+/* Lets go of the requests that waited for a peer that is gone; returns whether there were any. */
+bool sl_link_drop_backlog(struct sl_peer *peer);
+
 /* A peer that the link still has to deliver to, or NULL; with `knock` all such are knocked at.
  * Unmatched sends and the backlog count only if `everything`. */
 struct sl_peer *sl_link_undelivered(struct sl_link *link, bool everything, bool knock);

@@ -31,6 +31,15 @@ void sl_peer_end(struct sl_link *link, struct sl_peer *peer, int status)
 	link->busy = true;
 }
 
+bool sl_link_drop_backlog(struct sl_peer *peer)
+{
+	bool any = false;
+
+	while (sl_list_pop(&peer->credits.backlog))
+		any = true;
+	return any;
+}
+
 static void tell(struct sl_link *link, struct sl_peer *peer, unsigned type)
 {
 	sl_paths_close(link, peer);
@@ -178,9 +187,9 @@ static bool has_undelivered(const struct sl_peer *peer, bool everything)
 {
 	if (peer->status || peer->state == SL_PEER_SELF || (!everything && peer->away))
 		return false;
-	if (!sl_credits_all_returned(&peer->credits) || peer->transfers > peer->offers)
+	if (!sl_credits_all_returned(&peer->credits) || peer->rndv.transfers > peer->rndv.offers)
 		return true;
-	return everything && (peer->offers || !sl_list_empty(&peer->credits.backlog));
+	return everything && (peer->rndv.offers || !sl_list_empty(&peer->credits.backlog));
 }
 
 struct sl_peer *sl_link_undelivered(struct sl_link *link, bool everything, bool knock)

@@ -188,6 +188,20 @@ struct sl_path *sl_link_transfer_path(struct sl_link *link, struct sl_peer *peer
 	return is_full(link, best) ? due_for_trial(link, first, end) : best;
 }
 
+void sl_link_want_one_sided(struct sl_link *link, struct sl_peer *peer)
+{
+	if (!peer->wants_rma && !peer->on_shm && !sl_peer_is_self(peer))
+		has_paths(link, peer, true);
+}
+
+struct sl_path *sl_link_atomic_path(const struct sl_peer *peer, bool first_port)
+{
+	for (unsigned i = peer->message_paths; i < peer->path_count; i++)
+		if (!first_port || !peer->paths[i].peer_port)
+			return &peer->paths[i];
+	return NULL;
+}
+
 void sl_link_transfer(struct sl_link *link, struct sl_path *path, struct sl_post *post)
 {
 	link->bytes_sent[path->lane->rail->port] += post->length;

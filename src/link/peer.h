@@ -50,6 +50,24 @@ enum sl_peer_state {
 	SL_PEER_SELF,
 };
 
+/* transport/'s part of a peer. */
+struct sl_delivery {
+	struct sl_wire_envelope envelope; /* the last that came in full */
+	struct sl_request *arriving;      /* the eager message that has more to come */
+	uint32_t resume_at;               /* where the next packet stopped for want of memory */
+};
+
+/* rndv/'s part. The link counts the sends that it turns into offers, and says what they wait for.
+ */
+struct sl_rendezvous {
+	struct sl_list movers, moving;
+	uint32_t transfers;       /* in either direction */
+	uint32_t offers, answers; /* sends that are unmatched, and that ever were matched */
+	struct sl_gauge *gauge;
+};
+
+/* The layers above use their own parts, and read the few facts that scripts/lib/layers.awk lists.
+ * For the rest they call the link. */
 struct sl_peer {
 	/* Messages shorter than this may go straight into the ring. 0 while anything forbids it. */
 	uint32_t direct_limit;
@@ -62,11 +80,10 @@ struct sl_peer {
 	struct sl_ring_writer writer;
 
 	struct sl_ring_reader reader;
-	struct sl_wire_envelope seen_envelope;
-	uint64_t full;           /* SL_HEAD_FULL, if its last head had that */
-	uint32_t resume_at;      /* where delivery of the next packet stopped for want of memory */
-	uint32_t plain_capacity; /* the ring's; 0 if its frames have a CRC or an immediate to wait
-	                            for */
+	struct sl_delivery delivery;
+	uint64_t full; /* SL_HEAD_FULL, if its last head had that */
+	/* The ring's; 0 if its frames have a CRC or an immediate to wait for. */
+	uint32_t plain_capacity;
 	uint32_t held_count;
 	struct sl_list held;   /* vbufs that it has not acknowledged, in order */
 	struct sl_path *paths; /* those for messages, then those for one-sided traffic */
@@ -103,19 +120,29 @@ struct sl_peer {
 	uint32_t heard_mark, stuck_mark;
 	bool inject_blocked, told_stuck;
 
-	/* For the layers above. */
-	struct sl_request *arriving; /* the eager message that has more to come */
-	struct sl_list movers, moving;
-	uint32_t transfers;       /* rendezvous, in either direction */
-	uint32_t offers, answers; /* sends that are unmatched, and that ever were matched */
+	struct sl_rendezvous rndv;
 	struct sl_rma_peer *rma;
-	struct sl_gauge {
-		uint64_t trial_at;
-		uint32_t cost[2];
-		uint8_t favourite, trial_left;
-	} gauges[5];
-	uint32_t packing_cost; /* of our last timed packet to it */
-	uint8_t packed, unpacked;
 };
+
+SL_INLINE bool sl_peer_is_up(const struct sl_peer *peer)
+{
+	return peer->state == SL_PEER_UP;
+}
+
+SL_INLINE bool sl_peer_is_self(const struct sl_peer *peer)
+{
+	return peer->state == SL_PEER_SELF;
+}
+
+/* Of a peer that is up on shared memory. */
+SL_INLINE struct sl_lane *sl_peer_shm_lane(const struct sl_peer *peer)
+{
+	return peer->paths->lane;
+}
+
+static inline const char *sl_peer_name(const struct sl_peer *peer)
+{
+	return peer->name[0] ? peer->name : "(never reached)";
+}
 
 #endif

@@ -40,9 +40,21 @@ SL_INLINE bool sl_link_take_tally(struct sl_link *link, struct sl_peer *peer, un
 	return true;
 }
 
-SL_INLINE bool sl_link_ring_stirred(const struct sl_peer *peer)
+SL_INLINE bool sl_link_has_ring(const struct sl_peer *peer)
 {
-	return sl_ring_head_is_new(&peer->reader, sl_ring_head(&peer->reader));
+	return peer->ring;
+}
+
+/* Reads the head of the ring's next slot, and returns whether a frame has begun to arrive. */
+SL_INLINE bool sl_link_peek_ring(const struct sl_peer *peer, uint64_t *head)
+{
+	*head = sl_ring_head(&peer->reader);
+	return sl_ring_head_is_new(&peer->reader, *head);
+}
+
+SL_INLINE const uint8_t *sl_link_next_frame(const struct sl_peer *peer)
+{
+	return (const uint8_t *)peer->reader.next;
 }
 
 SL_INLINE bool sl_link_ring_updated(const struct sl_peer *peer)
@@ -73,12 +85,14 @@ SL_INLINE void sl_link_fetch_packet(const void *start, uint64_t head)
 		__builtin_prefetch((const uint8_t *)start + at);
 }
 
-/* Whether a new head is that of the next packet, in its slot, with nothing unusual about it. */
-SL_INLINE bool sl_link_frame_is_plain(const struct sl_peer *peer, uint64_t head)
+/* Whether a new head is that of the next packet, whole in its slot, with nothing unusual about it.
+ */
+SL_INLINE bool sl_link_frame_is_plain(const struct sl_peer *peer, bool on_shm, uint64_t head)
 {
 	return sl_head_sequence(head) == sl_tally_sequence(peer->credits.consumed) &&
 	       sl_head_length(head) - 1 < peer->plain_capacity &&
-	       !((head ^ peer->full) & (SL_HEAD_FULL | SL_HEAD_URGENT | SL_HEAD_REFERENCE));
+	       !((head ^ peer->full) & (SL_HEAD_FULL | SL_HEAD_URGENT | SL_HEAD_REFERENCE)) &&
+	       (on_shm || sl_ring_confirm(&peer->reader, peer->credits.consumed.slots, head));
 }
 
 /* Yields the next frame of a peer that has a ring, if it is whole and its turn has come. */

@@ -34,9 +34,10 @@ size_t sl_link_payload_max(const struct sl_peer *peer, unsigned type)
 	return capacity_of(peer, SL_WAY_CHANNEL) - sl_message_size(type, 0);
 }
 
-static struct sl_path *next_path(const struct sl_peer *peer)
+static struct sl_path *next_path(const struct sl_link *link, const struct sl_peer *peer,
+                                 unsigned way)
 {
-	return &peer->paths[peer->next_path];
+	return sl_peer_path(link, peer, way, peer->credits.spent.slots);
 }
 
 void sl_peer_refresh(struct sl_link *link, struct sl_peer *peer)
@@ -99,7 +100,6 @@ static bool open_packet(struct sl_link *link, struct sl_peer *peer, size_t size,
 		starve(link, peer);
 		return false;
 	}
-	sl_peer_aim(link, peer, way, peer->credits.spent.slots);
 	packet->vbuf = sl_vbuf_take(peer->pool);
 	packet->frame = packet->vbuf->data;
 	return true;
@@ -171,7 +171,7 @@ static size_t pack(struct sl_link *link, struct sl_peer *peer, struct sl_outgoin
 			link->stats.sent_channel++;
 	}
 	link->stats.coalesced += packet->length != 0;
-	link->bytes_sent[next_path(peer)->lane->rail->port] += length;
+	link->bytes_sent[next_path(link, peer, packet->way)->lane->rail->port] += length;
 	sl_buffer_read(message->buffer, message->offset, at + sl_message_size(fixed.type, 0),
 	               length);
 	sl_copy(at + sizeof(fixed), message->header, sl_message_header_size(fixed.type));
@@ -194,10 +194,8 @@ ssize_t sl_link_send_now(struct sl_link *link, struct sl_peer *peer,
 
 	if (!sl_peer_can_send(link, peer) || !sl_list_empty(&peer->credits.backlog))
 		return -EAGAIN;
-	if (!peer->on_shm)
-		sl_peer_aim(link, peer, choose_way(peer, size), peer->credits.spent.slots);
 	if (peer->on_shm ? message->type == SL_MESSAGE_DATA && peer->held_count >= PIPELINE_DEPTH
-	                 : !sl_sendq_clear(next_path(peer)))
+	                 : !sl_sendq_clear(next_path(link, peer, choose_way(peer, size))))
 		return -EAGAIN;
 	if (!open_packet(link, peer, size, &packet))
 		return -EAGAIN;
@@ -219,8 +217,8 @@ void sl_link_make_offer(struct sl_link *link, struct sl_peer *peer, struct sl_re
 	request->traits |= SL_TRAIT_RENDEZVOUS;
 	request->transfer = (struct sl_transfer){ .expecting = true };
 	sl_list_init(&request->transfer.node);
-	peer->transfers++;
-	peer->offers++;
+	peer->rndv.transfers++;
+	peer->rndv.offers++;
 	link->stats.sent_rndv++;
 }
 
@@ -232,7 +230,7 @@ static void reconsider(struct sl_link *link, struct sl_peer *peer, struct sl_req
 		return;
 	link->stats.held_back += peer->full != 0;
 	if (peer->full || request->buffer.length > peer->eager_max ||
-	    next_path(peer)->waiting_count >= CONGESTED)
+	    next_path(link, peer, SL_WAY_CHANNEL)->waiting_count >= CONGESTED)
 		sl_link_make_offer(link, peer, request);
 }
 

@@ -23,6 +23,13 @@ struct sl_passing {
  * returns -EAGAIN. SLUICE_INJECT_MAX bytes always fit. */
 ssize_t sl_link_send_now(struct sl_link *link, struct sl_peer *peer,
                          const struct sl_passing *message);
+/* An inject that was told to try again is in no queue, yet may be stuck. */
+static inline void sl_link_note_refused_inject(struct sl_link *link, struct sl_peer *peer)
+{
+	link->stats.inject_retries++;
+	peer->inject_blocked = true;
+}
+
 /* The payload that fits one packet to a peer that has been connected. */
 size_t sl_link_payload_max(const struct sl_peer *peer, unsigned type);
 
@@ -36,6 +43,10 @@ void sl_link_make_offer(struct sl_link *link, struct sl_peer *peer, struct sl_re
  * no connection. Asking for a one-sided path makes a connection that has them. */
 struct sl_path *sl_link_transfer_path(struct sl_link *link, struct sl_peer *peer, bool one_sided,
                                       size_t length);
+/* Asks for one-sided paths ahead of their use. */
+void sl_link_want_one_sided(struct sl_link *link, struct sl_peer *peer);
+/* The one path that keeps a peer's atomics in order, to its first port if need be; or NULL. */
+struct sl_path *sl_link_atomic_path(const struct sl_peer *peer, bool first_port);
 /* The post has its owner, length and work. It comes back through the link's `finished`. */
 void sl_link_transfer(struct sl_link *link, struct sl_path *path, struct sl_post *post);
 

@@ -110,7 +110,7 @@ static void seek_rails(struct sl_link *link, struct sl_peer *peer, uint64_t elap
 static const char *obstacle(const struct sl_link *link, const struct sl_peer *peer, uint32_t *mark)
 {
 	bool queued = !sl_list_empty(&peer->credits.backlog) || peer->inject_blocked ||
-	              !sl_list_empty(&peer->movers);
+	              !sl_list_empty(&peer->rndv.movers);
 	uint32_t waiting = 0;
 
 	*mark = peer->credits.spent.both + peer->credits.returned.both +
@@ -120,7 +120,7 @@ static const char *obstacle(const struct sl_link *link, const struct sl_peer *pe
 		*mark += peer->paths[i].waiting_count ? peer->paths[i].lane->completed : 0;
 		*mark += (uint32_t)peer->paths[i].load;
 	}
-	if (!queued && !waiting && !peer->offers && (peer->paths || !peer->held_count))
+	if (!queued && !waiting && !peer->rndv.offers && (peer->paths || !peer->held_count))
 		return NULL;
 	if (peer->away || link->paused)
 		return "a connection: one of the two has paused; resume it and pass on its new "
@@ -133,7 +133,7 @@ static const char *obstacle(const struct sl_link *link, const struct sl_peer *pe
 		return "a vbuf: other peers hold them all; raise SLUICE_VBUF_MAX or 'ulimit -l'";
 	if (queued)
 		return "credits: the peer is not taking packets; it may be stopped";
-	*mark = peer->answers;
+	*mark = peer->rndv.answers;
 	if (peer->full)
 		return "the memory cap: the peer holds SLUICE_UNEXPECTED_MAX of unmatched "
 		       "messages; "
@@ -158,9 +158,8 @@ static void watch_stall(struct sl_link *link, struct sl_peer *peer, uint64_t ela
 	if (!limit || peer->stuck < limit || peer->told_stuck)
 		return;
 	peer->told_stuck = true;
-	sl_warn(link->env, "sends to peer %s have waited %.1f s for %s",
-	        peer->name[0] ? peer->name : "(never reached)", (double)peer->stuck / SL_SECOND,
-	        cause);
+	sl_warn(link->env, "sends to peer %s have waited %.1f s for %s", sl_peer_name(peer),
+	        (double)peer->stuck / SL_SECOND, cause);
 }
 
 static void watch_peer(struct sl_link *link, struct sl_peer *peer, uint64_t elapsed)

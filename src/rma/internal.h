@@ -121,8 +121,9 @@ int sl_views_add(struct sl_rma *rma, struct sl_operation *operation,
 
 SL_INLINE uint32_t sl_peer_closings(const struct sl_peer *peer)
 {
-	return peer->on_shm ? atomic_load(&sl_shm_lane(peer->paths->lane)->segment->regions_closed)
-	                    : 0;
+	return peer->on_shm
+	               ? atomic_load(&sl_shm_lane(sl_peer_shm_lane(peer))->segment->regions_closed)
+	               : 0;
 }
 
 /* What is known of a key, or NULL. The peer is connected, and is not being asked about one. */

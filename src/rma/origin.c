@@ -127,7 +127,7 @@ static bool copies_across(struct sl_rma_peer *target, const struct sl_access *ac
 	if (small && !target->spared)
 		return false;
 	target->spared -= small;
-	return sl_shm_can_copy(target->peer->paths->lane);
+	return sl_shm_can_copy(sl_peer_shm_lane(target->peer));
 }
 
 static bool move_piece(struct sl_rma *rma, struct sl_operation *operation,
@@ -184,9 +184,9 @@ static bool move(struct sl_rma *rma, struct sl_operation *operation)
 	const struct sl_access *access = &operation->access;
 	const struct sl_view *view;
 
-	if (target->peer->state == SL_PEER_SELF)
+	if (sl_peer_is_self(target->peer))
 		return move_to_self(rma, operation);
-	if (target->peer->state != SL_PEER_UP)
+	if (!sl_peer_is_up(target->peer))
 		return false;
 	view = sl_views_find(rma, target, access->key);
 	if (view)
@@ -209,7 +209,7 @@ static bool notify(struct sl_rma *rma, struct sl_operation *operation)
 	const struct sl_peer *peer = operation->target->peer;
 	struct sl_request *notice;
 
-	if (peer->state != SL_PEER_SELF)
+	if (!sl_peer_is_self(peer))
 		return sl_question_ask(rma, operation, SL_RMA_NOTIFY);
 	notice = sl_request_new(rma->requests);
 	if (notice)
@@ -336,9 +336,8 @@ static SL_NOINLINE int enqueue(struct sl_rma *rma, uint32_t index, const struct 
 		return error;
 	}
 	/* Getting the one-sided paths remakes the connection, which would void a resolved key. */
-	if (!peer->wants_rma && !peer->on_shm && !peer->crc && peer->state != SL_PEER_SELF &&
-	    access->kind != SL_RMA_ATOMIC)
-		sl_link_transfer_path(link, peer, true, 0);
+	if (!peer->crc && access->kind != SL_RMA_ATOMIC)
+		sl_link_want_one_sided(link, peer);
 	request->state = SL_REQUEST_ONE_SIDED;
 	operation->access.flags |= target->fenced ? SLUICE_FENCE : 0;
 	target->fenced = false;
@@ -357,7 +356,7 @@ int sl_rma_post(struct sl_rma *rma, uint32_t index, const struct sl_access *acce
 	const struct sl_peer *peer = sl_link_peer(rma->link, index);
 	const struct sl_view *view;
 
-	if (!peer || !peer->on_shm || peer->state != SL_PEER_UP || !peer->rma ||
+	if (!peer || !peer->on_shm || !sl_peer_is_up(peer) || !peer->rma ||
 	    !sl_list_empty(&peer->rma->operations) || rma->link->paused ||
 	    access->flags & SLUICE_DATA || !access->length)
 		return enqueue(rma, index, access, request);

@@ -136,14 +136,13 @@ static void knock(struct sl_rma *rma, struct sl_rma_peer *target, uint64_t now)
 static const char *obstacle(const struct sl_rma *rma, const struct sl_rma_peer *target)
 {
 	if (target->asked != target->answered)
-		return target->peer->state == SL_PEER_UP ? "an answer: the peer may be stopped"
-		                                         : NULL;
+		return sl_peer_is_up(target->peer) ? "an answer: the peer may be stopped" : NULL;
 	if (target->chunks)
 		return NULL;
 	if (rma->link->paused || target->peer->away)
 		return "a connection: one of the two has paused; resume it and pass on its new "
 		       "address";
-	if (target->peer->state != SL_PEER_UP)
+	if (!sl_peer_is_up(target->peer))
 		return "a connection: the peer is stopped, or no rail reaches it";
 	return "memory or a work request: check the job's memory and 'ulimit -l'";
 }
@@ -172,6 +171,5 @@ void sl_question_remind(struct sl_rma *rma, struct sl_rma_peer *target, bool res
 		return;
 	target->told_late = true;
 	sl_warn(env, "one-sided operations to peer %s have waited %.1f s for %s",
-	        target->peer->name[0] ? target->peer->name : "(never reached)",
-	        (double)waited / SL_SECOND, cause);
+	        sl_peer_name(target->peer), (double)waited / SL_SECOND, cause);
 }

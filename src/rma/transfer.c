@@ -55,7 +55,7 @@ static bool give_up(struct sl_operation *operation, int error)
 
 bool sl_transfer_across(struct sl_rma *rma, struct sl_operation *operation)
 {
-	struct sl_lane *lane = operation->target->peer->paths->lane;
+	struct sl_lane *lane = sl_peer_shm_lane(operation->target->peer);
 	struct sl_work work;
 	size_t length;
 	int error;
@@ -191,15 +191,6 @@ bool sl_transfer_rdma(struct sl_rma *rma, struct sl_operation *operation,
 	return launch(rma, path, chunk);
 }
 
-/* A peer's atomics share one queue pair, which keeps their order. */
-static struct sl_path *atomic_path(const struct sl_peer *peer, bool first_port)
-{
-	for (unsigned i = peer->message_paths; i < peer->path_count; i++)
-		if (!first_port || !peer->paths[i].peer_port)
-			return &peer->paths[i];
-	return NULL;
-}
-
 bool sl_transfer_atomic(struct sl_rma *rma, struct sl_operation *operation,
                         const struct sl_view *view)
 {
@@ -216,7 +207,7 @@ bool sl_transfer_atomic(struct sl_rma *rma, struct sl_operation *operation,
 	if (!sl_list_empty(&rma->link->finished) ||
 	    !sl_link_transfer_path(rma->link, peer, true, access->length))
 		return false;
-	path = atomic_path(peer, view->flags & SL_RMA_ADAPTER_MUST);
+	path = sl_link_atomic_path(peer, view->flags & SL_RMA_ADAPTER_MUST);
 	if (!path) {
 		operation->status = -ENETUNREACH;
 		return true;

@@ -24,7 +24,7 @@ void sl_views_drop(struct sl_rma *rma, struct sl_rma_peer *target)
 	target->views = NULL;
 	target->view_count = 0;
 	/* An answer is as old as its question, so the marks stay until it has come. */
-	if (target->resolving || peer->state != SL_PEER_UP)
+	if (target->resolving || !sl_peer_is_up(peer))
 		return;
 	target->epoch = peer->epoch;
 	target->incarnation = peer->incarnation;
@@ -90,5 +90,5 @@ int sl_views_add(struct sl_rma *rma, struct sl_operation *operation,
 		operation->status = sl_verdict_status(sl_view_judge(view, &operation->access));
 	if (!peer->on_shm || peer->crc || !(view->flags & SL_RMA_IN_HEAP))
 		return 0;
-	return map(view, sl_shm_lane(peer->paths->lane)->heap_fd, answer->data);
+	return map(view, sl_shm_lane(sl_peer_shm_lane(peer))->heap_fd, answer->data);
 }

@@ -6,13 +6,13 @@
 #define TRIAL_SHARE 64
 #define LEAST_TRIAL_PERIOD (4 * SL_MILLISECOND)
 
-static struct sl_gauge *gauge_for(struct sl_peer *peer, size_t length)
+static struct sl_gauge_class *class_of(struct sl_gauge *gauge, size_t length)
 {
-	size_t class = 0;
+	size_t at = 0;
 
-	while (class + 1 < SL_COUNT(peer->gauges) && length >= 64 * SL_KIB << 2 * class)
-		class ++;
-	return &peer->gauges[class];
+	while (at + 1 < SL_COUNT(gauge->classes) && length >= 64 * SL_KIB << 2 * at)
+		at++;
+	return &gauge->classes[at];
 }
 
 uint32_t sl_gauge_cost(uint64_t nanoseconds, size_t bytes)
@@ -20,34 +20,33 @@ uint32_t sl_gauge_cost(uint64_t nanoseconds, size_t bytes)
 	return (uint32_t)SL_MIN(nanoseconds * SL_MIB / SL_MAX(bytes, 1), UINT32_MAX / 2) + 1;
 }
 
-enum sl_node_copy sl_gauge_choose(struct sl_peer *peer, size_t length, uint64_t now)
+enum sl_node_copy sl_gauge_choose(struct sl_gauge *gauge, size_t length, uint64_t now)
 {
-	struct sl_gauge *gauge = gauge_for(peer, length);
-	enum sl_node_copy other = !gauge->favourite;
+	struct sl_gauge_class *sized = class_of(gauge, length);
+	enum sl_node_copy other = !sized->favourite;
 
-	if (gauge->cost[other] && gauge->cost[other] < gauge->cost[gauge->favourite]) {
-		gauge->favourite = (uint8_t)other;
-		gauge->trial_left = 0;
-	} else if (!gauge->trial_left && now >= gauge->trial_at && gauge->cost[gauge->favourite]) {
-		uint64_t each = length / SL_KIB * SL_MAX(gauge->cost[0], gauge->cost[1]) / SL_KIB;
+	if (sized->cost[other] && sized->cost[other] < sized->cost[sized->favourite]) {
+		sized->favourite = (uint8_t)other;
+		sized->trial_left = 0;
+	} else if (!sized->trial_left && now >= sized->trial_at && sized->cost[sized->favourite]) {
+		uint64_t each = length / SL_KIB * SL_MAX(sized->cost[0], sized->cost[1]) / SL_KIB;
 
-		gauge->trial_at =
+		sized->trial_at =
 			now + SL_MAX(each * TRIAL_LENGTH * TRIAL_SHARE, LEAST_TRIAL_PERIOD);
-
-		gauge->trial_left = TRIAL_LENGTH;
-		gauge->cost[other] = 0;
+		sized->trial_left = TRIAL_LENGTH;
+		sized->cost[other] = 0;
 	}
-	if (!gauge->trial_left)
-		return gauge->favourite;
-	gauge->trial_left--;
+	if (!sized->trial_left)
+		return sized->favourite;
+	sized->trial_left--;
 	return other;
 }
 
 /* A running mean that follows good news quickly, and that one interruption cannot spoil. */
-void sl_gauge_record(struct sl_peer *peer, size_t length, enum sl_node_copy way, uint32_t cost)
+void sl_gauge_record(struct sl_gauge *gauge, size_t length, enum sl_node_copy way, uint32_t cost)
 {
-	struct sl_gauge *gauge = gauge_for(peer, length);
-	uint32_t *known = &gauge->cost[way];
+	struct sl_gauge_class *sized = class_of(gauge, length);
+	uint32_t *known = &sized->cost[way];
 
 	if (!*known || cost < *known / 2)
 		*known = cost;

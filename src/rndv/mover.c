@@ -56,8 +56,8 @@ bool sl_rndv_mapped(const struct sl_rndv *rndv, const struct sl_buffer *buffer, 
 
 static void enlist(struct sl_rndv *rndv, struct sl_peer *peer, struct sl_request *request)
 {
-	sl_list_append_once(&peer->movers, &request->transfer.node);
-	sl_list_append_once(&rndv->moving, &peer->moving);
+	sl_list_append_once(&peer->rndv.movers, &request->transfer.node);
+	sl_list_append_once(&rndv->moving, &peer->rndv.moving);
 	rndv->link->busy = true;
 }
 
@@ -219,11 +219,11 @@ static enum step post_chunk(struct sl_rndv *rndv, struct sl_peer *peer, struct s
 	}
 	request->offset += chunk->post.length;
 	transfer->flying++;
-	start = peer->on_shm ? sl_now(rndv->link->env) : 0;
+	start = peer->rndv.gauge ? sl_now(rndv->link->env) : 0;
 	sl_link_transfer(rndv->link, path, &chunk->post);
 	/* The sender copies the other half meanwhile. */
-	if (peer->on_shm && transfer->protocol == SL_RNDV_GET && !chunk->post.status)
-		sl_gauge_record(peer, request->done.length, SL_BY_CROSS_MEMORY,
+	if (peer->rndv.gauge && transfer->protocol == SL_RNDV_GET && !chunk->post.status)
+		sl_gauge_record(peer->rndv.gauge, request->done.length, SL_BY_CROSS_MEMORY,
 		                sl_gauge_cost(sl_now(rndv->link->env) - start,
 		                              2 * (size_t)chunk->post.length));
 	return STEPPED;
@@ -231,22 +231,25 @@ static enum step post_chunk(struct sl_rndv *rndv, struct sl_peer *peer, struct s
 
 static enum step copy_packet(struct sl_rndv *rndv, struct sl_peer *peer, struct sl_request *request)
 {
-	struct sl_wire_data header = { .offset = request->offset, .cost = peer->packing_cost };
+	struct sl_gauge *gauge = peer->rndv.gauge;
+	struct sl_wire_data header = { .offset = request->offset,
+		                       .cost = gauge ? gauge->packing_cost : 0 };
 	struct sl_passing data = { .type = SL_MESSAGE_DATA,
 		                   .word = request->transfer.remote_id,
 		                   .header = &header,
 		                   .buffer = &request->buffer,
 		                   .offset = request->offset,
 		                   .length = request->transfer.end - request->offset };
-	bool timed = peer->on_shm && peer->packed % SL_GAUGE_PERIOD == 0;
+	bool timed = gauge && gauge->packed % SL_GAUGE_PERIOD == 0;
 	uint64_t start = timed ? sl_now(rndv->link->env) : 0;
 	ssize_t sent = sl_link_send_now(rndv->link, peer, &data);
 
 	if (sent < 0)
 		return BLOCKED;
-	peer->packed++;
+	if (gauge)
+		gauge->packed++;
 	if (timed)
-		peer->packing_cost = sl_gauge_cost(sl_now(rndv->link->env) - start, (size_t)sent);
+		gauge->packing_cost = sl_gauge_cost(sl_now(rndv->link->env) - start, (size_t)sent);
 	request->offset += (size_t)sent;
 	return STEPPED;
 }
@@ -256,9 +259,10 @@ static void serve(struct sl_rndv *rndv, struct sl_peer *peer)
 {
 	uint64_t turn = rndv->link->env->config.rndv_chunk;
 
-	for (unsigned step = 0; step < STEPS_PER_TURN && !sl_list_empty(&peer->movers); step++) {
+	for (unsigned step = 0; step < STEPS_PER_TURN && !sl_list_empty(&peer->rndv.movers);
+	     step++) {
 		struct sl_request *request =
-			SL_OWNER(peer->movers.next, struct sl_request, transfer.node);
+			SL_OWNER(peer->rndv.movers.next, struct sl_request, transfer.node);
 		bool copying = request->transfer.protocol == SL_RNDV_COPY;
 		uint64_t before = request->offset;
 
@@ -267,7 +271,7 @@ static void serve(struct sl_rndv *rndv, struct sl_peer *peer)
 		rndv->link->events++;
 		if (before / turn != request->offset / turn) {
 			sl_list_unlink(&request->transfer.node);
-			sl_list_append(&peer->movers, &request->transfer.node);
+			sl_list_append(&peer->rndv.movers, &request->transfer.node);
 		}
 		settle(rndv, peer, request);
 		if (peer->on_shm && !copying)
@@ -278,10 +282,10 @@ static void serve(struct sl_rndv *rndv, struct sl_peer *peer)
 void sl_rndv_advance(struct sl_rndv *rndv)
 {
 	sl_list_each_safe (node, &rndv->moving) {
-		struct sl_peer *peer = SL_OWNER(node, struct sl_peer, moving);
+		struct sl_peer *peer = SL_OWNER(node, struct sl_peer, rndv.moving);
 
 		serve(rndv, peer);
-		if (sl_list_empty(&peer->movers))
+		if (sl_list_empty(&peer->rndv.movers))
 			sl_list_remove(node);
 		else
 			rndv->link->busy = true;

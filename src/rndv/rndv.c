@@ -24,6 +24,13 @@ static bool in_large_pieces(const struct sl_buffer *buffer)
 	return !buffer->pieces || buffer->length / buffer->pieces >= LARGE_PIECE;
 }
 
+/* Without the memory for one, nothing is timed and the pipeline is used. */
+static void start_gauge(const struct sl_rndv *rndv, struct sl_peer *peer)
+{
+	if (peer->on_shm && !peer->rndv.gauge)
+		peer->rndv.gauge = sl_zalloc(rndv->link->env, sizeof(*peer->rndv.gauge));
+}
+
 static void unpin(struct sl_rndv *rndv, struct sl_request *request)
 {
 	if (request->transfer.pin)
@@ -77,6 +84,7 @@ void sl_rndv_send(struct sl_rndv *rndv, struct sl_peer *peer, struct sl_request 
 	const struct sl_buffer *buffer = &request->buffer;
 	struct sl_wire_window window = { 0 };
 
+	start_gauge(rndv, peer);
 	sl_link_make_offer(rndv->link, peer, request);
 	if (may_move_directly(rndv, peer, buffer->length) && in_large_pieces(buffer)) {
 		window.flags = SL_WINDOW_MAY_PUT | (buffer->pieces ? SL_WINDOW_SCATTERED : 0);
@@ -84,8 +92,8 @@ void sl_rndv_send(struct sl_rndv *rndv, struct sl_peer *peer, struct sl_request 
 		    open_window(rndv, peer, request, buffer->length, SL_ACCESS_REMOTE_READ,
 		                &window) == -EFAULT) {
 			report_unmapped(rndv, request);
-			peer->offers--;
-			peer->transfers--;
+			peer->rndv.offers--;
+			peer->rndv.transfers--;
 			sl_request_finish(rndv->link->attr.requests, request);
 			return;
 		}
@@ -100,7 +108,7 @@ static void conclude(struct sl_rndv *rndv, struct sl_peer *peer, struct sl_reque
                      unsigned type)
 {
 	unpin(rndv, request);
-	peer->transfers--;
+	peer->rndv.transfers--;
 	if (type == NO_MESSAGE) {
 		sl_request_finish(rndv->link->attr.requests, request);
 		return;
@@ -161,10 +169,10 @@ static bool crosses_memory(const struct sl_rndv *rndv, struct sl_peer *peer, uin
 
 	if (env->config.rndv == SL_RNDV_AUTO && length < sl_config_or(env->config.cma_min, 0))
 		return false;
-	return sl_shm_can_copy(peer->paths->lane) &&
+	return sl_shm_can_copy(sl_peer_shm_lane(peer)) &&
 	       (env->config.rndv != SL_RNDV_AUTO || env->config.cma_min != SL_AUTO ||
-	        (length >= WORTH_TIMING &&
-	         sl_gauge_choose(peer, length, sl_now(env)) == SL_BY_CROSS_MEMORY));
+	        (length >= WORTH_TIMING && peer->rndv.gauge &&
+	         sl_gauge_choose(peer->rndv.gauge, length, sl_now(env)) == SL_BY_CROSS_MEMORY));
 }
 
 /* The bytes that the receiver reads itself; `put` says whether the rest may be written to it. */
@@ -203,7 +211,8 @@ void sl_rndv_receive(struct sl_rndv *rndv, struct sl_peer *peer, struct sl_reque
 	request->traits |= SL_TRAIT_RENDEZVOUS;
 	request->state = SL_REQUEST_RECEIVING;
 	request->offset = 0;
-	peer->transfers++;
+	peer->rndv.transfers++;
+	start_gauge(rndv, peer);
 
 	cts.from = plan(rndv, peer, request, window->flags, &put);
 	cts.last = !cts.from;
@@ -225,7 +234,8 @@ void sl_rndv_receive(struct sl_rndv *rndv, struct sl_peer *peer, struct sl_reque
 static void unpack(struct sl_rndv *rndv, struct sl_peer *peer, struct sl_request *request,
                    const struct sl_wire_data *data, const struct sl_message *message)
 {
-	bool timed = peer->on_shm && peer->unpacked++ % SL_GAUGE_PERIOD == 0;
+	struct sl_gauge *gauge = peer->rndv.gauge;
+	bool timed = gauge && gauge->unpacked++ % SL_GAUGE_PERIOD == 0;
 	uint64_t start = timed ? sl_now(rndv->link->env) : 0;
 	uint32_t cost;
 
@@ -233,7 +243,7 @@ static void unpack(struct sl_rndv *rndv, struct sl_peer *peer, struct sl_request
 	if (!timed)
 		return;
 	cost = sl_gauge_cost(sl_now(rndv->link->env) - start, message->fixed.length);
-	sl_gauge_record(peer, request->done.length, SL_BY_PIPELINE, SL_MAX(cost, data->cost));
+	sl_gauge_record(gauge, request->done.length, SL_BY_PIPELINE, SL_MAX(cost, data->cost));
 }
 
 static const char *take_data(struct sl_rndv *rndv, struct sl_peer *peer, struct sl_request *request,
@@ -273,8 +283,8 @@ static const char *take_cts(struct sl_rndv *rndv, struct sl_peer *peer, struct s
 	if (cts.from > cts.until || cts.until > request->buffer.length ||
 	    (cts.from == cts.until && !cts.last))
 		return "a request for bytes outside the message";
-	peer->offers -= transfer->expecting;
-	peer->answers += transfer->expecting;
+	peer->rndv.offers -= transfer->expecting;
+	peer->rndv.answers += transfer->expecting;
 	transfer->expecting = false;
 	transfer->remote_id = cts.receive_id;
 	transfer->last = cts.last;
@@ -359,4 +369,11 @@ void sl_rndv_abandon(struct sl_rndv *rndv, struct sl_request *request)
 {
 	unpin(rndv, request);
 	sl_list_remove(&request->transfer.node);
+}
+
+void sl_rndv_lose(struct sl_rndv *rndv, struct sl_peer *peer)
+{
+	peer->rndv.transfers = peer->rndv.offers = 0;
+	sl_free(rndv->link->env, peer->rndv.gauge);
+	peer->rndv.gauge = NULL;
 }

@@ -34,5 +34,7 @@ void sl_rndv_finished(struct sl_rndv *rndv, struct sl_post *post);
 void sl_rndv_advance(struct sl_rndv *rndv);
 /* Lets go of a transfer whose peer is gone, and whose posts are back. */
 void sl_rndv_abandon(struct sl_rndv *rndv, struct sl_request *request);
+/* Forgets that peer, once all its transfers are abandoned. */
+void sl_rndv_lose(struct sl_rndv *rndv, struct sl_peer *peer);
 
 #endif

@@ -96,13 +96,13 @@ static void take_part(sluice_endpoint *endpoint, struct sl_peer *peer, struct sl
 	sl_buffer_write(&request->buffer, request->offset, bytes, length);
 	request->offset += length;
 	if (request->offset < request->done.message_length) {
-		peer->arriving = request;
+		peer->delivery.arriving = request;
 		if (matched)
 			request->state = SL_REQUEST_RECEIVING;
 		return;
 	}
-	if (peer->arriving == request)
-		peer->arriving = NULL;
+	if (peer->delivery.arriving == request)
+		peer->delivery.arriving = NULL;
 	if (matched)
 		sl_request_finish(&endpoint->requests, request);
 }
@@ -110,7 +110,7 @@ static void take_part(sluice_endpoint *endpoint, struct sl_peer *peer, struct sl
 static int take_eager(sluice_endpoint *endpoint, struct sl_peer *peer,
                       const struct sl_message *message, const char **flaw)
 {
-	struct sl_wire_envelope seen = peer->seen_envelope;
+	struct sl_wire_envelope seen = peer->delivery.envelope;
 	struct sl_envelope envelope = { .length = message->fixed.length,
 		                        .peer = peer->index,
 		                        .flags = message->fixed.flags };
@@ -130,7 +130,7 @@ static int take_eager(sluice_endpoint *endpoint, struct sl_peer *peer,
 	if (take_receive(endpoint, &envelope, &request) ||
 	    (!request && !(request = keep(endpoint, &envelope, false))))
 		return -ENOMEM;
-	peer->seen_envelope = seen;
+	peer->delivery.envelope = seen;
 	take_part(endpoint, peer, request, message->payload, message->fixed.length);
 	return 0;
 }
@@ -162,7 +162,7 @@ static int take_offer(sluice_endpoint *endpoint, struct sl_peer *peer,
 static const char *take_more(sluice_endpoint *endpoint, struct sl_peer *peer,
                              const struct sl_message *message)
 {
-	struct sl_request *request = peer->arriving;
+	struct sl_request *request = peer->delivery.arriving;
 
 	if (!request || message->fixed.type != SL_MESSAGE_MORE ||
 	    message->fixed.length > request->done.message_length - request->offset)
@@ -176,7 +176,7 @@ int sl_deliver(sluice_endpoint *endpoint, struct sl_peer *peer, const struct sl_
 	const char *flaw = NULL;
 	int status = 0;
 
-	switch (peer->arriving ? SL_MESSAGE_MORE : message->fixed.type) {
+	switch (peer->delivery.arriving ? SL_MESSAGE_MORE : message->fixed.type) {
 	case SL_MESSAGE_SHORT:
 	case SL_MESSAGE_EAGER:
 		status = take_eager(endpoint, peer, message, &flaw);

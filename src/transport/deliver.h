@@ -16,6 +16,40 @@ SL_INLINE struct sl_matcher *sl_matcher_for(sluice_endpoint *endpoint, uint64_t 
 	return &endpoint->matchers[!!(flags & SLUICE_UNTAGGED)];
 }
 
+/* The common case: a whole message that fits the oldest receive, which is a plain one. */
+SL_INLINE bool sl_deliver_plainly(sluice_endpoint *endpoint, struct sl_peer *peer,
+                                  const struct sl_message *message)
+{
+	struct sl_list *posted = &endpoint->matchers[0].posted;
+	struct sl_request *receive = sl_request_of(posted->next);
+	struct sl_wire_envelope envelope = peer->delivery.envelope;
+	size_t length = message->fixed.length;
+
+	if (message->fixed.type != SL_MESSAGE_SHORT) {
+		if (sl_unlikely(message->fixed.type != SL_MESSAGE_EAGER ||
+		                message->fixed.word != length))
+			return false;
+		memcpy(&envelope, message->header, sizeof(envelope));
+	}
+	if (sl_unlikely(message->fixed.flags & SL_MESSAGE_UNTAGGED || peer->delivery.arriving ||
+	                sl_list_empty(posted) || receive->traits ||
+	                length > receive->buffer.length ||
+	                !sl_receive_matches(receive, peer->index, envelope.tag)))
+		return false;
+	peer->delivery.envelope = envelope;
+	sl_list_unlink(&receive->node);
+	sl_list_append(&endpoint->requests.finished, &receive->node);
+	endpoint->requests.succeeded[SL_COUNT_RECV]++;
+	receive->state = SL_REQUEST_IDLE;
+	receive->done.flags = sl_receive_flags(message->fixed.flags);
+	receive->done.length = receive->done.message_length = length;
+	receive->done.data = envelope.data;
+	receive->done.tag = envelope.tag;
+	receive->done.peer = peer->index;
+	sl_copy(receive->buffer.bytes, message->payload, length);
+	return true;
+}
+
 /* Handles a message from the wire. Returns 0; -ENOMEM, having changed nothing; or -EPROTO, having
  * given the peer up. */
 int sl_deliver(sluice_endpoint *endpoint, struct sl_peer *peer, const struct sl_message *message);

@@ -33,17 +33,16 @@ static void fail_request(sluice_endpoint *endpoint, struct sl_request *request, 
 void sl_fail_peer(sluice_endpoint *endpoint, struct sl_peer *peer)
 {
 	struct sl_requests *requests = &endpoint->requests;
-	bool pending = peer->status != -EPIPE || peer->transfers || peer->arriving ||
-	               !sl_list_empty(&peer->credits.backlog) || !sl_rma_idle(endpoint->rma, peer);
+	bool pending = sl_link_drop_backlog(peer) || peer->status != -EPIPE ||
+	               peer->rndv.transfers || peer->delivery.arriving ||
+	               !sl_rma_idle(endpoint->rma, peer);
 
-	while (sl_list_pop(&peer->credits.backlog))
-		;
 	sl_rma_lose(endpoint->rma, peer);
 	for (uint32_t id = 0; pending && id < requests->total; id++)
 		if (sl_request_by_id(requests, id)->done.peer == peer->index)
 			fail_request(endpoint, sl_request_by_id(requests, id), peer->status);
-	peer->arriving = NULL;
-	peer->transfers = peer->offers = 0;
+	peer->delivery.arriving = NULL;
+	sl_rndv_lose(&endpoint->rndv, peer);
 	if (peer->status == -EPIPE)
 		sl_expect_orphans(endpoint);
 }

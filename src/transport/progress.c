@@ -1,4 +1,4 @@
-/* progress.c: the progress engine, and the completion queue that it fills.
+/* progress.c: the progress engine.
  *
  * A pass polls the rings, drains the completion queues, and delivers what they hold in sequence
  * order. Only if that, or a call since the last pass, has left the link busy does it go on to send
@@ -8,6 +8,7 @@
 
 #include "link/receive.h"
 #include "link/send.h"
+#include "transport/completion.h"
 #include "transport/deliver.h"
 #include "transport/idle.h"
 
@@ -18,43 +19,9 @@
 /* About a hundred nanoseconds. */
 #define AWAIT_LOOKS 4
 
-/* The common case: a whole message that fits the oldest receive, which is a plain one. */
-SL_INLINE bool deliver_plainly(sluice_endpoint *endpoint, struct sl_peer *peer,
-                               const struct sl_message *message)
-{
-	struct sl_list *posted = &endpoint->matchers[0].posted;
-	struct sl_request *receive = sl_request_of(posted->next);
-	struct sl_wire_envelope envelope = peer->seen_envelope;
-	size_t length = message->fixed.length;
-
-	if (message->fixed.type != SL_MESSAGE_SHORT) {
-		if (sl_unlikely(message->fixed.type != SL_MESSAGE_EAGER ||
-		                message->fixed.word != length))
-			return false;
-		memcpy(&envelope, message->header, sizeof(envelope));
-	}
-	if (sl_unlikely(message->fixed.flags & SL_MESSAGE_UNTAGGED || peer->arriving ||
-	                sl_list_empty(posted) || receive->traits ||
-	                length > receive->buffer.length ||
-	                !sl_receive_matches(receive, peer->index, envelope.tag)))
-		return false;
-	peer->seen_envelope = envelope;
-	sl_list_unlink(&receive->node);
-	sl_list_append(&endpoint->requests.finished, &receive->node);
-	endpoint->requests.succeeded[SL_COUNT_RECV]++;
-	receive->state = SL_REQUEST_IDLE;
-	receive->done.flags = sl_receive_flags(message->fixed.flags);
-	receive->done.length = receive->done.message_length = length;
-	receive->done.data = envelope.data;
-	receive->done.tag = envelope.tag;
-	receive->done.peer = peer->index;
-	sl_copy(receive->buffer.bytes, message->payload, length);
-	return true;
-}
-
 static SL_COLD void stop_for_memory(sluice_endpoint *endpoint, struct sl_peer *peer, uint32_t at)
 {
-	peer->resume_at = at;
+	peer->delivery.resume_at = at;
 	if (!endpoint->out_of_memory)
 		sl_warn(endpoint->link.env,
 		        "out of memory for a message from peer %s; it waits until there is some. "
@@ -68,7 +35,7 @@ static SL_COLD void stop_for_memory(sluice_endpoint *endpoint, struct sl_peer *p
 static SL_NOINLINE bool deliver_packet(sluice_endpoint *endpoint, struct sl_peer *peer,
                                        const uint8_t *body, uint32_t length)
 {
-	for (uint32_t at = peer->resume_at, size; at < length; at += size) {
+	for (uint32_t at = peer->delivery.resume_at, size; at < length; at += size) {
 		struct sl_message message;
 		int status = 0;
 
@@ -77,14 +44,14 @@ static SL_NOINLINE bool deliver_packet(sluice_endpoint *endpoint, struct sl_peer
 			sl_link_reject(&endpoint->link, peer, "a message that overruns its packet");
 			return false;
 		}
-		if (!deliver_plainly(endpoint, peer, &message))
+		if (!sl_deliver_plainly(endpoint, peer, &message))
 			status = sl_deliver(endpoint, peer, &message);
 		if (status == -ENOMEM)
 			stop_for_memory(endpoint, peer, at);
 		if (status || peer->status)
 			return false;
 	}
-	peer->resume_at = 0;
+	peer->delivery.resume_at = 0;
 	return true;
 }
 
@@ -112,13 +79,11 @@ SL_INLINE bool take_plain_frame(sluice_endpoint *endpoint, struct sl_peer *peer,
 	struct sl_link *link = &endpoint->link;
 	struct sl_message message;
 
-	if (sl_unlikely(!sl_link_frame_is_plain(peer, head) ||
-	                (!on_shm &&
-	                 !sl_ring_confirm(&peer->reader, peer->credits.consumed.slots, head)) ||
+	if (sl_unlikely(!sl_link_frame_is_plain(peer, on_shm, head) ||
 	                !sl_link_take_tally(link, peer, sl_head_tally(head)) ||
-	                sl_message_parse_small((const uint8_t *)(peer->reader.next + 1),
-	                                       &message) != sl_head_length(head) ||
-	                !deliver_plainly(endpoint, peer, &message)))
+	                sl_message_parse_small(sl_link_next_frame(peer) + SL_HEAD_SIZE, &message) !=
+	                        sl_head_length(head) ||
+	                !sl_deliver_plainly(endpoint, peer, &message)))
 		return false;
 	sl_link_consume_frame(link, peer, on_shm, head);
 	return true;
@@ -130,8 +95,7 @@ SL_INLINE void drain_ring(sluice_endpoint *endpoint, struct sl_peer *peer, bool 
 {
 	for (unsigned left = RING_BUDGET; take_plain_frame(endpoint, peer, on_shm, head);) {
 		endpoint->link.events++;
-		head = sl_ring_head(&peer->reader);
-		if (!sl_ring_head_is_new(&peer->reader, head) || !--left)
+		if (!sl_link_peek_ring(peer, &head) || !--left)
 			return;
 		if (on_shm && left % READ_AHEAD_EVERY == READ_AHEAD_EVERY - 1)
 			sl_link_read_ahead(peer);
@@ -144,7 +108,7 @@ static SL_NOINLINE void drain_shm_ring(sluice_endpoint *endpoint, struct sl_peer
                                        uint64_t head)
 {
 	if (!(head & SL_HEAD_REFERENCE))
-		sl_link_fetch_packet(peer->reader.next, head);
+		sl_link_fetch_packet(sl_link_next_frame(peer), head);
 	sl_claim_for_reply(peer, head);
 	drain_ring(endpoint, peer, true, head);
 }
@@ -206,11 +170,11 @@ SL_INLINE void progress(sluice_endpoint *endpoint)
 	/* Backwards, since a peer that is given up leaves its place to the last. */
 	for (size_t i = link->ring_count; i-- > 0;) {
 		struct sl_peer *peer = link->rings[i];
-		uint64_t head = sl_ring_head(&peer->reader);
+		uint64_t head;
 
 		if (sl_unlikely(sl_link_ring_updated(peer)) && !sl_link_take_update(link, peer))
 			continue;
-		if (!sl_ring_head_is_new(&peer->reader, head))
+		if (!sl_link_peek_ring(peer, &head))
 			continue;
 		if (peer->on_shm)
 			drain_shm_ring(endpoint, peer, head);
@@ -241,58 +205,21 @@ void sl_endpoint_attend(sluice_endpoint *endpoint)
 	sl_report_orphans(endpoint);
 }
 
-/* A completion that failed, or whose request holds anything. False if it cannot be reported. */
-static SL_NOINLINE bool report_unusual(sluice_endpoint *endpoint, struct sl_request *request,
-                                       void *to, bool whole)
-{
-	if (request->done.status && !whole)
-		return false;
-	sl_list_unlink(&request->node);
-	if (request->traits & SL_TRAIT_CHILD)
-		sl_multi_recv_reported(endpoint, request);
-	memcpy(to, &request->done, whole ? sizeof(request->done) : SLUICE_COMPLETION_BRIEF);
-	sl_request_free(&endpoint->requests, request);
-	return true;
-}
-
-/* The queue is not empty. `whole` is a constant. */
-SL_INLINE int report(sluice_endpoint *endpoint, uint8_t *to, size_t count, size_t size, bool whole)
-{
-	struct sl_requests *requests = &endpoint->requests;
-	int written = 0;
-
-	while ((size_t)written < count) {
-		struct sl_request *request = sl_request_of(requests->finished.next);
-
-		if (sl_likely(!request->traits && !request->done.status)) {
-			sl_list_unlink(&request->node);
-			memcpy(to, &request->done,
-			       whole ? sizeof(request->done) : SLUICE_COMPLETION_BRIEF);
-			sl_request_return(requests, request);
-		} else if (!report_unusual(endpoint, request, to, whole)) {
-			return written ? written : -ENOBUFS;
-		}
-		written++;
-		to += size;
-		if (sl_list_empty(&requests->finished))
-			break;
-	}
-	return written;
-}
-
 /* An MPI's own wait loop is slow, and a message that comes in the middle of it sits unseen. So a
  * caller that is waiting spends some of that time here, on the sender that it waits for first. */
 static SL_NOINLINE void await_likely_sender(const sluice_endpoint *endpoint)
 {
 	const struct sl_list *posted = &endpoint->matchers[0].posted;
 	const struct sl_peer *peer;
+	uint64_t head;
 
 	if (sl_list_empty(posted) || endpoint->link.busy ||
 	    !sl_list_empty(&endpoint->requests.finished))
 		return;
 	peer = sl_link_peer(&endpoint->link, sl_request_of(posted->next)->done.peer);
-	for (unsigned i = 0; peer && peer->ring && i < AWAIT_LOOKS && !sl_link_ring_stirred(peer);
-	     i++)
+	if (!peer || !sl_link_has_ring(peer))
+		return;
+	for (unsigned i = 0; i < AWAIT_LOOKS && !sl_link_peek_ring(peer, &head); i++)
 		sl_relax();
 }
 
@@ -308,9 +235,9 @@ SL_INLINE int poll_inside(sluice_endpoint *endpoint, void *completions, size_t c
 	if (!sl_list_empty(&endpoint->requests.finished)) {
 		endpoint->idle.waiting = false;
 		if (size >= sizeof(struct sluice_completion))
-			written = report(endpoint, completions, count, size, true);
+			written = sl_report(endpoint, completions, count, size, true);
 		else if (sl_likely(size >= SLUICE_COMPLETION_BRIEF || !count))
-			written = report(endpoint, completions, count, size, false);
+			written = sl_report(endpoint, completions, count, size, false);
 		else
 			written = -EINVAL;
 		sl_leave(endpoint, fast);
@@ -337,23 +264,4 @@ int sluice_poll(sluice_endpoint *endpoint, struct sluice_completion *completions
 	if (sl_unlikely(!sl_gate_step_in(&endpoint->gate)))
 		return poll_locked(endpoint, completions, count, size);
 	return poll_inside(endpoint, completions, count, size, true);
-}
-
-int sluice_post_completion(sluice_endpoint *endpoint, const struct sluice_completion *completion,
-                           size_t size)
-{
-	struct sl_request *request;
-	bool fast;
-
-	if (!completion || size < SLUICE_COMPLETION_BRIEF)
-		return -EINVAL;
-	fast = sl_enter(endpoint);
-	request = sl_request_new(&endpoint->requests);
-	if (request) {
-		request->done = (struct sluice_completion){ 0 };
-		memcpy(&request->done, completion, SL_MIN(size, sizeof(request->done)));
-		sl_list_append(&endpoint->requests.finished, &request->node);
-	}
-	sl_leave(endpoint, fast);
-	return request ? 0 : -ENOMEM;
 }

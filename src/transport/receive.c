@@ -76,15 +76,19 @@ static int fill_multi(sluice_endpoint *endpoint, struct sl_matcher *matcher,
 }
 
 /* A receive from one peer is a first use: only a connection can show that the peer has died. */
+static int contact_source(sluice_endpoint *endpoint, sluice_peer source, struct sl_peer **peer)
+{
+	*peer = NULL;
+	return source == SLUICE_ANY_PEER ? 0 : sl_link_contact(&endpoint->link, source, peer);
+}
+
 static int match_or_post(sluice_endpoint *endpoint, struct sl_request *receive)
 {
 	struct sl_matcher *matcher = sl_matcher_for(endpoint, receive->done.flags);
 	struct sl_request *message;
-	struct sl_peer *peer = NULL;
-	int status = 0;
+	struct sl_peer *peer;
+	int status = contact_source(endpoint, receive->done.peer, &peer);
 
-	if (receive->done.peer != SLUICE_ANY_PEER)
-		status = sl_link_contact(&endpoint->link, receive->done.peer, &peer);
 	if (status)
 		return status;
 	message = find_message(matcher, receive);
@@ -159,11 +163,9 @@ static int probe(sluice_endpoint *endpoint, const struct sl_request *wanted,
 {
 	struct sl_matcher *matcher = sl_matcher_for(endpoint, wanted->done.flags);
 	struct sl_request *message;
-	struct sl_peer *peer = NULL;
-	int status = 0;
+	struct sl_peer *peer;
+	int status = contact_source(endpoint, wanted->done.peer, &peer);
 
-	if (wanted->done.peer != SLUICE_ANY_PEER)
-		status = sl_link_contact(&endpoint->link, wanted->done.peer, &peer);
 	if (status)
 		return status;
 	sl_endpoint_progress(endpoint);

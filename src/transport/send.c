@@ -68,7 +68,7 @@ static int post_send(sluice_endpoint *endpoint, struct sl_peer *peer, const stru
 		request->type = SL_MESSAGE_EAGER;
 		request->next_state = SL_REQUEST_IDLE;
 		request->offset = 0;
-		if (peer->state == SL_PEER_SELF)
+		if (sl_peer_is_self(peer))
 			status = sl_deliver_to_self(endpoint, peer, request);
 		else if (request->buffer.length > peer->eager_max && !(send->flags & SLUICE_COPY))
 			sl_rndv_send(&endpoint->rndv, peer, request);
@@ -169,8 +169,7 @@ static int inject_packet(sluice_endpoint *endpoint, struct sl_peer *peer, const 
 		                      .length = buffer.length };
 
 	if (sl_link_send_now(&endpoint->link, peer, &message) < 0) {
-		endpoint->link.stats.inject_retries++;
-		peer->inject_blocked = true;
+		sl_link_note_refused_inject(&endpoint->link, peer);
 		return -EAGAIN;
 	}
 	endpoint->requests.succeeded[SL_COUNT_SEND]++;
@@ -193,8 +192,7 @@ static SL_NOINLINE int inject_slowly(sluice_endpoint *endpoint, sluice_peer peer
 	fast = sl_enter(endpoint);
 	status = !buffer && length ? -EINVAL : find_peer(endpoint, &send, &to);
 	if (!status)
-		status = (to->state == SL_PEER_SELF ? post_send : inject_packet)(endpoint, to,
-		                                                                 &send);
+		status = (sl_peer_is_self(to) ? post_send : inject_packet)(endpoint, to, &send);
 	sl_leave(endpoint, fast);
 	return status;
 }

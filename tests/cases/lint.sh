@@ -2,7 +2,7 @@
 # The checks of scripts/lint, and proof that the one for layers can fail.
 
 upward_include_is_caught() {
-    mkdir -p src/{credit,link,vbuf}
+    mkdir -p src/{credit,link,rndv}
     echo '#include "credit/credit.h"' >src/link/fine.c
     awk -f "$source_dir/scripts/lib/layers.awk" src/link/fine.c
     for header in '"link/peer.h"' '"../link/peer.h"' '<infiniband/verbs.h>' '<rdma/fabric.h>' '<mpi.h>'; do
@@ -10,6 +10,9 @@ upward_include_is_caught() {
         expect_failure '^src/credit/wrong.c:1: ' \
             awk -f "$source_dir/scripts/lib/layers.awk" src/credit/wrong.c
     done
+    echo 'if (peer->status || peer->credits.limit.slots)' >src/rndv/wrong.c
+    expect_failure '^src/rndv/wrong.c:1: peer->credits' \
+        awk -f "$source_dir/scripts/lib/layers.awk" src/rndv/wrong.c
 }
 
 for check in format shell layers warnings tidy; do

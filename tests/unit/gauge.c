@@ -3,7 +3,7 @@
 
 #include "rndv/gauge.h"
 
-static struct sl_peer peer;
+static struct sl_gauge gauge;
 static uint64_t now;
 
 /* Moves 1,000 messages at these costs, and returns how many took the pipeline. */
@@ -12,20 +12,20 @@ static unsigned pipelined(size_t length, uint32_t cross_memory, uint32_t pipelin
 	unsigned count = 0;
 
 	for (unsigned i = 0; i < 1000; i++) {
-		enum sl_node_copy way = sl_gauge_choose(&peer, length, now);
+		enum sl_node_copy way = sl_gauge_choose(&gauge, length, now);
 		uint64_t taken =
 			(way == SL_BY_PIPELINE ? pipeline : cross_memory) * length / SL_MIB;
 
 		now += taken;
 		count += way == SL_BY_PIPELINE;
-		sl_gauge_record(&peer, length, way, sl_gauge_cost(taken, length));
+		sl_gauge_record(&gauge, length, way, sl_gauge_cost(taken, length));
 	}
 	return count;
 }
 
 UNIT_TEST(it_follows_the_faster_way_and_keeps_trying_the_other)
 {
-	peer = (struct sl_peer){ 0 };
+	gauge = (struct sl_gauge){ 0 };
 	assert_in_range(pipelined(SL_MIB, 60000, 30000), 950, 999);
 	assert_in_range(pipelined(SL_MIB, 60000, 180000), 1, 50);
 	assert_in_range(pipelined(SL_MIB, 60000, 30000), 300, 999);
@@ -34,7 +34,7 @@ UNIT_TEST(it_follows_the_faster_way_and_keeps_trying_the_other)
 
 UNIT_TEST(sizes_are_judged_apart)
 {
-	peer = (struct sl_peer){ 0 };
+	gauge = (struct sl_gauge){ 0 };
 	for (unsigned round = 0; round < 2; round++) {
 		assert_in_range(pipelined(32 * SL_KIB, 60000, 30000), 950, 1000);
 		assert_in_range(pipelined(64 * SL_MIB, 30000, 60000), 0, 50);
@@ -43,9 +43,17 @@ UNIT_TEST(sizes_are_judged_apart)
 
 UNIT_TEST(one_interruption_does_not_turn_it)
 {
-	peer = (struct sl_peer){ 0 };
+	gauge = (struct sl_gauge){ 0 };
 	pipelined(SL_MIB, 60000, 30000);
-	sl_gauge_record(&peer, SL_MIB, SL_BY_PIPELINE, sl_gauge_cost(100 * SL_SECOND, SL_MIB));
+	sl_gauge_record(&gauge, SL_MIB, SL_BY_PIPELINE, sl_gauge_cost(100 * SL_SECOND, SL_MIB));
+	assert_in_range(pipelined(SL_MIB, 60000, 30000), 950, 999);
+}
+
+UNIT_TEST(page_faults_at_the_start_are_forgotten)
+{
+	gauge = (struct sl_gauge){ 0 };
+	sl_gauge_record(&gauge, SL_MIB, SL_BY_PIPELINE, 3000000);
+	sl_gauge_record(&gauge, SL_MIB, SL_BY_PIPELINE, 30000);
 	assert_in_range(pipelined(SL_MIB, 60000, 30000), 950, 999);
 }
 
@@ -55,6 +63,7 @@ int main(void)
 		cmocka_unit_test(it_follows_the_faster_way_and_keeps_trying_the_other),
 		cmocka_unit_test(sizes_are_judged_apart),
 		cmocka_unit_test(one_interruption_does_not_turn_it),
+		cmocka_unit_test(page_faults_at_the_start_are_forgotten),
 	};
 
 	return UNIT_RUN(tests);
