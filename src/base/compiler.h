@@ -10,6 +10,9 @@
 #define sl_unlikely(condition) __builtin_expect(!!(condition), 0)
 #define SL_INLINE static inline __attribute__((always_inline))
 #define SL_NOINLINE __attribute__((noinline))
+/* On the definition of a small function that the fast path calls from another file. With link-time
+ * optimisation it is inlined there. */
+#define SL_LINK_INLINE extern inline __attribute__((always_inline))
 #define SL_COLD __attribute__((cold, noinline))
 #define SL_PRINTF(format_at) __attribute__((format(printf, format_at, (format_at) + 1)))
 

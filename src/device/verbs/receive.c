@@ -304,7 +304,7 @@ static SL_NOINLINE bool yield(struct sl_verbs_rail *rail, struct sl_arrival *arr
 	}
 }
 
-bool sl_verbs_next_arrival(struct sl_rail *base, struct sl_arrival *arrival)
+SL_LINK_INLINE bool sl_verbs_next_arrival(struct sl_rail *base, struct sl_arrival *arrival)
 {
 	struct sl_verbs_rail *rail = sl_verbs_rail(base);
 	struct sl_batch *batch = &rail->receiver.batch;

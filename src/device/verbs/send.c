@@ -46,8 +46,8 @@ SL_INLINE int ring_doorbell(struct sl_lane *lane, struct ibv_send_wr *first)
 	return sl_unlikely(error) ? uncount_refused(lane, error) : 0;
 }
 
-int sl_verbs_write_inline(struct sl_lane *lane, const void *data, uint32_t length,
-                          uint64_t remote_address, uint32_t rkey, unsigned flags)
+SL_LINK_INLINE int sl_verbs_write_inline(struct sl_lane *lane, const void *data, uint32_t length,
+                                         uint64_t remote_address, uint32_t rkey, unsigned flags)
 {
 	struct sl_verbs_rail *rail = sl_verbs_rail(lane->rail);
 	struct ibv_send_wr *request = &rail->inline_write;
