@@ -176,6 +176,7 @@ void lies_begin(void)
 	struct sl_rail *rail;
 
 	packets.count = handshakes.count = 0;
+	sim_fabric.handshakes_lie = true;
 	sim_fabric.on_delivery = on_delivery;
 	sim_fabric.excuses = excuse;
 	for (unsigned i = 0; (rail = sl_link_rail(&rig.endpoints[LIAR]->link, i)); i++) {

@@ -84,6 +84,9 @@ struct sim_fabric {
 	/* The run is set up so that a send always finds a receive posted. As on PCIe, a write then
 	 * never shows before the completion of an earlier send on its queue pair. */
 	bool receives_backed;
+	/* Handshakes are falsified on their way. Ends that disagree are then no defect of either,
+	 * and merely cannot talk. */
+	bool handshakes_lie;
 
 	/* Hooks; each may be NULL. on_delivery is called before any byte lands, and may change
 	 * them. */

@@ -20,6 +20,9 @@ static struct sim_qp *responder(const struct sim_qp *qp)
 	    peer->pkey_index != qp->pkey_index || peer->path.gid_type != qp->path.gid_type ||
 	    !sim_path_reaches(&qp->path, peer->path.port))
 		return NULL;
+	if (sim_fabric.handshakes_lie &&
+	    (qp->mtu != peer->mtu || qp->max_reads > peer->max_peer_reads))
+		return NULL;
 	sim_require(qp->mtu == peer->mtu, "the ends of a connection disagree on the path MTU");
 	sim_require(qp->max_reads <= peer->max_peer_reads,
 	            "one end may have more reads in flight than the other serves");
