@@ -2,6 +2,8 @@
 # MPICH's test suite: its build for one MPI, its lists, and the run of one line.
 
 mpich_suites=(pt2pt coll rma datatype comm threads)
+# Some MPIs link UCX, which spends a third of a second of each start on patching the C library.
+export UCX_MEM_EVENTS=no
 
 # configure_mpich MPI
 configure_mpich() {

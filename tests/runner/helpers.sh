@@ -7,6 +7,8 @@
 #   nodes           "node1,node2" between two guests, and otherwise empty
 
 nodes=
+# Some MPIs link UCX, which spends a third of a second of each start on patching the C library.
+export UCX_MEM_EVENTS=no
 sanitize_address=("-fsanitize=address,undefined" -fno-sanitize-recover=all -fno-omit-frame-pointer)
 
 fail() {
