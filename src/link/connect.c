@@ -12,6 +12,7 @@
 #include "link/receive.h"
 
 #define FIRST_RETRY (20 * SL_MILLISECOND)
+#define RETRY_GRAINS 16
 #define LONGEST_RETRY (400 * SL_MILLISECOND)
 #define TRIES_PER_ATTEMPT 6U
 /* Rounds of silence after which unlikely pairs of ports are probed too. */
@@ -29,13 +30,16 @@ void sl_peer_enter(struct sl_peer *peer, enum sl_peer_state state)
 	sl_list_remove(&peer->timer);
 }
 
-/* The jitter spreads out a crowd that lost its datagrams together. */
+/* The jitter spreads out a crowd that lost its datagrams together. The grain bounds how often the
+ * waiting peers are gone through, however many they are. */
 void sl_peer_retry_later(struct sl_link *link, struct sl_peer *peer)
 {
 	uint64_t delay = SL_MIN(FIRST_RETRY << SL_MIN(peer->tries, 8), LONGEST_RETRY);
 
 	peer->tries += peer->tries < UINT8_MAX;
 	peer->retry_at = sl_now(link->env) + delay + sl_random(link->env) % (delay / 2);
+	peer->retry_at -= peer->retry_at % (delay / RETRY_GRAINS);
+	link->next_retry = SL_MIN(link->next_retry, peer->retry_at);
 	sl_list_append_once(&link->timed, &peer->timer);
 	sl_link_wake_by(link, peer->retry_at);
 }

@@ -199,10 +199,23 @@ static void tick(struct sl_link *link, uint64_t now)
 	link->busy = true;
 }
 
+static void repeat_handshakes(struct sl_link *link, uint64_t now)
+{
+	link->next_retry = SL_NEVER;
+	sl_list_each_safe (node, &link->timed) {
+		struct sl_peer *peer = SL_OWNER(node, struct sl_peer, timer);
+
+		if (now >= peer->retry_at)
+			sl_connect_retry(link, peer);
+		if (!sl_list_empty(&peer->timer))
+			link->next_retry = SL_MIN(link->next_retry, peer->retry_at);
+	}
+}
+
 void sl_link_control(struct sl_link *link)
 {
-	uint64_t now, deadline;
 	struct sl_rail *rail;
+	uint64_t now;
 
 	for (unsigned i = 0; (rail = sl_link_rail(link, i)); i++) {
 		take_events(link, rail);
@@ -211,14 +224,7 @@ void sl_link_control(struct sl_link *link)
 	now = sl_now(link->env);
 	if (now >= link->last_tick + TICK)
 		tick(link, now);
-	deadline = link->last_tick + TICK;
-	sl_list_each_safe (node, &link->timed) {
-		struct sl_peer *peer = SL_OWNER(node, struct sl_peer, timer);
-
-		if (now >= peer->retry_at)
-			sl_connect_retry(link, peer);
-		if (!sl_list_empty(&peer->timer))
-			deadline = SL_MIN(deadline, peer->retry_at);
-	}
-	atomic_store(&link->deadline, deadline);
+	if (now >= link->next_retry)
+		repeat_handshakes(link, now);
+	atomic_store(&link->deadline, SL_MIN(link->last_tick + TICK, link->next_retry));
 }
