@@ -45,9 +45,8 @@ static const struct sl_knob knobs[] = {
 	  .help = "Packets that one peer may send on the channel before it waits for the "
 	          "receiver." },
 	{ KNOB("SLUICE_EAGER_MAX", eager_max, "auto", SL_KNOB_SIZE), RANGE(0, GIB),
-	  .help = "The largest message that is sent without a rendezvous. auto is 128K within a "
-	          "node, "
-	          "and 16K between nodes." },
+	  .help = "The largest message that is sent without a rendezvous. auto is 128K on shared "
+	          "memory, and 16K on verbs and to oneself." },
 	{ KNOB("SLUICE_UNEXPECTED_MAX", unexpected_max, "32M", SL_KNOB_SIZE), RANGE(0, TIB),
 	  .help = "Bytes of unmatched payload that an endpoint keeps. Beyond that, the data waits "
 	          "at its sender." },
@@ -60,8 +59,8 @@ static const struct sl_knob knobs[] = {
 	  .power_of_two = true, .help = "Slots in a peer's ring. 0 turns the ring off." },
 	{ KNOB("SLUICE_RING_SLOT_SIZE", ring_slot_size, "auto", SL_KNOB_SIZE),
 	  RANGE(64, 16 * SL_KIB), .multiple = 64,
-	  .help = "The size of a ring slot. auto holds a payload of 4K with its headers within a "
-	          "node, and of 2K between nodes. A longer message goes in a channel buffer." },
+	  .help = "The size of a ring slot. auto holds a payload of 4K with its headers on shared "
+	          "memory, and of 2K on verbs. A longer message goes in a channel buffer." },
 	{ KNOB("SLUICE_RING_PEERS", ring_peers, "32", SL_KNOB_NUMBER), RANGE(0, 64),
 	  .help = "Peers to which an endpoint gives a ring. Each ring adds to the cost of a "
 	          "poll." },
@@ -83,8 +82,8 @@ static const struct sl_knob knobs[] = {
 	{ KNOB("SLUICE_REG_CACHE_BYTES", reg_cache_bytes, "auto", SL_KNOB_SIZE),
 	  RANGE(0, 1024 * TIB),
 	  .help = "Bytes that the registration cache keeps registered on an adapter. auto is half "
-	          "the locked-memory limit, and at most a quarter of the node's memory. 0 turns "
-	          "the cache off." },
+	          "the locked-memory limit, and at most a quarter of the node's memory, shared "
+	          "among the ports. 0 turns the cache off." },
 	{ KNOB("SLUICE_REG_CACHE_ENTRIES", reg_cache_entries, "4096", SL_KNOB_NUMBER),
 	  RANGE(0, 1 << 20),
 	  .help = "Registrations that the cache keeps on an adapter. 0 turns the cache off." },
@@ -135,8 +134,8 @@ static const struct sl_knob knobs[] = {
 	  .help = "Times that the adapter repeats a packet for which the receiver was not ready. 7 "
 	          "means for ever." },
 	{ KNOB("SLUICE_READS_IN_FLIGHT", reads_in_flight, "auto", SL_KNOB_NUMBER), RANGE(1, 255),
-	  .help = "RDMA reads and atomics in flight on one queue pair. auto takes what both "
-	          "adapters allow." },
+	  .help = "RDMA reads and atomics in flight on one queue pair. auto is 16, or what both "
+	          "adapters allow if that is less." },
 	{ KNOB("SLUICE_OUTAGE_LIMIT", outage_limit, "60s", SL_KNOB_TIME), RANGE(0, LONGEST_TIME),
 	  .help = "How long a peer may be out of reach before its operations fail." },
 	{ KNOB("SLUICE_STALL_WARNING", stall_warning, "30s", SL_KNOB_TIME), RANGE(0, LONGEST_TIME),

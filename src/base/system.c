@@ -49,7 +49,7 @@ static uint64_t linux_host_id(UNUSED_TABLE)
 	struct {
 		char boot[72];
 		uint64_t network, user;
-	} host = { .user = geteuid() };
+	} host = { .user = geteuid() | (uint64_t)(getuid() ^ geteuid()) << 32 };
 	int fd = open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC);
 	struct stat network;
 

@@ -38,8 +38,9 @@ static uint32_t count_posted(const struct sl_list *posts)
 
 const char *sl_link_audit(const struct sl_link *link)
 {
-	uint32_t verbs = link->verbs_pool.free_count,
-		 shm = link->shm_pool.free_count + link->shm_pool.resting_count;
+	uint32_t verbs = link->verbs_pool.free_count, shm = link->shm_pool.free_count +
+	                                                    link->shm_pool.resting_count +
+	                                                    link->shm_pool.set_aside;
 
 	sl_list_each (node, &link->contacted) {
 		const struct sl_peer *peer = SL_OWNER(node, struct sl_peer, contacted);

@@ -18,11 +18,6 @@
 /* Rounds of silence after which unlikely pairs of ports are probed too. */
 #define TRIES_OF_LIKELY_PAIRS 8U
 
-static struct sl_pair first_pair(const struct sl_peer *peer)
-{
-	return (struct sl_pair){ peer->paths->port, peer->paths->peer_port };
-}
-
 void sl_peer_enter(struct sl_peer *peer, enum sl_peer_state state)
 {
 	peer->state = (uint8_t)state;
@@ -46,7 +41,7 @@ void sl_peer_retry_later(struct sl_link *link, struct sl_peer *peer)
 
 static void repeat(struct sl_link *link, struct sl_peer *peer, unsigned type)
 {
-	if (sl_handshake_send(link, peer, type, first_pair(peer)) == -ECONNREFUSED)
+	if (sl_handshake_send(link, peer, type, sl_first_pair(peer)) == -ECONNREFUSED)
 		sl_peer_lose(link, peer, 0, -ECONNRESET,
 		             "its process ended, or closed its endpoint, before the first contact; "
 		             "look for that rank's own error");
@@ -222,6 +217,7 @@ static void announce(struct sl_link *link, struct sl_peer *peer)
 	for (unsigned i = 0; i < pairs; i++)
 		sl_info(link->env, "peer %s: path %u of %u by %s", peer->name, i + 1, pairs,
 		        peer->paths[i].lane->rail->label);
+	peer->proven |= sl_pairing_in_use(peer);
 	peer->pairs = (uint8_t)pairs;
 	peer->most_pairs = (uint8_t)SL_MAX(pairs, peer->most_pairs);
 }
@@ -266,7 +262,7 @@ static void on_hello(struct sl_link *link, struct sl_peer *peer, const struct sl
 	int status;
 
 	if (!newer && peer->state == SL_PEER_ANSWERING)
-		sl_handshake_send(link, peer, SL_HANDSHAKE_ACCEPT, first_pair(peer));
+		sl_handshake_send(link, peer, SL_HANDSHAKE_ACCEPT, sl_first_pair(peer));
 	if (newer < 0 ||
 	    (!newer && (peer->state != SL_PEER_CALLING || link->endpoint < peer->endpoint)))
 		return;
@@ -309,7 +305,7 @@ static void on_accept(struct sl_link *link, struct sl_peer *peer, const struct s
 	} else if (peer->state != SL_PEER_UP) {
 		return;
 	}
-	sl_handshake_send(link, peer, SL_HANDSHAKE_READY, first_pair(peer));
+	sl_handshake_send(link, peer, SL_HANDSHAKE_READY, sl_first_pair(peer));
 	if (peer->state == SL_PEER_CALLING)
 		come_up(link, peer, accept);
 }

@@ -59,8 +59,7 @@ int sl_handshake_send(struct sl_link *link, struct sl_peer *peer, unsigned type,
 void sl_link_knock(struct sl_link *link, struct sl_peer *peer)
 {
 	if (peer->state == SL_PEER_UP)
-		sl_handshake_send(link, peer, SL_HANDSHAKE_KNOCK,
-		                  (struct sl_pair){ peer->paths->port, peer->paths->peer_port });
+		sl_handshake_send(link, peer, SL_HANDSHAKE_KNOCK, sl_first_pair(peer));
 }
 
 static struct sl_peer *find_sender(struct sl_link *link, bool on_shm,

@@ -2,6 +2,8 @@
 #ifndef SL_LINK_INTERNAL_H
 #define SL_LINK_INTERNAL_H
 
+#include <errno.h>
+
 #include "link/link.h"
 
 /* On shared memory, a sender asks for an update each time that it holds this many more vbufs. */
@@ -10,6 +12,11 @@
 struct sl_pair {
 	uint8_t port, peer_port;
 };
+
+static inline struct sl_pair sl_first_pair(const struct sl_peer *peer)
+{
+	return (struct sl_pair){ peer->paths->port, peer->paths->peer_port };
+}
 
 static inline struct sl_rail *sl_peer_rail(const struct sl_link *link, const struct sl_peer *peer,
                                            unsigned port)
@@ -28,6 +35,12 @@ static inline size_t sl_link_ring_bytes(const struct sl_link *link, bool on_shm)
 {
 	return sl_ring_bytes(
 		sl_ring_shape(link->env->config.ring_slots, sl_link_slot_size(link, on_shm), 0));
+}
+
+/* A peer on the node that was given up, but lives, can still reach our memory. */
+static inline bool sl_peer_may_linger(const struct sl_peer *peer)
+{
+	return peer->on_shm && (peer->status == -EPROTO || peer->status == -EBADMSG);
 }
 
 static inline bool sl_peer_can_send(const struct sl_link *link, const struct sl_peer *peer)
@@ -98,7 +111,7 @@ int sl_paths_connect(struct sl_peer *peer, const struct sl_wire_lane *lanes);
 void sl_paths_close(struct sl_link *link, struct sl_peer *peer);
 
 /* pairing.c */
-/* Sends a datagram over the likely pairs of ports that no path uses, or over all of them. */
+/* Sends a datagram over the likely and the proven pairs of ports that no path uses, or over all. */
 void sl_pairing_broadcast(struct sl_link *link, struct sl_peer *peer, unsigned type, bool all);
 unsigned sl_pairing_choose(const struct sl_link *link, const struct sl_peer *peer,
                            struct sl_pair *pairs);

@@ -246,6 +246,7 @@ int sl_link_add(struct sl_link *link, const struct sl_address *address, uint32_t
 {
 	const char *flaw = sl_address_check(address);
 	struct sl_address *known;
+	struct sl_peer *peer;
 	int status;
 
 	if (flaw) {
@@ -256,10 +257,15 @@ int sl_link_add(struct sl_link *link, const struct sl_address *address, uint32_t
 	if (status)
 		return status;
 	known = &link->table.addresses[*index];
+	peer = link->table.peers[*index];
 	if (memcmp(known->rails, address->rails, sizeof(known->rails)) != 0) {
 		memcpy(known->rails, address->rails, sizeof(known->rails));
-		if (link->table.peers[*index])
-			readdress(link, link->table.peers[*index], address);
+		if (peer)
+			readdress(link, peer, address);
+	} else if (peer && peer->away) {
+		/* It may have resumed with its old queue pair number, and be waiting for us in
+		 * turn. */
+		peer->seeking = true;
 	}
 	return 0;
 }

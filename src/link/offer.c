@@ -115,8 +115,7 @@ void sl_offer_withdraw(struct sl_link *link, struct sl_peer *peer)
 	while (link->rings[at] != peer)
 		at++;
 	link->rings[at] = link->rings[--link->ring_count];
-	/* A peer on the node that was given up, but lives, can still write to it. */
-	peer->ring->taken = peer->on_shm && (peer->status == -EPROTO || peer->status == -EBADMSG);
+	peer->ring->taken = sl_peer_may_linger(peer);
 	peer->ring = NULL;
 }
 

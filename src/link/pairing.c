@@ -51,7 +51,8 @@ void sl_pairing_broadcast(struct sl_link *link, struct sl_peer *peer, unsigned t
 		for (unsigned peer_port = 0; peer_port < SL_MAX_PORTS; peer_port++)
 			if (both_free(taken, port, peer_port) &&
 			    affinity(link, peer, port, peer_port) >= 0 &&
-			    (all || likely_pair(link, peer, port, peer_port)))
+			    (all || peer->proven & sl_pair_bit(port, peer_port) ||
+			     likely_pair(link, peer, port, peer_port)))
 				sl_handshake_send(
 					link, peer, type,
 					(struct sl_pair){ (uint8_t)port, (uint8_t)peer_port });

@@ -10,6 +10,22 @@
 /* About two seconds. The peer's answer may be lost, and the peer gone by the next try. */
 #define FAREWELL_TRIES 7
 
+/* A peer that lingers may yet read the vbufs that it was pointed to,
+ * and must not find another's message there. They are set aside while the pool can spare them. */
+static void drop_held(struct sl_peer *peer)
+{
+	for (; peer->held_count; peer->held_count--) {
+		struct sl_vbuf *vbuf = sl_vbuf_of(sl_list_pop(&peer->held));
+
+		sl_list_splice(&peer->credits.backlog, &vbuf->departures);
+		vbuf->open = false;
+		if (sl_peer_may_linger(peer) && !sl_vbuf_pool_pressed(peer->pool))
+			peer->pool->set_aside++;
+		else
+			sl_vbuf_release(peer->pool, vbuf);
+	}
+}
+
 void sl_peer_end(struct sl_link *link, struct sl_peer *peer, int status)
 {
 	if (peer->status)
@@ -19,13 +35,7 @@ void sl_peer_end(struct sl_link *link, struct sl_peer *peer, int status)
 	sl_peer_enter(peer, SL_PEER_GONE);
 	sl_offer_withdraw(link, peer);
 	sl_list_remove(&peer->due);
-	for (; peer->held_count; peer->held_count--) {
-		struct sl_vbuf *vbuf = sl_vbuf_of(sl_list_pop(&peer->held));
-
-		sl_list_splice(&peer->credits.backlog, &vbuf->departures);
-		vbuf->open = false;
-		sl_vbuf_release(peer->pool, vbuf);
-	}
+	drop_held(peer);
 	peer->credits.returned = peer->credits.spent;
 	sl_list_append(&link->lost, &peer->trouble);
 	link->busy = true;
@@ -148,6 +158,7 @@ static void on_farewell(struct sl_link *link, struct sl_peer *peer,
 	} else if (!peer->on_shm) {
 		sl_paths_close(link, peer);
 		peer->away = true;
+		peer->seeking = false;
 		sl_peer_enter(peer, SL_PEER_PAUSED);
 		if (link->farewell == SL_HANDSHAKE_BYE)
 			sl_peer_end(link, peer, -EPIPE);

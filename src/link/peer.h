@@ -107,6 +107,7 @@ struct sl_peer {
 	uint64_t endpoint, retry_at;
 	uint32_t epoch, incarnation;
 	uint16_t echoes; /* bit port * SL_MAX_PORTS + peer_port */
+	uint16_t proven; /* the same, for pairs that have ever been connected */
 	uint8_t tries, attempts;
 	uint8_t pairs, most_pairs; /* of ports, in the last connection and in the best */
 	bool away, seeking, wants_rma;

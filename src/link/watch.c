@@ -170,6 +170,8 @@ static void watch_peer(struct sl_link *link, struct sl_peer *peer, uint64_t elap
 	if (peer->state != SL_PEER_UP) {
 		if (!peer->on_shm && peer->state >= SL_PEER_PROBING && peer->state < SL_PEER_UP)
 			watch_outage(link, peer, elapsed);
+		else if (peer->away && peer->seeking)
+			sl_pairing_broadcast(link, peer, SL_HANDSHAKE_PROBE, false);
 		return;
 	}
 	/* The last few packets of a burst are acknowledged here, which frees their vbufs. */

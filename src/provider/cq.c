@@ -5,6 +5,7 @@
 #include "provider/cq.h"
 
 #define BATCH 32
+#define NO_ROOM "no memory is left to queue a completion"
 
 /* Every format of entry is a prefix of the engine's completion. */
 #define SAME_PLACE(ours, theirs)                             \
@@ -68,7 +69,7 @@ static int hold(struct sl_fi_cq *cq, const struct sluice_completion *completion)
 		sl_fi_raise(cq->event_fd);
 	cq->armed = false;
 	pthread_mutex_unlock(&cq->held_lock);
-	return has_room ? 0 : sl_fi_refuse(-FI_ENOMEM, "no memory is left to queue a completion");
+	return has_room ? 0 : sl_fi_refuse(-FI_ENOMEM, NO_ROOM);
 }
 
 static struct sl_fi_cq *queue_for(struct sl_fi_endpoint *endpoint, uint64_t flags)
@@ -79,12 +80,26 @@ static struct sl_fi_cq *queue_for(struct sl_fi_endpoint *endpoint, uint64_t flag
 	return sl_fi_cq_of(!tx || (rx && incoming) ? rx : tx);
 }
 
+static bool make_room(struct sl_fi_cq *cq, size_t count)
+{
+	bool has_room;
+
+	pthread_mutex_lock(&cq->held_lock);
+	has_room = cq->count + count <= cq->capacity || grow(cq);
+	pthread_mutex_unlock(&cq->held_lock);
+	return has_room;
+}
+
 /* Returns the number of completions moved to the endpoint's queues, or an error. */
 static int drain(struct sl_fi_endpoint *endpoint, size_t limit)
 {
 	struct sluice_completion batch[BATCH];
 	int count, error = 0;
 
+	/* Without room they stay in the engine. */
+	if (!make_room(queue_for(endpoint, SLUICE_SEND), limit) ||
+	    !make_room(queue_for(endpoint, SLUICE_RECV), limit))
+		return sl_fi_refuse(-FI_ENOMEM, NO_ROOM);
 	pthread_mutex_lock(&endpoint->draining);
 	count = sluice_poll(endpoint->engine, batch, limit, sizeof(*batch));
 	for (int i = 0; i < count && !error; i++)

@@ -2,6 +2,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include <rdma/providers/fi_prov.h>
 
@@ -19,13 +20,14 @@ int sl_fi_no_control(struct fid *fid, int command, void *argument)
 
 int sl_fi_refuse(int error, const char *format, ...)
 {
-	char text[256];
+	char text[256], host[256] = "";
 	va_list arguments;
 
 	va_start(arguments, format);
 	vsnprintf(text, sizeof(text), format, arguments);
 	va_end(arguments);
-	fprintf(stderr, "sluice: %s\n", text);
+	gethostname(host, sizeof(host) - 1);
+	fprintf(stderr, "sluice[%s:%d] error: %s\n", host, getpid(), text);
 	return error;
 }
 

@@ -153,26 +153,3 @@ int sluice_arm(sluice_endpoint *endpoint)
 	sl_gate_unlock(&endpoint->gate);
 	return 0;
 }
-
-void sl_endpoint_lock(sluice_endpoint *endpoint)
-{
-	sl_gate_lock(&endpoint->gate);
-	if (sl_gate_has(&endpoint->gate, SL_DETOUR_MAIL)) {
-		sl_endpoint_attend(endpoint);
-		endpoint->link.knocked = false;
-	}
-}
-
-void sl_endpoint_unlock(sluice_endpoint *endpoint)
-{
-	const struct sl_system *system = endpoint->link.env->system;
-
-	sl_wait_notify(endpoint);
-	/* The application is back, and may leave work that no arrival will announce. */
-	if (sl_gate_has(&endpoint->gate, SL_DETOUR_WATCHED)) {
-		sl_wait_disarm(endpoint, SL_DETOUR_WATCHED);
-		system->bell_ring(system, endpoint->context->service.bell);
-	}
-	sl_gate_step_out(&endpoint->gate);
-	sl_gate_unlock(&endpoint->gate);
-}

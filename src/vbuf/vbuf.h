@@ -34,6 +34,7 @@ struct sl_vbuf_pool {
 	struct sl_vbuf_chunk *chunks;
 	struct sl_memory_source source;
 	const struct sl_env *env;
+	uint32_t set_aside; /* never to be used again */
 	uint32_t resting_count, next_rested;
 	struct sl_vbuf *resting[SL_VBUF_RESTING_MAX];
 };

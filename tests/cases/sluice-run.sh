@@ -62,6 +62,7 @@ settings() {
         SLURM_EXPORT_ENV=ALL MPIR_CVAR_NOLOCAL=1; do
         grep -qx "$name" <<<"$seen" || fail "the launcher did not get $name"
     done
+    [[ $(sluice_Credits=7 sluice-run printenv SLUICE_CREDITS) == 7 ]]
     [[ $(sluice-run --host-shm printenv MPIR_CVAR_NOLOCAL) == 0 ]]
     diff <(sluice-run env | grep -v ^_= | sort) <(sluice-run sluice-run env | grep -v ^_= | sort)
 }
@@ -70,13 +71,15 @@ conflicts() {
     local words
     ln -s "$(type -P true)" srun
     for words in 'true --mca pml ob1' 'true -mca mtl psm2' 'true -x FI_PROVIDER=tcp' \
-        'true -genv MPIR_CVAR_CH4_NETMOD ucx' 'true -genvnone' './srun --export=NONE'; do
+        'true -genv MPIR_CVAR_CH4_NETMOD ucx' 'true -genvnone' './srun --export=NONE' \
+        'true -genv MPIR_CVAR_NOLOCAL 0'; do
         # shellcheck disable=SC2086 # Several words.
         expect_status 2 sluice-run $words
         grep -q 'off Sluice' out.txt
     done
     sluice-run true --mca pml cm --mca btl self -x FI_PROVIDER -genv A b
     sluice-run ./srun --export=ALL,A=b
+    sluice-run --host-shm true -genv MPIR_CVAR_NOLOCAL 0 -x =
 }
 
 # The installation moves to an awkward path, and --env must still give exactly the settings.

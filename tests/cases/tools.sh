@@ -43,6 +43,7 @@ info_check() {
     sluice-info --check --json | tee check.json
     jq -e '.ok and (.checks | INDEX(.name) |
         .provider.result == "ok" and .["loopback on shm"].result == "ok")' check.json
+    ! compgen -G 'stats.*' || fail "the check left statistics, as if it were part of a job"
     SLUICE_DEVICES=absent0 expect_failure 'FAILED +ports.*absent0' sluice-info --check
 }
 

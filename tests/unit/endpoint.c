@@ -26,7 +26,12 @@ static sluice_endpoint *enter(unsigned number)
 	return ranks[number].endpoint;
 }
 
-static void begin(const char *const *settings)
+static void one_port(unsigned number)
+{
+	sim_host_init(&hosts[number], number, &sim_profiles[0], 1, 1);
+}
+
+static void begin_on(void (*make_host)(unsigned number), const char *const *settings)
 {
 	char address[SLUICE_ADDRESS_SIZE];
 
@@ -34,7 +39,7 @@ static void begin(const char *const *settings)
 	sim_begin(1);
 	memset(logs, 0, sizeof(logs));
 	for (unsigned i = 0; i < 2; i++) {
-		sim_host_init(&hosts[i], i, &sim_profiles[0], 1, 1);
+		make_host(i);
 		sim_rank_init(&ranks[i], i, &hosts[i]);
 		ranks[i].process.on_log = keep_line;
 		for (const char *const *setting = settings; *setting; setting++)
@@ -46,6 +51,11 @@ static void begin(const char *const *settings)
 		assert_int_equal(sluice_endpoint_address(enter(!i), address), 0);
 		assert_int_equal(sluice_peer_add(enter(i), address, &peers[i]), 0);
 	}
+}
+
+static void begin(const char *const *settings)
+{
+	begin_on(one_port, settings);
 }
 
 static void end(void)
@@ -228,6 +238,74 @@ UNIT_TEST(a_receive_that_waits_for_a_closed_peer_is_reported)
 	end();
 }
 
+static void pass_message(void)
+{
+	assert_int_equal(sluice_recv(enter(0), peers[0], NULL, 0, 1, 0, 0, NULL), 0);
+	assert_int_equal(sluice_send(enter(1), peers[1], NULL, 0, 1, 0, 0, NULL), 0);
+	assert_int_equal(await(1).status, 0);
+	assert_int_equal(await(0).status, 0);
+}
+
+/* By their addresses only .2 and .3 look like a pair. */
+static void two_ports_in_one_subnet(unsigned number)
+{
+	sim_host_init(&hosts[number], number, &sim_profiles[1], 2, 1);
+	hosts[number].ports[0].in_common_subnet = number ? 4 : 1;
+	hosts[number].ports[1].in_common_subnet = number ? 3 : 2;
+}
+
+UNIT_TEST(a_rail_that_has_worked_is_tried_however_unlikely_its_address)
+{
+	uint64_t failbacks = 0, count;
+
+	begin_on(two_ports_in_one_subnet, UNIT_SETTINGS("OUTAGE_LIMIT=10s"));
+	pass_message();
+	sim_sleep(5 * SL_SECOND);
+	hosts[1].ports[1].mute = true;
+	sim_sleep(6 * SL_SECOND);
+	pass_message();
+	hosts[1].ports[1].mute = false;
+	sim_sleep(3 * SL_SECOND);
+	sim_port_set_down(&hosts[1].ports[0], true);
+	pass_message();
+	sim_port_set_down(&hosts[1].ports[0], false);
+	sim_sleep(3 * SL_SECOND);
+	for (unsigned i = 0; i < 2; i++) {
+		assert_int_equal(enter(i)->link.table.peers[peers[i]]->pairs, 2);
+		assert_int_equal(sluice_statistic(enter(i), "failbacks", &count), 0);
+		failbacks += count;
+	}
+	assert_true(failbacks > 0);
+	end();
+}
+
+/* The fabric never reuses a queue pair number, so the test makes it look as if it had. */
+UNIT_TEST(ranks_that_pause_together_meet_again_at_their_old_addresses)
+{
+	struct sl_address address;
+
+	begin(UNIT_SETTINGS("LOG=warn"));
+	pass_message();
+	for (unsigned i = 0; i < 2; i++) {
+		enter(i);
+		assert_int_equal(sluice_pause(ranks[i].context, 1000), 0);
+	}
+	for (unsigned i = 0; i < 2; i++) {
+		enter(i)->link.table.peers[peers[i]]->away = true;
+		assert_int_equal(sluice_resume(ranks[i].context), 0);
+	}
+	for (unsigned i = 0; i < 2; i++) {
+		struct sl_table *table = &ranks[i].endpoint->link.table;
+
+		assert_int_equal(sluice_endpoint_address(enter(!i), &address), 0);
+		table->addresses[peers[i]] = address;
+		table->peers[peers[i]]->rails[0] = address.rails[0];
+		assert_int_equal(sluice_peer_add(enter(i), &address, &peers[i]), 0);
+	}
+	pass_message();
+	end();
+}
+
 UNIT_TEST(counters_follow_the_operations)
 {
 	uint64_t succeeded, failed, sent;
@@ -256,6 +334,8 @@ int main(void)
 		cmocka_unit_test(floods_that_cross_take_every_vbuf_and_still_drain),
 		cmocka_unit_test(a_caller_with_another_wire_version_is_named_once),
 		cmocka_unit_test(a_receive_that_waits_for_a_closed_peer_is_reported),
+		cmocka_unit_test(a_rail_that_has_worked_is_tried_however_unlikely_its_address),
+		cmocka_unit_test(ranks_that_pause_together_meet_again_at_their_old_addresses),
 		cmocka_unit_test(counters_follow_the_operations),
 	};
 

@@ -52,13 +52,17 @@ static int transfer(sluice_endpoint *const ends[2], uint8_t *buffers, size_t len
 struct sl_finding sl_probe_loopback(const char *device)
 {
 	char *devices = sl_format("SLUICE_DEVICES=%s", device);
-	const char *const settings[] = { devices, "SLUICE_CLOSE_TIMEOUT=1", "SLUICE_STATS=", NULL };
+	const char *const settings[] = { devices, "SLUICE_CLOSE_TIMEOUT=1", NULL };
 	const struct sluice_context_attr attr = { sizeof(attr), settings };
 	uint8_t *buffers = sl_must(calloc(2, LARGE));
 	sluice_endpoint *ends[2] = { NULL, NULL };
 	sluice_context *context = NULL;
 	const char *step = "starting";
-	int status = sluice_context_open(&attr, &context);
+	int status;
+
+	/* This traffic is no part of the job that the check runs in. */
+	unsetenv("SLUICE_STATS");
+	status = sluice_context_open(&attr, &context);
 
 	for (int i = 0; i < 2 && !status; i++)
 		status = sluice_endpoint_open(context, NULL, &ends[i]);

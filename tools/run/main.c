@@ -136,7 +136,7 @@ int main(int argc, char *argv[])
 	if (!launch.print && !*command)
 		sl_usage_error("name a launcher, such as mpirun, mpiexec or srun");
 	if (*command)
-		sl_refuse_conflicts(command);
+		sl_refuse_conflicts(&launch, command);
 	find_provider(chosen_dir, provider_dir);
 
 	if (reporting)

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 #include <unistd.h>
 
 #include "../common/tool.h"
@@ -50,7 +51,7 @@ static bool has_item(const char *list, const char *item, char separator)
 {
 	const size_t len = strlen(item);
 
-	for (const char *at = list; (at = strstr(at, item)); at++)
+	for (const char *at = list; len && (at = strstr(at, item)); at++)
 		if ((at == list || at[-1] == separator || at[-1] == '^') &&
 		    (!at[len] || at[len] == separator))
 			return true;
@@ -134,6 +135,26 @@ static int knob_name_length(const char *entry)
 	return entry[len] == '=' ? len : 0;
 }
 
+/* The library ignores the case of a knob's name, and Open MPI's forwarding does not. */
+static void capitalise_knobs(void)
+{
+	for (size_t i = 0; environ[i]; i++) {
+		char *entry, *value;
+
+		if (strncasecmp(environ[i], "SLUICE_", strlen("SLUICE_")) != 0)
+			continue;
+		entry = sl_format("%s", environ[i]);
+		for (value = entry; *value && *value != '='; value++)
+			*value = (char)toupper((unsigned char)*value);
+		if (*value && value[1] && knob_name_length(entry)) {
+			*value++ = '\0';
+			if (setenv(entry, value, 0))
+				sl_die("cannot set %s: %m", entry);
+		}
+		free(entry);
+	}
+}
+
 /* Open MPI 4 drops a listed variable whose value has an equals sign, unless the list spells it. */
 static void list_variable(char **list, const char *name)
 {
@@ -200,6 +221,7 @@ void sl_apply_settings(const struct sl_launch *launch)
 			set(launch, selectors[i].name, selectors[i].value);
 	route_open_mpi(launch);
 	route_mpich(launch);
+	capitalise_knobs();
 	forward_open_mpi_4(launch);
 	forward_open_mpi_5(launch);
 	forward_slurm(launch);
@@ -221,7 +243,8 @@ static bool is_option(const char *word, const char *options)
 }
 
 /* Checks "NAME=VALUE" or "NAME VALUE" after the option at @words[0]. */
-static void check_assignment(char *const words[], const char *prefix, bool may_be_two_words)
+static void check_assignment(const struct sl_launch *launch, char *const words[],
+                             const char *prefix, bool may_be_two_words)
 {
 	const int len = (int)strcspn(words[1], "=");
 	const char *value = words[1][len] ? words[1] + len + 1 : may_be_two_words ? words[2] : NULL;
@@ -230,6 +253,9 @@ static void check_assignment(char *const words[], const char *prefix, bool may_b
 	for (size_t i = 0; value && i < SL_LENGTH(selectors); i++)
 		if (!strcmp(name, selectors[i].name) && strcmp(value, selectors[i].value) != 0)
 			refuse(words[0], words[1], "leave it out, or run without sluice-run");
+	if (value && !launch->host_shm && has_item("MPIR_CVAR_NOLOCAL,MVP_NOLOCAL", name, ',') &&
+	    strcmp(value, "1") != 0)
+		refuse(words[0], words[1], "give sluice-run the option --host-shm instead");
 	free(name);
 }
 
@@ -245,7 +271,7 @@ static void check_srun_export(char *const words[])
 		refuse("--export", list, "the ranks need the environment, so put ALL in the list");
 }
 
-void sl_refuse_conflicts(char *const command[])
+void sl_refuse_conflicts(const struct sl_launch *launch, char *const command[])
 {
 	const char *slash = strrchr(command[0], '/');
 	const bool srun = !strcmp(slash ? slash + 1 : command[0], "srun");
@@ -256,10 +282,10 @@ void sl_refuse_conflicts(char *const command[])
 		else if (is_option(*words, "genvnone,envnone,genvlist,envlist"))
 			refuse(*words, "", "the ranks need the environment, so leave it out");
 		else if (words[1] && is_option(*words, "mca,gmca,omca,gomca"))
-			check_assignment(words, MCA, true);
+			check_assignment(launch, words, MCA, true);
 		else if (words[1] && is_option(*words, "genv,env"))
-			check_assignment(words, "", true);
+			check_assignment(launch, words, "", true);
 		else if (words[1] && is_option(*words, "x"))
-			check_assignment(words, "", false);
+			check_assignment(launch, words, "", false);
 	}
 }

@@ -17,6 +17,6 @@ struct sl_launch {
 void sl_apply_settings(const struct sl_launch *launch);
 
 /* Exits if one of the launcher's arguments would take the job off Sluice. */
-void sl_refuse_conflicts(char *const command[]);
+void sl_refuse_conflicts(const struct sl_launch *launch, char *const command[]);
 
 #endif

@@ -42,9 +42,10 @@ struct sim_weather {
 struct sim_port {
 	struct sim_adapter *adapter;
 	uint8_t number;
-	uint8_t network;    /* only ports of one network reach each other */
-	uint8_t generation; /* of its address */
-	uint8_t ipv4_index; /* where the routable entries start in a RoCE GID table */
+	uint8_t network;          /* only ports of one network reach each other */
+	uint8_t generation;       /* of its address */
+	uint8_t ipv4_index;       /* where the routable entries start in a RoCE GID table */
+	uint8_t in_common_subnet; /* not 0: its IPv4 address ends in this, whatever its network */
 	enum ibv_mtu mtu;
 	uint64_t latency;
 	bool down;

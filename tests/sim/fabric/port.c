@@ -40,6 +40,10 @@ static union ibv_gid ipv4_gid(const struct sim_port *port)
 {
 	unsigned host = 1 + port->adapter->host->number + port->generation % 16 * 2048;
 
+	if (port->in_common_subnet)
+		return (union ibv_gid){
+			.raw = { [10] = 0xff, 0xff, 198, 18, 0, port->in_common_subnet }
+		};
 	return (union ibv_gid){
 		.raw = { [10] = 0xff, 0xff, 198, 18 + port->network, host >> 8, host }
 	};
