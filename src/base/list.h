@@ -72,6 +72,13 @@ static inline struct sl_list *sl_list_pop(struct sl_list *list)
 	return first;
 }
 
+/* Makes `node` the first, with those before it moved to the end. */
+static inline void sl_list_rotate(struct sl_list *list, struct sl_list *node)
+{
+	sl_list_unlink(list);
+	sl_list_append(node, list);
+}
+
 /* Moves all of `from` to the end of `list`. */
 static inline void sl_list_splice(struct sl_list *list, struct sl_list *from)
 {

@@ -217,5 +217,8 @@ struct sl_peer *sl_link_undelivered(struct sl_link *link, bool everything, bool 
 			break;
 		sl_link_knock(link, peer);
 	}
+	/* The next search starts here, and so does not pass the finished peers again. */
+	if (found)
+		sl_list_rotate(&link->contacted, &found->contacted);
 	return found;
 }
