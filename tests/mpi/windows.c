@@ -13,7 +13,7 @@ struct window window_open(enum window_kind kind)
 
 	MPI_Info_create(&info);
 	if (setting("name-operations", 0))
-		MPI_Info_set(info, "which_accumulate_ops", "sum,replace,no_op,cswap");
+		MPI_Info_set(info, "which_accumulate_ops", "sum,min,max,bxor,replace,no_op,cswap");
 	if (kind == WINDOW_ALLOCATED) {
 		MPI_Win_allocate(len, 1, info, WORLD, &window.memory, &window.win);
 		memset(window.memory, 0, len);
@@ -93,6 +93,15 @@ static void swap_words(const struct window *window, int target)
 	}
 	CHECK(narrow[1] == narrow[0] + step, "a 32-bit add went from %d to %d", narrow[0],
 	      narrow[1]);
+
+	MPI_Accumulate(&first, 1, MPI_INT64_T, target, at, 1, MPI_INT64_T, MPI_BXOR, window->win);
+	MPI_Win_flush(target, window->win);
+	MPI_Fetch_and_op(&second, &old, MPI_INT64_T, target, at, MPI_MIN, window->win);
+	MPI_Win_flush(target, window->win);
+	CHECK(old == first, "an exclusive or stored %jd", (intmax_t)old);
+	MPI_Fetch_and_op(&zero, &old, MPI_INT64_T, target, at, MPI_MAX, window->win);
+	MPI_Win_flush(target, window->win);
+	CHECK(old == second, "a minimum stored %jd", (intmax_t)old);
 }
 
 static void access_between_fences(const struct window *window, size_t len)

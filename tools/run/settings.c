@@ -105,6 +105,9 @@ static void route_open_mpi(const struct sl_launch *launch)
 	/* Open MPI's own cache keeps a region registered after the heap has shrunk and grown again,
 	 * and puts then land in pages that the process no longer has. */
 	set(launch, MCA "opal_leave_pinned", "0");
+	/* Left to use atomics for accumulates, Open MPI 4 aborts on all but add and swap, and Open
+	 * MPI 5 asks for the unsigned minimum or maximum of signed integers. */
+	set(launch, MCA "osc_rdma_acc_use_amo", "0");
 	/*
 	 * Leaves MPI_Win_allocate within a node to osc/sm, as Open MPI 5 does. In 4.1.4, osc/rdma
 	 * crashes in MPI_Compare_and_swap on such a window, over its own transport too.
