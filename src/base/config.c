@@ -34,8 +34,8 @@ static const struct sl_knob knobs[] = {
 	{ KNOB("SLUICE_LOG", log, "warn", SL_KNOB_KEYWORD), .keywords = "error|warn|info|debug",
 	  .help = "How much to print on standard error." },
 	{ KNOB("SLUICE_IDLE", idle, "auto", SL_KNOB_KEYWORD), .keywords = "auto|spin|yield|sleep",
-	  .help = "What a process does while it waits. auto spins, and yields when ranks share a "
-	          "core." },
+	  .help = "What a process does while it waits. auto spins; when ranks share a core it "
+	          "yields, or naps if a yield does not reach them." },
 	{ KNOB("SLUICE_PROGRESS", progress, "manual", SL_KNOB_KEYWORD), .keywords = "manual|thread",
 	  .help = "Whether transfers advance only inside calls to Sluice, or also on a thread of "
 	          "their own." },

@@ -153,6 +153,8 @@ static int linux_fence_threads(UNUSED_TABLE)
 	return error ? error : membarrier(MEMBARRIER_CMD_PRIVATE_EXPEDITED);
 }
 
+#define TRUSTED_YIELDS 15
+
 /* A switch to another task and back at least doubles the cost of the call, so the clock can rule
  * one out. It cannot rule one in, because an interrupt looks the same, so the kernel's count
  * decides the rest. A preemption since the last look at that count also reads as true: that too is
@@ -161,6 +163,7 @@ static bool linux_yield(const struct sl_system *system)
 {
 	static _Thread_local struct {
 		long switches;
+		unsigned trusted;  /* slow yields that count as taken, since the last one was */
 		uint64_t quickest; /* 0 until the count has shown a yield that nobody took */
 	} seen;
 	uint64_t start = linux_now(system), took;
@@ -169,9 +172,18 @@ static bool linux_yield(const struct sl_system *system)
 	sched_yield();
 	took = linux_now(system) - start;
 	seen.quickest = SL_MIN(seen.quickest, took);
-	if (took < seen.quickest + seen.quickest / 2 || getrusage(RUSAGE_THREAD, &usage))
+	if (took < seen.quickest + seen.quickest / 2) {
+		seen.trusted = 0;
+		return false;
+	}
+	if (seen.trusted && took > SL_MICROSECOND) {
+		seen.trusted--;
+		return true;
+	}
+	if (getrusage(RUSAGE_THREAD, &usage))
 		return false;
 	if (usage.ru_nivcsw != seen.switches) {
+		seen.trusted = TRUSTED_YIELDS;
 		seen.switches = usage.ru_nivcsw;
 		return true;
 	}

@@ -42,8 +42,7 @@ static void emit_shm(struct sl_link *link, struct sl_peer *peer, const struct sl
 		memcpy(packet->frame, &head, sizeof(head));
 		credits->spent.credits++;
 		sl_shm_send(peer->paths->lane, sl_vbuf_remote(packet->vbuf));
-		if (peer->may_sleep)
-			sl_shm_notify(peer->paths->lane);
+		sl_notify(peer);
 		return;
 	}
 	if (packet->vbuf) {
@@ -96,8 +95,7 @@ static void update_shm(struct sl_link *link, struct sl_peer *peer)
 		return;
 	}
 	sl_shm_send_update(peer->paths->lane, head);
-	if (peer->may_sleep)
-		sl_shm_notify(peer->paths->lane);
+	sl_notify(peer);
 }
 
 /* Returns false if even the reserve is in use. */

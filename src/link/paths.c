@@ -59,6 +59,8 @@ int sl_paths_connect(struct sl_peer *peer, const struct sl_wire_lane *lanes)
 		if (status)
 			return status;
 	}
+	if (peer->on_shm)
+		peer->napping = &sl_shm_lane(peer->paths->lane)->segment->napping;
 	return 0;
 }
 

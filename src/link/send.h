@@ -92,11 +92,18 @@ SL_INLINE uint64_t sl_next_slot(const struct sl_peer *peer)
 	return peer->writer.base + sl_ring_offset(&peer->writer.shape, peer->credits.spent.slots);
 }
 
+/* Follows each write to a peer on shared memory. */
+SL_INLINE void sl_notify(const struct sl_peer *peer)
+{
+	if (sl_unlikely(peer->may_sleep |
+	                atomic_load_explicit(peer->napping, memory_order_relaxed)))
+		sl_shm_notify(peer->paths->lane);
+}
+
 SL_INLINE void sl_publish_frame(struct sl_peer *peer, uint8_t *frame, uint64_t head)
 {
 	__atomic_store_n((uint64_t *)(void *)frame, head, __ATOMIC_RELEASE);
-	if (sl_unlikely(peer->may_sleep))
-		sl_shm_notify(peer->paths->lane);
+	sl_notify(peer);
 }
 
 /* Takes the lines of coming frames from the reader's cache, guessing that they will be as long as

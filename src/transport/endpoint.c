@@ -62,6 +62,8 @@ static void init(sluice_endpoint *endpoint, sluice_context *context,
 	endpoint->idle.policy = (uint8_t)env->config.idle;
 	endpoint->idle.on_node = context->heap_fd >= 0;
 	endpoint->idle.secondary = attr->flags & SLUICE_ENDPOINT_NO_IDLE;
+	endpoint->idle.may_nap = endpoint->idle.on_node && env->config.idle == SL_IDLE_AUTO &&
+	                         !(attr->flags & ENDPOINT_FLAGS);
 	endpoint->link.head_flags = env->config.unexpected_max ? 0 : SL_HEAD_FULL;
 	sl_gate_init(&endpoint->gate, env->system, attr->flags & SLUICE_ENDPOINT_THREAD_SAFE);
 	sl_requests_init(&endpoint->requests, env);

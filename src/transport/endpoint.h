@@ -9,12 +9,14 @@
 
 /* What an endpoint does about polls that find nothing. */
 struct sl_idle {
-	int32_t countdown;       /* empty polls until the next look */
-	uint32_t events;         /* the link's, at the last look */
-	uint32_t looks;          /* in a row that found no change */
+	int32_t countdown;  /* empty polls until the next look */
+	uint32_t events;    /* the link's, at the last look */
+	uint32_t looks;     /* in a row that found no change */
+	uint32_t nap_after; /* empty polls before a nap; 0 while it does not nap */
+	uint8_t naps;
 	_Atomic uint8_t crowded; /* not 0 while yields find other work on the core */
 	uint8_t policy;
-	bool secondary;
+	bool secondary, may_nap;
 	bool on_node; /* it has shared memory */
 	bool waiting; /* so, and the last poll was empty */
 };

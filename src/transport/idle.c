@@ -2,6 +2,7 @@
 
 #include <errno.h>
 
+#include "device/shm/nap.h"
 #include "transport/wait.h"
 
 #define POLLS_PER_LOOK 256
@@ -10,6 +11,10 @@
 /* Yields in a row that must find the core free before spinning starts again. */
 #define CROWD_MEMORY 16
 #define DOZE (2 * SL_MILLISECOND)
+/* Naps between two looks at whether the cores are still shared. */
+#define NAPS_PER_CENSUS 64
+/* Empty polls before a nap, at the least: a few microseconds, which is what a nap costs. */
+#define LEAST_SPIN 32
 
 struct sl_group {
 	pthread_mutex_t lock; /* members are only ever tried under it */
@@ -24,13 +29,15 @@ enum sl_rest sl_idle_look(sluice_endpoint *endpoint)
 	bool crowded = idle->policy == SL_IDLE_YIELD ||
 	               atomic_load_explicit(&idle->crowded, memory_order_relaxed);
 
-	idle->countdown = crowded ? 1 : POLLS_PER_LOOK;
+	idle->countdown = idle->nap_after ? (int32_t)idle->nap_after : crowded ? 1 : POLLS_PER_LOOK;
 	if (idle->events != endpoint->link.events) {
 		idle->events = endpoint->link.events;
 		idle->looks = 0;
 		return SL_REST_NONE;
 	}
 	idle->looks++;
+	if (idle->nap_after)
+		return SL_REST_NAP;
 	if (idle->policy == SL_IDLE_SPIN || (idle->secondary && sl_rma_idle(endpoint->rma, NULL)))
 		return endpoint->group ? SL_REST_HELP : SL_REST_NONE;
 	if (idle->policy == SL_IDLE_SLEEP && !idle->secondary && idle->looks > PATIENCE) {
@@ -75,22 +82,69 @@ static bool help_group(sluice_endpoint *endpoint, bool arm)
 	return active;
 }
 
-void sl_idle_rest(sluice_endpoint *endpoint, enum sl_rest rest)
+/* Only peers on the node end a nap, so nothing else may have work for the endpoint. */
+static bool should_nap(sluice_endpoint *endpoint)
+{
+	struct sl_idle *idle = &endpoint->idle;
+
+	if (endpoint->group || endpoint->link.polled_rails)
+		return false;
+	return (idle->nap_after && ++idle->naps % NAPS_PER_CENSUS) ||
+	       sl_shm_outnumbered(endpoint->link.shm);
+}
+
+/* A yield reaches no rank of another scheduling group, and MPICH's launcher gives each rank its
+ * own. Naps that nobody ends become rare, since the caller may have work or another thread of its
+ * own. */
+static void nap(sluice_endpoint *endpoint)
+{
+	struct sl_idle *idle = &endpoint->idle;
+	struct sl_rail *shm = endpoint->link.shm;
+	uint32_t polls = idle->nap_after ? idle->nap_after : POLLS_PER_LOOK;
+	bool fast = sl_enter(endpoint), napping = should_nap(endpoint), busy = false;
+
+	if (napping) {
+		sl_shm_begin_nap(shm);
+		busy = sl_endpoint_progress(endpoint) || endpoint->link.busy ||
+		       !sl_list_empty(&endpoint->requests.finished);
+		endpoint->link.stats.sleeps += !busy;
+	}
+	sl_leave(endpoint, fast);
+	if (!napping) {
+		sl_shm_stop_napping(shm);
+		idle->nap_after = 0;
+	} else if (sl_shm_nap(shm, busy ? 0 : DOZE) || busy) {
+		idle->nap_after = SL_MAX(polls / 2, LEAST_SPIN);
+	} else {
+		idle->nap_after = SL_MIN(4 * polls, POLLS_PER_LOOK * PATIENCE);
+	}
+}
+
+static void yield(sluice_endpoint *endpoint)
 {
 	const struct sl_system *system = endpoint->link.env->system;
-	_Atomic uint8_t *crowded = &endpoint->idle.crowded;
-	uint8_t memory = atomic_load_explicit(crowded, memory_order_relaxed);
+	struct sl_idle *idle = &endpoint->idle;
+	uint8_t memory = atomic_load_explicit(&idle->crowded, memory_order_relaxed);
+	bool taken = system->yield(system);
 
+	atomic_store_explicit(&idle->crowded, taken ? CROWD_MEMORY : memory - (memory > 0),
+	                      memory_order_relaxed);
+	if (!taken && memory <= 1 && idle->may_nap)
+		nap(endpoint);
+}
+
+void sl_idle_rest(sluice_endpoint *endpoint, enum sl_rest rest)
+{
 	if (help_group(endpoint, rest == SL_REST_DOZE) && rest == SL_REST_DOZE)
 		rest = SL_REST_YIELD;
 	if (rest == SL_REST_DOZE)
 		sl_wait_sleep(endpoint,
 		              endpoint->group ? endpoint->group->poller : endpoint->waiting.poller,
 		              DOZE);
+	else if (rest == SL_REST_NAP)
+		nap(endpoint);
 	else if (rest == SL_REST_YIELD)
-		atomic_store_explicit(crowded,
-		                      system->yield(system) ? CROWD_MEMORY : memory - (memory > 0),
-		                      memory_order_relaxed);
+		yield(endpoint);
 }
 
 static int add_member(struct sl_group *group, sluice_endpoint *endpoint)

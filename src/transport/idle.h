@@ -1,4 +1,5 @@
-/* idle.h: what polls that find nothing lead to: advancing the progress group, yielding, dozing. */
+/* idle.h: what polls that find nothing lead to: advancing the progress group, yielding, napping,
+ * dozing. */
 #ifndef SL_TRANSPORT_IDLE_H
 #define SL_TRANSPORT_IDLE_H
 
@@ -8,6 +9,7 @@ enum sl_rest {
 	SL_REST_NONE,
 	SL_REST_HELP,
 	SL_REST_YIELD,
+	SL_REST_NAP,
 	SL_REST_DOZE
 };
 

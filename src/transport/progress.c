@@ -214,6 +214,7 @@ static SL_NOINLINE void await_likely_sender(const sluice_endpoint *endpoint)
 	uint64_t head;
 
 	if (sl_list_empty(posted) || endpoint->link.busy ||
+	    atomic_load_explicit(&endpoint->idle.crowded, memory_order_relaxed) ||
 	    !sl_list_empty(&endpoint->requests.finished))
 		return;
 	peer = sl_link_peer(&endpoint->link, sl_request_of(posted->next)->done.peer);
@@ -223,32 +224,50 @@ static SL_NOINLINE void await_likely_sender(const sluice_endpoint *endpoint)
 		sl_relax();
 }
 
+/* The completion queue is not empty. */
+SL_INLINE int report_and_leave(sluice_endpoint *endpoint, void *completions, size_t count,
+                               size_t size, bool fast)
+{
+	int written = -EINVAL;
+
+	endpoint->idle.waiting = false;
+	if (size >= sizeof(struct sluice_completion))
+		written = sl_report(endpoint, completions, count, size, true);
+	else if (sl_likely(size >= SLUICE_COMPLETION_BRIEF || !count))
+		written = sl_report(endpoint, completions, count, size, false);
+	sl_leave(endpoint, fast);
+	return written;
+}
+
+/* A caller that was told of nothing might give the core away again, with its message waiting. */
+static SL_NOINLINE int rest_and_poll(sluice_endpoint *endpoint, void *completions, size_t count,
+                                     size_t size, enum sl_rest rest)
+{
+	bool fast;
+
+	sl_idle_rest(endpoint, rest);
+	fast = sl_enter(endpoint);
+	sl_endpoint_progress(endpoint);
+	if (!sl_list_empty(&endpoint->requests.finished))
+		return report_and_leave(endpoint, completions, count, size, fast);
+	sl_leave(endpoint, fast);
+	return 0;
+}
+
 SL_INLINE int poll_inside(sluice_endpoint *endpoint, void *completions, size_t count, size_t size,
                           bool fast)
 {
 	enum sl_rest rest;
-	int written;
 
 	if (endpoint->idle.waiting)
 		await_likely_sender(endpoint);
 	progress(endpoint);
-	if (!sl_list_empty(&endpoint->requests.finished)) {
-		endpoint->idle.waiting = false;
-		if (size >= sizeof(struct sluice_completion))
-			written = sl_report(endpoint, completions, count, size, true);
-		else if (sl_likely(size >= SLUICE_COMPLETION_BRIEF || !count))
-			written = sl_report(endpoint, completions, count, size, false);
-		else
-			written = -EINVAL;
-		sl_leave(endpoint, fast);
-		return written;
-	}
+	if (!sl_list_empty(&endpoint->requests.finished))
+		return report_and_leave(endpoint, completions, count, size, fast);
 	endpoint->idle.waiting = endpoint->idle.on_node;
 	rest = sl_idle_count(endpoint);
 	sl_leave(endpoint, fast);
-	if (sl_unlikely(rest))
-		sl_idle_rest(endpoint, rest);
-	return 0;
+	return sl_unlikely(rest) ? rest_and_poll(endpoint, completions, count, size, rest) : 0;
 }
 
 static SL_NOINLINE int poll_locked(sluice_endpoint *endpoint, void *completions, size_t count,

@@ -1,5 +1,5 @@
 # shellcheck shell=bash disable=SC2154 # The runner sets the rest.
-# Jobs on shared memory that are killed, stopped, stuck or shut into containers.
+# Jobs on shared memory that are killed, stopped, stuck, crowded or shut into containers.
 
 # The process ids of the stream's ranks: the checked programs that work in this case's directory.
 find_ranks() {
@@ -89,6 +89,25 @@ full_dev_shm() {
     run_checked openmpi4 2 light=1 sizes crossing
 }
 
+# MPICH's launcher gives each rank a session, and the kernel may then schedule each as a group.
+crowded_ranks_nap() {
+    [[ $(cat /proc/sys/kernel/sched_autogroup_enabled 2>/dev/null) == 1 ]] ||
+        skip "the kernel does not schedule by session, so a yield reaches every rank"
+    grep -Eq '^[0-9]+:(cpu(,cpuacct)?):/$' /proc/self/cgroup || [[ $(</proc/self/cgroup) == 0::/ &&
+        ! -e /sys/fs/cgroup/cpu.max ]] || skip "a control group overrides scheduling by session"
+    taskset -cp "$(awk '/^Cpus_allowed_list/ { print $2 + 0 }' /proc/self/status)" $$
+    run_checked mvapich 4 light=1 token crossing collectives
+    expect_stats 'sleeps > 0'
+}
+
+ranks_on_their_own_cores_never_nap() {
+    (($(nproc) > 1)) || skip "there is only one core"
+    HYDRA_BINDING=core run_checked mvapich 2 count=5000 flood token
+    expect_stats 'sleeps == 0'
+}
+
+test_case crowded crowded_ranks_nap
+test_case uncrowded ranks_on_their_own_cores_never_nap
 test_case killed-job killed_job_leaves_nothing
 test_case killed-rank killed_rank_is_named
 test_case stopped-rank stopped_rank_survives

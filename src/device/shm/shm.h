@@ -18,6 +18,12 @@
 #define SL_SHM_MAX_LANES 4088
 #define SL_SHM_MAILBOX_MAX 512
 
+enum sl_napping {
+	SL_NAPS_NEVER,
+	SL_NAPS_AT_TIMES,
+	SL_NAPS_NOW
+};
+
 /* The start of a segment. */
 struct sl_shm_header {
 	uint64_t endpoint;
@@ -25,6 +31,8 @@ struct sl_shm_header {
 	_Atomic uint32_t closed;
 	_Atomic uint32_t regions_closed; /* peers drop the keys that they know when this moves */
 	_Alignas(2 * SL_CACHE_LINE) _Atomic uint32_t sleeping;
+	_Atomic uint32_t napping; /* a futex */
+	_Atomic uint32_t cpu;     /* where its owner last waited, plus one; or 0 */
 	_Alignas(2 * SL_CACHE_LINE) _Atomic uint64_t any_doorbell;
 	_Atomic uint8_t doorbells[SL_SHM_MAX_LANES];
 };
@@ -123,15 +131,19 @@ SL_INLINE bool sl_shm_has_arrivals(struct sl_rail *rail)
 bool sl_shm_next_arrival(struct sl_rail *rail, struct sl_arrival *arrival);
 
 SL_COLD void sl_shm_wake(struct sl_lane *lane);
+void sl_shm_end_nap(struct sl_lane *lane);
 
-/* Follows each write to a peer that may sleep. It sets `sleeping` and then looks for writes; we
- * write and then look at `sleeping`. With a fence on both sides, one sees the other. */
+/* Follows each write to a peer that may sleep or nap. It says so and then looks for writes; we
+ * write and then look at what it says. With a fence on both sides, one sees the other. */
 SL_INLINE void sl_shm_notify(struct sl_lane *lane)
 {
+	struct sl_shm_header *segment = sl_shm_lane(lane)->segment;
+
 	atomic_thread_fence(memory_order_seq_cst);
-	if (sl_unlikely(atomic_load_explicit(&sl_shm_lane(lane)->segment->sleeping,
-	                                     memory_order_relaxed)))
+	if (sl_unlikely(atomic_load_explicit(&segment->sleeping, memory_order_relaxed)))
 		sl_shm_wake(lane);
+	if (atomic_load_explicit(&segment->napping, memory_order_relaxed) == SL_NAPS_NOW)
+		sl_shm_end_nap(lane);
 }
 
 /* Spares the peers their system call, once nobody sleeps on the rail. */
