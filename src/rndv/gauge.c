@@ -2,8 +2,11 @@
 
 /* The first transfer of a trial finds the caches as the other way left them. */
 #define TRIAL_LENGTH 3
-/* Trials are far enough apart to take about one part in this many of the time. */
+/* Trials draw apart until they take about one part in this many of the time. After a change they
+ * start close, since the loser may only have been paying for its first use of the buffers. */
 #define TRIAL_SHARE 64
+#define RUN_BYTES (96 * SL_KIB)
+#define FIRST_TRIAL_SHARE 8
 #define LEAST_TRIAL_PERIOD (4 * SL_MILLISECOND)
 
 static struct sl_gauge_class *class_of(struct sl_gauge *gauge, size_t length)
@@ -20,6 +23,11 @@ uint32_t sl_gauge_cost(uint64_t nanoseconds, size_t bytes)
 	return (uint32_t)SL_MIN(nanoseconds * SL_MIB / SL_MAX(bytes, 1), UINT32_MAX / 2) + 1;
 }
 
+static uint64_t duration(size_t length, uint32_t cost)
+{
+	return length / SL_KIB * cost / SL_KIB;
+}
+
 enum sl_node_copy sl_gauge_choose(struct sl_gauge *gauge, size_t length, uint64_t now)
 {
 	struct sl_gauge_class *sized = class_of(gauge, length);
@@ -28,11 +36,16 @@ enum sl_node_copy sl_gauge_choose(struct sl_gauge *gauge, size_t length, uint64_
 	if (sized->cost[other] && sized->cost[other] < sized->cost[sized->favourite]) {
 		sized->favourite = (uint8_t)other;
 		sized->trial_left = 0;
+		sized->period =
+			duration(length, sized->cost[other]) * TRIAL_LENGTH * FIRST_TRIAL_SHARE;
+		sized->trial_at = now + sized->period;
 	} else if (!sized->trial_left && now >= sized->trial_at && sized->cost[sized->favourite]) {
-		uint64_t each = length / SL_KIB * SL_MAX(sized->cost[0], sized->cost[1]) / SL_KIB;
+		uint64_t each = duration(length, SL_MAX(sized->cost[0], sized->cost[1]));
 
-		sized->trial_at =
-			now + SL_MAX(each * TRIAL_LENGTH * TRIAL_SHARE, LEAST_TRIAL_PERIOD);
+		sized->period =
+			SL_MIN(2 * sized->period + LEAST_TRIAL_PERIOD / 4,
+		               SL_MAX(each * TRIAL_LENGTH * TRIAL_SHARE, LEAST_TRIAL_PERIOD));
+		sized->trial_at = now + sized->period;
 		sized->trial_left = TRIAL_LENGTH;
 		sized->cost[other] = 0;
 	}
@@ -55,4 +68,22 @@ void sl_gauge_record(struct sl_gauge *gauge, size_t length, enum sl_node_copy wa
 	else
 		*known =
 			(uint32_t)((7 * (uint64_t)*known + SL_MIN(cost, 2 * (uint64_t)*known)) / 8);
+}
+
+void sl_gauge_packet(struct sl_gauge *gauge, const struct sl_env *env, size_t length,
+                     uint32_t bytes, uint32_t event)
+{
+	bool unbroken = event == gauge->next_event && gauge->run_start;
+	uint64_t now;
+
+	gauge->next_event = event + 1;
+	gauge->run_bytes += bytes;
+	if (unbroken && gauge->run_bytes < RUN_BYTES)
+		return;
+	now = sl_now(env);
+	if (unbroken)
+		sl_gauge_record(gauge, length, SL_BY_PIPELINE,
+		                sl_gauge_cost(now - gauge->run_start, gauge->run_bytes));
+	gauge->run_start = now;
+	gauge->run_bytes = 0;
 }

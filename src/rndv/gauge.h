@@ -8,7 +8,7 @@
 #ifndef SL_RNDV_GAUGE_H
 #define SL_RNDV_GAUGE_H
 
-#include "base/compiler.h"
+#include "base/env.h"
 
 /* The first is the favourite to begin with. */
 enum sl_node_copy {
@@ -16,24 +16,26 @@ enum sl_node_copy {
 	SL_BY_CROSS_MEMORY
 };
 
-/* Pipeline packets are timed one in so many. */
-#define SL_GAUGE_PERIOD 5
-
 /* Starts as zeros. */
 struct sl_gauge {
 	struct sl_gauge_class {
-		uint64_t trial_at;
+		uint64_t trial_at, period;
 		uint32_t cost[2];
 		uint8_t favourite, trial_left;
 	} classes[5];
-	uint32_t packing_cost; /* of our last timed packet to the peer */
-	uint8_t packed, unpacked;
+	/* The run of pipeline packets that is being timed. */
+	uint64_t run_start;
+	uint32_t run_bytes, next_event;
 };
 
 /* Nanoseconds for a MiB; never 0. */
 uint32_t sl_gauge_cost(uint64_t nanoseconds, size_t bytes);
 enum sl_node_copy sl_gauge_choose(struct sl_gauge *gauge, size_t length, uint64_t now);
-/* `cost` is that of the busier of the two cores, for a message of `length`. */
+/* `cost` is that of a part of a message of `length`, with both cores at work. */
 void sl_gauge_record(struct sl_gauge *gauge, size_t length, enum sl_node_copy way, uint32_t cost);
+/* Times the pipeline by runs of packets with nothing between them, which includes the waits for the
+ * sender and for cache lines. `event` counts all that the endpoint does. */
+void sl_gauge_packet(struct sl_gauge *gauge, const struct sl_env *env, size_t length,
+                     uint32_t bytes, uint32_t event);
 
 #endif

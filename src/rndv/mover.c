@@ -231,25 +231,17 @@ static enum step post_chunk(struct sl_rndv *rndv, struct sl_peer *peer, struct s
 
 static enum step copy_packet(struct sl_rndv *rndv, struct sl_peer *peer, struct sl_request *request)
 {
-	struct sl_gauge *gauge = peer->rndv.gauge;
-	struct sl_wire_data header = { .offset = request->offset,
-		                       .cost = gauge ? gauge->packing_cost : 0 };
+	struct sl_wire_data header = { .offset = request->offset };
 	struct sl_passing data = { .type = SL_MESSAGE_DATA,
 		                   .word = request->transfer.remote_id,
 		                   .header = &header,
 		                   .buffer = &request->buffer,
 		                   .offset = request->offset,
 		                   .length = request->transfer.end - request->offset };
-	bool timed = gauge && gauge->packed % SL_GAUGE_PERIOD == 0;
-	uint64_t start = timed ? sl_now(rndv->link->env) : 0;
 	ssize_t sent = sl_link_send_now(rndv->link, peer, &data);
 
 	if (sent < 0)
 		return BLOCKED;
-	if (gauge)
-		gauge->packed++;
-	if (timed)
-		gauge->packing_cost = sl_gauge_cost(sl_now(rndv->link->env) - start, (size_t)sent);
 	request->offset += (size_t)sent;
 	return STEPPED;
 }

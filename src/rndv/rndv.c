@@ -24,13 +24,6 @@ static bool in_large_pieces(const struct sl_buffer *buffer)
 	return !buffer->pieces || buffer->length / buffer->pieces >= LARGE_PIECE;
 }
 
-/* Without the memory for one, nothing is timed and the pipeline is used. */
-static void start_gauge(const struct sl_rndv *rndv, struct sl_peer *peer)
-{
-	if (peer->on_shm && !peer->rndv.gauge)
-		peer->rndv.gauge = sl_zalloc(rndv->link->env, sizeof(*peer->rndv.gauge));
-}
-
 static void unpin(struct sl_rndv *rndv, struct sl_request *request)
 {
 	if (request->transfer.pin)
@@ -84,7 +77,6 @@ void sl_rndv_send(struct sl_rndv *rndv, struct sl_peer *peer, struct sl_request 
 	const struct sl_buffer *buffer = &request->buffer;
 	struct sl_wire_window window = { 0 };
 
-	start_gauge(rndv, peer);
 	sl_link_make_offer(rndv->link, peer, request);
 	if (may_move_directly(rndv, peer, buffer->length) && in_large_pieces(buffer)) {
 		window.flags = SL_WINDOW_MAY_PUT | (buffer->pieces ? SL_WINDOW_SCATTERED : 0);
@@ -212,7 +204,9 @@ void sl_rndv_receive(struct sl_rndv *rndv, struct sl_peer *peer, struct sl_reque
 	request->state = SL_REQUEST_RECEIVING;
 	request->offset = 0;
 	peer->rndv.transfers++;
-	start_gauge(rndv, peer);
+	/* Without the memory for one, nothing is timed and the pipeline is used. */
+	if (peer->on_shm && !peer->rndv.gauge)
+		peer->rndv.gauge = sl_zalloc(rndv->link->env, sizeof(*peer->rndv.gauge));
 
 	cts.from = plan(rndv, peer, request, window->flags, &put);
 	cts.last = !cts.from;
@@ -229,21 +223,6 @@ void sl_rndv_receive(struct sl_rndv *rndv, struct sl_peer *peer, struct sl_reque
 	if (cts.from)
 		sl_mover_start(rndv, peer, request, SL_RNDV_GET, cts.from);
 	continue_receive(rndv, peer, request);
-}
-
-static void unpack(struct sl_rndv *rndv, struct sl_peer *peer, struct sl_request *request,
-                   const struct sl_wire_data *data, const struct sl_message *message)
-{
-	struct sl_gauge *gauge = peer->rndv.gauge;
-	bool timed = gauge && gauge->unpacked++ % SL_GAUGE_PERIOD == 0;
-	uint64_t start = timed ? sl_now(rndv->link->env) : 0;
-	uint32_t cost;
-
-	sl_buffer_write(&request->buffer, data->offset, message->payload, message->fixed.length);
-	if (!timed)
-		return;
-	cost = sl_gauge_cost(sl_now(rndv->link->env) - start, message->fixed.length);
-	sl_gauge_record(gauge, request->done.length, SL_BY_PIPELINE, SL_MAX(cost, data->cost));
 }
 
 static const char *take_data(struct sl_rndv *rndv, struct sl_peer *peer, struct sl_request *request,
@@ -265,7 +244,10 @@ static const char *take_data(struct sl_rndv *rndv, struct sl_peer *peer, struct 
 	if (transfer->protocol == SL_RNDV_PUT)
 		transfer->protocol = SL_RNDV_COPY;
 	if (request->done.status != -EFAULT)
-		unpack(rndv, peer, request, &data, message);
+		sl_buffer_write(&request->buffer, offset, message->payload, message->fixed.length);
+	if (peer->rndv.gauge)
+		sl_gauge_packet(peer->rndv.gauge, rndv->link->env, request->done.length,
+		                message->fixed.length, rndv->link->events);
 	transfer->from = offset + message->fixed.length;
 	transfer->expecting = transfer->from < transfer->until;
 	return NULL;

@@ -118,9 +118,7 @@ struct sl_wire_cts {
 /* Padded so that the payload of a packet's first message starts on a cache line. */
 struct sl_wire_data {
 	uint64_t offset;
-	uint32_t cost; /* on shared memory: the nanoseconds that packing a MiB takes the sender, or
-	                  0 */
-	uint32_t unused[9];
+	uint32_t unused[10];
 };
 
 /* How the reader of a ring knows that a frame is whole. */

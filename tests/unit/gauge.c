@@ -53,8 +53,31 @@ UNIT_TEST(page_faults_at_the_start_are_forgotten)
 {
 	gauge = (struct sl_gauge){ 0 };
 	sl_gauge_record(&gauge, SL_MIB, SL_BY_PIPELINE, 3000000);
-	sl_gauge_record(&gauge, SL_MIB, SL_BY_PIPELINE, 30000);
-	assert_in_range(pipelined(SL_MIB, 60000, 30000), 950, 999);
+	assert_in_range(pipelined(SL_MIB, 60000, 30000), 930, 999);
+}
+
+static uint64_t read_clock(const struct sl_system *system)
+{
+	(void)system;
+	return now;
+}
+
+UNIT_TEST(only_unbroken_runs_of_packets_time_the_pipeline)
+{
+	const struct sl_system system = { .now = read_clock };
+	const struct sl_env env = { .system = &system };
+	uint32_t event = 0;
+
+	gauge = (struct sl_gauge){ 0 };
+	for (unsigned i = 0; i < 1000; i++) {
+		bool interrupted = i % 16 == 0;
+
+		now += interrupted ? SL_SECOND : 1000;
+		event += 1 + interrupted;
+		sl_gauge_packet(&gauge, &env, 64 * SL_MIB, 16 * SL_KIB, event);
+	}
+	assert_in_range(gauge.classes[SL_COUNT(gauge.classes) - 1].cost[SL_BY_PIPELINE], 64000,
+	                64002);
 }
 
 int main(void)
@@ -63,6 +86,7 @@ int main(void)
 		cmocka_unit_test(it_follows_the_faster_way_and_keeps_trying_the_other),
 		cmocka_unit_test(sizes_are_judged_apart),
 		cmocka_unit_test(one_interruption_does_not_turn_it),
+		cmocka_unit_test(only_unbroken_runs_of_packets_time_the_pipeline),
 		cmocka_unit_test(page_faults_at_the_start_are_forgotten),
 	};
 
