@@ -64,7 +64,7 @@ struct sl_link {
 	_Atomic uint64_t deadline; /* of sl_link_control(); the service thread reads it */
 	uint64_t last_tick;
 	uint64_t next_retry; /* no peer in `timed` is due sooner */
-	bool knocked; /* a peer waits for this endpoint to advance; cleared from above */
+	bool knocked;        /* a peer waits for this endpoint to advance; cleared from above */
 	bool paused, told_version, reclaimed;
 	uint8_t farewell; /* SL_HANDSHAKE_BYE or SL_HANDSHAKE_PAUSE once leaving, or 0 */
 	uint32_t incarnation;
