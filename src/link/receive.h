@@ -65,6 +65,13 @@ SL_INLINE bool sl_link_ring_updated(const struct sl_peer *peer)
 /* False if that was the end of the peer. */
 bool sl_link_take_update(struct sl_link *link, struct sl_peer *peer);
 
+/* A sender that does not poll would leave the ring for the channel, with its slots long free. */
+static inline void sl_link_look_for_slots(struct sl_link *link, struct sl_peer *peer)
+{
+	if (peer->ring && !sl_credits_have_slot(&peer->credits) && sl_link_ring_updated(peer))
+		sl_link_take_update(link, peer);
+}
+
 /* A reader that has fallen behind fetches the frames that are likely to be there already. */
 SL_INLINE void sl_link_read_ahead(const struct sl_peer *peer)
 {

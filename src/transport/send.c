@@ -3,6 +3,7 @@
 
 #include <errno.h>
 
+#include "link/receive.h"
 #include "transport/deliver.h"
 
 #define SEND_FLAGS (SLUICE_TAGGED | SLUICE_UNTAGGED | SLUICE_DATA | SLUICE_QUIET | SLUICE_COPY)
@@ -47,7 +48,10 @@ static int find_peer(sluice_endpoint *endpoint, const struct send *send, struct 
 	int status = send->flags & ~SEND_FLAGS ? -EINVAL
 	                                       : sl_link_contact(&endpoint->link, send->peer, peer);
 
-	return status ? status : (*peer)->status;
+	if (status)
+		return status;
+	sl_link_look_for_slots(&endpoint->link, *peer);
+	return (*peer)->status;
 }
 
 static int post_send(sluice_endpoint *endpoint, struct sl_peer *peer, const struct send *send)
