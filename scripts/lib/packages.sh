@@ -27,7 +27,6 @@ test     hpcc               -                   -
 lint     clang-format       clang-tools-extra   clang-format
 lint     clang-tidy         clang-tools-extra   clang-tidy
 lint     shellcheck         ShellCheck          shellcheck
-lint     bear               bear                bear
 guest    qemu-system-x86    qemu-system-x86     qemu-system-x86_64
 guest    busybox-static     busybox             busybox
 guest    cpio               cpio                cpio

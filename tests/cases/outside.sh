@@ -43,4 +43,4 @@ for mpi in mpich mvapich; do
 done
 test_case osu/collectives osu_collectives mvapich '^osu_(allreduce|alltoall|barrier|bcast|iallgather)$'
 test_case netpipe netpipe -n 10 -u 8388608
-test_case hpcc timeout=300 run_hpcc
+test_case hpcc soak=yes timeout=300 run_hpcc

@@ -42,7 +42,7 @@ for protocol in get put; do
     between_hosts "rendezvous/$protocol" cached $protocol mvapich 2 light=1 max=1048576 count=300 mib=40 huge
 done
 between_hosts rendezvous/copy rendezvous copy mvapich 2 light=1 max=4194304 count=300
-between_hosts rendezvous/auto rendezvous auto openmpi4 2 light=1 max=1048576 count=300
+between_hosts rendezvous/auto soak=yes rendezvous auto openmpi4 2 light=1 max=1048576 count=300
 
 between_hosts openmpi5/windows mixed windows openmpi5 4 light=1
 between_hosts mpich/windows mixed windows mpich 4 light=1
@@ -52,7 +52,7 @@ between_hosts threads soak=yes run_checked openmpi4 2 light=1 threads
 between_hosts progress-thread progress_thread mvapich 2 light=1 count=200
 between_hosts sleeping soak=yes SLUICE_IDLE=sleep run_checked mvapich 2 light=1 percent=25 idle count=300 crossing
 
-between_hosts osu timeout=480 osu_point_to_point mvapich -m 1:32768 -i 2 -x 1
+between_hosts osu soak=yes timeout=480 osu_point_to_point mvapich -m 1:32768 -i 2 -x 1
 between_hosts osu-in-full soak=yes timeout=1800 osu_point_to_point mvapich -m 1:1048576 -i 2 -x 1
 between_hosts netpipe netpipe -n 2 -u 1048576
 
