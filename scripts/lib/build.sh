@@ -4,6 +4,7 @@
 # configure_sluice VARIANT [CONFIGURE-ARG...]: configures $build_root/VARIANT, unless it already
 # has these arguments, and sets sluice_build and sluice_prefix.
 configure_sluice() {
+    local wanted
     sluice_build=$build_root/$1
     sluice_prefix=$sluice_build/prefix
     shift
@@ -13,13 +14,15 @@ configure_sluice() {
     [[ -x $source_dir/configure && -f $source_dir/Makefile.in &&
         -z $(cd "$source_dir" && find configure.ac ./*/Makemodule.am -newer Makefile.in -type f) ]] ||
         logged "$sluice_build/autogen.log" env -C "$source_dir" ./autogen.sh || return
-    [[ -f $sluice_build/Makefile && $(cat "$sluice_build/arguments" 2>/dev/null) == "with $*" ]] &&
+    # A tree that was configured before cmocka was installed has no unit tests.
+    wanted="with $*, and cmocka $(pkg-config --modversion cmocka 2>/dev/null || echo missing)"
+    [[ -f $sluice_build/Makefile && $(cat "$sluice_build/arguments" 2>/dev/null) == "$wanted" ]] &&
         return
     [[ ! -f $sluice_build/Makefile ]] || make -C "$sluice_build" clean >/dev/null 2>&1
     logged "$sluice_build/configure.log" env -C "$sluice_build" \
         "$(realpath --relative-to "$sluice_build" "$source_dir")/configure" \
         --prefix="$sluice_prefix" "$@" || return
-    echo "with $*" >"$sluice_build/arguments"
+    echo "$wanted" >"$sluice_build/arguments"
 }
 
 # build_sluice [VARIANT [CONFIGURE-ARG...]]: builds, installs into $sluice_prefix, and puts the

@@ -27,6 +27,7 @@ test     hpcc               -                   -
 lint     clang-format       clang-tools-extra   clang-format
 lint     clang-tidy         clang-tools-extra   clang-tidy
 lint     shellcheck         ShellCheck          shellcheck
+lint     valgrind           valgrind-devel      valgrind/callgrind.h
 guest    qemu-system-x86    qemu-system-x86     qemu-system-x86_64
 guest    busybox-static     busybox             busybox
 guest    cpio               cpio                cpio

@@ -153,6 +153,7 @@ static int linux_fence_threads(UNUSED_TABLE)
 	return error ? error : membarrier(MEMBARRIER_CMD_PRIVATE_EXPEDITED);
 }
 
+/* On a crowded core, asking the kernel each time would double the system calls. */
 #define TRUSTED_YIELDS 15
 
 /* A switch to another task and back at least doubles the cost of the call, so the clock can rule

@@ -5,9 +5,10 @@
 /* Trials draw apart until they take about one part in this many of the time. After a change they
  * start close, since the loser may only have been paying for its first use of the buffers. */
 #define TRIAL_SHARE 64
-#define RUN_BYTES (96 * SL_KIB)
 #define FIRST_TRIAL_SHARE 8
 #define LEAST_TRIAL_PERIOD (4 * SL_MILLISECOND)
+/* The pipeline is timed over this much, so that the clock is read rarely. */
+#define RUN_BYTES (96 * SL_KIB)
 
 static struct sl_gauge_class *class_of(struct sl_gauge *gauge, size_t length)
 {

@@ -60,6 +60,7 @@ slow_rail_still_helps() {
 # The second rail crawls until it has carried its first chunk, and is then as fast as the first.
 recovered_rail_is_used_again() {
     local job
+    need_mpi mvapich
     disturb rail0 rate 32mbit
     disturb rail1 rate 4mbit
     run_checked mvapich 2 ms=16000 bandwidth &

@@ -72,6 +72,7 @@ netpipe() {
 
 # start_stream MPI RANKS...: starts the stream, and returns once it is under way.
 start_stream() {
+    need_mpi "$1"
     : >rounds
     run_checked "$@" stream &
     stream=$!
