@@ -23,6 +23,7 @@ extern "C" {
 #define SLUICE_ADDRESS_SIZE 64
 #define SLUICE_INJECT_MAX 256
 #define SLUICE_IOV_MAX 32
+#define SLUICE_DEFAULT_MULTI_RECV_MIN 64
 #define SLUICE_ANY_PEER UINT32_MAX
 
 typedef struct sluice_context sluice_context;
@@ -46,13 +47,10 @@ typedef uint32_t sluice_peer;
 #define SLUICE_MULTI_RECV (1U << 16)   /* in: the buffer takes many messages; out: it is released */
 #define SLUICE_DATA (1U << 17)         /* in: `data` travels with the message or the put */
 /* Flags of calls only. */
-#define SLUICE_FENCE                                                                              \
-	(1U << 21)              /* one-sided: starts after all earlier ones to that peer are done \
-	                         */
-#define SLUICE_QUIET (1U << 24) /* no completion unless the operation fails */
-#define SLUICE_COPY                                                                  \
-	(1U << 25) /* the source, at most SLUICE_INJECT_MAX bytes, is free on return \
-	            */
+#define SLUICE_FENCE (1U << 21)   /* one-sided: starts once all earlier ones to the peer are done */
+#define SLUICE_QUIET (1U << 24)   /* no completion unless the operation fails */
+#define SLUICE_COPY (1U << 25)    /* the source, up to SLUICE_INJECT_MAX bytes, is free on return */
+#define SLUICE_DISCARD (1U << 26) /* a claimed message need not fit: the rest is dropped */
 
 /* Returns the release, such as "0.1.0". */
 const char *sluice_version(void);
@@ -104,7 +102,7 @@ int sluice_endpoint_open(sluice_context *context, const struct sluice_endpoint_a
 int sluice_endpoint_close(sluice_endpoint *endpoint);
 /* Writes SLUICE_ADDRESS_SIZE bytes. */
 int sluice_endpoint_address(sluice_endpoint *endpoint, void *address);
-/* A multi-receive buffer is released once fewer than `bytes` are left in it. The default is 64. */
+/* A multi-receive buffer is released once fewer than `bytes` are left in it. */
 int sluice_set_multi_recv_min(sluice_endpoint *endpoint, size_t bytes);
 
 /* Makes no connection. A known endpoint keeps its index and takes the new address. */
@@ -152,7 +150,7 @@ struct sluice_completion {
 int sluice_probe(sluice_endpoint *endpoint, sluice_peer peer, uint64_t tag, uint64_t ignore,
                  uint32_t flags, struct sluice_completion *found, size_t size,
                  sluice_message **claim);
-/* Receives a claimed message. To discard one, pass no buffer and expect -EMSGSIZE. */
+/* Receives a claimed message. To discard one, pass no buffer and SLUICE_DISCARD. */
 int sluice_recv_claimed(sluice_endpoint *endpoint, sluice_message *message, const struct iovec *iov,
                         size_t count, uint32_t flags, void *context);
 

@@ -6,7 +6,6 @@
 
 /* The protocol bits that every user receive ignores: 32 in Open MPI, 54 and 55 in MPICH. */
 #define HOSTS_IGNORE (UINT64_C(1) << 32 | UINT64_C(1) << 54 | UINT64_C(1) << 55)
-#define MULTI_RECV_MIN 64
 
 static const uint32_t counted_kinds[] = { SLUICE_SEND, SLUICE_RECV, SLUICE_READ, SLUICE_WRITE };
 
@@ -339,7 +338,7 @@ int sl_fi_endpoint_open(struct fid_domain *domain_fid, struct fi_info *info, str
 		(info->domain_attr && info->domain_attr->threading != FI_THREAD_DOMAIN);
 	endpoint->tx.op_flags = info->tx_attr ? info->tx_attr->op_flags : 0;
 	endpoint->rx.op_flags = info->rx_attr ? info->rx_attr->op_flags : 0;
-	endpoint->multi_recv_min = MULTI_RECV_MIN;
+	endpoint->multi_recv_min = SLUICE_DEFAULT_MULTI_RECV_MIN;
 	pthread_mutex_init(&endpoint->draining, NULL);
 	domain->users++;
 	*result = &endpoint->fid;

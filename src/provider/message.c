@@ -165,7 +165,8 @@ static void **claim_slot(const struct fi_msg_tagged *msg)
 
 static int discard(sluice_endpoint *engine, sluice_message *message)
 {
-	return sluice_recv_claimed(engine, message, NULL, 0, SLUICE_QUIET, &sl_fi_unreported);
+	return sluice_recv_claimed(engine, message, NULL, 0, SLUICE_QUIET | SLUICE_DISCARD,
+	                           &sl_fi_unreported);
 }
 
 /* A miss is an error entry, because Open MPI takes -FI_ENOMSG from the call for a failure. */

@@ -237,7 +237,7 @@ int sl_deliver_to_self(sluice_endpoint *endpoint, const struct sl_peer *self,
 }
 
 void sl_deliver_unexpected(sluice_endpoint *endpoint, struct sl_request *message,
-                           struct sl_request *receive)
+                           struct sl_request *receive, bool discarding)
 {
 	const struct sluice_completion *found = &message->done;
 	struct sl_envelope envelope = { found->tag, found->data, found->message_length, found->peer,
@@ -246,6 +246,8 @@ void sl_deliver_unexpected(sluice_endpoint *endpoint, struct sl_request *message
 	bool offered = message->traits & SL_TRAIT_RENDEZVOUS;
 
 	bind_receive(receive, &envelope);
+	if (discarding)
+		receive->done.status = 0;
 	if (message->parent) {
 		hand_over(endpoint, message->parent, receive);
 	} else if (peer->status && (offered || message->offset < envelope.length)) {

@@ -57,9 +57,10 @@ int sl_deliver(sluice_endpoint *endpoint, struct sl_peer *peer, const struct sl_
 int sl_deliver_to_self(sluice_endpoint *endpoint, const struct sl_peer *self,
                        struct sl_request *send);
 
-/* Gives an unexpected message, which is out of its queue, to a receive. */
+/* Gives an unexpected message, which is out of its queue, to a receive. With `discarding`, it is
+ * no failure that the message does not fit. */
 void sl_deliver_unexpected(sluice_endpoint *endpoint, struct sl_request *message,
-                           struct sl_request *receive);
+                           struct sl_request *receive, bool discarding);
 
 /* Cuts the receive for a message of `length` out of a posted multi-receive buffer, which leaves
  * its queue when too little is left. NULL without memory. */

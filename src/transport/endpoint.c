@@ -7,7 +7,6 @@
 
 #define ENDPOINT_FLAGS \
 	(SLUICE_ENDPOINT_THREAD_SAFE | SLUICE_ENDPOINT_WAIT | SLUICE_ENDPOINT_NO_IDLE)
-#define MULTI_RECV_MIN 64
 #define FIRST_KNOCK (2 * SL_MILLISECOND)
 #define LONGEST_KNOCK (200 * SL_MILLISECOND)
 
@@ -57,7 +56,7 @@ static void init(sluice_endpoint *endpoint, sluice_context *context,
 	const struct sl_env *env = &context->env;
 
 	endpoint->context = context;
-	endpoint->multi_recv_min = MULTI_RECV_MIN;
+	endpoint->multi_recv_min = SLUICE_DEFAULT_MULTI_RECV_MIN;
 	endpoint->waiting.poller = endpoint->waiting.bell = -1;
 	endpoint->idle.policy = (uint8_t)env->config.idle;
 	endpoint->idle.on_node = context->heap_fd >= 0;

@@ -70,7 +70,7 @@ static int fill_multi(sluice_endpoint *endpoint, struct sl_matcher *matcher,
 			return buffer->children ? 0 : -ENOMEM;
 		}
 		sl_match_remove(matcher, message);
-		sl_deliver_unexpected(endpoint, message, child);
+		sl_deliver_unexpected(endpoint, message, child, false);
 	}
 	return 0;
 }
@@ -103,7 +103,7 @@ static int match_or_post(sluice_endpoint *endpoint, struct sl_request *receive)
 			sl_receive_withdraw(endpoint, receive, peer->status);
 	} else if (message) {
 		sl_match_remove(matcher, message);
-		sl_deliver_unexpected(endpoint, message, receive);
+		sl_deliver_unexpected(endpoint, message, receive, false);
 	} else {
 		post(matcher, receive);
 	}
@@ -213,10 +213,10 @@ int sluice_recv_claimed(sluice_endpoint *endpoint, sluice_message *message, cons
 	int status = -EINVAL;
 
 	if (claimed && claimed->state == SL_REQUEST_CLAIMED && !(flags & SLUICE_MULTI_RECV))
-		status = new_receive(endpoint, iov, count, flags, &receive);
+		status = new_receive(endpoint, iov, count, flags & ~SLUICE_DISCARD, &receive);
 	if (!status) {
 		receive->done.context = context;
-		sl_deliver_unexpected(endpoint, claimed, receive);
+		sl_deliver_unexpected(endpoint, claimed, receive, flags & SLUICE_DISCARD);
 	}
 	sl_leave(endpoint, fast);
 	return status;

@@ -168,15 +168,15 @@ static void probe_and_claim(struct rank *rank)
 	size_t length = (size_t)rank->argument;
 	struct iovec iov = { job_alloc(length), length };
 	struct sluice_completion found;
-	sluice_message *first, *second;
-	struct op ops[3] = { { 0 } };
+	sluice_message *first, *second, *third;
+	struct op ops[4] = { { 0 } };
 
 	if (rank->id == 0) {
 		job_fill(iov.iov_base, length, 3);
-		for (size_t i = 0; i < 3; i++)
+		for (size_t i = 0; i < COUNT(ops); i++)
 			CHECK_OK(sluice_send(rank->endpoint, rank->other, iov.iov_base, length - i,
 			                     3, i, SLUICE_DATA, &ops[i]));
-		for (size_t i = 0; i < 3; i++)
+		for (size_t i = 0; i < COUNT(ops); i++)
 			CHECK_OK(job_wait(rank->endpoint, &ops[i]));
 		free(iov.iov_base);
 		return;
@@ -190,8 +190,12 @@ static void probe_and_claim(struct rank *rank)
 	            -ENOMSG);
 	CHECK_EQUAL(await_probe(rank, 3, &first).data, 0);
 	CHECK_EQUAL(await_probe(rank, 3, &second).data, 1);
-	job_recv(rank->endpoint, rank->other, length - 2, 3);
+	CHECK_EQUAL(await_probe(rank, 3, &third).data, 2);
+	job_recv(rank->endpoint, rank->other, length - 3, 3);
 
+	CHECK_OK(sluice_recv_claimed(rank->endpoint, third, NULL, 0, SLUICE_DISCARD, &ops[2]));
+	CHECK_OK(job_wait(rank->endpoint, &ops[2]));
+	CHECK(ops[2].done.length == 0 && ops[2].done.message_length == length - 2);
 	CHECK_OK(sluice_recv_claimed(rank->endpoint, second, NULL, 0, 0, &ops[1]));
 	CHECK_EQUAL(job_wait(rank->endpoint, &ops[1]), -EMSGSIZE);
 	CHECK_OK(sluice_recv_claimed(rank->endpoint, first, &iov, 1, 0, &ops[0]));
@@ -317,7 +321,8 @@ static void multi_receive_ends_early(struct rank *rank)
 	char bytes[301] = { 0 };
 	struct sluice_completion done;
 
-	CHECK_OK(sluice_recv(rank->endpoint, SLUICE_ANY_PEER, bytes, 300, 1, 0, SLUICE_MULTI_RECV,
+	/* Not the tag of the peer's message, which may be here already. */
+	CHECK_OK(sluice_recv(rank->endpoint, SLUICE_ANY_PEER, bytes, 300, 2, 0, SLUICE_MULTI_RECV,
 	                     bytes));
 	CHECK_OK(sluice_cancel(rank->endpoint, bytes));
 	done = job_next(rank->endpoint);

@@ -143,6 +143,8 @@ UNIT_TEST(probes_claim_and_discard)
 	await_success(sides[1].rx, &context);
 	assert_string_equal(buffer, "the third");
 	assert_int_equal(fi_trecvmsg(sides[1].ep, &msg, FI_CLAIM), -FI_EINVAL);
+	assert_int_equal(fi_cntr_read(sides[1].received), 4);
+	assert_int_equal(fi_cntr_readerr(sides[1].received), 0);
 	close_sides();
 }
 

@@ -44,11 +44,13 @@ static void open_side(struct side *side, struct fi_info *info, struct shape shap
 		assert_ok(fi_cq_open(side->domain, &cq_attr, &side->rx, NULL));
 	assert_ok(fi_cntr_open(side->domain, &(struct fi_cntr_attr){ .wait_obj = FI_WAIT_UNSPEC },
 	                       &side->one_sided, NULL));
+	assert_ok(fi_cntr_open(side->domain, &(struct fi_cntr_attr){ 0 }, &side->received, NULL));
 	assert_ok(fi_endpoint(side->domain, info, &side->ep, NULL));
 	assert_ok(fi_ep_bind(side->ep, &side->av->fid, 0));
 	assert_ok(fi_ep_bind(side->ep, &side->tx->fid, FI_TRANSMIT | selective));
 	assert_ok(fi_ep_bind(side->ep, &side->rx->fid, FI_RECV | selective));
 	assert_ok(fi_ep_bind(side->ep, &side->one_sided->fid, FI_READ | FI_WRITE));
+	assert_ok(fi_ep_bind(side->ep, &side->received->fid, FI_RECV));
 	assert_ok(fi_enable(side->ep));
 	assert_int_equal(fi_getname(&side->ep->fid, NULL, &length), -FI_ETOOSMALL);
 	assert_ok(fi_getname(&side->ep->fid, side->name, &length));
@@ -79,6 +81,7 @@ void close_sides(void)
 		assert_int_equal(fi_close(&side->domain->fid), -FI_EBUSY);
 		assert_ok(fi_close(&side->ep->fid));
 		assert_ok(fi_close(&side->one_sided->fid));
+		assert_ok(fi_close(&side->received->fid));
 		if (side->rx != side->tx)
 			assert_ok(fi_close(&side->rx->fid));
 		assert_ok(fi_close(&side->tx->fid));

@@ -23,7 +23,7 @@ struct side {
 	struct fid_domain *domain;
 	struct fid_av *av;
 	struct fid_cq *tx, *rx;
-	struct fid_cntr *one_sided;
+	struct fid_cntr *one_sided, *received;
 	struct fid_ep *ep;
 	char name[FI_NAME_MAX];
 };
