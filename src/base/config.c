@@ -45,8 +45,8 @@ static const struct sl_knob knobs[] = {
 	  .help = "Packets that one peer may send on the channel before it waits for the "
 	          "receiver." },
 	{ KNOB("SLUICE_EAGER_MAX", eager_max, "auto", SL_KNOB_SIZE), RANGE(0, GIB),
-	  .help = "The largest message that is sent without a rendezvous. auto is 128K on shared "
-	          "memory, and 16K on verbs and to oneself." },
+	  .help = "The largest message that is sent without a rendezvous. auto is 16K, and 128K "
+	          "on the shared memory of an AMD Zen 5 or later." },
 	{ KNOB("SLUICE_UNEXPECTED_MAX", unexpected_max, "32M", SL_KNOB_SIZE), RANGE(0, TIB),
 	  .help = "Bytes of unmatched payload that an endpoint keeps. Beyond that, the data waits "
 	          "at its sender." },

@@ -6,9 +6,11 @@
 
 #include "base/compiler.h"
 
-/* From here up a copy takes its target's lines without reading them, so claiming them is a waste.
- */
+/* From here up a copy may be a string instruction, and claiming its lines gains nothing. */
 #define SL_STRING_COPY_MIN 2048
+
+/* Whether this CPU's long copies into another core's lines go fastest by string instruction. */
+bool sl_copy_uses_strings(void);
 
 /* memcpy of more than 32 bytes. */
 void sl_copy_long(void *to, const void *from, size_t length);

@@ -9,9 +9,10 @@
 #define VERBS_VBUF_MAX 2048
 #define SHM_VBUF_SIZE (16 * SL_KIB + 2 * SL_CACHE_LINE)
 #define SHM_VBUF_MAX 1024
-#define VERBS_EAGER_MAX (16 * SL_KIB)
-/* On shared memory an eager message is a pipeline too, and saves the rendezvous' round trip. */
-#define SHM_EAGER_MAX (128 * SL_KIB)
+#define EAGER_MAX (16 * SL_KIB)
+/* On shared memory an eager message is a pipeline too, and saves the rendezvous' round trip. With
+ * slower copies than strings, the rendezvous repays it by its choice of a cross-memory copy. */
+#define STRINGS_EAGER_MAX (128 * SL_KIB)
 
 struct sl_rail *sl_link_rail(const struct sl_link *link, unsigned index)
 {
@@ -208,8 +209,9 @@ struct sl_peer *sl_peer_get(struct sl_link *link, uint32_t index)
 	peer->state = self ? SL_PEER_SELF : SL_PEER_IDLE;
 	peer->on_shm = !self && link->shm && address->has_shm && address->host == link->host;
 	peer->pool = peer->on_shm ? &link->shm_pool : &link->verbs_pool;
-	peer->eager_max = (uint32_t)sl_config_or(link->env->config.eager_max,
-	                                         peer->on_shm ? SHM_EAGER_MAX : VERBS_EAGER_MAX);
+	peer->eager_max = (uint32_t)sl_config_or(
+		link->env->config.eager_max,
+		peer->on_shm && sl_copy_uses_strings() ? STRINGS_EAGER_MAX : EAGER_MAX);
 	peer->fault_port = -1;
 	memcpy(peer->rails, address->rails, sizeof(address->rails));
 	sl_list_append(&link->contacted, &peer->contacted);
