@@ -142,6 +142,35 @@ static void accumulate_between_fences(const struct window *window)
 	MPI_Barrier(WORLD);
 }
 
+/* Open MPI 4 gets this wrong with its default of osc_rdma_network_max_amo. */
+static void fetch_into_derived_type(const struct window *window)
+{
+	enum {
+		COUNT = 5
+	};
+	int words[COUNT], ones[COUNT], found[COUNT];
+	MPI_Datatype row;
+
+	for (int i = 0; i < COUNT; i++) {
+		words[i] = 100 * rank + i;
+		ones[i] = 1;
+	}
+	MPI_Type_contiguous(COUNT, MPI_INT, &row);
+	MPI_Type_commit(&row);
+	memcpy(window->memory->data, words, sizeof(words));
+	MPI_Win_fence(0, window->win);
+	MPI_Get_accumulate(ones, 1, row, found, 1, row, right, WINDOW_AT(window, right, data), 1,
+	                   row, MPI_SUM, window->win);
+	MPI_Win_fence(MPI_MODE_NOSUCCEED, window->win);
+	memcpy(words, window->memory->data, sizeof(words));
+	for (int i = 0; i < COUNT; i++) {
+		CHECK(found[i] == 100 * right + i, "fetched word %d is %d", i, found[i]);
+		CHECK(words[i] == 100 * rank + i + 1, "word %d became %d", i, words[i]);
+	}
+	MPI_Type_free(&row);
+	MPI_Barrier(WORLD);
+}
+
 void check_windows(void)
 {
 	for (enum window_kind kind = WINDOW_CREATED; kind <= WINDOW_DYNAMIC; kind++) {
@@ -150,6 +179,7 @@ void check_windows(void)
 		for (size_t len = 1; len <= MIB; len = len * 9 + 4)
 			access_between_fences(&window, len);
 		accumulate_between_fences(&window);
+		fetch_into_derived_type(&window);
 		MPI_Win_lock(MPI_LOCK_EXCLUSIVE, right, 0, window.win);
 		window_put_and_get(&window, right, MIB, seed_of(rank, kind));
 		swap_words(&window, right);

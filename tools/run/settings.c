@@ -108,6 +108,9 @@ static void route_open_mpi(const struct sl_launch *launch)
 	/* Left to use atomics for accumulates, Open MPI 4 aborts on all but add and swap, and Open
 	 * MPI 5 asks for the unsigned minimum or maximum of signed integers. */
 	set(launch, MCA "osc_rdma_acc_use_amo", "0");
+	/* Up to this many elements get two round trips each, and Open MPI 4 then unpacks a derived
+	 * result from the wrong place. At 0, a swap would not be atomic with a compare-and-swap. */
+	set(launch, MCA "osc_rdma_network_max_amo", "1");
 	/*
 	 * Leaves MPI_Win_allocate within a node to osc/sm, as Open MPI 5 does. In 4.1.4, osc/rdma
 	 * crashes in MPI_Compare_and_swap on such a window, over its own transport too.
