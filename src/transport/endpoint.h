@@ -21,6 +21,13 @@ struct sl_idle {
 	bool waiting; /* so, and the last poll was empty */
 };
 
+/* The threads that poll a thread-safe endpoint. */
+struct sl_pollers {
+	const void *last;
+	_Atomic bool many;
+	_Atomic uint16_t abstaining; /* looks that remain without a yield */
+};
+
 struct sl_waiting {
 	int poller, bell;
 	uint32_t events;   /* the link's, when it was armed */
@@ -41,6 +48,7 @@ struct sluice_endpoint {
 	uint64_t orphans_at; /* when to look for receives that wait on a closed peer */
 
 	sluice_context *context;
+	struct sl_pollers pollers;
 	struct sl_waiting waiting;
 	struct sl_group *_Atomic group;
 	struct sl_list in_context, in_group;

@@ -10,6 +10,9 @@
 #define PATIENCE 16
 /* Yields in a row that must find the core free before spinning starts again. */
 #define CROWD_MEMORY 16
+/* A yield this long went to a task that used up its time slice; and the looks until the next. */
+#define HOGGED (500 * SL_MICROSECOND)
+#define ABSTENTION 8192
 #define DOZE (2 * SL_MILLISECOND)
 /* Naps between two looks at whether the cores are still shared. */
 #define NAPS_PER_CENSUS 64
@@ -22,6 +25,21 @@ struct sl_group {
 	int poller;
 	const struct sl_system *system;
 };
+
+/* Open MPI polls under a lock, for which its other threads spin. A yield hands one of them the core
+ * for a whole time slice, in which nothing can advance. */
+static bool abstains(struct sl_pollers *pollers)
+{
+	static _Thread_local char thread;
+	uint16_t left = atomic_load_explicit(&pollers->abstaining, memory_order_relaxed);
+
+	if (pollers->last && pollers->last != &thread)
+		atomic_store_explicit(&pollers->many, true, memory_order_relaxed);
+	pollers->last = &thread;
+	if (left)
+		atomic_store_explicit(&pollers->abstaining, left - 1, memory_order_relaxed);
+	return left;
+}
 
 enum sl_rest sl_idle_look(sluice_endpoint *endpoint)
 {
@@ -44,6 +62,9 @@ enum sl_rest sl_idle_look(sluice_endpoint *endpoint)
 		idle->countdown = 1;
 		return SL_REST_DOZE;
 	}
+	if (idle->policy == SL_IDLE_AUTO && sl_gate_has(&endpoint->gate, SL_DETOUR_LOCKED) &&
+	    abstains(&endpoint->pollers))
+		return endpoint->group ? SL_REST_HELP : SL_REST_NONE;
 	if (crowded || idle->looks % PATIENCE == 0)
 		return SL_REST_YIELD;
 	return endpoint->group ? SL_REST_HELP : SL_REST_NONE;
@@ -125,8 +146,16 @@ static void yield(sluice_endpoint *endpoint)
 	const struct sl_system *system = endpoint->link.env->system;
 	struct sl_idle *idle = &endpoint->idle;
 	uint8_t memory = atomic_load_explicit(&idle->crowded, memory_order_relaxed);
+	bool timed = atomic_load_explicit(&endpoint->pollers.many, memory_order_relaxed);
+	uint64_t start = timed ? sl_now(endpoint->link.env) : 0;
 	bool taken = system->yield(system);
 
+	if (timed && sl_now(endpoint->link.env) - start > HOGGED) {
+		atomic_store_explicit(&endpoint->pollers.abstaining, ABSTENTION,
+		                      memory_order_relaxed);
+		atomic_store_explicit(&idle->crowded, 0, memory_order_relaxed);
+		return;
+	}
 	atomic_store_explicit(&idle->crowded, taken ? CROWD_MEMORY : memory - (memory > 0),
 	                      memory_order_relaxed);
 	if (!taken && memory <= 1 && idle->may_nap)
