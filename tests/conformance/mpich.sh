@@ -23,8 +23,16 @@ configure_mpich() {
     logged "$build/configure.log" "${each[@]}" env -C "$build" "$mpich_source/configure" \
         CC="$build/mpicc" MPICC="$build/mpicc" MPIEXEC="$(mpi_tool "$1" mpiexec)" CFLAGS='-O1 -w' \
         --disable-{fortran,cxx,romio,spawn,collalgo-tests,dependency-tracking,shared} "${options[@]}"
-    logged "$build/make.log" "${each[@]}" make -C "$build/dtpools"
-    logged "$build/make.log" "${each[@]}" make -C "$build/util"
+    # Most of the suite's time goes to filling and checking buffers, where it asks for the size of
+    # each element's type. Once for each block gives the same answers.
+    sed -i 's/^\( *\)int size;/\1static _Thread_local int size;/
+        s/rc = MPI_Type_size(dtpi->base_type_attrs/rc = j ? rc : MPI_Type_size(dtpi->base_type_attrs/' \
+        "$mpich_source/dtpools/src/dtpools_init_verify.c"
+    logged "$build/make.log" "${each[@]}" make -C "$build/dtpools" \
+        CFLAGS='-O3 -finline-limit=5000 -w'
+    # The suite's configure never looks for this, and its other barrier for threads spins.
+    logged "$build/make.log" "${each[@]}" make -C "$build/util" \
+        CFLAGS='-O1 -w -DHAVE_PTHREAD_BARRIER_INIT'
     touch "$build/configured"
 }
 
@@ -85,12 +93,18 @@ settings_for_tcp() {
         OMPI_MCA_mtl_ofi_provider_include='tcp;ofi_rxm,sockets'
 }
 
+# is_scaled WORD...: whether --draws shortens the test with these words in its line.
+is_scaled() {
+    [[ -n $draws && $* =~ -testsize=([0-9]+) ]] && ((BASH_REMATCH[1] > draws))
+}
+
 # run_mpich sluice|own|tcp MPI FOLDER/PROGRAM RANKS [KEY=VALUE...]
 run_mpich() {
     local transport=$1 mpi=$2 program=$cache/$2/$3 seconds=180 word settings=() words=() through=()
     mpi_launcher "$mpi" "$4" "$nodes"
     for word in "${@:5}"; do
         case $word in
+        arg=-testsize=*) ! is_scaled "$word" || word=arg=-testsize=$draws ;;&
         arg=*) words+=("${word#*=}") ;;
         env=*) settings+=("${word#*=}") ;;
         timeLimit=*) seconds=${word#*=} ;;
@@ -111,6 +125,7 @@ judge_mpich() {
     if [[ -n $reason ]]; then
         verdict=skip
     elif run_mpich sluice "$@"; then
+        ! is_scaled "$@" || verdict=scaled reason="it passed with --draws $draws"
         ran_on_sluice || verdict=FAIL reason="Sluice wrote no statistics"
     elif [[ -n $limit ]] && grep -q '^timeout: ' "$log.sluice"; then
         verdict="cut"

@@ -2,8 +2,8 @@
 # Give it the journal, and then "-" for the list of chosen tests.
 
 BEGIN {
-    columns = split("pass,skip,own,tcp,FAIL,cut,", verdicts, ",")
-    format = "%-9s %-10s %7s %8s %10s %10s %7s %10s %8s\n"
+    columns = split("pass,scaled,skip,own,tcp,FAIL,cut,", verdicts, ",")
+    format = "%-9s %-10s %7s %12s %8s %10s %10s %7s %10s %8s\n"
 }
 
 FILENAME != "-" {
@@ -24,13 +24,13 @@ FILENAME != "-" {
 }
 
 END {
-    printf format, "suite", "host", "passed", "skipped", "fail on", "fail on", "FAILED", "cut short", "not run"
-    printf format, "", "", "", "", "own too", "tcp too", "", "", ""
+    printf format, "suite", "host", "passed", "passed with", "skipped", "fail on", "fail on", "FAILED", "cut short", "not run"
+    printf format, "", "", "", "fewer draws", "", "own too", "tcp too", "", "", ""
     for (i = 1; i <= row_count; i++) {
         split(rows[i], name, " ")
         for (j = 1; j <= columns; j++)
             n[j] = count[rows[i], verdicts[j]] + 0
-        printf format, name[1], name[2], n[1], n[2], n[3], n[4], n[5], n[6], n[7]
+        printf format, name[1], name[2], n[1], n[2], n[3], n[4], n[5], n[6], n[7], n[8]
     }
     printf "%s", failures
     exit failures != ""
