@@ -18,6 +18,12 @@ cached() {
     expect_stats 'reg_hits > 0' 'reg_misses > 0'
 }
 
+# The manual's cure for Open MPI 4.1.4, whose osc/rdma deadlocks on a remote dynamic window.
+windows_by_messages() {
+    OMPI_MCA_osc=^rdma run_checked "$@" windows
+    expect_stats 'rma_ops == 0' 'bytes_verbs > 0'
+}
+
 between_hosts() {
     test_case "$1" hosts=2 rails=2 timeout=240 "${@:2}"
 }
@@ -46,7 +52,8 @@ between_hosts rendezvous/auto soak=yes rendezvous auto openmpi4 2 light=1 max=10
 
 between_hosts openmpi5/windows mixed windows openmpi5 4 light=1
 between_hosts mpich/windows mixed windows mpich 4 light=1
-between_hosts openmpi4/windows soak=yes windows openmpi4 2 light=1
+between_hosts openmpi4/windows windows openmpi4 2 light=1 dynamic=0
+between_hosts openmpi4/windows-by-messages soak=yes windows_by_messages openmpi4 2 light=1
 between_hosts mvapich/windows soak=yes windows mvapich 2 light=1
 between_hosts threads soak=yes run_checked openmpi4 2 light=1 threads
 between_hosts progress-thread progress_thread mvapich 2 light=1 count=200

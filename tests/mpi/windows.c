@@ -173,7 +173,9 @@ static void fetch_into_derived_type(const struct window *window)
 
 void check_windows(void)
 {
-	for (enum window_kind kind = WINDOW_CREATED; kind <= WINDOW_DYNAMIC; kind++) {
+	const enum window_kind last = setting("dynamic", 1) ? WINDOW_DYNAMIC : WINDOW_ALLOCATED;
+
+	for (enum window_kind kind = WINDOW_CREATED; kind <= last; kind++) {
 		struct window window = window_open(kind);
 
 		for (size_t len = 1; len <= MIB; len = len * 9 + 4)
