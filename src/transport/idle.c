@@ -28,11 +28,16 @@ struct sl_group {
 
 /* Open MPI polls under a lock, for which its other threads spin. A yield hands one of them the core
  * for a whole time slice, in which nothing can advance. */
-static bool abstains(struct sl_pollers *pollers)
+static bool abstains(sluice_endpoint *endpoint)
 {
 	static _Thread_local char thread;
-	uint16_t left = atomic_load_explicit(&pollers->abstaining, memory_order_relaxed);
+	struct sl_pollers *pollers = &endpoint->pollers;
+	uint16_t left;
 
+	if (endpoint->idle.policy != SL_IDLE_AUTO ||
+	    !sl_gate_has(&endpoint->gate, SL_DETOUR_LOCKED))
+		return false;
+	left = atomic_load_explicit(&pollers->abstaining, memory_order_relaxed);
 	if (pollers->last && pollers->last != &thread)
 		atomic_store_explicit(&pollers->many, true, memory_order_relaxed);
 	pollers->last = &thread;
@@ -62,10 +67,7 @@ enum sl_rest sl_idle_look(sluice_endpoint *endpoint)
 		idle->countdown = 1;
 		return SL_REST_DOZE;
 	}
-	if (idle->policy == SL_IDLE_AUTO && sl_gate_has(&endpoint->gate, SL_DETOUR_LOCKED) &&
-	    abstains(&endpoint->pollers))
-		return endpoint->group ? SL_REST_HELP : SL_REST_NONE;
-	if (crowded || idle->looks % PATIENCE == 0)
+	if (!abstains(endpoint) && (crowded || idle->looks % PATIENCE == 0))
 		return SL_REST_YIELD;
 	return endpoint->group ? SL_REST_HELP : SL_REST_NONE;
 }
