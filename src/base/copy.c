@@ -8,53 +8,56 @@
 #endif
 #endif
 
-/* The sanitizers cannot see into assembly. */
-#if defined(__x86_64__) && !defined(SANITIZED)
+#ifdef __x86_64__
 #include <cpuid.h>
 #include <stdatomic.h>
 
 /* The C library knows when a copy is so long that it should pass the caches by. */
 #define STRING_COPY_MAX SL_MIB
 #define FAST_STRINGS (1U << 9)
+#define CAN_DEMOTE (1U << 25)
 #define ZEN_5 0x1a
 
-/* Between two cores of a Zen 5 the string instruction beats a loop, and not every C library knows.
- * On a Zen 3 it runs at half the speed. For other CPUs, the C library's choice stands. */
-static SL_COLD bool strings_win(void)
+static SL_COLD enum sl_cpu identify(void)
 {
-	unsigned eax, ebx, ecx, edx;
+	unsigned eax, vendor, ebx, ecx, edx, family;
 
-	if (!__get_cpuid(0, &eax, &ebx, &ecx, &edx) || ebx != signature_AMD_ebx ||
-	    !__get_cpuid(1, &eax, &ebx, &ecx, &edx) ||
-	    (eax >> 8 & 0xf) + (eax >> 20 & 0xff) < ZEN_5)
-		return false;
-	return __get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) && ebx & FAST_STRINGS;
+	if (!__get_cpuid(0, &eax, &vendor, &ecx, &edx) || !__get_cpuid(1, &eax, &ebx, &ecx, &edx))
+		return SL_CPU_PLAIN;
+	family = (eax >> 8 & 0xf) + (eax >> 20 & 0xff);
+	if (!__get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx))
+		return SL_CPU_PLAIN;
+	if (vendor == signature_AMD_ebx && family >= ZEN_5 && ebx & FAST_STRINGS)
+		return SL_CPU_STRINGS;
+	return vendor == signature_INTEL_ebx && ecx & CAN_DEMOTE ? SL_CPU_MESH : SL_CPU_PLAIN;
 }
 
-bool sl_copy_uses_strings(void)
+enum sl_cpu sl_cpu(void)
 {
-	static _Atomic int known; /* negative: no */
+	static _Atomic int known; /* the answer plus one */
 	int answer = atomic_load_explicit(&known, memory_order_relaxed);
 
 	if (sl_unlikely(!answer)) {
-		answer = strings_win() ? 1 : -1;
+		answer = (int)identify() + 1;
 		atomic_store_explicit(&known, answer, memory_order_relaxed);
 	}
-	return answer > 0;
+	return (enum sl_cpu)(answer - 1);
 }
 #else
-bool sl_copy_uses_strings(void)
+enum sl_cpu sl_cpu(void)
 {
-	return false;
+	return SL_CPU_PLAIN;
 }
 #endif
 
 SL_NOINLINE void sl_copy_long(void *to, const void *from, size_t length)
 {
-#ifdef FAST_STRINGS
+/* The sanitizers cannot see into assembly. */
+#if defined(__x86_64__) && !defined(SANITIZED)
 	/* The string instruction overwrites whole lines without first fetching them from the core
 	 * that read them last. */
-	if (length >= SL_STRING_COPY_MIN && length <= STRING_COPY_MAX && sl_copy_uses_strings()) {
+	if (length >= SL_STRING_COPY_MIN && length <= STRING_COPY_MAX &&
+	    sl_cpu() == SL_CPU_STRINGS) {
 		__asm__ volatile("rep movsb" : "+D"(to), "+S"(from), "+c"(length) : : "memory");
 		return;
 	}

@@ -6,11 +6,17 @@
 
 #include "base/compiler.h"
 
-/* From here up a copy may be a string instruction, and claiming its lines gains nothing. */
+/* From here up a copy may be a string instruction. */
 #define SL_STRING_COPY_MIN 2048
 
-/* Whether this CPU's long copies into another core's lines go fastest by string instruction. */
-bool sl_copy_uses_strings(void);
+/* How bytes get to another core fastest. */
+enum sl_cpu {
+	SL_CPU_PLAIN,
+	SL_CPU_STRINGS, /* AMD from Zen 5: by string instruction, which not every C library knows */
+	SL_CPU_MESH,    /* Intel from Sapphire Rapids: with lines claimed early, and demoted */
+};
+
+enum sl_cpu sl_cpu(void);
 
 /* memcpy of more than 32 bytes. */
 void sl_copy_long(void *to, const void *from, size_t length);
@@ -47,6 +53,16 @@ SL_INLINE void sl_prefetch_for_write(const void *line)
 	__asm__("prefetchw %0" : : "m"(*(const char *)line));
 #else
 	__builtin_prefetch(line, 1);
+#endif
+}
+
+/* Moves a line from this core's caches to the one that all cores share. */
+SL_INLINE void sl_demote(const void *line)
+{
+#ifdef __x86_64__
+	__asm__("cldemote %0" : : "m"(*(const char *)line));
+#else
+	(void)line;
 #endif
 }
 

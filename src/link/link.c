@@ -145,6 +145,7 @@ int sl_link_open(struct sl_link *link, const struct sl_link_attr *attr)
 
 	link->attr = *attr;
 	link->env = attr->env;
+	link->cpu = (uint8_t)sl_cpu();
 	link->endpoint = sl_random(link->env);
 	link->host = system->host_id(system);
 	link->last_tick = sl_now(link->env);
@@ -211,7 +212,7 @@ struct sl_peer *sl_peer_get(struct sl_link *link, uint32_t index)
 	peer->pool = peer->on_shm ? &link->shm_pool : &link->verbs_pool;
 	peer->eager_max = (uint32_t)sl_config_or(
 		link->env->config.eager_max,
-		peer->on_shm && sl_copy_uses_strings() ? STRINGS_EAGER_MAX : EAGER_MAX);
+		peer->on_shm && link->cpu == SL_CPU_STRINGS ? STRINGS_EAGER_MAX : EAGER_MAX);
 	peer->fault_port = -1;
 	memcpy(peer->rails, address->rails, sizeof(address->rails));
 	sl_list_append(&link->contacted, &peer->contacted);

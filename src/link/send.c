@@ -202,6 +202,9 @@ ssize_t sl_link_send_now(struct sl_link *link, struct sl_peer *peer,
 	length = pack(link, peer, &packet, message);
 	sl_emit_packet(link, peer, &packet);
 	flush(link, peer);
+	if (message->type == SL_MESSAGE_DATA && length == message->length &&
+	    peer->rndv.transfers == 1)
+		sl_lines_after_message(link, peer);
 	return (ssize_t)length;
 }
 
@@ -330,7 +333,7 @@ static void drain_backlog(struct sl_link *link, struct sl_peer *peer)
 
 void sl_link_send(struct sl_link *link, struct sl_peer *peer, struct sl_request *request)
 {
-	bool first = sl_list_empty(&peer->credits.backlog);
+	bool first = sl_list_empty(&peer->credits.backlog), alone = !peer->held_count;
 
 	request->state = SL_REQUEST_QUEUED;
 	sl_list_append(&peer->credits.backlog, &request->node);
@@ -339,6 +342,8 @@ void sl_link_send(struct sl_link *link, struct sl_peer *peer, struct sl_request 
 	if (!sl_list_empty(&peer->credits.backlog)) {
 		link->stats.backlogged++;
 		peer->direct_limit = 0;
+	} else if (alone) {
+		sl_lines_after_message(link, peer);
 	}
 }
 

@@ -106,10 +106,15 @@ SL_INLINE void sl_publish_frame(struct sl_peer *peer, uint8_t *frame, uint64_t h
 	sl_notify(peer);
 }
 
+/* In lines.c: after a frame of several lines, and after a message that went alone. */
+void sl_lines_after_frame(const struct sl_peer *peer, const uint8_t *frame, uint32_t size);
+void sl_lines_after_message(const struct sl_link *link, const struct sl_peer *peer);
+
 /* Takes the lines of coming frames from the reader's cache, guessing that they will be as long as
  * the last. A reader that keeps up is watching the next head, so heads are taken only in a burst,
  * and well ahead. */
-SL_INLINE void sl_claim_ahead(const struct sl_peer *peer, uint32_t size)
+SL_INLINE void sl_claim_ahead(const struct sl_link *link, const struct sl_peer *peer,
+                              const uint8_t *frame, uint32_t size)
 {
 	const struct sl_ring_writer *ring = &peer->writer;
 	unsigned in_flight = (uint16_t)(peer->credits.spent.slots - peer->credits.returned.slots);
@@ -119,8 +124,11 @@ SL_INLINE void sl_claim_ahead(const struct sl_peer *peer, uint32_t size)
 		sl_prefetch_for_write(
 			base +
 			sl_ring_offset(&ring->shape, peer->credits.spent.slots + SL_RING_AHEAD));
-	if (size > SL_CACHE_LINE - SL_HEAD_SIZE && size < SL_STRING_COPY_MIN &&
-	    in_flight < ring->shape.slots) {
+	if (size <= SL_CACHE_LINE - SL_HEAD_SIZE)
+		return;
+	if (link->cpu == SL_CPU_MESH) {
+		sl_lines_after_frame(peer, frame, size);
+	} else if (size < SL_STRING_COPY_MIN && in_flight < ring->shape.slots) {
 		base += sl_ring_offset(&ring->shape, peer->credits.spent.slots);
 		for (uint32_t at = SL_CACHE_LINE; at < SL_HEAD_SIZE + size; at += SL_CACHE_LINE)
 			sl_prefetch_for_write(base + at);
@@ -174,7 +182,7 @@ SL_INLINE void sl_link_send_direct(struct sl_link *link, struct sl_peer *peer, b
 	size = sl_write_small(link, peer, frame + SL_HEAD_SIZE, bytes, length, tag, data, flags);
 	if (on_shm) {
 		sl_publish_frame(peer, frame, sl_spend_slot(link, peer, size));
-		sl_claim_ahead(peer, size);
+		sl_claim_ahead(link, peer, frame, size);
 		return;
 	}
 	slot = sl_next_slot(peer);

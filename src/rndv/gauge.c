@@ -9,6 +9,8 @@
 #define LEAST_TRIAL_PERIOD (4 * SL_MILLISECOND)
 /* The pipeline is timed over this much, so that the clock is read rarely. */
 #define RUN_BYTES (96 * SL_KIB)
+/* The end of a size class, so that the two ways are always timed alike. */
+#define TIMED_WHOLE_BELOW (256 * SL_KIB)
 
 static struct sl_gauge_class *class_of(struct sl_gauge *gauge, size_t length)
 {
@@ -62,6 +64,8 @@ void sl_gauge_record(struct sl_gauge *gauge, size_t length, enum sl_node_copy wa
 	struct sl_gauge_class *sized = class_of(gauge, length);
 	uint32_t *known = &sized->cost[way];
 
+	if (gauge->lone_start)
+		return;
 	if (!*known || cost < *known / 2)
 		*known = cost;
 	else if (cost < *known)
@@ -71,12 +75,34 @@ void sl_gauge_record(struct sl_gauge *gauge, size_t length, enum sl_node_copy wa
 			(uint32_t)((7 * (uint64_t)*known + SL_MIN(cost, 2 * (uint64_t)*known)) / 8);
 }
 
+void sl_gauge_begin(struct sl_gauge *gauge, const struct sl_env *env, size_t length, bool alone)
+{
+	gauge->lone_start = alone && length < TIMED_WHOLE_BELOW ? sl_now(env) : 0;
+}
+
+void sl_gauge_end(struct sl_gauge *gauge, const struct sl_env *env, size_t length,
+                  enum sl_node_copy way)
+{
+	uint64_t taken;
+
+	if (!gauge->lone_start)
+		return;
+	taken = sl_now(env) - gauge->lone_start;
+	gauge->lone_start = 0;
+	/* The half that the sender wrote is in its cache, and the caller has yet to fetch it. */
+	if (way == SL_BY_CROSS_MEMORY)
+		taken += taken / 2;
+	sl_gauge_record(gauge, length, way, sl_gauge_cost(taken, length));
+}
+
 void sl_gauge_packet(struct sl_gauge *gauge, const struct sl_env *env, size_t length,
                      uint32_t bytes, uint32_t event)
 {
 	bool unbroken = event == gauge->next_event && gauge->run_start;
 	uint64_t now;
 
+	if (gauge->lone_start)
+		return;
 	gauge->next_event = event + 1;
 	gauge->run_bytes += bytes;
 	if (unbroken && gauge->run_bytes < RUN_BYTES)

@@ -26,6 +26,7 @@ struct sl_gauge {
 	/* The run of pipeline packets that is being timed. */
 	uint64_t run_start;
 	uint32_t run_bytes, next_event;
+	uint64_t lone_start; /* of a message that is being timed whole; or 0 */
 };
 
 /* Nanoseconds for a MiB; never 0. */
@@ -33,6 +34,11 @@ uint32_t sl_gauge_cost(uint64_t nanoseconds, size_t bytes);
 enum sl_node_copy sl_gauge_choose(struct sl_gauge *gauge, size_t length, uint64_t now);
 /* `cost` is that of a part of a message of `length`, with both cores at work. */
 void sl_gauge_record(struct sl_gauge *gauge, size_t length, enum sl_node_copy way, uint32_t cost);
+/* Around each receive. A short message that is `alone` has no run of packets to time, and its
+ * handshakes count; so it is timed whole, and its parts are not. */
+void sl_gauge_begin(struct sl_gauge *gauge, const struct sl_env *env, size_t length, bool alone);
+void sl_gauge_end(struct sl_gauge *gauge, const struct sl_env *env, size_t length,
+                  enum sl_node_copy way);
 /* Times the pipeline by runs of packets with nothing between them, which includes the waits for the
  * sender and for cache lines. `event` counts all that the endpoint does. */
 void sl_gauge_packet(struct sl_gauge *gauge, const struct sl_env *env, size_t length,

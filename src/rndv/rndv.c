@@ -148,6 +148,10 @@ static void continue_receive(struct sl_rndv *rndv, struct sl_peer *peer, struct 
 		ask(rndv, peer, request, &cts);
 		return;
 	}
+	if (peer->rndv.gauge)
+		sl_gauge_end(peer->rndv.gauge, rndv->link->env, request->done.length,
+		             transfer->protocol == SL_RNDV_COPY ? SL_BY_PIPELINE
+		                                                : SL_BY_CROSS_MEMORY);
 	stats->rndv_get += transfer->protocol == SL_RNDV_GET;
 	stats->rndv_put += transfer->protocol == SL_RNDV_PUT;
 	stats->rndv_copy += transfer->protocol == SL_RNDV_COPY;
@@ -207,6 +211,9 @@ void sl_rndv_receive(struct sl_rndv *rndv, struct sl_peer *peer, struct sl_reque
 	/* Without the memory for one, nothing is timed and the pipeline is used. */
 	if (peer->on_shm && !peer->rndv.gauge)
 		peer->rndv.gauge = sl_zalloc(rndv->link->env, sizeof(*peer->rndv.gauge));
+	if (peer->rndv.gauge)
+		sl_gauge_begin(peer->rndv.gauge, rndv->link->env, cts.until,
+		               peer->rndv.transfers == 1 && cts.until >= WORTH_TIMING);
 
 	cts.from = plan(rndv, peer, request, window->flags, &put);
 	cts.last = !cts.from;

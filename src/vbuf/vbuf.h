@@ -52,6 +52,15 @@ SL_COLD int sl_vbuf_pool_grow(struct sl_vbuf_pool *pool);
  * left that core's nearest cache are cheaper to take. */
 struct sl_vbuf *sl_vbuf_reclaim(struct sl_vbuf_pool *pool, struct sl_vbuf *vbuf);
 
+/* The buffer that will be given in trade after `later` others, or NULL. */
+static inline const struct sl_vbuf *sl_vbuf_rested_next(const struct sl_vbuf_pool *pool,
+                                                        unsigned later)
+{
+	return pool->resting_count
+	               ? pool->resting[(pool->next_rested + 1 + later) % pool->resting_count]
+	               : NULL;
+}
+
 static inline struct sl_vbuf *sl_vbuf_of(struct sl_list *node)
 {
 	return SL_OWNER(node, struct sl_vbuf, node);

@@ -80,6 +80,39 @@ UNIT_TEST(only_unbroken_runs_of_packets_time_the_pipeline)
 	                64002);
 }
 
+/* The same for messages that each arrive alone, in two packets, and take these nanoseconds. */
+static unsigned pipelined_alone(uint64_t cross_memory, uint64_t pipeline)
+{
+	const struct sl_system system = { .now = read_clock };
+	const struct sl_env env = { .system = &system };
+	const size_t length = 32 * SL_KIB;
+	unsigned count = 0;
+
+	gauge = (struct sl_gauge){ 0 };
+	for (unsigned i = 0; i < 1000; i++) {
+		enum sl_node_copy way = sl_gauge_choose(&gauge, length, now += 10000);
+
+		sl_gauge_begin(&gauge, &env, length, true);
+		now += way == SL_BY_PIPELINE ? pipeline : cross_memory;
+		if (way == SL_BY_PIPELINE) {
+			sl_gauge_packet(&gauge, &env, length, length / 2, 10 * i);
+			sl_gauge_packet(&gauge, &env, length, length / 2, 10 * i + 1);
+		} else {
+			sl_gauge_record(&gauge, length, way, sl_gauge_cost(100, length));
+		}
+		sl_gauge_end(&gauge, &env, length, way);
+		count += way == SL_BY_PIPELINE;
+	}
+	return count;
+}
+
+UNIT_TEST(short_messages_that_come_alone_are_timed_whole)
+{
+	assert_in_range(pipelined_alone(2000, 4000), 1, 50);
+	assert_in_range(pipelined_alone(8000, 4000), 950, 999);
+	assert_in_range(pipelined_alone(3500, 4000), 950, 999);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -87,6 +120,7 @@ int main(void)
 		cmocka_unit_test(sizes_are_judged_apart),
 		cmocka_unit_test(one_interruption_does_not_turn_it),
 		cmocka_unit_test(only_unbroken_runs_of_packets_time_the_pipeline),
+		cmocka_unit_test(short_messages_that_come_alone_are_timed_whole),
 		cmocka_unit_test(page_faults_at_the_start_are_forgotten),
 	};
 
