@@ -2,6 +2,8 @@
 
 /* The first transfer of a trial finds the caches as the other way left them. */
 #define TRIAL_LENGTH 3
+/* A trial touches fresh buffers, which a size that is seldom used would never repay. */
+#define MESSAGES_BEFORE_TRIALS 16
 /* Trials draw apart until they take about one part in this many of the time. After a change they
  * start close, since the loser may only have been paying for its first use of the buffers. */
 #define TRIAL_SHARE 64
@@ -21,6 +23,15 @@ static struct sl_gauge_class *class_of(struct sl_gauge *gauge, size_t length)
 	return &gauge->classes[at];
 }
 
+struct sl_gauge *sl_gauge_new(const struct sl_env *env, enum sl_node_copy guess)
+{
+	struct sl_gauge *gauge = sl_zalloc(env, sizeof(*gauge));
+
+	for (size_t i = 0; gauge && i < SL_COUNT(gauge->classes); i++)
+		gauge->classes[i].favourite = (uint8_t)guess;
+	return gauge;
+}
+
 uint32_t sl_gauge_cost(uint64_t nanoseconds, size_t bytes)
 {
 	return (uint32_t)SL_MIN(nanoseconds * SL_MIB / SL_MAX(bytes, 1), UINT32_MAX / 2) + 1;
@@ -36,7 +47,9 @@ enum sl_node_copy sl_gauge_choose(struct sl_gauge *gauge, size_t length, uint64_
 	struct sl_gauge_class *sized = class_of(gauge, length);
 	enum sl_node_copy other = !sized->favourite;
 
-	if (sized->cost[other] && sized->cost[other] < sized->cost[sized->favourite]) {
+	if (sized->messages < MESSAGES_BEFORE_TRIALS) {
+		sized->messages++;
+	} else if (sized->cost[other] && sized->cost[other] < sized->cost[sized->favourite]) {
 		sized->favourite = (uint8_t)other;
 		sized->trial_left = 0;
 		sized->period =
@@ -89,7 +102,7 @@ void sl_gauge_end(struct sl_gauge *gauge, const struct sl_env *env, size_t lengt
 		return;
 	taken = sl_now(env) - gauge->lone_start;
 	gauge->lone_start = 0;
-	/* The half that the sender wrote is in its cache, and the caller has yet to fetch it. */
+	/* It leaves lines of each caller's buffer in the other's cache, for the caller to fetch. */
 	if (way == SL_BY_CROSS_MEMORY)
 		taken += taken / 2;
 	sl_gauge_record(gauge, length, way, sl_gauge_cost(taken, length));

@@ -10,18 +10,16 @@
 
 #include "base/env.h"
 
-/* The first is the favourite to begin with. */
 enum sl_node_copy {
 	SL_BY_PIPELINE,
 	SL_BY_CROSS_MEMORY
 };
 
-/* Starts as zeros. */
 struct sl_gauge {
 	struct sl_gauge_class {
 		uint64_t trial_at, period;
 		uint32_t cost[2];
-		uint8_t favourite, trial_left;
+		uint8_t favourite, trial_left, messages;
 	} classes[5];
 	/* The run of pipeline packets that is being timed. */
 	uint64_t run_start;
@@ -29,6 +27,8 @@ struct sl_gauge {
 	uint64_t lone_start; /* of a message that is being timed whole; or 0 */
 };
 
+/* `guess` is used until both ways have been timed. NULL without memory. */
+struct sl_gauge *sl_gauge_new(const struct sl_env *env, enum sl_node_copy guess);
 /* Nanoseconds for a MiB; never 0. */
 uint32_t sl_gauge_cost(uint64_t nanoseconds, size_t bytes);
 enum sl_node_copy sl_gauge_choose(struct sl_gauge *gauge, size_t length, uint64_t now);

@@ -221,7 +221,7 @@ static enum step post_chunk(struct sl_rndv *rndv, struct sl_peer *peer, struct s
 	transfer->flying++;
 	start = peer->rndv.gauge ? sl_now(rndv->link->env) : 0;
 	sl_link_transfer(rndv->link, path, &chunk->post);
-	/* The sender copies the other half meanwhile. */
+	/* The sender copies as much meanwhile: the other half, or a message of ours. */
 	if (peer->rndv.gauge && transfer->protocol == SL_RNDV_GET && !chunk->post.status)
 		sl_gauge_record(peer->rndv.gauge, request->done.length, SL_BY_CROSS_MEMORY,
 		                sl_gauge_cost(sl_now(rndv->link->env) - start,

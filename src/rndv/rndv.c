@@ -187,8 +187,8 @@ static uint64_t plan(const struct sl_rndv *rndv, struct sl_peer *peer,
 	*put = offered & SL_WINDOW_MAY_PUT && !request->buffer.pieces;
 	if (config->rndv == SL_RNDV_PUT)
 		return 0;
-	/* On shared memory both cores copy. */
-	if (config->rndv == SL_RNDV_AUTO && peer->on_shm && get && *put)
+	/* On shared memory both cores copy, unless the other has messages of ours to read. */
+	if (config->rndv == SL_RNDV_AUTO && peer->on_shm && get && *put && !peer->rndv.offers)
 		return length / 2 / SL_CACHE_LINE * SL_CACHE_LINE;
 	*put &= config->rndv == SL_RNDV_AUTO && offered & SL_WINDOW_SCATTERED;
 	return get ? length : 0;
@@ -210,10 +210,13 @@ void sl_rndv_receive(struct sl_rndv *rndv, struct sl_peer *peer, struct sl_reque
 	peer->rndv.transfers++;
 	/* Without the memory for one, nothing is timed and the pipeline is used. */
 	if (peer->on_shm && !peer->rndv.gauge)
-		peer->rndv.gauge = sl_zalloc(rndv->link->env, sizeof(*peer->rndv.gauge));
+		peer->rndv.gauge = sl_gauge_new(rndv->link->env, rndv->link->cpu == SL_CPU_MESH
+		                                                         ? SL_BY_CROSS_MEMORY
+		                                                         : SL_BY_PIPELINE);
 	if (peer->rndv.gauge)
 		sl_gauge_begin(peer->rndv.gauge, rndv->link->env, cts.until,
-		               peer->rndv.transfers == 1 && cts.until >= WORTH_TIMING);
+		               peer->rndv.transfers - peer->rndv.offers == 1 &&
+		                       cts.until >= WORTH_TIMING);
 
 	cts.from = plan(rndv, peer, request, window->flags, &put);
 	cts.last = !cts.from;

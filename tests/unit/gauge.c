@@ -56,6 +56,15 @@ UNIT_TEST(page_faults_at_the_start_are_forgotten)
 	assert_in_range(pipelined(SL_MIB, 60000, 30000), 930, 999);
 }
 
+UNIT_TEST(a_size_that_is_seldom_used_gets_no_trial)
+{
+	gauge = (struct sl_gauge){ 0 };
+	for (unsigned i = 0; i < 10; i++) {
+		assert_int_equal(sl_gauge_choose(&gauge, SL_MIB, now += SL_SECOND), SL_BY_PIPELINE);
+		sl_gauge_record(&gauge, SL_MIB, SL_BY_PIPELINE, 30000);
+	}
+}
+
 static uint64_t read_clock(const struct sl_system *system)
 {
 	(void)system;
@@ -121,6 +130,7 @@ int main(void)
 		cmocka_unit_test(one_interruption_does_not_turn_it),
 		cmocka_unit_test(only_unbroken_runs_of_packets_time_the_pipeline),
 		cmocka_unit_test(short_messages_that_come_alone_are_timed_whole),
+		cmocka_unit_test(a_size_that_is_seldom_used_gets_no_trial),
 		cmocka_unit_test(page_faults_at_the_start_are_forgotten),
 	};
 
