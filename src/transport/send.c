@@ -84,6 +84,37 @@ static int post_send(sluice_endpoint *endpoint, struct sl_peer *peer, const stru
 	return status;
 }
 
+SL_INLINE void send_direct(sluice_endpoint *endpoint, struct sl_peer *peer, const struct send *send,
+                           const void *buffer, size_t length)
+{
+	uint8_t flags = sl_message_flags(send->flags);
+
+	endpoint->requests.succeeded[SL_COUNT_SEND]++;
+	if (peer->on_shm)
+		sl_link_send_direct(&endpoint->link, peer, true, buffer, length, send->tag,
+		                    send->data, flags);
+	else
+		sl_link_send_direct(&endpoint->link, peer, false, buffer, length, send->tag,
+		                    send->data, flags);
+}
+
+/* The same with a completion, for which there is a free request. */
+SL_INLINE void send_direct_and_complete(sluice_endpoint *endpoint, struct sl_peer *peer,
+                                        const struct send *send, const void *buffer, size_t length)
+{
+	struct sl_request *request = sl_request_take(&endpoint->requests);
+
+	describe(request, send, length);
+	sl_list_append(&endpoint->requests.finished, &request->node);
+	send_direct(endpoint, peer, send, buffer, length);
+}
+
+static bool is_plain(const struct send *send)
+{
+	return !(send->flags & ~PLAIN_FLAGS) && send->count == 1 && send->iov &&
+	       send->iov->iov_base;
+}
+
 int sluice_sendv(sluice_endpoint *endpoint, sluice_peer peer, const struct iovec *iov, size_t count,
                  uint64_t tag, uint64_t data, uint32_t flags, void *context)
 {
@@ -92,7 +123,10 @@ int sluice_sendv(sluice_endpoint *endpoint, sluice_peer peer, const struct iovec
 	struct sl_peer *to;
 	int status = find_peer(endpoint, &send, &to);
 
-	if (!status)
+	if (!status && is_plain(&send) && endpoint->requests.free &&
+	    sl_link_may_send_direct(&endpoint->link, to, iov->iov_len))
+		send_direct_and_complete(endpoint, to, &send, iov->iov_base, iov->iov_len);
+	else if (!status)
 		status = post_send(endpoint, to, &send);
 	sl_leave(endpoint, fast);
 	return status;
@@ -116,20 +150,6 @@ SL_INLINE struct sl_peer *enter_for_direct(sluice_endpoint *endpoint, sluice_pee
 	return NULL;
 }
 
-SL_INLINE void send_direct(sluice_endpoint *endpoint, struct sl_peer *peer, const struct send *send,
-                           const void *buffer, size_t length)
-{
-	uint8_t flags = sl_message_flags(send->flags);
-
-	endpoint->requests.succeeded[SL_COUNT_SEND]++;
-	if (peer->on_shm)
-		sl_link_send_direct(&endpoint->link, peer, true, buffer, length, send->tag,
-		                    send->data, flags);
-	else
-		sl_link_send_direct(&endpoint->link, peer, false, buffer, length, send->tag,
-		                    send->data, flags);
-}
-
 static SL_NOINLINE int send_bytes(sluice_endpoint *endpoint, sluice_peer peer, const void *buffer,
                                   size_t length, uint64_t tag, uint64_t data, uint32_t flags,
                                   void *context)
@@ -143,20 +163,15 @@ int sluice_send(sluice_endpoint *endpoint, sluice_peer peer, const void *buffer,
                 uint64_t tag, uint64_t data, uint32_t flags, void *context)
 {
 	struct send send = make_send(peer, NULL, 0, tag, data, flags & PLAIN_FLAGS, context);
-	struct sl_requests *requests = &endpoint->requests;
 	struct sl_peer *to =
 		flags & ~PLAIN_FLAGS ? NULL : enter_for_direct(endpoint, peer, buffer, length);
-	struct sl_request *request;
 
-	if (sl_unlikely(!to || !requests->free)) {
+	if (sl_unlikely(!to || !endpoint->requests.free)) {
 		if (to)
 			sl_gate_step_out(&endpoint->gate);
 		return send_bytes(endpoint, peer, buffer, length, tag, data, flags, context);
 	}
-	request = sl_request_take(requests);
-	describe(request, &send, length);
-	sl_list_append(&requests->finished, &request->node);
-	send_direct(endpoint, to, &send, buffer, length);
+	send_direct_and_complete(endpoint, to, &send, buffer, length);
 	sl_gate_step_out(&endpoint->gate);
 	return 0;
 }
@@ -172,6 +187,10 @@ static int inject_packet(sluice_endpoint *endpoint, struct sl_peer *peer, const 
 		                      .buffer = &buffer,
 		                      .length = buffer.length };
 
+	if (sl_link_may_send_direct(&endpoint->link, peer, buffer.length)) {
+		send_direct(endpoint, peer, send, buffer.bytes, buffer.length);
+		return 0;
+	}
 	if (sl_link_send_now(&endpoint->link, peer, &message) < 0) {
 		sl_link_note_refused_inject(&endpoint->link, peer);
 		return -EAGAIN;
