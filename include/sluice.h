@@ -98,7 +98,8 @@ struct sluice_endpoint_attr {
 int sluice_endpoint_open(sluice_context *context, const struct sluice_endpoint_attr *attr,
                          sluice_endpoint **endpoint);
 /* Delivers accepted sends, tells the peers, drops posted receives and frees the endpoint. Returns
- * -ETIMEDOUT, with the endpoint freed, if SLUICE_CLOSE_TIMEOUT passed with sends undelivered. */
+ * -ETIMEDOUT, with the endpoint freed, if SLUICE_CLOSE_TIMEOUT passed with sends undelivered.
+ * Sends to a peer that is lost are dropped, and only the printed loss says so. */
 int sluice_endpoint_close(sluice_endpoint *endpoint);
 /* Writes SLUICE_ADDRESS_SIZE bytes. */
 int sluice_endpoint_address(sluice_endpoint *endpoint, void *address);

@@ -1,6 +1,7 @@
 /* Endpoints of one process on real shared memory: long packets, and a peer that is given up. */
 #include "unit.h"
 
+#include "device/shm/shm.h"
 #include "transport/endpoint.h"
 
 #define FULL sizeof(struct sluice_completion)
@@ -14,8 +15,8 @@ static sluice_peer peers[ENDS][ENDS];
 static void begin(void)
 {
 	const struct sluice_context_attr attr = {
-		sizeof(attr),
-		UNIT_SETTINGS("SLUICE_DEVICES=shm", "SLUICE_RING_AFTER=1", "SLUICE_CLOSE_TIMEOUT=0")
+		sizeof(attr), UNIT_SETTINGS("SLUICE_DEVICES=shm", "SLUICE_RING_AFTER=1",
+		                            "SLUICE_CLOSE_TIMEOUT=0", "SLUICE_EAGER_MAX=16k")
 	};
 	char address[SLUICE_ADDRESS_SIZE];
 
@@ -104,11 +105,32 @@ UNIT_TEST(a_peer_that_was_given_up_never_reads_the_bytes_of_another)
 	end();
 }
 
+UNIT_TEST(short_rendezvous_one_at_a_time_try_both_ways_of_copying)
+{
+	static char out[32768], in[sizeof(out)];
+	uint64_t copied, read;
+	bool allowed;
+
+	begin();
+	for (unsigned i = 0; i < 100; i++) {
+		send_to(1, memset(out, (int)i, sizeof(out)), sizeof(out));
+		assert_int_equal(receive_at(1, in, sizeof(in)), 0);
+		assert_memory_equal(in, out, sizeof(out));
+	}
+	sluice_statistic(ends[1], "rndv_copy", &copied);
+	sluice_statistic(ends[1], "rndv_get", &read);
+	allowed = sl_shm_can_copy(sl_peer_shm_lane(sl_link_peer(&ends[1]->link, peers[1][0])));
+	assert_true(copied > 0);
+	assert_int_equal(read > 0, allowed);
+	end();
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(a_stream_of_packets_that_the_ring_points_to_arrives_whole),
 		cmocka_unit_test(a_peer_that_was_given_up_never_reads_the_bytes_of_another),
+		cmocka_unit_test(short_rendezvous_one_at_a_time_try_both_ways_of_copying),
 	};
 
 	return UNIT_RUN(tests);
