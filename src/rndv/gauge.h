@@ -20,7 +20,7 @@ struct sl_gauge {
 		uint64_t trial_at, period;
 		uint32_t cost[2];
 		uint8_t favourite, trial_left, messages;
-	} classes[5];
+	} classes[6];
 	/* The run of pipeline packets that is being timed. */
 	uint64_t run_start;
 	uint32_t run_bytes, next_event;
