@@ -135,9 +135,9 @@ void sl_connect_start(struct sl_link *link, struct sl_peer *peer)
 	}
 }
 
-void sl_connect_widen(struct sl_link *link, struct sl_peer *peer, uint16_t more)
+void sl_connect_over(struct sl_link *link, struct sl_peer *peer, uint16_t pairs)
 {
-	peer->echoes = sl_pairing_in_use(peer) | more;
+	peer->echoes = pairs;
 	sl_paths_close(link, peer);
 	call(link, peer);
 }
@@ -168,10 +168,8 @@ static void on_echo(struct sl_link *link, struct sl_peer *peer, struct sl_pair p
 	struct sl_pair pairs[SL_MAX_PORTS];
 	bool first = !peer->echoes;
 
-	if (peer->state == SL_PEER_UP && peer->seeking) {
-		peer->echoes = sl_pairing_in_use(peer) | bit;
-		if (sl_pairing_choose(link, peer, pairs) > peer->pairs)
-			sl_connect_widen(link, peer, bit);
+	if (peer->state == SL_PEER_UP) {
+		sl_widen_on_echo(link, peer, pair);
 	} else if (peer->state == SL_PEER_PROBING) {
 		peer->echoes |= bit;
 		if (sl_pairing_choose(link, peer, pairs) >= possible) {
@@ -239,7 +237,7 @@ static void come_up(struct sl_link *link, struct sl_peer *peer,
 	sl_peer_enter(peer, SL_PEER_UP);
 	peer->attempts = 0;
 	peer->outage = peer->silence = 0;
-	peer->seek_in = peer->seek_period = SL_SECOND;
+	peer->search = (struct sl_search){ .due_in = SL_SECOND, .period = SL_SECOND };
 	peer->seeking = false;
 	peer->fault = NULL;
 	peer->fault_port = -1;
@@ -327,7 +325,10 @@ void sl_connect_handle(struct sl_link *link, struct sl_peer *peer, struct sl_pai
 
 	switch (handshake->type) {
 	case SL_HANDSHAKE_PROBE:
-		sl_handshake_send(link, peer, SL_HANDSHAKE_ECHO, pair);
+		if (peer->state == SL_PEER_UP && handshake->flags & SL_HANDSHAKE_UP)
+			sl_widen_on_probe(link, peer, pair);
+		else
+			sl_handshake_send(link, peer, SL_HANDSHAKE_ECHO, pair);
 		/* It has resumed; if it never calls, the outage limit must still end the wait. */
 		if (peer->state == SL_PEER_PAUSED)
 			sl_connect_start(link, peer);

@@ -49,6 +49,8 @@ int sl_handshake_send(struct sl_link *link, struct sl_peer *peer, unsigned type,
 	for (unsigned port = 0; port < link->rail_count; port++)
 		if (link->rails[port]->up)
 			handshake.rails[port] = link->rails[port]->address;
+	if (type == SL_HANDSHAKE_PROBE && peer->state == SL_PEER_UP)
+		handshake.flags = SL_HANDSHAKE_UP;
 	if (type >= SL_HANDSHAKE_HELLO && type <= SL_HANDSHAKE_READY)
 		describe_terms(link, peer, &handshake);
 	/* Our memory goes only in answer to a datagram, whose sender the kernel has vouched for. */

@@ -113,6 +113,8 @@ void sl_paths_close(struct sl_link *link, struct sl_peer *peer);
 /* pairing.c */
 /* Sends a datagram over the likely and the proven pairs of ports that no path uses, or over all. */
 void sl_pairing_broadcast(struct sl_link *link, struct sl_peer *peer, unsigned type, bool all);
+/* Probes the peer's first port from those of ours that a broadcast leaves out. */
+void sl_pairing_probe_first_port(struct sl_link *link, struct sl_peer *peer, bool all);
 unsigned sl_pairing_choose(const struct sl_link *link, const struct sl_peer *peer,
                            struct sl_pair *pairs);
 unsigned sl_pairing_possible(const struct sl_link *link, const struct sl_peer *peer);
@@ -123,6 +125,11 @@ static inline uint16_t sl_pair_bit(unsigned port, unsigned peer_port)
 	return (uint16_t)(1U << (port * SL_MAX_PORTS + peer_port));
 }
 
+static inline uint16_t sl_pairs_of_port(unsigned port)
+{
+	return (uint16_t)(((1U << SL_MAX_PORTS) - 1) << port * SL_MAX_PORTS);
+}
+
 /* handshake.c */
 int sl_handshake_send(struct sl_link *link, struct sl_peer *peer, unsigned type,
                       struct sl_pair pair);
@@ -130,13 +137,20 @@ void sl_handshake_drain(struct sl_link *link, struct sl_rail *rail);
 
 /* connect.c */
 void sl_connect_start(struct sl_link *link, struct sl_peer *peer);
-/* Remakes a connection over the pairs in use and those in `more`. */
-void sl_connect_widen(struct sl_link *link, struct sl_peer *peer, uint16_t more);
+/* Remakes a connection over pairs of ports that are known to work. */
+void sl_connect_over(struct sl_link *link, struct sl_peer *peer, uint16_t pairs);
 void sl_connect_retry(struct sl_link *link, struct sl_peer *peer);
 void sl_connect_handle(struct sl_link *link, struct sl_peer *peer, struct sl_pair pair,
                        const struct sl_handshake *handshake);
 void sl_peer_enter(struct sl_peer *peer, enum sl_peer_state state);
 void sl_peer_retry_later(struct sl_link *link, struct sl_peer *peer);
+
+/* widen.c: for a peer that is up on verbs; the last two also for the endpoint itself. */
+void sl_widen_on_probe(struct sl_link *link, struct sl_peer *peer, struct sl_pair pair);
+void sl_widen_on_echo(struct sl_link *link, struct sl_peer *peer, struct sl_pair pair);
+void sl_widen_watch(struct sl_link *link, struct sl_peer *peer, uint64_t elapsed);
+/* Asks for a path to the peer's first port: -EAGAIN, or -ENETUNREACH past the outage limit. */
+SL_COLD int sl_widen_await_first_port(const struct sl_link *link, struct sl_peer *peer);
 
 /* parting.c */
 void sl_parting_start(struct sl_link *link, struct sl_peer *peer);

@@ -1,8 +1,6 @@
 /* pairing.c: which of our ports goes with which of a peer's. Only an echo proves a pair. */
 #include "link/internal.h"
 
-#define ROW ((1U << SL_MAX_PORTS) - 1)
-
 static int affinity(const struct sl_link *link, const struct sl_peer *peer, unsigned port,
                     unsigned peer_port)
 {
@@ -43,19 +41,31 @@ static bool likely_pair(const struct sl_link *link, const struct sl_peer *peer, 
 	return true;
 }
 
+static void send_if_fit(struct sl_link *link, struct sl_peer *peer, unsigned type,
+                        struct sl_pair pair, bool however_unlikely)
+{
+	if (affinity(link, peer, pair.port, pair.peer_port) >= 0 &&
+	    (however_unlikely || peer->proven & sl_pair_bit(pair.port, pair.peer_port) ||
+	     likely_pair(link, peer, pair.port, pair.peer_port)))
+		sl_handshake_send(link, peer, type, pair);
+}
+
 void sl_pairing_broadcast(struct sl_link *link, struct sl_peer *peer, unsigned type, bool all)
 {
 	uint16_t taken = sl_pairing_in_use(peer);
 
-	for (unsigned port = 0; port < link->rail_count; port++)
-		for (unsigned peer_port = 0; peer_port < SL_MAX_PORTS; peer_port++)
-			if (both_free(taken, port, peer_port) &&
-			    affinity(link, peer, port, peer_port) >= 0 &&
-			    (all || peer->proven & sl_pair_bit(port, peer_port) ||
-			     likely_pair(link, peer, port, peer_port)))
-				sl_handshake_send(
-					link, peer, type,
-					(struct sl_pair){ (uint8_t)port, (uint8_t)peer_port });
+	for (uint8_t port = 0; port < link->rail_count; port++)
+		for (uint8_t peer_port = 0; peer_port < SL_MAX_PORTS; peer_port++)
+			if (both_free(taken, port, peer_port))
+				send_if_fit(link, peer, type, (struct sl_pair){ port, peer_port },
+				            all);
+}
+
+void sl_pairing_probe_first_port(struct sl_link *link, struct sl_peer *peer, bool all)
+{
+	for (unsigned i = 0; i < peer->pairs; i++)
+		send_if_fit(link, peer, SL_HANDSHAKE_PROBE,
+		            (struct sl_pair){ peer->paths[i].port, 0 }, all);
 }
 
 unsigned sl_pairing_choose(const struct sl_link *link, const struct sl_peer *peer,
@@ -66,8 +76,8 @@ unsigned sl_pairing_choose(const struct sl_link *link, const struct sl_peer *pee
 
 	/* A port that has just failed may pass datagrams and nothing else: it waits for a failback.
 	 */
-	if (peer->fault_port >= 0 && echoes & ~(ROW << peer->fault_port * SL_MAX_PORTS))
-		echoes &= ~(ROW << peer->fault_port * SL_MAX_PORTS);
+	if (peer->fault_port >= 0 && echoes & ~sl_pairs_of_port((unsigned)peer->fault_port))
+		echoes &= ~sl_pairs_of_port((unsigned)peer->fault_port);
 	for (unsigned port = 0; port < link->rail_count; port++) {
 		int best = -1;
 

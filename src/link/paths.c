@@ -130,7 +130,7 @@ static bool has_paths(struct sl_link *link, struct sl_peer *peer, bool one_sided
 		return false;
 	if (!one_sided || peer->path_count > peer->message_paths)
 		return true;
-	sl_connect_widen(link, peer, 0);
+	sl_connect_over(link, peer, sl_pairing_in_use(peer));
 	return false;
 }
 
@@ -196,12 +196,19 @@ void sl_link_want_one_sided(struct sl_link *link, struct sl_peer *peer)
 		has_paths(link, peer, true);
 }
 
-struct sl_path *sl_link_atomic_path(const struct sl_peer *peer, bool first_port)
+int sl_link_atomic_path(struct sl_link *link, struct sl_peer *peer, bool first_port,
+                        struct sl_path **path)
 {
-	for (unsigned i = peer->message_paths; i < peer->path_count; i++)
-		if (!first_port || !peer->paths[i].peer_port)
-			return &peer->paths[i];
-	return NULL;
+	if (!has_paths(link, peer, true))
+		return sl_peer_is_self(peer) ? sl_widen_await_first_port(link, peer) : -EAGAIN;
+	for (unsigned i = peer->message_paths; i < peer->path_count; i++) {
+		if (first_port && peer->paths[i].peer_port)
+			continue;
+		*path = &peer->paths[i];
+		peer->search.without_first_port = 0;
+		return peer->search.lull || is_full(link, *path) ? -EAGAIN : 0;
+	}
+	return sl_widen_await_first_port(link, peer);
 }
 
 void sl_link_transfer(struct sl_link *link, struct sl_path *path, struct sl_post *post)

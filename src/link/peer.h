@@ -50,6 +50,16 @@ enum sl_peer_state {
 	SL_PEER_SELF,
 };
 
+/* The search for more rails. Each connection starts its own. */
+struct sl_search {
+	uint64_t due_in, period;
+	uint64_t without_first_port; /* the time that atomics have waited for a path to it */
+	uint16_t unanswered,
+		found;         /* pairs whose echo, and whose call, waits for atomics to land */
+	uint8_t lull;          /* ticks in which no adapter's atomic may start */
+	bool wants_first_port; /* since the last tick */
+};
+
 /* transport/'s part of a peer. */
 struct sl_delivery {
 	struct sl_wire_envelope envelope; /* the last that came in full */
@@ -118,7 +128,8 @@ struct sl_peer {
 	char name[SL_NAME_SIZE];
 
 	/* Watching. The times count only while this process runs. */
-	uint64_t outage, silence, stuck, seek_in, seek_period;
+	uint64_t outage, silence, stuck;
+	struct sl_search search;
 	uint32_t heard_mark, stuck_mark;
 	bool inject_blocked, told_stuck;
 
@@ -134,6 +145,11 @@ SL_INLINE bool sl_peer_is_up(const struct sl_peer *peer)
 SL_INLINE bool sl_peer_is_self(const struct sl_peer *peer)
 {
 	return peer->state == SL_PEER_SELF;
+}
+
+static inline bool sl_peer_lacks_first_port(const struct sl_peer *peer)
+{
+	return peer->search.without_first_port;
 }
 
 /* Of a peer that is up on shared memory. */

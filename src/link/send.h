@@ -45,8 +45,10 @@ struct sl_path *sl_link_transfer_path(struct sl_link *link, struct sl_peer *peer
                                       size_t length);
 /* Asks for one-sided paths ahead of their use. */
 void sl_link_want_one_sided(struct sl_link *link, struct sl_peer *peer);
-/* The one path that keeps a peer's atomics in order, to its first port if need be; or NULL. */
-struct sl_path *sl_link_atomic_path(const struct sl_peer *peer, bool first_port);
+/* The one path that keeps a peer's atomics in order, to its first port if need be. Returns 0,
+ * -EAGAIN, or -ENETUNREACH once that port has been out of reach for the outage limit. */
+int sl_link_atomic_path(struct sl_link *link, struct sl_peer *peer, bool first_port,
+                        struct sl_path **path);
 /* The post has its owner, length and work. It comes back through the link's `finished`. */
 void sl_link_transfer(struct sl_link *link, struct sl_path *path, struct sl_post *post);
 

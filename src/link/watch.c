@@ -7,7 +7,6 @@
 
 #define TICK (200 * SL_MILLISECOND)
 #define SHM_PROBE_PERIOD (400 * SL_MILLISECOND)
-#define LONGEST_SEEK_PERIOD (256 * SL_SECOND)
 
 static void fail_port(struct sl_link *link, unsigned port, const char *cause)
 {
@@ -26,8 +25,8 @@ static void seek_anew(struct sl_link *link)
 	sl_list_each (node, &link->contacted) {
 		struct sl_peer *peer = SL_OWNER(node, struct sl_peer, contacted);
 
-		peer->seek_in = 0;
-		peer->seek_period = SL_SECOND;
+		peer->search.due_in = 0;
+		peer->search.period = SL_SECOND;
 	}
 }
 
@@ -85,25 +84,6 @@ static void watch_liveness(struct sl_link *link, struct sl_peer *peer, uint64_t 
 			link, peer, 0, -ECONNRESET,
 			"its process ended without closing; look for that rank's own error, or "
 			"for the out-of-memory killer in the node's log");
-}
-
-/* One of the two looks for more rails: each second for a lost one, ever more rarely otherwise. */
-static void seek_rails(struct sl_link *link, struct sl_peer *peer, uint64_t elapsed)
-{
-	bool lost_one = peer->pairs < peer->most_pairs;
-
-	if (peer->pairs >= link->rail_count ||
-	    (link->endpoint > peer->endpoint && peer->pairs >= sl_pairing_possible(link, peer)))
-		return;
-	if (peer->seek_in > elapsed) {
-		peer->seek_in -= elapsed;
-		return;
-	}
-	if (!lost_one)
-		peer->seek_period = SL_MIN(4 * peer->seek_period, LONGEST_SEEK_PERIOD);
-	peer->seek_in = peer->seek_period;
-	peer->seeking = true;
-	sl_pairing_broadcast(link, peer, SL_HANDSHAKE_PROBE, !lost_one);
 }
 
 /* What the peer's sends wait for, or NULL; `mark` changes whenever they get further. */
@@ -164,6 +144,8 @@ static void watch_stall(struct sl_link *link, struct sl_peer *peer, uint64_t ela
 
 static void watch_peer(struct sl_link *link, struct sl_peer *peer, uint64_t elapsed)
 {
+	if (peer->state == SL_PEER_SELF)
+		sl_widen_watch(link, peer, elapsed);
 	if (peer->status || peer->state == SL_PEER_SELF)
 		return;
 	watch_stall(link, peer, elapsed);
@@ -177,9 +159,9 @@ static void watch_peer(struct sl_link *link, struct sl_peer *peer, uint64_t elap
 	/* The last few packets of a burst are acknowledged here, which frees their vbufs. */
 	if (sl_credits_owed(&peer->credits))
 		sl_link_owe(link, peer);
-	if (!peer->on_shm)
-		seek_rails(link, peer, elapsed);
 	watch_liveness(link, peer, elapsed);
+	if (!peer->on_shm && sl_list_empty(&peer->trouble))
+		sl_widen_watch(link, peer, elapsed);
 }
 
 static void tick(struct sl_link *link, uint64_t now)

@@ -142,6 +142,8 @@ static const char *obstacle(const struct sl_rma *rma, const struct sl_rma_peer *
 	if (rma->link->paused || target->peer->away)
 		return "a connection: one of the two has paused; resume it and pass on its new "
 		       "address";
+	if (sl_peer_lacks_first_port(target->peer))
+		return "a rail to its first port, which SLUICE_ATOMICS=adapter needs";
 	if (!sl_peer_is_up(target->peer))
 		return "a connection: the peer is stopped, or no rail reaches it";
 	return "memory or a work request: check the job's memory and 'ulimit -l'";

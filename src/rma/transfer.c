@@ -200,16 +200,18 @@ bool sl_transfer_atomic(struct sl_rma *rma, struct sl_operation *operation,
 	struct sl_path *path;
 	struct sl_chunk *chunk;
 	struct sl_work *work;
+	int error;
 
 	if (!rma->chunks && !open_chunks(rma))
 		return !(view->flags & SL_RMA_ADAPTER_MUST) && give_up(operation, -ENOMEM);
 	/* An earlier one that was cancelled may still be among the finished posts. */
-	if (!sl_list_empty(&rma->link->finished) ||
-	    !sl_link_transfer_path(rma->link, peer, true, access->length))
+	if (!sl_list_empty(&rma->link->finished))
 		return false;
-	path = sl_link_atomic_path(peer, view->flags & SL_RMA_ADAPTER_MUST);
-	if (!path) {
-		operation->status = -ENETUNREACH;
+	error = sl_link_atomic_path(rma->link, peer, view->flags & SL_RMA_ADAPTER_MUST, &path);
+	if (error == -EAGAIN)
+		return false;
+	if (error) {
+		operation->status = error;
 		return true;
 	}
 	chunk = next_chunk(rma, operation, view, path);

@@ -28,7 +28,8 @@ enum sl_handshake_type {
 
 enum {
 	SL_HANDSHAKE_MAY_SLEEP = 1,
-	SL_HANDSHAKE_CRC = 2
+	SL_HANDSHAKE_CRC = 2,
+	SL_HANDSHAKE_UP = 4 /* in a PROBE: the sender has a connection, and seeks more rails */
 };
 
 struct sl_wire_lane {

@@ -1,4 +1,4 @@
-/* Endpoints on the simulated fabric: groups, shortages of memory, and a peer of another release. */
+/* Directed runs on the simulated fabric: groups, shortages of memory, odd peers and late rails. */
 #include "unit.h"
 
 #include "rank.h"
@@ -279,6 +279,123 @@ UNIT_TEST(a_rail_that_has_worked_is_tried_however_unlikely_its_address)
 	end();
 }
 
+static uint64_t word, word_key, connected_at;
+
+static void two_ports(unsigned number)
+{
+	sim_host_init(&hosts[number], number, &sim_profiles[0], 2, 1);
+}
+
+/* Both of rank 0's ports answer rank 1's only one. */
+static void two_ports_against_one(unsigned number)
+{
+	sim_host_init(&hosts[number], number, &sim_profiles[0], number ? 1 : 2, 1);
+	hosts[number].ports[1].network = 0;
+}
+
+/* The connection comes up without one of rank 0's ports. */
+static void begin_without_port(void (*make_host)(unsigned number), unsigned port)
+{
+	sluice_region *region;
+
+	begin_on(make_host,
+	         UNIT_SETTINGS("ATOMICS=adapter", "OUTAGE_LIMIT=10s", "STALL_WARNING=2s"));
+	enter(0);
+	word = 0;
+	assert_int_equal(sluice_region_register(ranks[0].context, &word, sizeof(word),
+	                                        SLUICE_REMOTE_READ | SLUICE_REMOTE_WRITE, &region),
+	                 0);
+	word_key = sluice_region_key(region);
+	hosts[0].ports[port].mute = true;
+	pass_message();
+	assert_int_equal(enter(1)->link.table.peers[peers[1]]->paths->peer_port, !port);
+	connected_at = sim.now;
+}
+
+static void post_increment(unsigned number, sluice_peer target)
+{
+	uint64_t one = 1;
+	struct sluice_atomic atomic = { .size = sizeof(atomic),
+		                        .op = SLUICE_OP_ADD,
+		                        .type = SLUICE_UINT64,
+		                        .count = 1,
+		                        .address = (uintptr_t)&word,
+		                        .key = word_key,
+		                        .operand = &one };
+
+	assert_int_equal(sluice_atomic(enter(number), target, &atomic, 0, NULL), 0);
+}
+
+UNIT_TEST(an_atomic_waits_for_a_first_port_that_answered_late)
+{
+	void (*layouts[])(unsigned) = { two_ports, two_ports_against_one };
+
+	for (unsigned i = 0; i < 2; i++) {
+		begin_without_port(layouts[i], 0);
+		hosts[0].ports[0].mute = false;
+		post_increment(1, peers[1]);
+		assert_int_equal(await(1).status, 0);
+		assert_int_equal(word, 1);
+		assert_true(sim.now - connected_at < SL_SECOND / 2);
+		end();
+	}
+}
+
+UNIT_TEST(atomics_fail_after_the_outage_limit_and_work_after_the_repair)
+{
+	begin_without_port(two_ports, 0);
+	post_increment(1, peers[1]);
+	assert_int_equal(await(1).status, -ENETUNREACH);
+	assert_in_range(sim.now - connected_at, 9 * SL_SECOND, 11 * SL_SECOND);
+	assert_contains(logs[1], "for a rail to its first port");
+	assert_contains(logs[1], "no rail has reached its first port for 10.0 s");
+	pass_message();
+	hosts[0].ports[0].mute = false;
+	post_increment(1, peers[1]);
+	assert_int_equal(await(1).status, -ENETUNREACH);
+	sim_sleep(2 * SL_SECOND);
+	post_increment(1, peers[1]);
+	assert_int_equal(await(1).status, 0);
+	assert_int_equal(word, 1);
+	end();
+}
+
+UNIT_TEST(an_owner_without_its_first_port_does_not_wait_for_ever)
+{
+	char address[SLUICE_ADDRESS_SIZE];
+	sluice_peer self;
+
+	begin_without_port(two_ports, 0);
+	sim_port_set_down(&hosts[0].ports[0], true);
+	sim_sleep(SL_SECOND);
+	assert_int_equal(sluice_endpoint_address(enter(0), address), 0);
+	assert_int_equal(sluice_peer_add(enter(0), address, &self), 0);
+	post_increment(0, self);
+	assert_int_equal(await(0).status, -ENETUNREACH);
+	end();
+}
+
+/* Either rank may be the one that seeks, and an atomic is under way at all times. */
+UNIT_TEST(adding_a_rail_leaves_no_atomic_in_doubt)
+{
+	for (unsigned seeker = 0; seeker < 2; seeker++) {
+		uint64_t count = 0;
+
+		begin_without_port(two_ports, 1);
+		hosts[0].ports[1].mute = false;
+		hosts[0].ports[0].latency = hosts[1].ports[0].latency = SL_MILLISECOND;
+		for (post_increment(1, peers[1]); sim.now < connected_at + 3 * SL_SECOND; count++) {
+			enter(!seeker)->link.table.peers[peers[!seeker]]->search.due_in = SL_NEVER;
+			post_increment(1, peers[1]);
+			assert_int_equal(await(1).status, 0);
+		}
+		assert_int_equal(await(1).status, 0);
+		assert_int_equal(word, count + 1);
+		assert_int_equal(enter(1)->link.table.peers[peers[1]]->pairs, 2);
+		end();
+	}
+}
+
 /* The fabric never reuses a queue pair number, so the test makes it look as if it had. */
 UNIT_TEST(ranks_that_pause_together_meet_again_at_their_old_addresses)
 {
@@ -335,6 +452,10 @@ int main(void)
 		cmocka_unit_test(a_caller_with_another_wire_version_is_named_once),
 		cmocka_unit_test(a_receive_that_waits_for_a_closed_peer_is_reported),
 		cmocka_unit_test(a_rail_that_has_worked_is_tried_however_unlikely_its_address),
+		cmocka_unit_test(an_atomic_waits_for_a_first_port_that_answered_late),
+		cmocka_unit_test(atomics_fail_after_the_outage_limit_and_work_after_the_repair),
+		cmocka_unit_test(an_owner_without_its_first_port_does_not_wait_for_ever),
+		cmocka_unit_test(adding_a_rail_leaves_no_atomic_in_doubt),
 		cmocka_unit_test(ranks_that_pause_together_meet_again_at_their_old_addresses),
 		cmocka_unit_test(counters_follow_the_operations),
 	};

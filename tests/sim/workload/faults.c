@@ -60,7 +60,8 @@ static void strike_rail(void)
 {
 	struct sim_process *process = &some_player()->rank.process;
 	struct sim_port *port = &process->host->ports[sim_below(sim_run.networks)];
-	bool for_good = sim_run.networks > 1 && port->network == 0 && sim_one_in(2);
+	bool for_good = sim_run.networks > 1 && port->network == 0 && !sim_run.needs_first_ports &&
+	                sim_one_in(2);
 
 	if (for_good && sim_one_in(3))
 		sim_port_readdress(port);

@@ -187,10 +187,10 @@ void sim_choose_scenario(void)
 	sim_fabric.receives_backed = sim_one_in(4);
 	sim.tallies.every_credit_backed += sim_fabric.receives_backed;
 	sim_each_player (player)
-		if (player->rank.process.host->profile->atomics == IBV_ATOMIC_NONE ||
-		    sim_run.networks > 1)
+		if (player->rank.process.host->profile->atomics == IBV_ATOMIC_NONE)
 			atomics_choice %= 2;
 	sim_run.adapter_atomics = atomics_choice != 1;
+	sim_run.needs_first_ports = atomics_choice == 2 && sim_run.one_sided;
 	sim_each_player (player) {
 		struct sim_rank *rank = &player->rank;
 		uint64_t random = sim.random;

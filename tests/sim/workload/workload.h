@@ -136,7 +136,8 @@ struct sim_run {
 	bool warms_up; /* the scripts start once the connections are up */
 	unsigned rail_faults;
 	bool kills, stops, flips;
-	bool adapter_atomics; /* and so an atomic may fail with its outcome unknown */
+	bool adapter_atomics;   /* and so an atomic may fail with its outcome unknown */
+	bool needs_first_ports; /* every atomic goes through one, so none may be lost for good */
 	unsigned actions;
 	size_t longest; /* message */
 	uint64_t outage_limit;
