@@ -163,22 +163,16 @@ void sl_connect_retry(struct sl_link *link, struct sl_peer *peer)
 
 static void on_echo(struct sl_link *link, struct sl_peer *peer, struct sl_pair pair)
 {
-	uint16_t bit = sl_pair_bit(pair.port, pair.peer_port);
-	unsigned possible = sl_pairing_possible(link, peer);
 	struct sl_pair pairs[SL_MAX_PORTS];
 	bool first = !peer->echoes;
 
-	if (peer->state == SL_PEER_UP) {
-		sl_widen_on_echo(link, peer, pair);
-	} else if (peer->state == SL_PEER_PROBING) {
-		peer->echoes |= bit;
-		if (sl_pairing_choose(link, peer, pairs) >= possible) {
-			call(link, peer);
-		} else if (first) {
-			/* The echo may have named more rails. All get one more short round. */
-			peer->tries = 0;
-			probe(link, peer);
-		}
+	peer->echoes |= sl_pair_bit(pair.port, pair.peer_port);
+	if (sl_pairing_choose(link, peer, pairs) >= sl_pairing_possible(link, peer)) {
+		call(link, peer);
+	} else if (first) {
+		/* The echo may have named more rails. All get one more short round. */
+		peer->tries = 0;
+		probe(link, peer);
 	}
 }
 
@@ -322,11 +316,13 @@ void sl_connect_handle(struct sl_link *link, struct sl_peer *peer, struct sl_pai
                        const struct sl_handshake *handshake)
 {
 	bool current = handshake->epoch == peer->epoch;
+	bool widens = peer->state == SL_PEER_UP && !peer->on_shm;
+	bool in_lull = widens && current && handshake->flags & SL_HANDSHAKE_LULL;
 
 	switch (handshake->type) {
 	case SL_HANDSHAKE_PROBE:
-		if (peer->state == SL_PEER_UP && handshake->flags & SL_HANDSHAKE_UP)
-			sl_widen_on_probe(link, peer, pair);
+		if (in_lull)
+			sl_widen_send_in_lull(link, peer, SL_HANDSHAKE_ECHO, pair);
 		else
 			sl_handshake_send(link, peer, SL_HANDSHAKE_ECHO, pair);
 		/* It has resumed; if it never calls, the outage limit must still end the wait. */
@@ -334,7 +330,9 @@ void sl_connect_handle(struct sl_link *link, struct sl_peer *peer, struct sl_pai
 			sl_connect_start(link, peer);
 		break;
 	case SL_HANDSHAKE_ECHO:
-		if (!peer->on_shm)
+		if (widens)
+			sl_widen_on_echo(link, peer, pair, in_lull);
+		else if (peer->state == SL_PEER_PROBING && !peer->on_shm)
 			on_echo(link, peer, pair);
 		break;
 	case SL_HANDSHAKE_HELLO:

@@ -36,6 +36,7 @@ int sl_handshake_send(struct sl_link *link, struct sl_peer *peer, unsigned type,
 		                          .version = SL_WIRE_VERSION,
 		                          .type = (uint8_t)type,
 		                          .port = pair.port,
+		                          .flags = type & SL_IN_LULL ? SL_HANDSHAKE_LULL : 0,
 		                          .from = link->endpoint,
 		                          .to = peer->endpoint,
 		                          .host = link->host,
@@ -49,8 +50,6 @@ int sl_handshake_send(struct sl_link *link, struct sl_peer *peer, unsigned type,
 	for (unsigned port = 0; port < link->rail_count; port++)
 		if (link->rails[port]->up)
 			handshake.rails[port] = link->rails[port]->address;
-	if (type == SL_HANDSHAKE_PROBE && peer->state == SL_PEER_UP)
-		handshake.flags = SL_HANDSHAKE_UP;
 	if (type >= SL_HANDSHAKE_HELLO && type <= SL_HANDSHAKE_READY)
 		describe_terms(link, peer, &handshake);
 	/* Our memory goes only in answer to a datagram, whose sender the kernel has vouched for. */

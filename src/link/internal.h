@@ -9,10 +9,6 @@
 /* On shared memory, a sender asks for an update each time that it holds this many more vbufs. */
 #define SL_VBUFS_PER_UPDATE 4U
 
-struct sl_pair {
-	uint8_t port, peer_port;
-};
-
 static inline struct sl_pair sl_first_pair(const struct sl_peer *peer)
 {
 	return (struct sl_pair){ peer->paths->port, peer->paths->peer_port };
@@ -131,6 +127,8 @@ static inline uint16_t sl_pairs_of_port(unsigned port)
 }
 
 /* handshake.c */
+/* Added to a type, sets SL_HANDSHAKE_LULL. */
+#define SL_IN_LULL 0x100U
 int sl_handshake_send(struct sl_link *link, struct sl_peer *peer, unsigned type,
                       struct sl_pair pair);
 void sl_handshake_drain(struct sl_link *link, struct sl_rail *rail);
@@ -146,8 +144,10 @@ void sl_peer_enter(struct sl_peer *peer, enum sl_peer_state state);
 void sl_peer_retry_later(struct sl_link *link, struct sl_peer *peer);
 
 /* widen.c: for a peer that is up on verbs; the last two also for the endpoint itself. */
-void sl_widen_on_probe(struct sl_link *link, struct sl_peer *peer, struct sl_pair pair);
-void sl_widen_on_echo(struct sl_link *link, struct sl_peer *peer, struct sl_pair pair);
+void sl_widen_send_in_lull(struct sl_link *link, struct sl_peer *peer, unsigned type,
+                           struct sl_pair pair);
+void sl_widen_on_echo(struct sl_link *link, struct sl_peer *peer, struct sl_pair pair,
+                      bool in_lull);
 void sl_widen_watch(struct sl_link *link, struct sl_peer *peer, uint64_t elapsed);
 /* Asks for a path to the peer's first port: -EAGAIN, or -ENETUNREACH past the outage limit. */
 SL_COLD int sl_widen_await_first_port(const struct sl_link *link, struct sl_peer *peer);

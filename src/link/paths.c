@@ -129,7 +129,7 @@ static bool has_paths(struct sl_link *link, struct sl_peer *peer, bool one_sided
 	if (!sl_peer_can_send(link, peer))
 		return false;
 	if (!one_sided || peer->path_count > peer->message_paths)
-		return true;
+		return !one_sided || !peer->search.lull;
 	sl_connect_over(link, peer, sl_pairing_in_use(peer));
 	return false;
 }
@@ -206,7 +206,7 @@ int sl_link_atomic_path(struct sl_link *link, struct sl_peer *peer, bool first_p
 			continue;
 		*path = &peer->paths[i];
 		peer->search.without_first_port = 0;
-		return peer->search.lull || is_full(link, *path) ? -EAGAIN : 0;
+		return is_full(link, *path) ? -EAGAIN : 0;
 	}
 	return sl_widen_await_first_port(link, peer);
 }

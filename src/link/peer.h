@@ -24,6 +24,10 @@ enum sl_way {
 	SL_WAY_NONE,
 };
 
+struct sl_pair {
+	uint8_t port, peer_port;
+};
+
 /* A lane and its extended send queue. */
 struct sl_path {
 	struct sl_lane *lane;
@@ -54,10 +58,11 @@ enum sl_peer_state {
 struct sl_search {
 	uint64_t due_in, period;
 	uint64_t without_first_port; /* the time that atomics have waited for a path to it */
-	uint16_t unanswered,
-		found;         /* pairs whose echo, and whose call, waits for atomics to land */
-	uint8_t lull;          /* ticks in which no adapter's atomic may start */
-	bool wants_first_port; /* since the last tick */
+	bool wants_first_port;       /* since the last tick */
+	uint8_t lull;                /* ticks in which no one-sided transfer may start */
+	bool put_off;                /* this datagram waits for those under way to land */
+	uint8_t type;
+	struct sl_pair pair;
 };
 
 /* transport/'s part of a peer. */

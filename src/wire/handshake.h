@@ -29,7 +29,7 @@ enum sl_handshake_type {
 enum {
 	SL_HANDSHAKE_MAY_SLEEP = 1,
 	SL_HANDSHAKE_CRC = 2,
-	SL_HANDSHAKE_UP = 4 /* in a PROBE: the sender has a connection, and seeks more rails */
+	SL_HANDSHAKE_LULL = 4 /* PROBE and ECHO: the sender has no one-sided transfer under way */
 };
 
 struct sl_wire_lane {

@@ -396,6 +396,43 @@ UNIT_TEST(adding_a_rail_leaves_no_atomic_in_doubt)
 	}
 }
 
+static unsigned puts_landed;
+
+static void count_put(const struct sim_transfer *transfer)
+{
+	puts_landed +=
+		transfer->opcode == IBV_WR_RDMA_WRITE && transfer->remote == (uintptr_t)&word;
+}
+
+static void post_put(void)
+{
+	static uint64_t flag = 1;
+	struct iovec iov = { &flag, sizeof(flag) };
+
+	assert_int_equal(
+		sluice_put(enter(1), peers[1], &iov, 1, (uintptr_t)&word, word_key, 0, 0, NULL), 0);
+}
+
+/* A flag that its reader has cleared would be set again. */
+UNIT_TEST(adding_a_rail_repeats_no_put)
+{
+	unsigned count = 1;
+
+	begin_without_port(two_ports, 1);
+	hosts[0].ports[1].mute = false;
+	hosts[0].ports[0].latency = hosts[1].ports[0].latency = SL_MILLISECOND;
+	sim_fabric.on_delivery = count_put;
+	for (post_put(); sim.now < connected_at + 3 * SL_SECOND; count++) {
+		sim_sleep(SL_MILLISECOND / 2);
+		post_put();
+		assert_int_equal(await(1).status, 0);
+	}
+	assert_int_equal(await(1).status, 0);
+	assert_int_equal(puts_landed, count);
+	assert_int_equal(enter(1)->link.table.peers[peers[1]]->pairs, 2);
+	end();
+}
+
 /* The fabric never reuses a queue pair number, so the test makes it look as if it had. */
 UNIT_TEST(ranks_that_pause_together_meet_again_at_their_old_addresses)
 {
@@ -456,6 +493,7 @@ int main(void)
 		cmocka_unit_test(atomics_fail_after_the_outage_limit_and_work_after_the_repair),
 		cmocka_unit_test(an_owner_without_its_first_port_does_not_wait_for_ever),
 		cmocka_unit_test(adding_a_rail_leaves_no_atomic_in_doubt),
+		cmocka_unit_test(adding_a_rail_repeats_no_put),
 		cmocka_unit_test(ranks_that_pause_together_meet_again_at_their_old_addresses),
 		cmocka_unit_test(counters_follow_the_operations),
 	};
