@@ -54,7 +54,7 @@ void sl_pairing_broadcast(struct sl_link *link, struct sl_peer *peer, unsigned t
 {
 	uint16_t taken = sl_pairing_in_use(peer);
 
-	for (uint8_t port = 0; port < link->rail_count; port++)
+	for (uint8_t port = 0; port < (uint8_t)link->rail_count; port++)
 		for (uint8_t peer_port = 0; peer_port < SL_MAX_PORTS; peer_port++)
 			if (both_free(taken, port, peer_port))
 				send_if_fit(link, peer, type, (struct sl_pair){ port, peer_port },
