@@ -416,18 +416,21 @@ static void post_put(void)
 /* A flag that its reader has cleared would be set again. */
 UNIT_TEST(adding_a_rail_repeats_no_put)
 {
-	unsigned count = 1;
+	unsigned count = 0;
 
 	begin_without_port(two_ports, 1);
 	hosts[0].ports[1].mute = false;
 	hosts[0].ports[0].latency = hosts[1].ports[0].latency = SL_MILLISECOND;
 	sim_fabric.on_delivery = count_put;
-	for (post_put(); sim.now < connected_at + 3 * SL_SECOND; count++) {
-		sim_sleep(SL_MILLISECOND / 2);
+	/* At any time some have landed and are not acknowledged yet. */
+	for (; sim.now < connected_at + 3 * SL_SECOND; count++) {
 		post_put();
-		assert_int_equal(await(1).status, 0);
+		sim_sleep(SL_MILLISECOND / 4);
+		sluice_poll(enter(0), NULL, 0, FULL);
+		sluice_poll(enter(1), NULL, 0, FULL);
 	}
-	assert_int_equal(await(1).status, 0);
+	for (unsigned i = 0; i < count; i++)
+		assert_int_equal(await(1).status, 0);
 	assert_int_equal(puts_landed, count);
 	assert_int_equal(enter(1)->link.table.peers[peers[1]]->pairs, 2);
 	end();
