@@ -40,10 +40,14 @@ rendezvous() {
     esac
 }
 
+# MVAPICH hands no atomic to any provider unless the window names its operations.
+run_with_atomics() {
+    [[ $1 != mvapich ]] || set -- "$1" "$2" name-operations=1 "${@:3}"
+    run_checked "$@"
+}
+
 windows() {
-    # MVAPICH hands no atomic to any provider unless the window names its operations.
-    [[ $1 != mvapich ]] || set -- "$@" name-operations=1
-    run_checked "$@" windows passive-target counter
+    run_with_atomics "$@" windows passive-target counter
     expect_device
     expect_stats 'rma_ops > 0' 'atomic_ops > 0'
 }
@@ -74,7 +78,7 @@ netpipe() {
 start_stream() {
     need_mpi "$1"
     : >rounds
-    run_checked "$@" stream &
+    run_with_atomics "$@" stream &
     stream=$!
     stream_advances 60
 }
