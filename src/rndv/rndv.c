@@ -82,14 +82,10 @@ void sl_rndv_send(struct sl_rndv *rndv, struct sl_peer *peer, struct sl_request 
 		window.flags = SL_WINDOW_MAY_PUT | (buffer->pieces ? SL_WINDOW_SCATTERED : 0);
 		if (!buffer->pieces && rndv->link->env->config.rndv != SL_RNDV_PUT &&
 		    open_window(rndv, peer, request, buffer->length, SL_ACCESS_REMOTE_READ,
-		                &window) == -EFAULT) {
+		                &window) == -EFAULT)
 			report_unmapped(rndv, request);
-			peer->rndv.offers--;
-			peer->rndv.transfers--;
-			sl_request_finish(rndv->link->attr.requests, request);
-			return;
-		}
 	}
+	/* An unmapped buffer is offered too, or the receive that matches it would wait for ever. */
 	memcpy((uint8_t *)request->header + offsetof(struct sl_wire_rts, window), &window,
 	       sizeof(window));
 	sl_link_send(rndv->link, peer, request);
@@ -265,35 +261,6 @@ static const char *take_data(struct sl_rndv *rndv, struct sl_peer *peer, struct 
 
 /* The sender's side. */
 
-static const char *take_cts(struct sl_rndv *rndv, struct sl_peer *peer, struct sl_request *request,
-                            const struct sl_message *message)
-{
-	struct sl_transfer *transfer = &request->transfer;
-	struct sl_wire_cts cts;
-
-	memcpy(&cts, message->header, sizeof(cts));
-	if (cts.from > cts.until || cts.until > request->buffer.length ||
-	    (cts.from == cts.until && !cts.last))
-		return "a request for bytes outside the message";
-	peer->rndv.offers -= transfer->expecting;
-	peer->rndv.answers += transfer->expecting;
-	transfer->expecting = false;
-	transfer->remote_id = cts.receive_id;
-	transfer->last = cts.last;
-	memcpy(transfer->window, &cts.window, sizeof(cts.window));
-	request->offset = cts.from;
-	request->state = SL_REQUEST_SENDING;
-	if (cts.from == cts.until)
-		conclude(rndv, peer, request, NO_MESSAGE);
-	else if (cts.suspect && !sl_rndv_mapped(rndv, &request->buffer, cts.from, cts.until))
-		sl_mover_stopped(rndv, peer, request, -EFAULT);
-	else
-		sl_mover_start(rndv, peer, request,
-		               cts.window.flags & SL_WINDOW_OPEN ? SL_RNDV_PUT : SL_RNDV_COPY,
-		               cts.until);
-	return NULL;
-}
-
 static void continue_send(struct sl_rndv *rndv, struct sl_peer *peer, struct sl_request *request,
                           int fault)
 {
@@ -316,6 +283,37 @@ static void continue_send(struct sl_rndv *rndv, struct sl_peer *peer, struct sl_
 		request->next_state = SL_REQUEST_OFFERED;
 		sl_link_send(rndv->link, peer, request);
 	}
+}
+
+static const char *take_cts(struct sl_rndv *rndv, struct sl_peer *peer, struct sl_request *request,
+                            const struct sl_message *message)
+{
+	struct sl_transfer *transfer = &request->transfer;
+	struct sl_wire_cts cts;
+
+	memcpy(&cts, message->header, sizeof(cts));
+	if (cts.from > cts.until || cts.until > request->buffer.length ||
+	    (cts.from == cts.until && !cts.last))
+		return "a request for bytes outside the message";
+	peer->rndv.offers -= transfer->expecting;
+	peer->rndv.answers += transfer->expecting;
+	transfer->expecting = false;
+	transfer->remote_id = cts.receive_id;
+	transfer->last = cts.last;
+	memcpy(transfer->window, &cts.window, sizeof(cts.window));
+	request->offset = cts.from;
+	request->state = SL_REQUEST_SENDING;
+	if (cts.from == cts.until)
+		conclude(rndv, peer, request, NO_MESSAGE);
+	else if (request->done.status == -EFAULT)
+		continue_send(rndv, peer, request, -EFAULT);
+	else if (cts.suspect && !sl_rndv_mapped(rndv, &request->buffer, cts.from, cts.until))
+		sl_mover_stopped(rndv, peer, request, -EFAULT);
+	else
+		sl_mover_start(rndv, peer, request,
+		               cts.window.flags & SL_WINDOW_OPEN ? SL_RNDV_PUT : SL_RNDV_COPY,
+		               cts.until);
+	return NULL;
 }
 
 void sl_mover_stopped(struct sl_rndv *rndv, struct sl_peer *peer, struct sl_request *request,

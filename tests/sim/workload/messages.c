@@ -113,7 +113,7 @@ void sim_send(struct sim_player *player, unsigned to, uint64_t tag, size_t lengt
 	if (sim_run.flips)
 		sim_mark_for_damage(message);
 	player->sends_accepted++;
-	stream->sent += !message->unmapped;
+	stream->sent++;
 	stream->longest = SL_MAX(stream->longest, length);
 	sl_list_append(&stream->messages, &message->in_stream);
 	if (!(message->flags & SLUICE_QUIET))
@@ -133,8 +133,7 @@ static void record_match(struct sim_player *player, struct sim_receive_record *r
 		match->offset =
 			(uintptr_t)completion->buffer - (uintptr_t)receive->buffer->iov[0].iov_base;
 	if (receive->buffer) {
-		sim_run.streams[match->from][player->number].received +=
-			completion->message_length != SIM_UNMAPPED_LENGTH;
+		sim_run.streams[match->from][player->number].received++;
 		if (completion->status != -EFAULT)
 			match->bytes =
 				sim_buffer_take(receive->buffer, match->offset, completion->length);

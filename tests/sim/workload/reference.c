@@ -52,7 +52,7 @@ static void check_match(const struct sim_player *player, const struct sim_receiv
 			continue;
 		wrong = difference(receive, match, message);
 		sim_require(
-			!wrong || gaps || message->unmapped,
+			!wrong || gaps,
 			"rank %u: %s %u should have matched send %u of rank %u, but differs in %s",
 			player->number, receive->operation.what, receive->operation.number,
 			message->operation.number, match->from, wrong);
@@ -111,8 +111,7 @@ void sim_check_matching(struct sim_player *player)
 			const struct sim_message *message =
 				SL_OWNER(node, struct sim_message, in_stream);
 
-			sim_require(message->unmapped ||
-			                    !sim_guaranteed(from->number, player->number),
+			sim_require(!sim_guaranteed(from->number, player->number),
 			            "rank %u never got send %u of rank %u", player->number,
 			            message->operation.number, from->number);
 		}
