@@ -18,6 +18,13 @@ cached() {
     expect_stats 'reg_hits > 0' 'reg_misses > 0'
 }
 
+# Only packets of the channel carry a CRC, so nothing may travel any other way.
+with_crc() {
+    SLUICE_CRC=on run_checked "$@" "${messaging[@]}"
+    expect_device
+    expect_stats 'sent_ring == 0' 'sent_channel > 0' 'rndv_copy > 0' 'rndv_get + rndv_put == 0'
+}
+
 # The manual's cure for Open MPI 4.1.4, whose osc/rdma deadlocks on a remote dynamic window.
 windows_by_messages() {
     OMPI_MCA_osc=^rdma run_checked "$@" windows
@@ -64,6 +71,7 @@ between_hosts osu-in-full soak=yes timeout=1800 osu_point_to_point mvapich -m 1:
 between_hosts netpipe netpipe -n 2 -u 1048576
 
 between_hosts plain-adapter soak=yes SLUICE_SRQ=off SLUICE_INLINE_SIZE=0 SLUICE_REG_CACHE_ENTRIES=0 \
-    SLUICE_RAIL_POLICY=round_robin SLUICE_CRC=on messages mvapich 2 light=1 max=262144 count=300
+    SLUICE_RAIL_POLICY=round_robin messages mvapich 2 light=1 max=262144 count=300
+between_hosts crc soak=yes SLUICE_RAIL_POLICY=round_robin with_crc mvapich 2 light=1 max=262144 count=300
 between_hosts two-queue-pairs soak=yes SLUICE_QPS_PER_PORT=2 SLUICE_RAIL_POLICY=round_robin \
     run_checked mvapich 2 light=1 count=300 crossing wildcards
