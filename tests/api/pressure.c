@@ -60,9 +60,15 @@ static void last_one_first(struct rank *rank)
 		return;
 	}
 	job_fill(bytes, KIB, 1);
-	for (size_t i = 0; i < count; i++)
+	for (size_t i = 0; i < count; i++) {
 		CHECK_OK(sluice_send(rank->endpoint, rank->other, bytes, KIB, i, 0, SLUICE_QUIET,
 		                     NULL));
+		/* One at a time up to the cap, since a long queue makes offers short of it. */
+		while (done <= i && !job_statistic(rank->endpoint, "held_back")) {
+			CHECK_OK(job_poll(rank->endpoint));
+			CHECK_OK(sluice_count(rank->endpoint, SLUICE_SEND, &done, NULL));
+		}
+	}
 	while (done < count) {
 		CHECK_OK(job_poll(rank->endpoint));
 		CHECK_OK(sluice_count(rank->endpoint, SLUICE_SEND, &done, NULL));
