@@ -98,6 +98,7 @@ int job_wait(sluice_endpoint *endpoint, struct op *op);
 struct sluice_completion job_next(sluice_endpoint *endpoint);
 void job_poll_for(sluice_endpoint *endpoint, int milliseconds);
 uint64_t job_statistic(sluice_endpoint *endpoint, const char *name);
+uint64_t job_succeeded(sluice_endpoint *endpoint, uint32_t kind);
 
 /* Blocking, with the pattern that `tag` seeds; the receive checks every byte. */
 void job_send(sluice_endpoint *endpoint, sluice_peer to, size_t length, uint64_t tag);

@@ -365,14 +365,6 @@ static void to_self(struct rank *rank)
 	free(in);
 }
 
-static uint64_t succeeded(struct rank *rank, uint32_t kind)
-{
-	uint64_t count;
-
-	CHECK_OK(sluice_count(rank->endpoint, kind, &count, NULL));
-	return count;
-}
-
 /* The source of a copied send or an inject is free at once, even while they wait to connect. */
 static void quiet_copied_and_injected(struct rank *rank)
 {
@@ -394,9 +386,9 @@ static void quiet_copied_and_injected(struct rank *rank)
 				CHECK_OK(job_poll(rank->endpoint));
 		CHECK_OK(status);
 	}
-	while (succeeded(rank, rank->id ? SLUICE_RECV : SLUICE_SEND) < COUNT(words))
+	while (job_succeeded(rank->endpoint, rank->id ? SLUICE_RECV : SLUICE_SEND) < COUNT(words))
 		CHECK_OK(job_poll(rank->endpoint));
-	CHECK_EQUAL(succeeded(rank, rank->id ? SLUICE_SEND : SLUICE_RECV), 0);
+	CHECK_EQUAL(job_succeeded(rank->endpoint, rank->id ? SLUICE_SEND : SLUICE_RECV), 0);
 	for (uint64_t i = 0; rank->id && i < COUNT(words); i++)
 		CHECK_EQUAL(words[i], i);
 }

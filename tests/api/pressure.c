@@ -45,7 +45,6 @@ static void last_one_first(struct rank *rank)
 {
 	size_t count = job_on_verbs() ? 2000 : 20000;
 	static char bytes[KIB];
-	uint64_t done = 0;
 
 	if (rank->id) {
 		for (size_t i = count; i-- > 0;) {
@@ -64,15 +63,12 @@ static void last_one_first(struct rank *rank)
 		CHECK_OK(sluice_send(rank->endpoint, rank->other, bytes, KIB, i, 0, SLUICE_QUIET,
 		                     NULL));
 		/* One at a time up to the cap, since a long queue makes offers short of it. */
-		while (done <= i && !job_statistic(rank->endpoint, "held_back")) {
+		while (job_succeeded(rank->endpoint, SLUICE_SEND) <= i &&
+		       !job_statistic(rank->endpoint, "held_back"))
 			CHECK_OK(job_poll(rank->endpoint));
-			CHECK_OK(sluice_count(rank->endpoint, SLUICE_SEND, &done, NULL));
-		}
 	}
-	while (done < count) {
+	while (job_succeeded(rank->endpoint, SLUICE_SEND) < count)
 		CHECK_OK(job_poll(rank->endpoint));
-		CHECK_OK(sluice_count(rank->endpoint, SLUICE_SEND, &done, NULL));
-	}
 	CHECK_THAT(job_statistic(rank->endpoint, "held_back"), >, 0);
 }
 

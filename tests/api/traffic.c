@@ -63,6 +63,14 @@ uint64_t job_statistic(sluice_endpoint *endpoint, const char *name)
 	return value;
 }
 
+uint64_t job_succeeded(sluice_endpoint *endpoint, uint32_t kind)
+{
+	uint64_t count;
+
+	CHECK_OK(sluice_count(endpoint, kind, &count, NULL));
+	return count;
+}
+
 void job_send(sluice_endpoint *endpoint, sluice_peer to, size_t length, uint64_t tag)
 {
 	void *bytes = job_alloc(length);
