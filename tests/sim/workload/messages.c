@@ -4,6 +4,9 @@
 
 #include "workload/workload.h"
 
+/* The length of a send from unmapped memory. It fails, and so does the receive that matches it. */
+#define UNMAPPED_LENGTH 60001
+
 size_t sim_message_length(const struct sim_player *player)
 {
 	size_t edge, less = sim_spread(48);
@@ -103,7 +106,7 @@ void sim_send(struct sim_player *player, unsigned to, uint64_t tag, size_t lengt
 	};
 	sim_operation_init(&message->operation, "send", to);
 	if (message->unmapped)
-		message->length = SIM_UNMAPPED_LENGTH;
+		message->length = UNMAPPED_LENGTH;
 	else
 		message->buffer = sim_buffer_new(length, sim_piece_count(), message->payload);
 	sim_trace("rank %lu: operation %lu sends %lu bytes to rank %lu", player->number,

@@ -15,8 +15,6 @@
 #define SIM_ANYONE SIM_PLAYERS_MAX
 /* No rank sends more than this without a rendezvous. */
 #define SIM_EAGER_MAX 8192
-/* The length of a send from unmapped memory. It fails, and so does the receive that matches it. */
-#define SIM_UNMAPPED_LENGTH 60001
 
 struct sim_player;
 
