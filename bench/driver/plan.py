@@ -77,7 +77,7 @@ class Planner:
         words.append("core:overload-allowed" if "openmpi" in contender.mpi else "core")
         if contender.on_sluice:
             settings.append(f"SLUICE_STATS={self.tools.dir}/stats")
-            words.insert(0, str(self.tools.sluice_run))
+            words = [str(self.tools.sluice_run), "--all-traffic", *words]
         return shlex.join(["env", *settings, *words, *program])
 
     def mpibench(self, who: Contender, points: list[Point], ranks: int, guest: bool = False) -> Job:

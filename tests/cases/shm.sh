@@ -50,4 +50,4 @@ shared_window() {
 }
 
 for mpi in openmpi4 openmpi5; do test_case "$mpi/shared-window" shared_window $mpi; done
-for mpi in mpich mvapich; do test_case "$mpi/shared-window" shared_window $mpi --host-shm; done
+for mpi in mpich mvapich; do test_case "$mpi/shared-window" shared_window $mpi; done

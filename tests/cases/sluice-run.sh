@@ -59,12 +59,33 @@ settings() {
     seen=$(FI_PROVIDER=tcp OMPI_MCA_pml=ucx MVP_CH4_NETMOD=ucx OMPI_MCA_coll=^adapt \
         SLURM_EXPORT_ENV=NONE sluice-run env)
     for name in FI_PROVIDER=sluice OMPI_MCA_pml=cm MVP_CH4_NETMOD=ofi 'OMPI_MCA_coll=\^adapt,sm.*' \
-        SLURM_EXPORT_ENV=ALL MPIR_CVAR_NOLOCAL=1; do
+        SLURM_EXPORT_ENV=ALL MPIR_CVAR_NOLOCAL=0; do
         grep -qx "$name" <<<"$seen" || fail "the launcher did not get $name"
     done
     [[ $(sluice_Credits=7 sluice-run printenv SLUICE_CREDITS) == 7 ]]
-    [[ $(sluice-run --host-shm printenv MPIR_CVAR_NOLOCAL) == 0 ]]
     diff <(sluice-run env | grep -v ^_= | sort) <(sluice-run sluice-run env | grep -v ^_= | sort)
+}
+
+# expect_nolocal VALUE [OPTION...]: both when it runs a launcher and when it prints the settings.
+expect_nolocal() {
+    [[ $(sluice-run "${@:2}" printenv MPIR_CVAR_NOLOCAL) == "$1" &&
+        $(sluice-run "${@:2}" --env) == *"export MPIR_CVAR_NOLOCAL='$1'"* ]] ||
+        fail "MPIR_CVAR_NOLOCAL is not $1 with '${*:2}' and SLUICE_DEVICES='${SLUICE_DEVICES:-}'"
+}
+
+traffic_within_a_node() {
+    local devices
+    expect_nolocal 0
+    expect_nolocal 0 --host-shm
+    expect_nolocal 1 --all-traffic
+    for devices in shm verbs ' SHM ' Verbs, shm,shm mlx5_0:1,mlx5_1; do
+        SLUICE_DEVICES=$devices expect_nolocal 1
+    done
+    for devices in '' auto shm,verbs 'mlx5_0, shm' 'not valid'; do
+        SLUICE_DEVICES=$devices expect_nolocal 0
+    done
+    sluice_devices=shm expect_nolocal 1
+    SLUICE_DEVICES=shm expect_nolocal 0 --host-shm
 }
 
 conflicts() {
@@ -72,7 +93,7 @@ conflicts() {
     ln -s "$(type -P true)" srun
     for words in 'true --mca pml ob1' 'true -mca mtl psm2' 'true -x FI_PROVIDER=tcp' \
         'true -genv MPIR_CVAR_CH4_NETMOD ucx' 'true -genvnone' './srun --export=NONE' \
-        'true -genv MPIR_CVAR_NOLOCAL 0'; do
+        '--all-traffic true -genv MPIR_CVAR_NOLOCAL 0'; do
         # shellcheck disable=SC2086 # Several words.
         expect_status 2 sluice-run $words
         grep -q 'off Sluice' out.txt
@@ -137,6 +158,7 @@ test_case man-pages man_pages
 test_case transparent transparent
 test_case transparent-with-report transparent --report
 test_case settings settings
+test_case traffic-within-a-node traffic_within_a_node
 test_case conflicts conflicts
 test_case moved-prefix moved_prefix
 test_case report-sums report_sums

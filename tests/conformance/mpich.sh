@@ -110,7 +110,7 @@ run_mpich() {
         timeLimit=*) seconds=${word#*=} ;;
         esac
     done
-    [[ $transport == own ]] || through=(sluice-run)
+    [[ $transport == own ]] || through=(sluice-run --all-traffic)
     [[ $transport == sluice ]] || mapfile -t -O ${#through[@]} through < <(echo env &&
         "settings_for_$transport" "$mpi")
     "${each[@]}" env "${settings[@]}" timeout -v -k 5 "${limit:-$seconds}" "${through[@]}" \

@@ -7,6 +7,8 @@
 #   nodes           "node1,node2" between two guests, and otherwise empty
 
 nodes=
+# The option that launch_mpi gives sluice-run. A case empties it to get the default.
+traffic=--all-traffic
 # Some MPIs link UCX, which spends a third of a second of each start on patching the C library.
 export UCX_MEM_EVENTS=no
 sanitize_address=("-fsanitize=address,undefined" -fno-sanitize-recover=all -fno-omit-frame-pointer)
@@ -75,7 +77,8 @@ launch_mpi() {
     mpi_launcher "$1" "$2" "$nodes"
     shift 2
     rm -f "$scratch"/stats.*.json
-    SLUICE_STATS=$scratch/stats ${wrapper+"${wrapper[@]}"} sluice-run "${launcher[@]}" "$@"
+    SLUICE_STATS=$scratch/stats ${wrapper+"${wrapper[@]}"} sluice-run ${traffic:+"$traffic"} \
+        "${launcher[@]}" "$@"
 }
 
 # run_mpi MPI RANKS PROGRAM...: the same, and proves that every rank ran on Sluice.

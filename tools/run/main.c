@@ -23,8 +23,10 @@ const char sl_tool_usage[] =
 	"\n"
 	"  --report            when the job ends, summarise its traffic on standard error\n"
 	"  --env               print the settings, for: eval \"$(sluice-run --env)\"\n"
-	"  --host-shm          MPICH, MVAPICH: leave traffic within a node to the MPI, as\n"
-	"                      MPI_Win_allocate_shared needs\n"
+	"  --all-traffic       MPICH, MVAPICH: carry traffic within a node too; each rank\n"
+	"                      then counts as a node of its own\n"
+	"  --host-shm          MPICH, MVAPICH: leave traffic within a node to the MPI; the\n"
+	"                      default, unless SLUICE_DEVICES is just shm or just verbs\n"
 	"  --provider-dir DIR  use the " SL_PROVIDER_FILE " in DIR, not the one installed here\n"
 	"  -h, --help          print this text\n"
 	"  -V, --version       print the version\n";
@@ -104,6 +106,7 @@ int main(int argc, char *argv[])
 	static const struct option options[] = {
 		{ "report", no_argument, NULL, 'r' },
 		{ "env", no_argument, NULL, 'e' },
+		{ "all-traffic", no_argument, NULL, 'a' },
 		{ "host-shm", no_argument, NULL, 's' },
 		{ "provider-dir", required_argument, NULL, 'p' },
 		{ "help", no_argument, NULL, 'h' },
@@ -116,15 +119,15 @@ int main(int argc, char *argv[])
 	const char *chosen_dir = NULL;
 	bool reporting = false;
 	char *const *command;
-	int option, status;
+	int option, status, traffic_option = 0;
 
 	while ((option = getopt_long(argc, argv, "+:hV", options, NULL)) != -1) {
 		if (option == 'r')
 			reporting = true;
 		else if (option == 'e')
 			launch.print = true;
-		else if (option == 's')
-			launch.host_shm = true;
+		else if (option == 'a' || option == 's')
+			traffic_option = option;
 		else if (option == 'p')
 			chosen_dir = optarg;
 		else
@@ -135,6 +138,7 @@ int main(int argc, char *argv[])
 		sl_usage_error("--env runs nothing, so it takes no launcher and no --report");
 	if (!launch.print && !*command)
 		sl_usage_error("name a launcher, such as mpirun, mpiexec or srun");
+	launch.all_traffic = traffic_option ? traffic_option == 'a' : sl_one_kind_of_device(NULL);
 	if (*command)
 		sl_refuse_conflicts(&launch, command);
 	find_provider(chosen_dir, provider_dir);

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "../common/tool.h"
+#include "base/config.h"
 
 #define MCA "OMPI_MCA_"
 
@@ -118,9 +119,26 @@ static void route_open_mpi(const struct sl_launch *launch)
 	set(launch, MCA "osc_rdma_priority", "90");
 }
 
+static void drop_line(const struct sl_system *system, const char *line)
+{
+	(void)system;
+	(void)line;
+}
+
+bool sl_one_kind_of_device(const char *const settings[])
+{
+	struct sl_system quiet = sl_linux;
+	struct sl_config config;
+
+	/* A bad knob is for the ranks to report. */
+	quiet.log = drop_line;
+	sl_config_read(&config, &quiet, settings);
+	return config.devices.shm != config.devices.verbs;
+}
+
 static void route_mpich(const struct sl_launch *launch)
 {
-	const char *nolocal = launch->host_shm ? "0" : "1";
+	const char *nolocal = launch->all_traffic ? "1" : "0";
 
 	set(launch, "MPIR_CVAR_NOLOCAL", nolocal);
 	if (getenv("MVP_NOLOCAL"))
@@ -259,7 +277,7 @@ static void check_assignment(const struct sl_launch *launch, char *const words[]
 	for (size_t i = 0; value && i < SL_LENGTH(selectors); i++)
 		if (!strcmp(name, selectors[i].name) && strcmp(value, selectors[i].value) != 0)
 			refuse(words[0], words[1], "leave it out, or run without sluice-run");
-	if (value && !launch->host_shm && has_item("MPIR_CVAR_NOLOCAL,MVP_NOLOCAL", name, ',') &&
+	if (value && launch->all_traffic && has_item("MPIR_CVAR_NOLOCAL,MVP_NOLOCAL", name, ',') &&
 	    strcmp(value, "1") != 0)
 		refuse(words[0], words[1], "give sluice-run the option --host-shm instead");
 	free(name);

@@ -10,9 +10,13 @@
 
 struct sl_launch {
 	const char *provider_dir;
-	bool host_shm; /* leave traffic within a node to MPICH or MVAPICH */
-	bool print;    /* also write each setting as a shell command */
+	bool all_traffic; /* take traffic within a node from MPICH and MVAPICH too */
+	bool print;       /* also write each setting as a shell command */
 };
+
+/* Whether SLUICE_DEVICES, in the environment or in @settings, is shared memory or adapters alone.
+ */
+bool sl_one_kind_of_device(const char *const settings[]);
 
 void sl_apply_settings(const struct sl_launch *launch);
 
