@@ -173,16 +173,26 @@ static void destroy(struct sluice_region *region)
 
 /* Opening and closing. */
 
-/* Rendezvous has the peer's adapter read a send buffer, or write a receive buffer. */
+/* An adapter's atomic returns the old value, so it takes both rights unless no CPU may stand in. */
+static uint8_t adapter_atomics(const struct sl_regions *regions, uint32_t access)
+{
+	bool may_read = access & SLUICE_REMOTE_READ || regions->adapter & SL_RMA_ADAPTER_MUST;
+
+	return access & SLUICE_REMOTE_WRITE && may_read ? regions->adapter : 0;
+}
+
+/* Local use brings no remote right. A rendezvous that needs one registers its own buffer. */
 static unsigned adapter_access(const struct sl_regions *regions, uint32_t access)
 {
 	unsigned rights = 0;
 
-	if (access & (SLUICE_WRITE | SLUICE_REMOTE_READ))
-		rights |= SL_ACCESS_REMOTE_READ;
 	if (access & (SLUICE_READ | SLUICE_REMOTE_WRITE))
-		rights |= SL_ACCESS_LOCAL_WRITE | SL_ACCESS_REMOTE_WRITE;
-	if (access & SLUICE_REMOTE_WRITE && regions->adapter)
+		rights |= SL_ACCESS_LOCAL_WRITE;
+	if (access & SLUICE_REMOTE_READ)
+		rights |= SL_ACCESS_REMOTE_READ;
+	if (access & SLUICE_REMOTE_WRITE)
+		rights |= SL_ACCESS_REMOTE_WRITE;
+	if (adapter_atomics(regions, access))
 		rights |= SL_ACCESS_REMOTE_ATOMIC;
 	return rights;
 }
@@ -201,8 +211,7 @@ static int pin(struct sluice_region *region, uint32_t access)
 		                               adapter_access(regions, access), &region->pin);
 	}
 	if (!error) {
-		region->flags |=
-			SL_RMA_REGISTERED | (access & SLUICE_REMOTE_WRITE ? regions->adapter : 0);
+		region->flags |= SL_RMA_REGISTERED | adapter_atomics(regions, access);
 		return 0;
 	}
 	region->pin = NULL;

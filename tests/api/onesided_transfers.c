@@ -334,8 +334,8 @@ static void explicit_registration(struct rank *rank)
 	sluice_region *region;
 	struct op op = { 0 };
 
-	CHECK_OK(sluice_region_register(rank->context, bytes, length, SLUICE_READ | SLUICE_WRITE,
-	                                &region));
+	CHECK_OK(sluice_region_register(rank->context, bytes, length,
+	                                REMOTE | SLUICE_READ | SLUICE_WRITE, &region));
 	CHECK_OK(window_put(&window, 0, bytes + 1, length - 1));
 	CHECK_OK(window_get(&window, 0, bytes + 1, length - 1));
 	if (rank->id == 0)

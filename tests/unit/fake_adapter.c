@@ -18,10 +18,15 @@ unsigned sl_verbs_port_count(__attribute__((unused)) const struct sl_verbs *verb
 	return 1;
 }
 
+enum sl_atomicity sl_verbs_atomicity(const struct sl_verbs *verbs)
+{
+	return verbs->atomicity;
+}
+
 /* Whole pages are registered, and their first word may lie outside any object. */
-__attribute__((no_sanitize("address"))) int
-sl_verbs_register(struct sl_verbs *verbs, void *start, size_t length,
-                  __attribute__((unused)) unsigned access, struct sl_keys **keys)
+__attribute__((no_sanitize("address"))) int sl_verbs_register(struct sl_verbs *verbs, void *start,
+                                                              size_t length, unsigned access,
+                                                              struct sl_keys **keys)
 {
 	struct registration *registration;
 
@@ -34,6 +39,7 @@ sl_verbs_register(struct sl_verbs *verbs, void *start, size_t length,
 		return -ENOMEM;
 	registration->keys.lkey[0] = *(const uint32_t *)start;
 	registration->length = length;
+	verbs->last_access = access;
 	verbs->regions++;
 	verbs->bytes += length;
 	*keys = &registration->keys;

@@ -16,6 +16,8 @@ struct sl_verbs {
 	_Atomic size_t regions, bytes; /* registered now */
 	size_t most_bytes;             /* beyond this, -ENOMEM */
 	int error;                     /* not 0: every registration fails with it */
+	_Atomic unsigned last_access;  /* of the newest registration */
+	enum sl_atomicity atomicity;
 };
 
 extern struct sl_verbs adapter;
