@@ -1,4 +1,4 @@
-/* checksum.c: CRC32C and the ring's 64-bit checksum. */
+/* checksum.c: CRC32C, the ring's 64-bit checksum, and SipHash. */
 #include "base/checksum.h"
 
 #include <endian.h>
@@ -86,4 +86,48 @@ uint64_t sl_checksum64(uint64_t salt, const void *data, size_t length)
 		sum += scramble(load_word(bytes + at) ^ key);
 	}
 	return sum;
+}
+
+SL_INLINE uint64_t rotate(uint64_t word, unsigned bits)
+{
+	return word << bits | word >> (64 - bits);
+}
+
+static void sip_rounds(uint64_t v[4], unsigned rounds)
+{
+	while (rounds--) {
+		v[0] += v[1];
+		v[2] += v[3];
+		v[1] = rotate(v[1], 13) ^ v[0];
+		v[3] = rotate(v[3], 16) ^ v[2];
+		v[0] = rotate(v[0], 32) + v[3];
+		v[2] += v[1];
+		v[1] = rotate(v[1], 17) ^ v[2];
+		v[3] = rotate(v[3], 21) ^ v[0];
+		v[2] = rotate(v[2], 32);
+	}
+}
+
+static void sip_absorb(uint64_t v[4], uint64_t word)
+{
+	v[3] ^= word;
+	sip_rounds(v, 2);
+	v[0] ^= word;
+}
+
+uint64_t sl_siphash(const uint8_t key[16], const void *data, size_t length)
+{
+	uint64_t low = load_word(key), high = load_word(key + 8), last = (uint64_t)length << 56;
+	uint64_t v[4] = { low ^ UINT64_C(0x736f6d6570736575), high ^ UINT64_C(0x646f72616e646f6d),
+		          low ^ UINT64_C(0x6c7967656e657261), high ^ UINT64_C(0x7465646279746573) };
+	const unsigned char *bytes = data;
+
+	for (; length >= 8; bytes += 8, length -= 8)
+		sip_absorb(v, load_word(bytes));
+	while (length--)
+		last |= (uint64_t)bytes[length] << 8 * length;
+	sip_absorb(v, last);
+	v[2] ^= 0xff;
+	sip_rounds(v, 4);
+	return v[0] ^ v[1] ^ v[2] ^ v[3];
 }

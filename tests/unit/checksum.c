@@ -71,6 +71,17 @@ UNIT_TEST(checksum_sees_any_two_flipped_bits)
 	}
 }
 
+/* The example in the paper's appendix, and the first of its authors' test vectors. */
+UNIT_TEST(siphash_matches_its_paper)
+{
+	static const uint8_t counting[16] = {
+		0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15
+	};
+
+	assert_int_equal(sl_siphash(counting, counting, 15), 0xa129ca6149be45e5);
+	assert_int_equal(sl_siphash(counting, NULL, 0), 0x726fdb47dd0e0e31);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -79,6 +90,7 @@ int main(void)
 		cmocka_unit_test(checksum_is_the_same_everywhere),
 		cmocka_unit_test(checksum_sees_salt_length_and_order),
 		cmocka_unit_test(checksum_sees_any_two_flipped_bits),
+		cmocka_unit_test(siphash_matches_its_paper),
 	};
 
 	return UNIT_RUN(tests);
