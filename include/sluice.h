@@ -51,6 +51,8 @@ typedef uint32_t sluice_peer;
 #define SLUICE_QUIET (1U << 24)   /* no completion unless the operation fails */
 #define SLUICE_COPY (1U << 25)    /* the source, up to SLUICE_INJECT_MAX bytes, is free on return */
 #define SLUICE_DISCARD (1U << 26) /* a claimed message need not fit: the rest is dropped */
+#define SLUICE_DELIVERED (1U << 27) /* a send completes once the peer has taken all of it in */
+#define SLUICE_MATCHED (1U << 28)   /* the same, and a receive has matched it */
 
 /* Returns the release, such as "0.1.0". */
 const char *sluice_version(void);
@@ -82,6 +84,9 @@ int sluice_resume(sluice_context *context);
 /* For an endpoint that is polled in turn with a more important one: whatever SLUICE_IDLE says, its
  * polls never doze, and yield only while one-sided operations of its own are unfinished. */
 #define SLUICE_ENDPOINT_NO_IDLE (1U << 2)
+/* For a caller that also updates its regions with plain loads and stores: atomics that come to this
+ * endpoint are applied only inside the caller's own calls. */
+#define SLUICE_ENDPOINT_SERIAL_ATOMICS (1U << 3)
 
 struct sluice_endpoint_attr {
 	size_t size;
@@ -98,8 +103,8 @@ struct sluice_endpoint_attr {
 int sluice_endpoint_open(sluice_context *context, const struct sluice_endpoint_attr *attr,
                          sluice_endpoint **endpoint);
 /* Delivers accepted sends, tells the peers, drops posted receives and frees the endpoint. Returns
- * -ETIMEDOUT, with the endpoint freed, if SLUICE_CLOSE_TIMEOUT passed with sends undelivered.
- * Sends to a peer that is lost are dropped, and only the printed loss says so. */
+ * -ETIMEDOUT if SLUICE_CLOSE_TIMEOUT passed with sends undelivered, or a peer's error if sends were
+ * lost with it and no completion has shown that error. The endpoint is freed all the same. */
 int sluice_endpoint_close(sluice_endpoint *endpoint);
 /* Writes SLUICE_ADDRESS_SIZE bytes. */
 int sluice_endpoint_address(sluice_endpoint *endpoint, void *address);
@@ -120,8 +125,8 @@ int sluice_send(sluice_endpoint *endpoint, sluice_peer peer, const void *buffer,
                 uint64_t tag, uint64_t data, uint32_t flags, void *context);
 int sluice_sendv(sluice_endpoint *endpoint, sluice_peer peer, const struct iovec *iov, size_t count,
                  uint64_t tag, uint64_t data, uint32_t flags, void *context);
-/* Sends up to SLUICE_INJECT_MAX bytes at once, with no completion, or returns -EAGAIN: then poll
- * and try again. */
+/* Sends up to SLUICE_INJECT_MAX bytes, with no completion. What cannot leave at once is queued, and
+ * leaves with no further call. Returns -EAGAIN when that queue is full: poll and try again. */
 int sluice_inject(sluice_endpoint *endpoint, sluice_peer peer, const void *buffer, size_t length,
                   uint64_t tag, uint64_t data, uint32_t flags);
 
@@ -232,6 +237,13 @@ enum sluice_op {
 	SLUICE_OP_LOAD,
 	SLUICE_OP_SWAP,
 	SLUICE_OP_COMPARE_SWAP,
+	/* These swap if `compare` is unequal to the old value, at most it, below it, and so on. */
+	SLUICE_OP_COMPARE_SWAP_NE,
+	SLUICE_OP_COMPARE_SWAP_LE,
+	SLUICE_OP_COMPARE_SWAP_LT,
+	SLUICE_OP_COMPARE_SWAP_GE,
+	SLUICE_OP_COMPARE_SWAP_GT,
+	SLUICE_OP_MASKED_SWAP, /* swaps the bits that are set in `compare` */
 };
 
 struct sluice_atomic {
@@ -242,7 +254,7 @@ struct sluice_atomic {
 	uint64_t address;
 	uint64_t key;
 	const void *operand; /* free on return; unused by SLUICE_OP_LOAD */
-	const void *compare; /* free on return; for SLUICE_OP_COMPARE_SWAP */
+	const void *compare; /* free on return; for SLUICE_OP_COMPARE_SWAP and those after it */
 	void *result;        /* takes the old values; may be NULL */
 };
 

@@ -114,6 +114,7 @@ struct sl_request *sl_request_by_id(const struct sl_requests *pool, uint32_t id)
 void sl_request_free(struct sl_requests *pool, struct sl_request *request)
 {
 	release_bytes(pool, request);
+	pool->injects -= !!(request->traits & SL_TRAIT_INJECT);
 	request->traits = 0;
 	request->state = SL_REQUEST_IDLE;
 	request->done.status = 0;
@@ -195,11 +196,10 @@ static void count_finished(struct sl_requests *pool, const struct sluice_complet
 
 void sl_request_finish(struct sl_requests *pool, struct sl_request *request)
 {
-	bool internal = request->traits & SL_TRAIT_INTERNAL;
-
-	if (!internal)
+	if (!(request->traits & SL_TRAIT_INTERNAL))
 		count_finished(pool, &request->done);
-	if (internal || (request->traits & SL_TRAIT_QUIET && !request->done.status)) {
+	if (request->traits & (SL_TRAIT_INTERNAL | SL_TRAIT_INJECT) ||
+	    (request->traits & SL_TRAIT_QUIET && !request->done.status)) {
 		sl_request_free(pool, request);
 		return;
 	}

@@ -20,6 +20,7 @@ enum sl_request_state {
 	SL_REQUEST_OFFERED,    /* a rendezvous send that waits for the receiver's word */
 	SL_REQUEST_SENDING,    /* a rendezvous send that moves its bytes */
 	SL_REQUEST_RECEIVING,  /* a matched rendezvous receive */
+	SL_REQUEST_CONFIRMING, /* a send that waits for the receiver to confirm it */
 	SL_REQUEST_ONE_SIDED,
 };
 
@@ -32,6 +33,9 @@ enum sl_request_trait {
 	SL_TRAIT_MULTI = 1 << 5,      /* a multi-receive buffer */
 	SL_TRAIT_CHILD = 1 << 6,      /* one message in `parent`, a multi-receive buffer */
 	SL_TRAIT_RENDEZVOUS = 1 << 7, /* `transfer` is in use; or a message that is only offered */
+	SL_TRAIT_CONFIRMED =
+		1 << 8,           /* a send that finishes only when the receiver has confirmed it */
+	SL_TRAIT_INJECT = 1 << 9, /* counted, but never queued as a completion */
 };
 
 #define SL_REQUEST_HEADER_SIZE 56
@@ -43,14 +47,15 @@ struct sl_request {
 	struct sl_list node; /* in a matching queue, a backlog, a vbuf, or the pool */
 	struct sl_buffer buffer;
 	uint32_t id;
-	uint8_t state, traits;
-	/* What it sends next, and its state once that has left: SL_REQUEST_IDLE finishes it. */
-	uint8_t type, next_state;
+	uint16_t traits;
+	uint8_t state;
 	uint64_t offset; /* bytes sent, arrived or moved so far */
 	uint64_t ignore;
 
 	uint64_t header[SL_REQUEST_HEADER_SIZE / 8];
 	uint32_t word;
+	/* What it sends next, and its state once that has left: SL_REQUEST_IDLE finishes it. */
+	uint8_t type, next_state;
 	uint8_t message_flags;
 	uint32_t children;
 	struct sl_request *parent;
@@ -93,7 +98,8 @@ struct sl_requests {
 	const struct sl_env *env;
 	struct sl_request **slabs;
 	uint32_t total, slab_capacity;
-	void *cells; /* a stack of spare blocks of SLUICE_INJECT_MAX bytes */
+	uint32_t injects; /* requests with SL_TRAIT_INJECT */
+	void *cells;      /* a stack of spare blocks of SLUICE_INJECT_MAX bytes */
 	/* Long blocks that were freed last. Handed to free() they would shrink the heap, and the
 	 * next message of their length would pay for fresh pages. */
 	struct iovec spares[8];

@@ -54,7 +54,6 @@ static inline void sl_peer_make_ready(struct sl_link *link, struct sl_peer *peer
 
 /* link.c */
 struct sl_peer *sl_peer_get(struct sl_link *link, uint32_t index);
-void sl_link_wake_by(struct sl_link *link, uint64_t deadline);
 
 /* send.c */
 void sl_peer_refresh(struct sl_link *link, struct sl_peer *peer);

@@ -66,6 +66,7 @@ struct sl_link {
 	uint64_t last_tick;
 	uint64_t next_retry; /* no peer in `timed` is due sooner */
 	bool knocked;        /* a peer waits for this endpoint to advance; cleared from above */
+	bool borrowed;       /* the service thread is running the endpoint; set from above */
 	bool paused, told_version, reclaimed;
 	uint8_t farewell; /* SL_HANDSHAKE_BYE or SL_HANDSHAKE_PAUSE once leaving, or 0 */
 	uint32_t incarnation;
@@ -103,6 +104,8 @@ SL_INLINE struct sl_peer *sl_link_peer(const struct sl_link *link, uint32_t inde
 void sl_link_advance(struct sl_link *link);
 /* The slow work: datagrams, device events and timers. */
 void sl_link_control(struct sl_link *link);
+/* Has that run again by `deadline`. */
+void sl_link_wake_by(struct sl_link *link, uint64_t deadline);
 
 /* Asks the peer's service thread to advance its endpoint, and to acknowledge. It may be lost. */
 void sl_link_knock(struct sl_link *link, struct sl_peer *peer);

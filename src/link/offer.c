@@ -99,10 +99,7 @@ void sl_offer_ring(struct sl_link *link, struct sl_peer *peer)
 
 	sl_offer_describe(link, peer, &offer);
 	memcpy(request->header, &offer, sizeof(offer));
-	request->done.peer = peer->index;
-	request->traits = SL_TRAIT_INTERNAL;
-	request->type = SL_MESSAGE_RING;
-	request->next_state = SL_REQUEST_IDLE;
+	sl_link_make_internal(peer, request, SL_MESSAGE_RING, 0);
 	sl_link_send(link, peer, request);
 }
 

@@ -36,6 +36,8 @@ void sl_peer_end(struct sl_link *link, struct sl_peer *peer, int status)
 	sl_offer_withdraw(link, peer);
 	sl_list_remove(&peer->due);
 	drop_held(peer);
+	/* A peer that closes wants no more messages; one that is lost may have needed them. */
+	peer->delivery.dropped = status != -EPIPE && !sl_credits_all_returned(&peer->credits);
 	peer->credits.returned = peer->credits.spent;
 	sl_list_append(&link->lost, &peer->trouble);
 	link->busy = true;
@@ -200,7 +202,8 @@ static bool has_undelivered(const struct sl_peer *peer, bool everything)
 		return false;
 	if (!sl_credits_all_returned(&peer->credits) || peer->rndv.transfers > peer->rndv.offers)
 		return true;
-	return everything && (peer->rndv.offers || !sl_list_empty(&peer->credits.backlog));
+	return everything && (peer->rndv.offers || peer->delivery.unconfirmed ||
+	                      !sl_list_empty(&peer->credits.backlog));
 }
 
 struct sl_peer *sl_link_undelivered(struct sl_link *link, bool everything, bool knock)

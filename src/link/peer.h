@@ -70,6 +70,8 @@ struct sl_delivery {
 	struct sl_wire_envelope envelope; /* the last that came in full */
 	struct sl_request *arriving;      /* the eager message that has more to come */
 	uint32_t resume_at;               /* where the next packet stopped for want of memory */
+	uint32_t unconfirmed; /* our sends with SL_TRAIT_CONFIRMED that are unfinished */
+	bool dropped; /* sends were lost with the peer, and no completion has shown its error */
 };
 
 /* rndv/'s part. The link counts the sends that it turns into offers, and says what they wait for.

@@ -225,6 +225,13 @@ void sl_link_make_offer(struct sl_link *link, struct sl_peer *peer, struct sl_re
 	link->stats.sent_rndv++;
 }
 
+void sl_link_make_confirm(struct sl_request *request)
+{
+	request->type = SL_MESSAGE_CONFIRM;
+	request->word = request->id;
+	request->next_state = SL_REQUEST_CONFIRMING;
+}
+
 /* A send is judged when its turn comes, since the peer may have filled up while it waited. */
 static void reconsider(struct sl_link *link, struct sl_peer *peer, struct sl_request *request)
 {
@@ -263,6 +270,11 @@ static struct sl_passing next_message(struct sl_link *link, struct sl_peer *peer
 static void packed(struct sl_link *link, const struct sl_peer *peer,
                    const struct sl_outgoing *packet, struct sl_request *request)
 {
+	/* It stays first in the backlog, so the question mostly shares its packet. */
+	if (request->next_state == SL_REQUEST_IDLE && request->traits & SL_TRAIT_CONFIRMED) {
+		sl_link_make_confirm(request);
+		return;
+	}
 	sl_list_remove(&request->node);
 	if (request->next_state != SL_REQUEST_IDLE)
 		request->state = request->next_state;
@@ -345,6 +357,17 @@ void sl_link_send(struct sl_link *link, struct sl_peer *peer, struct sl_request 
 	} else if (alone) {
 		sl_lines_after_message(link, peer);
 	}
+}
+
+int sl_link_send_word(struct sl_link *link, struct sl_peer *peer, unsigned type, uint32_t word)
+{
+	struct sl_request *request = sl_request_new(link->attr.requests);
+
+	if (!request)
+		return -ENOMEM;
+	sl_link_make_internal(peer, request, type, word);
+	sl_link_send(link, peer, request);
+	return 0;
 }
 
 void sl_peer_serve(struct sl_link *link, struct sl_peer *peer)

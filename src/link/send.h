@@ -10,6 +10,21 @@
  * `next_state`, or is finished. If the peer is gone, it stays in the backlog. */
 void sl_link_send(struct sl_link *link, struct sl_peer *peer, struct sl_request *request);
 
+/* Readies a request for a message of Sluice's own, which has no completion. */
+static inline void sl_link_make_internal(const struct sl_peer *peer, struct sl_request *request,
+                                         unsigned type, uint32_t word)
+{
+	request->done.peer = peer->index;
+	request->traits |= SL_TRAIT_INTERNAL;
+	request->type = (uint8_t)type;
+	request->word = word;
+	request->next_state = SL_REQUEST_IDLE;
+	request->offset = 0;
+}
+
+/* Sends such a message that is only a word, or returns -ENOMEM. */
+int sl_link_send_word(struct sl_link *link, struct sl_peer *peer, unsigned type, uint32_t word);
+
 /* A message that is not worth keeping if it cannot leave at once. */
 struct sl_passing {
 	uint8_t type, flags;
@@ -35,6 +50,9 @@ size_t sl_link_payload_max(const struct sl_peer *peer, unsigned type);
 
 /* Turns a send into a rendezvous request whose window is closed. */
 void sl_link_make_offer(struct sl_link *link, struct sl_peer *peer, struct sl_request *request);
+
+/* Turns a send whose bytes have gone into the request for its confirmation. */
+void sl_link_make_confirm(struct sl_request *request);
 
 /* Transfers: reads and writes of the peer's own memory, and atomics. On shared memory only where
  * sl_shm_can_copy() allows. A path is good until the link next advances. */

@@ -90,6 +90,7 @@ static void watch_liveness(struct sl_link *link, struct sl_peer *peer, uint64_t 
 static const char *obstacle(const struct sl_link *link, const struct sl_peer *peer, uint32_t *mark)
 {
 	bool queued = !sl_list_empty(&peer->credits.backlog) || peer->inject_blocked ||
+	              peer->delivery.unconfirmed > peer->rndv.offers ||
 	              !sl_list_empty(&peer->rndv.movers);
 	uint32_t waiting = 0;
 

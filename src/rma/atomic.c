@@ -10,19 +10,38 @@ union element {
 	double real;
 };
 
-/* Rounding a float's sum or product through a double gives the same float. */
-static uint64_t combine_reals(uint32_t op, bool single, union element old, union element operand)
+static double real_of(uint32_t type, uint64_t bits)
 {
-	double left = single ? old.single : old.real;
-	double right = single ? operand.single : operand.real;
+	union element element = { bits };
+
+	return type == SLUICE_FLOAT ? element.single : element.real;
+}
+
+/* Neither holds of a NaN. */
+static bool is_below(uint32_t type, uint64_t left, uint64_t right)
+{
+	uint64_t sign;
+
+	if (type >= SLUICE_FLOAT)
+		return real_of(type, left) < real_of(type, right);
+	/* With their sign bits flipped, signed integers compare as unsigned ones do. */
+	sign = type % 2 ? 0 : UINT64_C(1) << ((8U << type / 2) - 1);
+	return (left ^ sign) < (right ^ sign);
+}
+
+static bool is_equal(uint32_t type, uint64_t left, uint64_t right)
+{
+	return type >= SLUICE_FLOAT ? real_of(type, left) == real_of(type, right) : left == right;
+}
+
+/* Rounding a float's sum or product through a double gives the same float. */
+static uint64_t combine_reals(uint32_t op, uint32_t type, uint64_t old, uint64_t operand)
+{
+	double left = real_of(type, old), right = real_of(type, operand);
 	union element result = { 0 };
 	double value;
 
 	switch (op) {
-	case SLUICE_OP_MIN:
-		return right < left ? operand.bits : old.bits;
-	case SLUICE_OP_MAX:
-		return right > left ? operand.bits : old.bits;
 	case SLUICE_OP_ADD:
 		value = left + right;
 		break;
@@ -38,27 +57,16 @@ static uint64_t combine_reals(uint32_t op, bool single, union element old, union
 	default:
 		value = (left != 0) != (right != 0);
 	}
-	if (single)
+	if (type == SLUICE_FLOAT)
 		result.single = (float)value;
 	else
 		result.real = value;
 	return result.bits;
 }
 
-static uint64_t combine(uint32_t op, uint32_t type, uint64_t old, uint64_t operand)
+static uint64_t combine_integers(uint32_t op, uint64_t old, uint64_t operand)
 {
-	uint64_t sign;
-
-	if (type >= SLUICE_FLOAT)
-		return combine_reals(op, type == SLUICE_FLOAT, (union element){ old },
-		                     (union element){ operand });
-	/* With their sign bits flipped, signed integers compare as unsigned ones do. */
-	sign = type % 2 ? 0 : UINT64_C(1) << ((8U << type / 2) - 1);
 	switch (op) {
-	case SLUICE_OP_MIN:
-		return (operand ^ sign) < (old ^ sign) ? operand : old;
-	case SLUICE_OP_MAX:
-		return (operand ^ sign) > (old ^ sign) ? operand : old;
 	case SLUICE_OP_MULTIPLY:
 		return old * operand;
 	case SLUICE_OP_LOGICAL_OR:
@@ -76,11 +84,37 @@ static uint64_t combine(uint32_t op, uint32_t type, uint64_t old, uint64_t opera
 	}
 }
 
+static uint64_t combine(uint32_t op, uint32_t type, uint64_t old, uint64_t operand,
+                        uint64_t compare)
+{
+	switch (op) {
+	case SLUICE_OP_MIN:
+		return is_below(type, operand, old) ? operand : old;
+	case SLUICE_OP_MAX:
+		return is_below(type, old, operand) ? operand : old;
+	case SLUICE_OP_COMPARE_SWAP_NE:
+		return is_equal(type, compare, old) ? old : operand;
+	case SLUICE_OP_COMPARE_SWAP_LE:
+		return is_below(type, compare, old) || is_equal(type, compare, old) ? operand : old;
+	case SLUICE_OP_COMPARE_SWAP_LT:
+		return is_below(type, compare, old) ? operand : old;
+	case SLUICE_OP_COMPARE_SWAP_GE:
+		return is_below(type, old, compare) || is_equal(type, compare, old) ? operand : old;
+	case SLUICE_OP_COMPARE_SWAP_GT:
+		return is_below(type, old, compare) ? operand : old;
+	case SLUICE_OP_MASKED_SWAP:
+		return (operand & compare) | (old & ~compare);
+	default:
+		return type >= SLUICE_FLOAT ? combine_reals(op, type, old, operand)
+		                            : combine_integers(op, old, operand);
+	}
+}
+
 #define DEFINE_UPDATE(bits)                                                                       \
 	SL_INLINE uint64_t update_##bits(uint32_t op, uint32_t type, void *target,                \
-	                                 uint##bits##_t operand, uint##bits##_t old)              \
+	                                 uint##bits##_t operand, uint##bits##_t compare)          \
 	{                                                                                         \
-		uint##bits##_t *word = target;                                                    \
+		uint##bits##_t *word = target, old = compare;                                     \
                                                                                                   \
 		if (op == SLUICE_OP_ADD && type < SLUICE_FLOAT)                                   \
 			return __atomic_fetch_add(word, operand, __ATOMIC_SEQ_CST);               \
@@ -94,7 +128,8 @@ static uint64_t combine(uint32_t op, uint32_t type, uint64_t old, uint64_t opera
 		old = __atomic_load_n(word, __ATOMIC_SEQ_CST);                                    \
 		while (op != SLUICE_OP_LOAD &&                                                    \
 		       !__atomic_compare_exchange_n(                                              \
-			       word, &old, (uint##bits##_t)combine(op, type, old, operand), true, \
+			       word, &old,                                                        \
+			       (uint##bits##_t)combine(op, type, old, operand, compare), true,    \
 			       __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST))                               \
 			continue;                                                                 \
 		return old;                                                                       \
@@ -114,7 +149,7 @@ SL_INLINE void apply(size_t size, uint32_t op, uint32_t type, uint8_t *target, s
 
 		if (op != SLUICE_OP_LOAD)
 			memcpy(&value, operand + at, size);
-		if (op == SLUICE_OP_COMPARE_SWAP)
+		if (sl_atomic_inputs(op) > 1)
 			memcpy(&old, compare + at, size);
 		if (size == 8)
 			old = update_64(op, type, target + at, value, old);

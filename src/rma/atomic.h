@@ -11,9 +11,10 @@
 /* An element's size, or 0 if there is no such operation on such a type. */
 static inline size_t sl_atomic_size(uint32_t op, uint32_t type)
 {
-	bool bitwise = op == SLUICE_OP_OR || op == SLUICE_OP_AND || op == SLUICE_OP_XOR;
+	bool bitwise = op == SLUICE_OP_OR || op == SLUICE_OP_AND || op == SLUICE_OP_XOR ||
+	               op == SLUICE_OP_MASKED_SWAP;
 
-	if (op > SLUICE_OP_COMPARE_SWAP || type > SLUICE_DOUBLE)
+	if (op > SLUICE_OP_MASKED_SWAP || type > SLUICE_DOUBLE)
 		return 0;
 	if (type < SLUICE_FLOAT)
 		return (size_t)1 << type / 2;
@@ -23,7 +24,7 @@ static inline size_t sl_atomic_size(uint32_t op, uint32_t type)
 /* The arrays that an operation takes: none, the operands, or those and the values to compare. */
 static inline size_t sl_atomic_inputs(uint32_t op)
 {
-	return op == SLUICE_OP_LOAD ? 0 : op == SLUICE_OP_COMPARE_SWAP ? 2 : 1;
+	return op == SLUICE_OP_LOAD ? 0 : op >= SLUICE_OP_COMPARE_SWAP ? 2 : 1;
 }
 
 /* Whether one work request does it. */

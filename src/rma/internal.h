@@ -57,15 +57,20 @@ struct sl_rma_peer {
 	/* As its target: the questions answered, and the first answer of the last window. */
 	uint32_t served;
 	const struct sl_request *sample;
+	/* Copies of an atomic that waits for the owner's next call, and of the questions behind it.
+	 */
+	uint32_t deferred_count;
+	struct sl_list deferred, deferring;
 };
 
 struct sl_rma {
 	struct sl_link *link;
 	struct sl_requests *requests;
 	struct sl_regions *regions;
-	struct sl_list active, spare_operations, spare_chunks;
+	struct sl_list active, deferring, spare_operations, spare_chunks;
 	struct sl_closings closings;
 	bool adapter_atomics; /* ours can issue them */
+	bool serial;
 	struct sl_chunk *chunks;
 	struct sl_memory bounce;
 };
@@ -155,6 +160,11 @@ void sl_rma_send(struct sl_rma *rma, struct sl_peer *peer, struct sl_request *re
                  const struct sl_wire_rma *header, uint32_t number);
 
 /* target.c */
+/* As sl_region_hold(), with the ways of applying atomics that this endpoint allows. */
+struct sluice_region *sl_target_hold(const struct sl_rma *rma, uint64_t key, struct sl_view *view);
+/* Answers the questions that have waited for the owner, unless it is still away. */
+void sl_target_resume(struct sl_rma *rma);
+void sl_target_drop_deferred(struct sl_rma *rma, struct sl_rma_peer *origin);
 /* Makes `request` the completion that tells of a peer's put with data. */
 void sl_target_notify(struct sl_rma *rma, struct sl_request *request, uint32_t peer,
                       uint64_t address, uint64_t length, uint64_t data);

@@ -16,7 +16,8 @@ static struct sl_rma_peer *target_of(struct sl_list *node)
 	return SL_OWNER(node, struct sl_rma_peer, active);
 }
 
-int sl_rma_open(struct sl_link *link, struct sl_regions *regions, struct sl_rma **opened)
+int sl_rma_open(struct sl_link *link, struct sl_regions *regions, bool serial,
+                struct sl_rma **opened)
 {
 	struct sl_rma *rma = sl_zalloc(link->env, sizeof(*rma));
 
@@ -27,7 +28,9 @@ int sl_rma_open(struct sl_link *link, struct sl_regions *regions, struct sl_rma 
 	rma->regions = regions;
 	rma->adapter_atomics =
 		link->attr.verbs && sl_verbs_atomicity(link->attr.verbs) != SL_ATOMIC_NONE;
+	rma->serial = serial;
 	sl_list_init(&rma->active);
+	sl_list_init(&rma->deferring);
 	sl_list_init(&rma->spare_operations);
 	sl_list_init(&rma->spare_chunks);
 	if (link->shm) {
@@ -60,6 +63,8 @@ struct sl_rma_peer *sl_rma_peer(struct sl_rma *rma, struct sl_peer *peer)
 	record->next = &record->operations;
 	sl_list_init(&record->operations);
 	sl_list_init(&record->active);
+	sl_list_init(&record->deferred);
+	sl_list_init(&record->deferring);
 	return peer->rma = record;
 }
 
@@ -68,6 +73,11 @@ struct sl_rma_peer *sl_rma_peer(struct sl_rma *rma, struct sl_peer *peer)
 SL_INLINE void copy_run(bool put, uint8_t *remote, void *local, size_t length)
 {
 	sl_rma_copy(put ? remote : local, put ? local : remote, length);
+}
+
+SL_INLINE bool may_touch(const struct sl_view *view, const struct sl_access *access)
+{
+	return view->mapping && !(view->flags & SL_RMA_OWNER_ONLY && access->kind == SL_RMA_ATOMIC);
 }
 
 /* Earlier puts have completed, so they must be visible before this is done. */
@@ -112,7 +122,7 @@ static bool move_atomic(struct sl_rma *rma, struct sl_operation *operation,
 	}
 	if (target->posted_atomics)
 		return false;
-	if (!view->mapping || target->asked_atomics || operation->offset)
+	if (!may_touch(view, access) || target->asked_atomics || operation->offset)
 		return sl_question_ask(rma, operation, SL_RMA_ATOMIC);
 	touch(view, access, NULL);
 	operation->offset = access->length;
@@ -166,7 +176,7 @@ static bool move_within(struct sl_rma *rma, struct sl_operation *operation,
 static bool move_to_self(struct sl_rma *rma, struct sl_operation *operation)
 {
 	struct sl_view view;
-	struct sluice_region *region = sl_region_hold(rma->regions, operation->access.key, &view);
+	struct sluice_region *region = sl_target_hold(rma, operation->access.key, &view);
 	bool moved;
 
 	if (!region) {
@@ -361,7 +371,7 @@ int sl_rma_post(struct sl_rma *rma, uint32_t index, const struct sl_access *acce
 	    access->flags & SLUICE_DATA || !access->length)
 		return enqueue(rma, index, access, request);
 	view = sl_views_find(rma, peer->rma, access->key);
-	if (!view || !view->mapping || sl_view_judge(view, access))
+	if (!view || !may_touch(view, access) || sl_view_judge(view, access))
 		return enqueue(rma, index, access, request);
 	touch(view, access, &request->buffer);
 	rma->link->bytes_sent[SL_SHM_PORT] += access->length;
@@ -380,6 +390,8 @@ void sl_rma_fence(struct sl_rma *rma, struct sl_peer *peer)
 
 void sl_rma_advance(struct sl_rma *rma, bool resting)
 {
+	if (sl_unlikely(!sl_list_empty(&rma->deferring)))
+		sl_target_resume(rma);
 	sl_list_each_safe (node, &rma->active) {
 		struct sl_rma_peer *target = target_of(node);
 		uint32_t pieces = target->asked + target->chunks;
@@ -408,6 +420,7 @@ void sl_rma_lose(struct sl_rma *rma, struct sl_peer *peer)
 		operation_of(node)->status = peer->status;
 		finish(rma, operation_of(node));
 	}
+	sl_target_drop_deferred(rma, target);
 	sl_views_drop(rma, target);
 	sl_free(rma->link->env, target);
 	peer->rma = NULL;

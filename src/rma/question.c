@@ -11,13 +11,7 @@ void sl_rma_send(struct sl_rma *rma, struct sl_peer *peer, struct sl_request *re
                  const struct sl_wire_rma *header, uint32_t number)
 {
 	memcpy(request->header, header, sizeof(*header));
-	request->done.flags = 0;
-	request->done.peer = peer->index;
-	request->traits |= SL_TRAIT_INTERNAL;
-	request->type = SL_MESSAGE_RMA;
-	request->next_state = SL_REQUEST_IDLE;
-	request->offset = 0;
-	request->word = number;
+	sl_link_make_internal(peer, request, SL_MESSAGE_RMA, number);
 	sl_link_send(rma->link, peer, request);
 }
 
@@ -136,7 +130,9 @@ static void knock(struct sl_rma *rma, struct sl_rma_peer *target, uint64_t now)
 static const char *obstacle(const struct sl_rma *rma, const struct sl_rma_peer *target)
 {
 	if (target->asked != target->answered)
-		return sl_peer_is_up(target->peer) ? "an answer: the peer may be stopped" : NULL;
+		return sl_peer_is_up(target->peer) ? "an answer: the peer may be stopped, or apply "
+		                                     "atomics only in its own calls"
+		                                   : NULL;
 	if (target->chunks)
 		return NULL;
 	if (rma->link->paused || target->peer->away)

@@ -19,7 +19,9 @@ struct sl_access {
 	uint8_t *result;
 };
 
-int sl_rma_open(struct sl_link *link, struct sl_regions *regions, struct sl_rma **opened);
+/* `serial` is SLUICE_ENDPOINT_SERIAL_ATOMICS. */
+int sl_rma_open(struct sl_link *link, struct sl_regions *regions, bool serial,
+                struct sl_rma **opened);
 /* Every peer is gone, and sl_rma_lose() has been called for each. */
 void sl_rma_close(struct sl_rma *rma);
 

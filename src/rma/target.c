@@ -53,12 +53,21 @@ static bool overruns_window(const struct sl_rma_peer *origin)
 	       sample->word == origin->served - SL_RMA_WINDOW;
 }
 
-static void describe(struct sluice_region *region, const struct sl_view *view, bool on_shm,
-                     struct sl_wire_rma *answer)
+struct sluice_region *sl_target_hold(const struct sl_rma *rma, uint64_t key, struct sl_view *view)
+{
+	struct sluice_region *region = sl_region_hold(rma->regions, key, view);
+
+	if (region && rma->serial)
+		view->flags &= (uint8_t) ~(SL_RMA_ADAPTER_MAY | SL_RMA_ADAPTER_MUST);
+	return region;
+}
+
+static void describe(const struct sl_rma *rma, struct sluice_region *region,
+                     const struct sl_view *view, bool on_shm, struct sl_wire_rma *answer)
 {
 	if (on_shm)
 		region->shown = true;
-	answer->flags = view->flags;
+	answer->flags = view->flags | (rma->serial ? SL_RMA_OWNER_ONLY : 0);
 	answer->address = view->address;
 	answer->length = view->length;
 	answer->data = region->heap_offset;
@@ -116,11 +125,11 @@ static int answer_question(struct sl_rma *rma, struct sl_rma_peer *origin,
 	if (!reply)
 		return -ENOMEM;
 	reply->buffer = (struct sl_buffer){ 0 };
-	region = sl_region_hold(rma->regions, question->key, &view);
+	region = sl_target_hold(rma, question->key, &view);
 	if (!region)
 		verdict = SL_RMA_NO_KEY;
 	else if (question->kind == SL_RMA_RESOLVE)
-		describe(region, &view, origin->peer->on_shm, &answer);
+		describe(rma, region, &view, origin->peer->on_shm, &answer);
 	else
 		verdict = serve(rma, origin->peer, &view, question, payload, reply);
 	if (region)
@@ -134,6 +143,62 @@ static int answer_question(struct sl_rma *rma, struct sl_rma_peer *origin,
 		origin->sample = reply;
 	sl_rma_send(rma, origin->peer, reply, &answer, origin->served++);
 	return 0;
+}
+
+#define OVERRUN "more one-sided requests than it may have unanswered"
+
+static int defer(struct sl_rma *rma, struct sl_rma_peer *origin, const struct sl_wire_rma *question,
+                 const struct sl_message *message)
+{
+	struct sl_request *copy = sl_request_new(rma->requests);
+
+	if (!copy)
+		return -ENOMEM;
+	if (sl_request_alloc_bytes(rma->requests, copy, message->fixed.length)) {
+		sl_request_free(rma->requests, copy);
+		return -ENOMEM;
+	}
+	memcpy(copy->header, question, sizeof(*question));
+	sl_copy(copy->buffer.bytes, message->payload, message->fixed.length);
+	sl_list_append(&origin->deferred, &copy->node);
+	origin->deferred_count++;
+	sl_list_append_once(&rma->deferring, &origin->deferring);
+	rma->link->busy = true;
+	return 0;
+}
+
+static void forget_deferred(struct sl_rma *rma, struct sl_rma_peer *origin)
+{
+	sl_request_free(rma->requests, sl_request_of(sl_list_pop(&origin->deferred)));
+	if (!--origin->deferred_count)
+		sl_list_remove(&origin->deferring);
+}
+
+void sl_target_drop_deferred(struct sl_rma *rma, struct sl_rma_peer *origin)
+{
+	while (origin->deferred_count)
+		forget_deferred(rma, origin);
+}
+
+void sl_target_resume(struct sl_rma *rma)
+{
+	sl_list_each_safe (node, &rma->deferring) {
+		struct sl_rma_peer *origin = SL_OWNER(node, struct sl_rma_peer, deferring);
+
+		while (origin->deferred_count && !rma->link->borrowed && !origin->peer->status) {
+			const struct sl_request *copy = sl_request_of(origin->deferred.next);
+			struct sl_wire_rma question;
+
+			memcpy(&question, copy->header, sizeof(question));
+			if (overruns_window(origin))
+				sl_link_reject(rma->link, origin->peer, OVERRUN);
+			else if (answer_question(rma, origin, &question, copy->buffer.bytes))
+				break;
+			forget_deferred(rma, origin);
+			rma->link->events++;
+		}
+	}
+	rma->link->busy |= !sl_list_empty(&rma->deferring);
 }
 
 int sl_rma_handle(struct sl_rma *rma, struct sl_peer *peer, const struct sl_message *message,
@@ -152,11 +217,14 @@ int sl_rma_handle(struct sl_rma *rma, struct sl_peer *peer, const struct sl_mess
 			*flaw = "a one-sided answer that fits no question";
 		return error;
 	}
-	if (message->fixed.word != record->served ||
+	if (message->fixed.word != record->served + record->deferred_count ||
 	    !is_well_formed(peer, &header, message->fixed.length))
 		*flaw = "a malformed one-sided request";
-	else if (overruns_window(record))
-		*flaw = "more one-sided requests than it may have unanswered";
+	else if (record->deferred_count == SL_RMA_WINDOW || overruns_window(record))
+		*flaw = OVERRUN;
+	else if (record->deferred_count ||
+	         (rma->serial && rma->link->borrowed && header.kind == SL_RMA_ATOMIC))
+		return defer(rma, record, &header, message);
 	else
 		return answer_question(rma, record, &header, message->payload);
 	return -EPROTO;

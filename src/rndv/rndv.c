@@ -97,13 +97,16 @@ static void conclude(struct sl_rndv *rndv, struct sl_peer *peer, struct sl_reque
 {
 	unpin(rndv, request);
 	peer->rndv.transfers--;
-	if (type == NO_MESSAGE) {
+	if (type != NO_MESSAGE) {
+		request->type = (uint8_t)type;
+		request->word = request->transfer.remote_id;
+		request->next_state = SL_REQUEST_IDLE;
+	} else if (request->traits & SL_TRAIT_CONFIRMED) {
+		sl_link_make_confirm(request);
+	} else {
 		sl_request_finish(rndv->link->attr.requests, request);
 		return;
 	}
-	request->type = (uint8_t)type;
-	request->word = request->transfer.remote_id;
-	request->next_state = SL_REQUEST_IDLE;
 	sl_link_send(rndv->link, peer, request);
 }
 

@@ -8,6 +8,8 @@ SL_NOINLINE bool sl_report_unusual(sluice_endpoint *endpoint, struct sl_request 
 	if (request->done.status && !whole)
 		return false;
 	sl_list_unlink(&request->node);
+	if (request->done.status)
+		sl_loss_reported(endpoint, &request->done);
 	if (request->traits & SL_TRAIT_CHILD)
 		sl_multi_recv_reported(endpoint, request);
 	memcpy(to, &request->done, whole ? sizeof(request->done) : SLUICE_COMPLETION_BRIEF);

@@ -3,6 +3,7 @@
 #include <errno.h>
 
 #include "link/receive.h"
+#include "link/send.h"
 
 /* Injects cannot be held back, so they are outside the cap. */
 static size_t cost_of(size_t length)
@@ -171,6 +172,17 @@ static const char *take_more(sluice_endpoint *endpoint, struct sl_peer *peer,
 	return NULL;
 }
 
+static const char *take_confirmation(sluice_endpoint *endpoint, struct sl_peer *peer, uint32_t id)
+{
+	struct sl_request *send = sl_request_by_id(&endpoint->requests, id);
+
+	if (!send || send->state != SL_REQUEST_CONFIRMING || send->done.peer != peer->index)
+		return "a confirmation that no send waits for";
+	peer->delivery.unconfirmed--;
+	sl_request_finish(&endpoint->requests, send);
+	return NULL;
+}
+
 int sl_deliver(sluice_endpoint *endpoint, struct sl_peer *peer, const struct sl_message *message)
 {
 	const char *flaw = NULL;
@@ -193,6 +205,13 @@ int sl_deliver(sluice_endpoint *endpoint, struct sl_peer *peer, const struct sl_
 	case SL_MESSAGE_RMA:
 		status = sl_rma_handle(endpoint->rma, peer, message, &flaw);
 		break;
+	case SL_MESSAGE_CONFIRM:
+		status = sl_link_send_word(&endpoint->link, peer, SL_MESSAGE_CONFIRMED,
+		                           message->fixed.word);
+		break;
+	case SL_MESSAGE_CONFIRMED:
+		flaw = take_confirmation(endpoint, peer, message->fixed.word);
+		break;
 	default:
 		flaw = sl_rndv_handle(&endpoint->rndv, peer, message);
 	}
@@ -211,12 +230,13 @@ static void hand_over(sluice_endpoint *endpoint, struct sl_request *send,
 }
 
 int sl_deliver_to_self(sluice_endpoint *endpoint, const struct sl_peer *self,
-                       struct sl_request *send)
+                       struct sl_request *send, bool synchronous)
 {
 	struct sl_envelope envelope = { send->done.tag, send->done.data, send->buffer.length,
 		                        send->done.peer, send->message_flags };
-	bool waits = envelope.length > SLUICE_INJECT_MAX &&
-	             (endpoint->link.head_flags || envelope.length > self->eager_max);
+	bool waits =
+		synchronous || (envelope.length > SLUICE_INJECT_MAX &&
+	                        (endpoint->link.head_flags || envelope.length > self->eager_max));
 	struct sl_request *request;
 
 	if (take_receive(endpoint, &envelope, &request))

@@ -53,9 +53,10 @@ SL_INLINE bool sl_deliver_plainly(sluice_endpoint *endpoint, struct sl_peer *pee
 /* Handles a message from the wire. Returns 0; -ENOMEM, having changed nothing; or -EPROTO, having
  * given the peer up. */
 int sl_deliver(sluice_endpoint *endpoint, struct sl_peer *peer, const struct sl_message *message);
-/* Delivers a send to the endpoint itself, and takes the request unless it fails. */
+/* Delivers a send to the endpoint itself, and takes the request unless it fails. A
+ * `synchronous` one finishes only once it is matched. */
 int sl_deliver_to_self(sluice_endpoint *endpoint, const struct sl_peer *self,
-                       struct sl_request *send);
+                       struct sl_request *send, bool synchronous);
 
 /* Gives an unexpected message, which is out of its queue, to a receive. With `discarding`, it is
  * no failure that the message does not fit. */
@@ -73,6 +74,10 @@ void sl_receive_withdraw(sluice_endpoint *endpoint, struct sl_request *receive, 
 
 /* Fails what waited for a peer that is gone. */
 void sl_fail_peer(sluice_endpoint *endpoint, struct sl_peer *peer);
+/* The caller is being given this completion, and so may have learnt of its peer's end. */
+void sl_loss_reported(sluice_endpoint *endpoint, const struct sluice_completion *failed);
+/* At close: the error of a peer with which sends were lost unknown to the caller, or 0. */
+int sl_loss_unreported(const sluice_endpoint *endpoint);
 /* A receive may be waiting on a peer that has closed: says so if it still is after a while. */
 void sl_expect_orphans(sluice_endpoint *endpoint);
 void sl_report_orphans(sluice_endpoint *endpoint);

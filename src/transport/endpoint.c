@@ -2,11 +2,13 @@
 
 #include <errno.h>
 
+#include "transport/deliver.h"
 #include "transport/idle.h"
 #include "transport/wait.h"
 
-#define ENDPOINT_FLAGS \
+#define FLAGS_AGAINST_NAPS \
 	(SLUICE_ENDPOINT_THREAD_SAFE | SLUICE_ENDPOINT_WAIT | SLUICE_ENDPOINT_NO_IDLE)
+#define ENDPOINT_FLAGS (FLAGS_AGAINST_NAPS | SLUICE_ENDPOINT_SERIAL_ATOMICS)
 #define FIRST_KNOCK (2 * SL_MILLISECOND)
 #define LONGEST_KNOCK (200 * SL_MILLISECOND)
 
@@ -62,7 +64,7 @@ static void init(sluice_endpoint *endpoint, sluice_context *context,
 	endpoint->idle.on_node = context->heap_fd >= 0;
 	endpoint->idle.secondary = attr->flags & SLUICE_ENDPOINT_NO_IDLE;
 	endpoint->idle.may_nap = endpoint->idle.on_node && env->config.idle == SL_IDLE_AUTO &&
-	                         !(attr->flags & ENDPOINT_FLAGS);
+	                         !(attr->flags & FLAGS_AGAINST_NAPS);
 	endpoint->link.head_flags = env->config.unexpected_max ? 0 : SL_HEAD_FULL;
 	sl_gate_init(&endpoint->gate, env->system, attr->flags & SLUICE_ENDPOINT_THREAD_SAFE);
 	sl_requests_init(&endpoint->requests, env);
@@ -98,7 +100,8 @@ static int start(sluice_endpoint *endpoint, const struct sluice_endpoint_attr *a
 		destroy(endpoint, false);
 		return status;
 	}
-	status = sl_rma_open(&endpoint->link, context->regions, &endpoint->rma);
+	status = sl_rma_open(&endpoint->link, context->regions,
+	                     attr->flags & SLUICE_ENDPOINT_SERIAL_ATOMICS, &endpoint->rma);
 	if (status)
 		endpoint->rma = NULL;
 	else
@@ -228,7 +231,7 @@ int sluice_endpoint_close(sluice_endpoint *endpoint)
 	sl_service_watch_rails(endpoint, false);
 	/* Takes back what the last peers to go had left. */
 	sl_endpoint_progress(endpoint);
-	status = endpoint->closing.timed_out ? -ETIMEDOUT : 0;
+	status = endpoint->closing.timed_out ? -ETIMEDOUT : sl_loss_unreported(endpoint);
 	destroy(endpoint, true);
 	pthread_mutex_unlock(&context->lock);
 	return status;

@@ -46,6 +46,7 @@ struct sluice_endpoint {
 	size_t unexpected_bytes, multi_recv_min;
 	bool out_of_memory;  /* delivery has stopped, and that has been said */
 	uint64_t orphans_at; /* when to look for receives that wait on a closed peer */
+	uint64_t inject_period;
 
 	sluice_context *context;
 	struct sl_pollers pollers;
@@ -87,6 +88,9 @@ SL_INLINE void sl_leave(sluice_endpoint *endpoint, bool fast)
 bool sl_endpoint_progress(sluice_endpoint *endpoint);
 /* The slow work that the service thread's mail asks for. */
 void sl_endpoint_attend(sluice_endpoint *endpoint);
+/* Has the service thread look in while injects are queued, since their caller need not call again:
+ * soon if they are `moving`, and otherwise ever more rarely. */
+void sl_endpoint_watch_injects(sluice_endpoint *endpoint, bool moving);
 
 /* From outside the endpoint, advances it until `done`, which is called inside. */
 int sl_endpoint_run_until(sluice_endpoint *endpoint, bool (*done)(void *argument), void *argument,

@@ -6,8 +6,11 @@
 
 #include "transport/deliver.h"
 
-static void fail_request(sluice_endpoint *endpoint, struct sl_request *request, int status)
+static void fail_request(sluice_endpoint *endpoint, struct sl_peer *peer,
+                         struct sl_request *request)
 {
+	int status = peer->status;
+
 	switch (request->state) {
 	case SL_REQUEST_IDLE:
 	case SL_REQUEST_UNEXPECTED:
@@ -25,6 +28,8 @@ static void fail_request(sluice_endpoint *endpoint, struct sl_request *request, 
 	default:
 		break;
 	}
+	peer->delivery.dropped |=
+		!(request->traits & SL_TRAIT_INTERNAL) && request->done.flags & SLUICE_SEND;
 	if (request->traits & SL_TRAIT_RENDEZVOUS)
 		sl_rndv_abandon(&endpoint->rndv, request);
 	sl_request_fail(&endpoint->requests, request, status);
@@ -35,16 +40,45 @@ void sl_fail_peer(sluice_endpoint *endpoint, struct sl_peer *peer)
 	struct sl_requests *requests = &endpoint->requests;
 	bool pending = sl_link_drop_backlog(peer) || peer->status != -EPIPE ||
 	               peer->rndv.transfers || peer->delivery.arriving ||
-	               !sl_rma_idle(endpoint->rma, peer);
+	               peer->delivery.unconfirmed || !sl_rma_idle(endpoint->rma, peer);
 
+	peer->delivery.dropped |= !sl_rma_idle(endpoint->rma, peer);
 	sl_rma_lose(endpoint->rma, peer);
 	for (uint32_t id = 0; pending && id < requests->total; id++)
 		if (sl_request_by_id(requests, id)->done.peer == peer->index)
-			fail_request(endpoint, sl_request_by_id(requests, id), peer->status);
+			fail_request(endpoint, peer, sl_request_by_id(requests, id));
 	peer->delivery.arriving = NULL;
+	peer->delivery.unconfirmed = 0;
 	sl_rndv_lose(&endpoint->rndv, peer);
 	if (peer->status == -EPIPE)
 		sl_expect_orphans(endpoint);
+}
+
+void sl_loss_reported(sluice_endpoint *endpoint, const struct sluice_completion *failed)
+{
+	const struct sl_table *table = &endpoint->link.table;
+	struct sl_peer *peer = failed->peer < table->count ? table->peers[failed->peer] : NULL;
+
+	if (peer && peer->status == failed->status)
+		peer->delivery.dropped = false;
+}
+
+int sl_loss_unreported(const sluice_endpoint *endpoint)
+{
+	const struct sl_table *table = &endpoint->link.table;
+
+	for (uint32_t index = 0; index < table->count; index++) {
+		const struct sl_peer *peer = table->peers[index];
+
+		if (!peer || !peer->delivery.dropped)
+			continue;
+		sl_warn(endpoint->link.env,
+		        "closing with sends lost: peer %s %s before it had acknowledged them; find "
+		        "out why that rank left early",
+		        sl_peer_name(peer), peer->status == -EPIPE ? "closed" : "was lost");
+		return peer->status;
+	}
+	return 0;
 }
 
 void sl_expect_orphans(sluice_endpoint *endpoint)

@@ -18,6 +18,8 @@
 #define READ_AHEAD_EVERY 4
 /* About a hundred nanoseconds. */
 #define AWAIT_LOOKS 4
+#define FIRST_INJECT_PERIOD SL_MILLISECOND
+#define LONGEST_INJECT_PERIOD (16 * SL_MILLISECOND)
 
 static SL_COLD void stop_for_memory(sluice_endpoint *endpoint, struct sl_peer *peer, uint32_t at)
 {
@@ -195,14 +197,26 @@ bool sl_endpoint_progress(sluice_endpoint *endpoint)
 	return endpoint->link.events != before;
 }
 
+void sl_endpoint_watch_injects(sluice_endpoint *endpoint, bool moving)
+{
+	endpoint->inject_period =
+		moving ? FIRST_INJECT_PERIOD
+		       : SL_MIN(2 * endpoint->inject_period, LONGEST_INJECT_PERIOD);
+	sl_link_wake_by(&endpoint->link, sl_now(endpoint->link.env) + endpoint->inject_period);
+}
+
 /* Packets first: a peer's farewell must not overtake what it sent before. */
 void sl_endpoint_attend(sluice_endpoint *endpoint)
 {
+	uint32_t injects = endpoint->requests.injects;
+
 	sl_gate_clear(&endpoint->gate, SL_DETOUR_MAIL);
 	sl_endpoint_progress(endpoint);
 	sl_link_control(&endpoint->link);
 	sl_endpoint_progress(endpoint);
 	sl_report_orphans(endpoint);
+	if (endpoint->requests.injects)
+		sl_endpoint_watch_injects(endpoint, endpoint->requests.injects < injects);
 }
 
 /* An MPI's own wait loop is slow, and a message that comes in the middle of it sits unseen. So a

@@ -6,9 +6,12 @@
 #include "link/receive.h"
 #include "transport/deliver.h"
 
-#define SEND_FLAGS (SLUICE_TAGGED | SLUICE_UNTAGGED | SLUICE_DATA | SLUICE_QUIET | SLUICE_COPY)
-
 #define PLAIN_FLAGS (SLUICE_TAGGED | SLUICE_DATA)
+#define INJECT_FLAGS (PLAIN_FLAGS | SLUICE_UNTAGGED | SLUICE_QUIET | SLUICE_COPY)
+#define SEND_FLAGS (INJECT_FLAGS | SLUICE_DELIVERED | SLUICE_MATCHED)
+
+/* The injects that an endpoint queues: with their requests, 36 MiB at the most. */
+#define QUEUED_INJECTS_MAX 65536
 
 struct send {
 	const struct iovec *iov;
@@ -54,7 +57,27 @@ static int find_peer(sluice_endpoint *endpoint, const struct send *send, struct 
 	return (*peer)->status;
 }
 
-static int post_send(sluice_endpoint *endpoint, struct sl_peer *peer, const struct send *send)
+static int start_send(sluice_endpoint *endpoint, struct sl_peer *peer, struct sl_request *request,
+                      uint32_t flags)
+{
+	if (sl_peer_is_self(peer))
+		return sl_deliver_to_self(endpoint, peer, request, flags & SLUICE_MATCHED);
+	if (flags & (SLUICE_DELIVERED | SLUICE_MATCHED)) {
+		request->traits |= SL_TRAIT_CONFIRMED;
+		peer->delivery.unconfirmed++;
+	}
+	if (request->buffer.length > peer->eager_max && !(flags & SLUICE_COPY)) {
+		sl_rndv_send(&endpoint->rndv, peer, request);
+		return 0;
+	}
+	if (flags & SLUICE_MATCHED)
+		sl_link_make_offer(&endpoint->link, peer, request);
+	sl_link_send(&endpoint->link, peer, request);
+	return 0;
+}
+
+static int post_send(sluice_endpoint *endpoint, struct sl_peer *peer, const struct send *send,
+                     bool inject)
 {
 	struct sl_requests *requests = &endpoint->requests;
 	struct sl_request *request = sl_request_new(requests);
@@ -67,17 +90,14 @@ static int post_send(sluice_endpoint *endpoint, struct sl_peer *peer, const stru
 		status = sl_request_copy_bytes(requests, request);
 	if (!status) {
 		describe(request, send, request->buffer.length);
-		request->traits |= send->flags & SLUICE_QUIET ? SL_TRAIT_QUIET : 0;
+		request->traits |= (send->flags & SLUICE_QUIET ? SL_TRAIT_QUIET : 0) |
+		                   (inject ? SL_TRAIT_INJECT : 0);
+		requests->injects += inject;
 		request->message_flags = sl_message_flags(send->flags);
 		request->type = SL_MESSAGE_EAGER;
 		request->next_state = SL_REQUEST_IDLE;
 		request->offset = 0;
-		if (sl_peer_is_self(peer))
-			status = sl_deliver_to_self(endpoint, peer, request);
-		else if (request->buffer.length > peer->eager_max && !(send->flags & SLUICE_COPY))
-			sl_rndv_send(&endpoint->rndv, peer, request);
-		else
-			sl_link_send(&endpoint->link, peer, request);
+		status = start_send(endpoint, peer, request, send->flags);
 	}
 	if (status)
 		sl_request_free(requests, request);
@@ -127,7 +147,7 @@ int sluice_sendv(sluice_endpoint *endpoint, sluice_peer peer, const struct iovec
 	    sl_link_may_send_direct(&endpoint->link, to, iov->iov_len))
 		send_direct_and_complete(endpoint, to, &send, iov->iov_base, iov->iov_len);
 	else if (!status)
-		status = post_send(endpoint, to, &send);
+		status = post_send(endpoint, to, &send, false);
 	sl_leave(endpoint, fast);
 	return status;
 }
@@ -176,7 +196,7 @@ int sluice_send(sluice_endpoint *endpoint, sluice_peer peer, const void *buffer,
 	return 0;
 }
 
-static int inject_packet(sluice_endpoint *endpoint, struct sl_peer *peer, const struct send *send)
+static bool inject_at_once(sluice_endpoint *endpoint, struct sl_peer *peer, const struct send *send)
 {
 	struct sl_wire_envelope envelope = { send->tag, send->data };
 	struct sl_buffer buffer = { .bytes = send->iov->iov_base, .length = send->iov->iov_len };
@@ -189,13 +209,32 @@ static int inject_packet(sluice_endpoint *endpoint, struct sl_peer *peer, const 
 
 	if (sl_link_may_send_direct(&endpoint->link, peer, buffer.length)) {
 		send_direct(endpoint, peer, send, buffer.bytes, buffer.length);
-		return 0;
+		return true;
 	}
-	if (sl_link_send_now(&endpoint->link, peer, &message) < 0) {
+	if (sl_link_send_now(&endpoint->link, peer, &message) < 0)
+		return false;
+	endpoint->requests.succeeded[SL_COUNT_SEND]++;
+	return true;
+}
+
+static int inject(sluice_endpoint *endpoint, struct sl_peer *peer, const struct send *send)
+{
+	if (sl_peer_is_self(peer))
+		return post_send(endpoint, peer, send, true);
+	if (inject_at_once(endpoint, peer, send))
+		return 0;
+	/* The caller may never poll, and so never see the credits that have come back. */
+	if (sl_endpoint_progress(endpoint) && inject_at_once(endpoint, peer, send))
+		return 0;
+	if (peer->status)
+		return peer->status;
+	if (endpoint->requests.injects == QUEUED_INJECTS_MAX ||
+	    post_send(endpoint, peer, send, true)) {
 		sl_link_note_refused_inject(&endpoint->link, peer);
 		return -EAGAIN;
 	}
-	endpoint->requests.succeeded[SL_COUNT_SEND]++;
+	if (endpoint->requests.injects == 1)
+		sl_endpoint_watch_injects(endpoint, true);
 	return 0;
 }
 
@@ -213,9 +252,10 @@ static SL_NOINLINE int inject_slowly(sluice_endpoint *endpoint, sluice_peer peer
 	if (length > SLUICE_INJECT_MAX)
 		return -EMSGSIZE;
 	fast = sl_enter(endpoint);
-	status = !buffer && length ? -EINVAL : find_peer(endpoint, &send, &to);
+	status = (!buffer && length) || flags & ~INJECT_FLAGS ? -EINVAL
+	                                                      : find_peer(endpoint, &send, &to);
 	if (!status)
-		status = (sl_peer_is_self(to) ? post_send : inject_packet)(endpoint, to, &send);
+		status = inject(endpoint, to, &send);
 	sl_leave(endpoint, fast);
 	return status;
 }

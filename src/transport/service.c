@@ -129,7 +129,9 @@ static uint64_t serve(sluice_endpoint *endpoint, uint64_t now)
 		return now + LOOK_AGAIN;
 	}
 	endpoint->serving.woken = false;
+	endpoint->link.borrowed = true;
 	stand_in(endpoint, threaded && away, now);
+	endpoint->link.borrowed = false;
 	sl_gate_give_back(gate);
 	now = sl_now(env);
 	if (now < endpoint->serving.until)

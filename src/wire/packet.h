@@ -65,7 +65,9 @@ enum sl_message_type {
 	SL_MESSAGE_DONE,  /* word: the receive's id; the range has been written */
 	SL_MESSAGE_ABORT, /* word: the receive's id; the send buffer is not mapped */
 	SL_MESSAGE_RING,
-	SL_MESSAGE_RMA, /* the header and the word are rma/'s own */
+	SL_MESSAGE_RMA,       /* the header and the word are rma/'s own */
+	SL_MESSAGE_CONFIRM,   /* word: a send's id; answer once all before this has been taken in */
+	SL_MESSAGE_CONFIRMED, /* word: the same */
 	SL_MESSAGE_TYPES,
 };
 

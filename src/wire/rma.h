@@ -38,6 +38,7 @@ enum {
 	SL_RMA_IN_HEAP = 8,       /* `data` is the region's offset in the heap file */
 	SL_RMA_ADAPTER_MAY = 16,  /* the adapter's atomics are atomic with all others */
 	SL_RMA_ADAPTER_MUST = 32, /* and those through port 0 are the only ones */
+	SL_RMA_OWNER_ONLY = 64, /* only the target applies atomics, even to memory that is mapped */
 };
 
 struct sl_wire_rma {

@@ -14,8 +14,9 @@ static const int samples[] = { 0, 1, -1, 6, -7, 100 };
 	{                                                                                    \
 		for (size_t i = 0; i < PAIRS; i++) {                                         \
 			int left = samples[i / COUNT(samples)],                              \
-			    right = samples[i % COUNT(samples)];                             \
-			type a = (type)left, b = (type)right, c = (type)(i % 2 ? left : 5);  \
+			    right = samples[i % COUNT(samples)],                             \
+			    third = i % 3 ? 5 - 8 * (int)(i % 2) : left;                     \
+			type a = (type)left, b = (type)right, c = (type)third;               \
 			type results[] = { a < b ? a : b,                                    \
 				           a > b ? a : b,                                    \
 				           (type)((wide)a + (wide)b),                        \
@@ -28,7 +29,13 @@ static const int samples[] = { 0, 1, -1, 6, -7, 100 };
 				           (type)(left ^ right),                             \
 				           a,                                                \
 				           b,                                                \
-				           a == c ? b : a };                                 \
+				           a == c ? b : a,                                   \
+				           c != a ? b : a,                                   \
+				           c <= a ? b : a,                                   \
+				           c < a ? b : a,                                    \
+				           c >= a ? b : a,                                   \
+				           c > a ? b : a,                                    \
+				           (type)((right & third) | (left & ~third)) };      \
                                                                                              \
 			((type *)old)[i] = a;                                                \
 			((type *)operand)[i] = b;                                            \
@@ -83,7 +90,7 @@ static void every_operation(struct rank *rank)
 	struct window window = window_open(rank, rank->size - 1, PAIRS * 8, REMOTE);
 	unsigned offered = 0;
 
-	for (uint32_t op = 0; rank->id == 0 && op <= SLUICE_OP_COMPARE_SWAP; op++) {
+	for (uint32_t op = 0; rank->id == 0 && op <= SLUICE_OP_MASKED_SWAP; op++) {
 		for (uint32_t type = 0; type <= SLUICE_DOUBLE; type++) {
 			size_t most = sluice_atomic_max_count(rank->context, op, type);
 
@@ -94,7 +101,7 @@ static void every_operation(struct rank *rank)
 	}
 	/* All but the bitwise ones on reals; or an adapter's three, on two types. */
 	if (rank->id == 0)
-		CHECK_EQUAL(offered, job_statistic(rank->endpoint, "adapter_atomics") ? 6 : 124);
+		CHECK_EQUAL(offered, job_statistic(rank->endpoint, "adapter_atomics") ? 6 : 182);
 	job_barrier_away(rank);
 	window_close(rank, &window);
 }
@@ -198,6 +205,33 @@ static void beside_the_owner(struct rank *rank)
 	window_close(rank, &window);
 }
 
+/* The owner's plain updates lose nothing: while it is away its memory stands still. */
+static void only_in_the_owners_calls(struct rank *rank)
+{
+	struct window window = window_open(rank, 1, 8, REMOTE);
+	volatile uint64_t *word = (uint64_t *)(void *)window.bytes;
+	_Atomic bool *finished = rank->shared;
+	uint64_t own = 0, old;
+
+	for (int i = 0; rank->id == 0 && i < 20; i++) {
+		CHECK_OK(window_add(&window, 0, 1, NULL));
+		CHECK_OK(window_get(&window, 0, &old, sizeof(old)));
+	}
+	if (rank->id == 0)
+		*finished = true;
+	for (; word && !*finished; own++) {
+		old = *word;
+		job_sleep(10);
+		*word = old + 1;
+		job_poll(rank->endpoint);
+	}
+	if (word)
+		CHECK_EQUAL(*word, own + 20);
+	window_close(rank, &window);
+}
+
+#define SERIAL .endpoint_flags = SLUICE_ENDPOINT_SERIAL_ATOMICS
+
 static const struct job_case cases[] = {
 	ON_EVERY_WAY(every_operation, .ranks = 2),
 	CASE_ON("/self", every_operation, REGISTERED, .ranks = 1),
@@ -209,6 +243,10 @@ static const struct job_case cases[] = {
 	CASE_ON("", tickets_by_adapter, ALLOCATED, ADAPTER, .ranks = 4),
 	CASE_ON("/registered", beside_the_owner, REGISTERED, .settings = "SLUICE_ATOMICS=cpu"),
 	CASE_ON("/allocated", beside_the_owner, ALLOCATED, .settings = "SLUICE_ATOMICS=cpu"),
+	ON_EVERY_WAY(only_in_the_owners_calls, SERIAL),
+	CASE_ON("/thread", only_in_the_owners_calls, REGISTERED, SERIAL,
+	        .settings = "SLUICE_PROGRESS=thread"),
+	CASE_ON("/adapter", only_in_the_owners_calls, REGISTERED, SERIAL, ADAPTER),
 };
 
 int main(int argc, char **argv)

@@ -323,7 +323,7 @@ void sim_player_close(struct sim_player *player)
 		               (other->address_version > 1 &&
 		                player->peers[other->number].version < other->address_version);
 	}
-	sim_require(!error || (error == -ETIMEDOUT && (excused || out_of_date)),
+	sim_require(!error || excused || (error == -ETIMEDOUT && out_of_date),
 	            "rank %u cannot close: %s", player->number, strerror(-error));
 	player->abandoned = error || out_of_date;
 	sim_windows_close(player);
