@@ -7,6 +7,11 @@
  * Invariant, for credits and for slots, in wrapping 16-bit arithmetic:
  *   returned <= the peer's reported <= the peer's consumed <= spent <= returned + limit
  * and 1 <= the peer's threshold <= limit, so a sender that has run out is always owed an update.
+ *
+ * A packet's tally is fixed when it is numbered, so tallies rise with sequence numbers. Updates
+ * pass packets and packets pass updates, for any length of time, after which 16 bits cannot tell an
+ * old tally from a new one. So a head is believed only if no later one has been: `taken` and
+ * `heard` say so, and do not wrap. What is believed is then within one window of `returned`.
  */
 #ifndef SL_CREDIT_CREDIT_H
 #define SL_CREDIT_CREDIT_H
@@ -17,6 +22,9 @@
 struct sl_credits {
 	union sl_tally spent, returned, limit;        /* as a sender */
 	union sl_tally consumed, reported, threshold; /* as a receiver */
+	uint64_t taken;                               /* packets consumed */
+	uint64_t heard; /* the packets that were numbered before the latest update that was believed
+	                 */
 	/* Requests that wait, by reference, in order. Nothing but a credit update overtakes them.
 	 */
 	struct sl_list backlog;
@@ -36,6 +44,7 @@ static inline void sl_credits_init(struct sl_credits *credits)
 	credits->spent = credits->returned = SL_TALLY_START;
 	credits->consumed = credits->reported = SL_TALLY_START;
 	credits->limit.both = 0;
+	credits->taken = credits->heard = 0;
 	sl_list_init(&credits->backlog);
 	credits->threshold = (union sl_tally){ .credits = 1, .slots = 1 };
 }
@@ -71,7 +80,23 @@ static inline bool sl_credits_all_returned(const struct sl_credits *credits)
 	return credits->spent.both == credits->returned.both;
 }
 
-/* Takes a tally from the peer. One that was overtaken on another way or rail is stale. */
+/* Whether the head of the next packet to be consumed is older than an update that was believed. */
+SL_INLINE bool sl_credits_superseded(const struct sl_credits *credits)
+{
+	return credits->taken < credits->heard;
+}
+
+/* Whether to believe an update that left after `packets_before` packets. */
+static inline bool sl_credits_hear(struct sl_credits *credits, uint64_t packets_before)
+{
+	if (packets_before < credits->taken)
+		return false;
+	credits->heard = packets_before;
+	return true;
+}
+
+/* Takes a tally from the peer. One from a handshake, or from a packet that is read again, may be
+ * stale. */
 SL_INLINE enum sl_return sl_credits_return(struct sl_credits *credits, union sl_tally tally)
 {
 	uint16_t new_credits = tally.credits - credits->returned.credits;
@@ -101,12 +126,14 @@ static inline bool sl_credits_owed(const struct sl_credits *credits)
 /* Each counts a packet as consumed, and returns whether enough is owed for an update. */
 SL_INLINE bool sl_credits_consume_credit(struct sl_credits *credits)
 {
+	credits->taken++;
 	return (uint16_t)(++credits->consumed.credits - credits->reported.credits) >=
 	       credits->threshold.credits;
 }
 
 SL_INLINE bool sl_credits_consume_slot(struct sl_credits *credits)
 {
+	credits->taken++;
 	return (uint16_t)(++credits->consumed.slots - credits->reported.slots) >=
 	       credits->threshold.slots;
 }

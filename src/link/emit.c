@@ -9,16 +9,28 @@ uint32_t sl_packet_crc(uint64_t head, const uint8_t *body, uint32_t length)
 	return sl_crc32c(sl_crc32c(0, &head, sizeof(head)), body, length);
 }
 
-/* Completes a packet whose body has `length` bytes so far, and returns its head. */
-static uint64_t finish_body(struct sl_link *link, struct sl_peer *peer, uint8_t *frame,
+/* What a head says of this end as a receiver. */
+static uint64_t report(const struct sl_link *link, struct sl_peer *peer)
+{
+	peer->update_due = false;
+	return sl_credits_report(&peer->credits).both | link->head_flags;
+}
+
+static uint64_t update_head(const struct sl_link *link, struct sl_peer *peer)
+{
+	return report(link, peer) |
+	       sl_head_make((union sl_tally){ 0 }, sl_tally_sequence(peer->credits.spent), 0);
+}
+
+/* Completes a packet whose body has `length` bytes so far, and returns `head` with the rest. */
+static uint64_t finish_body(const struct sl_peer *peer, uint8_t *frame, uint64_t head,
                             uint16_t sequence, uint32_t length, bool urgent)
 {
 	bool crc = peer->crc && length;
-	uint64_t head = sl_head_make(sl_credits_report(&peer->credits), sequence,
-	                             length + (crc ? SL_TRAILER_SIZE : 0));
 
-	head |= link->head_flags | (urgent ? SL_HEAD_URGENT : 0);
-	peer->update_due = false;
+	head |= sl_head_make((union sl_tally){ 0 }, sequence,
+	                     length + (crc ? SL_TRAILER_SIZE : 0)) |
+	        (urgent ? SL_HEAD_URGENT : 0);
 	if (crc) {
 		uint64_t trailer = sl_packet_crc(head, frame + SL_HEAD_SIZE, length);
 
@@ -34,8 +46,8 @@ static void emit_shm(struct sl_link *link, struct sl_peer *peer, const struct sl
 	bool urgent = packet->vbuf &&
 	              (peer->held_count % SL_VBUFS_PER_UPDATE == 0 ||
 	               peer->held_count >= peer->granted || sl_vbuf_pool_pressed(peer->pool));
-	uint64_t head = finish_body(link, peer, packet->frame, sl_tally_sequence(credits->spent),
-	                            packet->length, urgent);
+	uint64_t head = finish_body(peer, packet->frame, report(link, peer),
+	                            sl_tally_sequence(credits->spent), packet->length, urgent);
 	uint8_t *slot = packet->frame;
 
 	if (packet->vbuf && packet->way == SL_WAY_CHANNEL) {
@@ -60,6 +72,8 @@ void sl_emit_again(struct sl_link *link, struct sl_peer *peer, struct sl_vbuf *v
 {
 	struct sl_path *path = sl_peer_path(link, peer, vbuf->way, vbuf->spent.slots);
 
+	if (vbuf->way != SL_WAY_IMMEDIATE)
+		vbuf->report = report(link, peer);
 	vbuf->holds++;
 	sl_sendq_push(link, path, &vbuf->post);
 	if (link->env->config.rail_policy == SL_RAIL_ROUND_ROBIN)
@@ -82,13 +96,16 @@ void sl_emit_packet(struct sl_link *link, struct sl_peer *peer, const struct sl_
 	sl_emit_again(link, peer, packet->vbuf);
 }
 
-/* A peer that polls a ring of ours needs no doorbell. */
-static void update_shm(struct sl_link *link, struct sl_peer *peer)
+/* A peer that polls a ring of ours needs no doorbell. It knows a new update there by its difference
+ * from the last, so the place of the length counts them: fewer than a window go unread. */
+void sl_emit_shm_update(struct sl_link *link, struct sl_peer *peer)
 {
 	struct sl_ring_writer *ring = &peer->writer;
-	uint64_t head = finish_body(link, peer, NULL, ++ring->updates, 0, false) | SL_HEAD_LAP;
+	uint64_t head = update_head(link, peer) | SL_HEAD_LAP;
 
 	if (ring->shape.slots) {
+		head |= sl_head_make((union sl_tally){ 0 }, 0,
+		                     ++ring->updates * 8U % SL_PACKET_SIZE_MAX);
 		sl_publish_frame(
 			peer, (uint8_t *)(uintptr_t)ring->base + sl_ring_update_offset(ring->shape),
 			head);
@@ -108,7 +125,7 @@ bool sl_emit_update(struct sl_link *link, struct sl_peer *peer)
 		return true;
 	}
 	if (peer->on_shm) {
-		update_shm(link, peer);
+		sl_emit_shm_update(link, peer);
 	} else if (peer->pool->free_count) {
 		vbuf = sl_vbuf_take(peer->pool);
 		vbuf->way = SL_WAY_UPDATE;
@@ -139,7 +156,7 @@ void sl_emit_seal(struct sl_link *link, struct sl_path *path, struct sl_vbuf *vb
 {
 	struct sl_peer *peer = path->peer;
 	struct sl_work *work = &vbuf->post.work;
-	bool update = vbuf->way == SL_WAY_UPDATE;
+	uint32_t size;
 	uint64_t head;
 
 	vbuf->open = false;
@@ -152,11 +169,20 @@ void sl_emit_seal(struct sl_link *link, struct sl_path *path, struct sl_vbuf *vb
 		work->opcode = SL_WORK_WRITE_IMMEDIATE;
 		return;
 	}
-	head = finish_body(link, peer, vbuf->data, sl_tally_sequence(vbuf->spent), vbuf->length,
-	                   !update && sl_vbuf_pool_pressed(peer->pool));
-	peer->update_queued &= !update;
+	if (vbuf->way == SL_WAY_UPDATE) {
+		struct sl_wire_update update = { update_head(link, peer),
+			                         peer->released + peer->held_count };
+
+		memcpy(vbuf->data, &update, size = sizeof(update));
+		head = update.head;
+		peer->update_queued = false;
+	} else {
+		head = finish_body(peer, vbuf->data, vbuf->report, sl_tally_sequence(vbuf->spent),
+		                   vbuf->length, sl_vbuf_pool_pressed(peer->pool));
+		size = SL_HEAD_SIZE + sl_head_length(head);
+	}
 	work->sge_count = 1;
-	work->sge[0] = (struct sl_sge){ (uintptr_t)vbuf->data, SL_HEAD_SIZE + sl_head_length(head),
+	work->sge[0] = (struct sl_sge){ (uintptr_t)vbuf->data, size,
 		                        vbuf->memory->keys->lkey[path->port] };
 	if (vbuf->way == SL_WAY_RING) {
 		seal_frame(path, vbuf, head);

@@ -82,6 +82,7 @@ static inline struct sl_path *sl_peer_path(const struct sl_link *link, const str
 void sl_emit_packet(struct sl_link *link, struct sl_peer *peer, const struct sl_outgoing *packet);
 void sl_emit_again(struct sl_link *link, struct sl_peer *peer, struct sl_vbuf *vbuf);
 bool sl_emit_update(struct sl_link *link, struct sl_peer *peer);
+void sl_emit_shm_update(struct sl_link *link, struct sl_peer *peer);
 /* Fills in a waiting vbuf's head and work request, just before it is posted. */
 void sl_emit_seal(struct sl_link *link, struct sl_path *path, struct sl_vbuf *vbuf);
 void sl_emit_departed(struct sl_link *link, struct sl_vbuf *vbuf);

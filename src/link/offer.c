@@ -136,6 +136,9 @@ const char *sl_offer_adopt(struct sl_link *link, struct sl_peer *peer,
 	writer.updates = peer->writer.updates;
 	peer->writer = writer;
 	peer->credits.limit.slots = ring->slots;
+	/* This voids any update in the mailbox, which frames could otherwise pass without end. */
+	if (peer->on_shm)
+		sl_emit_shm_update(link, peer);
 	sl_peer_make_ready(link, peer);
 	return NULL;
 }

@@ -82,6 +82,7 @@ void sl_paths_close(struct sl_link *link, struct sl_peer *peer)
 	peer->paths = NULL;
 	peer->message_paths = peer->path_count = peer->next_path = 0;
 	peer->direct_limit = 0;
+	peer->credits.heard = 0; /* a replay gives its packets new heads */
 	peer->update_due |= peer->update_queued;
 	peer->update_queued = false;
 	sl_list_remove(&peer->trouble);

@@ -103,6 +103,7 @@ struct sl_peer {
 	/* The ring's; 0 if its frames have a CRC or an immediate to wait for. */
 	uint32_t plain_capacity;
 	uint32_t held_count;
+	uint64_t released;     /* vbufs that it has acknowledged; on verbs, each packet has one */
 	struct sl_list held;   /* vbufs that it has not acknowledged, in order */
 	struct sl_path *paths; /* those for messages, then those for one-sided traffic */
 	struct sl_vbuf_pool *pool;

@@ -29,6 +29,7 @@ void sl_link_returned(struct sl_link *link, struct sl_peer *peer)
 			break;
 		sl_list_unlink(&vbuf->node);
 		peer->held_count--;
+		peer->released++;
 		/* A post that reported failure may have arrived. */
 		if (sl_unlikely(!sl_list_empty(&vbuf->departures)))
 			sl_emit_departed(link, vbuf);
@@ -63,11 +64,49 @@ static bool take_head(struct sl_link *link, struct sl_peer *peer, uint64_t head)
 	return true;
 }
 
+static bool take_update(struct sl_link *link, struct sl_peer *peer, struct sl_wire_update update)
+{
+	if (update.packets_before > peer->credits.taken + SL_WINDOW_MAX) {
+		sl_link_reject(link, peer,
+		               "a credit update after packets that it cannot have sent");
+		return false;
+	}
+	return !sl_credits_hear(&peer->credits, update.packets_before) ||
+	       take_head(link, peer, update.head);
+}
+
+/* On shared memory an update is one word, which is looked at before each batch of packets. So its
+ * 16-bit number is within a window of theirs. */
+static struct sl_wire_update widen_update(const struct sl_peer *peer, uint64_t head)
+{
+	int16_t lead =
+		(int16_t)(sl_head_sequence(head) - sl_tally_sequence(peer->credits.consumed));
+
+	return (struct sl_wire_update){ head, peer->credits.taken + (uint64_t)(int64_t)lead };
+}
+
 bool sl_link_take_update(struct sl_link *link, struct sl_peer *peer)
 {
 	peer->reader.seen_update = __atomic_load_n(peer->reader.update, __ATOMIC_ACQUIRE);
 	link->events++;
-	return take_head(link, peer, peer->reader.seen_update);
+	return take_update(link, peer, widen_update(peer, peer->reader.seen_update));
+}
+
+static const char *take_channel_update(struct sl_link *link, struct sl_peer *peer, uint64_t head)
+{
+	struct sl_wire_update update;
+
+	if (peer->on_shm) {
+		/* Once the peer has written one to the ring, any in the mailbox is older. */
+		if (!peer->ring || !peer->reader.seen_update)
+			take_update(link, peer, widen_update(peer, head));
+		return NULL;
+	}
+	if (link->arrival.length < sizeof(update))
+		return "a credit update that is cut short";
+	memcpy(&update, link->arrival.data, sizeof(update));
+	take_update(link, peer, update);
+	return NULL;
 }
 
 /* Verifies and strips the CRC of a packet whose turn has come, and applies its head. */
@@ -90,7 +129,7 @@ static bool admit(struct sl_link *link, struct sl_packet *packet, unsigned port)
 			return false;
 		}
 	}
-	return take_head(link, peer, packet->head);
+	return sl_credits_superseded(&peer->credits) || take_head(link, peer, packet->head);
 }
 
 /* How far a packet is ahead of the next to be consumed, or -1 if it cannot have been sent. */
@@ -280,7 +319,7 @@ static bool examine_arrival(struct sl_link *link, struct sl_packet *packet)
 	} else if (SL_HEAD_SIZE + sl_head_length(head) > arrival->length) {
 		flaw = "a packet shorter than its head says";
 	} else if (!sl_head_length(head)) {
-		take_head(link, peer, head);
+		flaw = take_channel_update(link, peer, head);
 	} else if (sl_head_sequence(head) == sl_tally_sequence(peer->credits.consumed)) {
 		*packet = (struct sl_packet){ peer, arrival->data + SL_HEAD_SIZE,
 			                      sl_head_length(head), SL_FROM_CHANNEL, head };

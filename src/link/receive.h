@@ -40,6 +40,14 @@ SL_INLINE bool sl_link_take_tally(struct sl_link *link, struct sl_peer *peer, un
 	return true;
 }
 
+/* The same for the head of the next packet. */
+SL_INLINE bool sl_link_take_packet_tally(struct sl_link *link, struct sl_peer *peer, uint64_t head)
+{
+	return sl_head_tally(head).both == peer->credits.returned.both ||
+	       sl_credits_superseded(&peer->credits) ||
+	       sl_link_take_tally(link, peer, sl_head_tally(head));
+}
+
 SL_INLINE bool sl_link_has_ring(const struct sl_peer *peer)
 {
 	return peer->ring;

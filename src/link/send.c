@@ -309,8 +309,10 @@ static bool finish_by_immediate(struct sl_link *link, struct sl_peer *peer,
 {
 	struct sl_outgoing packet;
 
-	/* An immediate has no head, so it cannot ask for its vbuf back at once. */
+	/* An immediate has no head. So it cannot ask for its vbuf back at once, nor stand in for an
+	 * update that it passes on another rail. */
 	if (request->type != SL_MESSAGE_DONE || peer->on_shm || sl_vbuf_pool_pressed(peer->pool) ||
+	    link->env->config.rail_policy != SL_RAIL_FIXED ||
 	    request->word >> SL_IMMEDIATE_ID_BITS || !open_packet(link, peer, SIZE_MAX, &packet))
 		return false;
 	packet.way = SL_WAY_IMMEDIATE;

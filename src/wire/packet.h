@@ -18,7 +18,8 @@ union sl_tally {
 };
 
 /* A head, from its lowest bit: the tally consumed (32), the sequence number (16), the body's length
- * in words (12), and four flags. A head with no body is a credit update and has no number. */
+ * in words (12), and four flags. A head with no body is a credit update. That spends no number, and
+ * has the one that the next packet will have. */
 #define SL_HEAD_SIZE 8U
 #define SL_HEAD_FULL (UINT64_C(1) << 60)      /* the sender keeps no more unexpected payload */
 #define SL_HEAD_URGENT (UINT64_C(1) << 61)    /* acknowledge at once */
@@ -44,6 +45,13 @@ SL_INLINE uint32_t sl_head_length(uint64_t head)
 {
 	return (uint32_t)(head >> (48 - 3)) & 0x7ff8;
 }
+
+/* A credit update on verbs. It may wait unread behind any number of other peers' packets, so it
+ * gives its place among the packets in full. */
+struct sl_wire_update {
+	uint64_t head;
+	uint64_t packets_before;
+};
 
 /* What follows the body: a ring frame's tail flag on verbs, and the CRC where that is on. */
 #define SL_TRAILER_SIZE 8U

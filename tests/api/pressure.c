@@ -96,6 +96,33 @@ static void cap_lifts(struct rank *rank)
 	CHECK_EQUAL(job_statistic(rank->endpoint, "sent_rndv"), offers);
 }
 
+/* Rank 0 sends more packets than a 16-bit counter holds, and all that time a frame from rank 1
+ * waits unread, with the tally that it had when it was written. */
+static void unread_frame(struct rank *rank)
+{
+	_Atomic long *taken = rank->shared;
+	long count = rank->argument;
+
+	job_warm_up(rank);
+	job_barrier(rank);
+	if (rank->id)
+		job_send(rank->endpoint, rank->other, 8, 1);
+	job_barrier_away(rank);
+	for (long i = 0; i < count; i++) {
+		if (rank->id) {
+			job_recv(rank->endpoint, rank->other, 0, 2);
+			++*taken;
+			continue;
+		}
+		while (i - *taken > 16)
+			continue;
+		CHECK_OK(sluice_inject(rank->endpoint, rank->other, NULL, 0, 2, 0, 0));
+	}
+	if (rank->id == 0)
+		job_recv(rank->endpoint, rank->other, 8, 1);
+	job_warm_up(rank);
+}
+
 enum obstacle {
 	CONNECTION,
 	CREDITS,
@@ -157,6 +184,8 @@ int main(int argc, char **argv)
 		  .settings = "SLUICE_UNEXPECTED_MAX=0 SLUICE_CREDITS=2" },
 		{ "cap-lifts", cap_lifts,
 		  .settings = "SLUICE_UNEXPECTED_MAX=64K SLUICE_CREDITS=4" },
+		{ "unread-frame/half", unread_frame, .argument = 40000, .shm_only = true },
+		{ "unread-frame/whole", unread_frame, .argument = 65530, .shm_only = true },
 		{ "stall/connection", stall_is_explained, WARN, .argument = CONNECTION },
 		{ "stall/credits", stall_is_explained, WARN "SLUICE_CREDITS=2 SLUICE_RING_SLOTS=0",
 		  .argument = CREDITS },

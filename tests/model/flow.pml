@@ -41,7 +41,8 @@ typedef Side {
 	bit update_due, update_queued;
 	bit ahead; /* this pass has read a frame that is newer than a waiting update */
 
-	byte waiting, queue[WINDOW + 1]; /* the extended send queue */
+	byte waiting;
+	Packet queue[WINDOW + 1];        /* the extended send queue */
 	byte posted;                     /* posts that no polled completion covers */
 	byte finished[2];                /* completions not polled yet: of data, of updates */
 	byte busy[2];                    /* vbufs in either queue: of data, of updates */
@@ -66,15 +67,28 @@ bit deadlock = 1; /* it only gives an assertion its name */
 #define PRESSED (2 * (USED(ME) + RESERVE) > VBUFS)
 #define OWED (ME.consumed[CHANNEL] != ME.reported[CHANNEL] || ME.consumed[RING] != ME.reported[RING])
 
+inline report(packet)
+{
+	packet.credits = ME.consumed[CHANNEL];
+	packet.slots = ME.consumed[RING];
+	ME.reported[CHANNEL] = ME.consumed[CHANNEL];
+	ME.reported[RING] = ME.consumed[RING];
+	ME.update_due = 0
+}
+
+/* A packet gets its tally when it is numbered, and an update when it is posted. */
 inline push(kind)
 {
-	ME.queue[ME.waiting] = kind;
+	ME.queue[ME.waiting].way = kind;
+	if
+	:: kind != UPDATE -> report(ME.queue[ME.waiting])
+	:: else -> skip
+	fi;
 	ME.waiting++;
 	ME.busy[kind == UPDATE]++;
 	assert(USED(ME) <= VBUFS)
 }
 
-/* A packet gets its head when it is posted, so it carries the latest tally. */
 inline flush()
 {
 	do
@@ -85,22 +99,28 @@ inline flush()
 #endif
 		ME.posted++;
 		assert(ME.posted <= SQ);
-		PEER.in[PEER.coming].way = ME.queue[0];
+		if
+		:: ME.queue[0].way == UPDATE ->
+			report(ME.queue[0]);
+			ME.update_queued = 0
+		:: else -> skip
+		fi;
+		PEER.in[PEER.coming].way = ME.queue[0].way;
 #ifndef FAULT_NEVER_URGENT
-		PEER.in[PEER.coming].urgent = (ME.queue[0] != UPDATE && PRESSED);
+		PEER.in[PEER.coming].urgent = (ME.queue[0].way != UPDATE && PRESSED);
 #endif
-		PEER.in[PEER.coming].credits = ME.consumed[CHANNEL];
-		PEER.in[PEER.coming].slots = ME.consumed[RING];
+		PEER.in[PEER.coming].credits = ME.queue[0].credits;
+		PEER.in[PEER.coming].slots = ME.queue[0].slots;
 		PEER.coming++;
-		ME.reported[CHANNEL] = ME.consumed[CHANNEL];
-		ME.reported[RING] = ME.consumed[RING];
-		ME.update_due = 0;
-		ME.update_queued = (ME.update_queued && ME.queue[0] != UPDATE);
 		ME.waiting--;
 		for (i : 1 .. WINDOW) {
-			ME.queue[i - 1] = ME.queue[i]
+			ME.queue[i - 1].way = ME.queue[i].way;
+			ME.queue[i - 1].credits = ME.queue[i].credits;
+			ME.queue[i - 1].slots = ME.queue[i].slots
 		}
-		ME.queue[ME.waiting] = 0
+		ME.queue[ME.waiting].way = 0;
+		ME.queue[ME.waiting].credits = 0;
+		ME.queue[ME.waiting].slots = 0
 	:: else -> break
 	od;
 	skip
@@ -160,7 +180,7 @@ inline owe()
 	ME.due = READY
 }
 
-/* What comes back is taken off every count in that direction, so a stale tally is 0. */
+/* What comes back is taken off every count in that direction, so a superseded tally is 0. */
 inline take_tally(at)
 {
 	back[CHANNEL] = ME.in[at].credits;
@@ -175,6 +195,10 @@ inline take_tally(at)
 	for (i : 0 .. IN_TRANSIT - 1) {
 		ME.in[i].credits = LESS(ME.in[i].credits, back[CHANNEL]);
 		ME.in[i].slots = LESS(ME.in[i].slots, back[RING])
+	}
+	for (i : 0 .. WINDOW) {
+		PEER.queue[i].credits = LESS(PEER.queue[i].credits, back[CHANNEL]);
+		PEER.queue[i].slots = LESS(PEER.queue[i].slots, back[RING])
 	}
 	ME.due = (back[CHANNEL] + back[RING] && ME.backlog != EMPTY -> READY : ME.due)
 }
