@@ -13,6 +13,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/auxv.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/mman.h>
@@ -64,15 +65,18 @@ static uint64_t linux_host_id(UNUSED_TABLE)
 
 static uint64_t linux_random(const struct sl_system *system)
 {
+	static _Atomic uint64_t drawn;
 	uint64_t value;
 
 	if (getrandom(&value, sizeof(value), GRND_NONBLOCK) == sizeof(value))
 		return value;
 
-	/* Early in boot, or refused. The values need to be distinct, not secret. */
-	uint64_t seed[] = { linux_now(system), (uint64_t)syscall(SYS_gettid) };
+	/* Early in boot, or refused. The values become secrets, so they are keyed by the random
+	 * bytes that the kernel gives every program. A forked child has the same key and count. */
+	uint64_t unique[] = { atomic_fetch_add(&drawn, 1), system->now(system),
+		              (uint64_t)syscall(SYS_gettid) };
 
-	return sl_checksum64(linux_host_id(system), seed, sizeof(seed));
+	return sl_siphash((const uint8_t *)getauxval(AT_RANDOM), unique, sizeof(unique));
 }
 
 static void linux_process_name(UNUSED_TABLE, char *name, size_t size)

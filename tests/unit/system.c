@@ -5,7 +5,13 @@
 #include <sched.h>
 #include <signal.h>
 #include <stdatomic.h>
+#include <sys/auxv.h>
 #include <sys/mman.h>
+#include <sys/random.h>
+#include <sys/wait.h>
+
+#include "../tools/refuse.h"
+#include "base/checksum.h"
 
 static const struct sl_system *const os = &sl_linux;
 
@@ -81,6 +87,39 @@ UNIT_TEST(identity_is_steady_and_randomness_is_not)
 	assert_int_not_equal(os->random(os), number);
 }
 
+static uint64_t stopped_clock(const struct sl_system *system)
+{
+	(void)system;
+	return 7;
+}
+
+/* All that another user could know is held still, so only the key can make the values secret. */
+static int draw_without_getrandom(void)
+{
+	uint64_t known[] = { 0, stopped_clock(os), (uint64_t)getpid() }, first;
+	struct sl_system still = sl_linux;
+
+	still.now = stopped_clock;
+	if (!refuse_call(SYS_getrandom) || getrandom(&first, sizeof(first), 0) > 0)
+		return UNIT_SKIPPED;
+	first = still.random(&still);
+	return first != sl_siphash((const uint8_t *)getauxval(AT_RANDOM), known, sizeof(known)) ||
+	       first == still.random(&still);
+}
+
+UNIT_TEST(without_getrandom_values_are_keyed_by_the_kernels_bytes)
+{
+	pid_t child = fork();
+	int status;
+
+	if (!child)
+		_exit(draw_without_getrandom());
+	assert_int_equal(waitpid(child, &status, 0), child);
+	if (WIFEXITED(status) && WEXITSTATUS(status) == UNIT_SKIPPED)
+		skip();
+	assert_int_equal(status, 0);
+}
+
 static void *note_mask(void *mask)
 {
 	pthread_sigmask(SIG_SETMASK, NULL, mask);
@@ -140,6 +179,7 @@ int main(void)
 		cmocka_unit_test(holes_are_not_mapped),
 		cmocka_unit_test(memory_is_zeroed_and_aligned),
 		cmocka_unit_test(identity_is_steady_and_randomness_is_not),
+		cmocka_unit_test(without_getrandom_values_are_keyed_by_the_kernels_bytes),
 		cmocka_unit_test(only_the_new_thread_blocks_signals),
 		cmocka_unit_test(yield_notices_a_rival_on_its_core),
 	};
