@@ -10,11 +10,13 @@
 
 #define SL_PROCESS_NAME_SIZE 96
 
+struct sl_shm_calls;
 struct sl_verbs_calls;
 
 struct sl_system {
 	/* A monotonic clock. */
 	uint64_t (*now)(const struct sl_system *system);
+	/* Fit to be a secret. */
 	uint64_t (*random)(const struct sl_system *system);
 	/* Equal for two processes exactly when they can share memory: the same boot of one kernel,
 	 * the same network namespace and the same user. */
@@ -52,12 +54,14 @@ struct sl_system {
 	int (*bell_open)(const struct sl_system *system);
 	void (*bell_ring)(const struct sl_system *system, int bell);
 	void (*bell_clear)(const struct sl_system *system, int bell);
-	/* Closes a poller or a bell; ignores a negative descriptor. */
+	/* Closes any descriptor; ignores a negative one. */
 	void (*close)(const struct sl_system *system, int fd);
 	int (*set_nonblocking)(const struct sl_system *system, int fd);
 
 	/* NULL: load libibverbs. */
 	const struct sl_verbs_calls *verbs;
+	/* NULL: Linux's own. */
+	const struct sl_shm_calls *shm;
 	/* The machine is made up: ignore the environment, the topology and the locked-memory limit,
 	 * and take mappings never to change, so that the registration cache needs no monitor. */
 	bool simulated;

@@ -35,6 +35,7 @@ struct sl_route {
 
 struct sl_lane_attr {
 	void *owner;
+	uint64_t endpoint; /* the peer's */
 	/* Receives that the peer may fill at once; 0 for a lane of one-sided traffic. */
 	uint32_t receives;
 };
@@ -56,7 +57,7 @@ struct sl_rail_ops {
 	int (*send_datagram)(struct sl_rail *rail, const struct sl_route *to, const void *data,
 	                     size_t length, bool introduce);
 	/* Returns the length written to `data`, or 0. After a 0, the next datagram makes
-	 * `control_fd` fire. */
+	 * `control_fd` fire. One that the device discards may show as a single zero byte. */
 	size_t (*receive_datagram)(struct sl_rail *rail, uint8_t data[SL_DATAGRAM_MAX]);
 	/* How likely the rail is to reach `remote`: higher is likelier, and negative is never. */
 	int (*affinity)(const struct sl_rail *rail, const struct sl_rail_address *remote);

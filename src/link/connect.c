@@ -39,9 +39,20 @@ void sl_peer_retry_later(struct sl_link *link, struct sl_peer *peer)
 	sl_link_wake_by(link, peer->retry_at);
 }
 
+static void cannot_connect(struct sl_link *link, struct sl_peer *peer, int status)
+{
+	sl_peer_lose(link, peer, 0, -EHOSTUNREACH,
+	             "cannot connect: %s; check the job's memory, 'ulimit -n' and 'ulimit -v'",
+	             strerror(-status));
+}
+
 static void repeat(struct sl_link *link, struct sl_peer *peer, unsigned type)
 {
-	if (sl_handshake_send(link, peer, type, sl_first_pair(peer)) == -ECONNREFUSED)
+	int status = sl_handshake_send(link, peer, type, sl_first_pair(peer));
+
+	if (peer->on_shm && (status == -EMFILE || status == -ENFILE))
+		cannot_connect(link, peer, status);
+	else if (status == -ECONNREFUSED)
 		sl_peer_lose(link, peer, 0, -ECONNRESET,
 		             "its process ended, or closed its endpoint, before the first contact; "
 		             "look for that rank's own error");
@@ -63,10 +74,7 @@ static void falter(struct sl_link *link, struct sl_peer *peer, int status)
 	if (status == -EPROTO) {
 		sl_link_reject(link, peer, "a lane that cannot be connected to");
 	} else if (peer->on_shm) {
-		sl_peer_lose(
-			link, peer, 0, -EHOSTUNREACH,
-			"cannot connect: %s; check the job's memory, 'ulimit -n' and 'ulimit -v'",
-			strerror(-status));
+		cannot_connect(link, peer, status);
 	} else {
 		sl_debug(link->env, "cannot make lanes to %s: %s", peer->name, strerror(-status));
 		if (status == -ENOMEM && !peer->fault)

@@ -24,7 +24,7 @@ int sl_paths_open(struct sl_link *link, struct sl_peer *peer, const struct sl_pa
 	for (unsigned i = 0; i < count; i++) {
 		struct sl_path *path = &peer->paths[i];
 		struct sl_rail *rail = sl_peer_rail(link, peer, pairs[i].port);
-		struct sl_lane_attr attr = { .owner = path };
+		struct sl_lane_attr attr = { .owner = path, .endpoint = peer->endpoint };
 		int status = -ENETDOWN;
 
 		if (i < message_paths)

@@ -45,7 +45,8 @@ struct sl_rma_peer {
 
 	/* The peer's regions by their place in its table, for as long as these marks hold. */
 	struct sl_view *views;
-	uint32_t view_count, epoch, incarnation, closings;
+	uint32_t view_count, epoch, incarnation;
+	uint64_t closings;
 
 	uint32_t asked, answered;
 	uint64_t waiting_since, knock_at; /* since the last answer; `knock_at` is 0 until noticed */
@@ -124,7 +125,7 @@ SL_COLD void sl_views_drop(struct sl_rma *rma, struct sl_rma_peer *target);
 int sl_views_add(struct sl_rma *rma, struct sl_operation *operation,
                  const struct sl_wire_rma *answer);
 
-SL_INLINE uint32_t sl_peer_closings(const struct sl_peer *peer)
+SL_INLINE uint64_t sl_peer_closings(const struct sl_peer *peer)
 {
 	return peer->on_shm
 	               ? atomic_load(&sl_shm_lane(sl_peer_shm_lane(peer))->segment->regions_closed)

@@ -2,9 +2,7 @@
 #include "rma/region.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <pthread.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
 #include "device/mappings.h"
@@ -103,35 +101,29 @@ static void punch_hole(const struct sluice_region *region)
 {
 	const struct sl_regions *regions = region->regions;
 
-	fallocate(regions->heap_fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
-	          (off_t)region->heap_offset,
-	          (off_t)sl_align_up(region->length, regions->page_size));
+	sl_shm_calls(regions->env)
+		->drop_pages(regions->heap_fd, region->heap_offset,
+	                     sl_align_up(region->length, regions->page_size));
 }
 
-/* Takes the pages at once, so that a later touch cannot raise SIGBUS. */
 static int take_from_heap(struct sluice_region *region)
 {
 	struct sl_regions *regions = region->regions;
+	const struct sl_shm_calls *calls = sl_shm_calls(regions->env);
 	size_t length = sl_align_up(region->length, regions->page_size);
 	void *base;
 	int error;
 
 	pthread_rwlock_wrlock(&regions->lock);
 	region->heap_offset = regions->heap_size;
-	error = sl_shm_resize_file(regions->heap_fd, regions->heap_size + length);
+	error = calls->resize_file(regions->heap_fd, regions->heap_size + length);
 	regions->heap_size += error ? 0 : length;
 	pthread_rwlock_unlock(&regions->lock);
 	if (error)
 		return error;
-	do
-		error = posix_fallocate(regions->heap_fd, (off_t)region->heap_offset,
-		                        (off_t)length);
-	while (error == EINTR);
-	if (error)
+	if (calls->take_pages(regions->heap_fd, region->heap_offset, length))
 		return -ENOMEM;
-	base = mmap(NULL, length, PROT_READ | PROT_WRITE, MAP_SHARED, regions->heap_fd,
-	            (off_t)region->heap_offset);
-	if (base == MAP_FAILED) {
+	if (calls->map(regions->heap_fd, region->heap_offset, length, true, &base)) {
 		punch_hole(region);
 		return -ENOMEM;
 	}
@@ -163,7 +155,7 @@ static void destroy(struct sluice_region *region)
 	if (region->pin)
 		sl_regcache_release_region(regions->cache, region->pin);
 	if (region->flags & SL_RMA_IN_HEAP) {
-		munmap(region->base, region->length);
+		sl_shm_calls(regions->env)->unmap(region->base, region->length);
 		punch_hole(region);
 	} else if (region->allocated) {
 		sl_free(regions->env, region->base);

@@ -39,7 +39,7 @@ struct sluice_region {
 /* An endpoint's count of closed regions, which its peers on the node read. */
 struct sl_closings {
 	struct sl_list node;
-	_Atomic uint32_t *count;
+	_Atomic uint64_t *count;
 };
 
 /* `verbs` and `cache` are NULL without verbs; `heap_fd`, an empty file, is negative without shm. */

@@ -1,16 +1,13 @@
 /* view.c: an origin's cache of one peer's regions, and its mappings of the allocated ones. */
-#include <sys/mman.h>
-#include <sys/stat.h>
-
 #include "rma/internal.h"
 
 /* Regions further up a peer's table share these places. */
 #define VIEWS_MAX 1024U
 
-static void forget(struct sl_view *view)
+static void forget(const struct sl_rma *rma, struct sl_view *view)
 {
 	if (view->mapping)
-		munmap(view->mapping, view->length);
+		sl_shm_calls(rma->link->env)->unmap(view->mapping, view->length);
 	*view = (struct sl_view){ 0 };
 }
 
@@ -19,7 +16,7 @@ void sl_views_drop(struct sl_rma *rma, struct sl_rma_peer *target)
 	const struct sl_peer *peer = target->peer;
 
 	for (uint32_t i = 0; i < target->view_count; i++)
-		forget(&target->views[i]);
+		forget(rma, &target->views[i]);
 	sl_free(rma->link->env, target->views);
 	target->views = NULL;
 	target->view_count = 0;
@@ -51,20 +48,16 @@ static int make_room(struct sl_rma *rma, struct sl_rma_peer *target, uint32_t in
 }
 
 /* A region that cannot be mapped is reached as a registered one is. */
-static int map(struct sl_view *view, int heap_fd, uint64_t offset)
+static int map(const struct sl_shm_calls *calls, struct sl_view *view, int heap_fd, uint64_t offset)
 {
-	struct stat file;
 	void *mapping;
+	size_t size;
 
-	if (fstat(heap_fd, &file))
+	if (calls->file_size(heap_fd, &size))
 		return 0;
-	if (offset > (uint64_t)file.st_size || view->length > (uint64_t)file.st_size - offset ||
-	    view->address % sizeof(uint64_t))
+	if (offset > size || view->length > size - offset || view->address % sizeof(uint64_t))
 		return -EPROTO;
-	mapping =
-		mmap(NULL, view->length, PROT_READ | (view->flags & SL_RMA_WRITE ? PROT_WRITE : 0),
-	             MAP_SHARED, heap_fd, (off_t)offset);
-	if (mapping != MAP_FAILED)
+	if (!calls->map(heap_fd, offset, view->length, view->flags & SL_RMA_WRITE, &mapping))
 		view->mapping = mapping;
 	return 0;
 }
@@ -80,7 +73,7 @@ int sl_views_add(struct sl_rma *rma, struct sl_operation *operation,
 	if (error)
 		return error;
 	view = &target->views[answer->key & (target->view_count - 1)];
-	forget(view);
+	forget(rma, view);
 	*view = (struct sl_view){ .key = answer->key,
 		                  .address = answer->address,
 		                  .length = answer->length,
@@ -90,5 +83,6 @@ int sl_views_add(struct sl_rma *rma, struct sl_operation *operation,
 		operation->status = sl_verdict_status(sl_view_judge(view, &operation->access));
 	if (!peer->on_shm || peer->crc || !(view->flags & SL_RMA_IN_HEAP))
 		return 0;
-	return map(view, sl_shm_lane(sl_peer_shm_lane(peer))->heap_fd, answer->data);
+	return map(sl_shm_calls(rma->link->env), view, sl_shm_lane(sl_peer_shm_lane(peer))->heap_fd,
+	           answer->data);
 }

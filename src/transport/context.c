@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <stdio.h>
-#include <unistd.h>
 
 /* Idle steps that only yield, and then the range of the naps between steps. */
 #define YIELDS 64
@@ -75,7 +74,7 @@ static int open_devices(sluice_context *context)
 	}
 	if (!config->devices.shm || adapter_only)
 		return 0;
-	context->heap_fd = sl_shm_create_file("sluice-heap");
+	context->heap_fd = sl_shm_calls(&context->env)->create_file("sluice-heap");
 	if (context->heap_fd < 0)
 		sl_error(
 			&context->env,
@@ -95,8 +94,7 @@ static void destroy(sluice_context *context)
 		sl_regcache_close(context->cache);
 	if (context->verbs)
 		sl_verbs_close(context->verbs);
-	if (context->heap_fd >= 0)
-		close(context->heap_fd);
+	system->close(system, context->heap_fd);
 	system->close(system, context->empty_poller);
 	pthread_mutex_destroy(&context->lock);
 	system->free(system, context);

@@ -115,7 +115,7 @@ static void patch_shared_memory(unsigned which, const struct patch *patch)
 		if (victim->crc)
 			mend_crc(head, packet + SL_HEAD_SIZE, victim->packet_size - SL_HEAD_SIZE);
 	} else if (which % 4 == 2) {
-		patch_apply(patch, lane->outbox, (2U + lane->outbox_mask) * sizeof(uint64_t));
+		patch_apply(patch, lane->outbox, (3U + lane->outbox_mask) * sizeof(uint64_t));
 		*lane->doorbell = 1;
 		lane->segment->any_doorbell = 1;
 	} else if (which % 8 == 3 && victim->writer.shape.slots) {

@@ -107,8 +107,8 @@ struct sl_finding sl_probe_ports(const struct sl_node *node)
 
 struct sl_finding sl_probe_shared_memory(const struct sl_node *node)
 {
-	const int fd = sl_shm_create_file("sluice-info");
-	int error = fd < 0 ? -fd : -sl_shm_resize_file(fd, LEAST_SHARED);
+	const int fd = sl_shm_linux.create_file("sluice-info");
+	int error = fd < 0 ? -fd : -sl_shm_linux.resize_file(fd, LEAST_SHARED);
 	struct statvfs space;
 	uintmax_t room;
 

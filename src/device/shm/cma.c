@@ -1,7 +1,11 @@
-/* cma.c: single copies between two processes, where the kernel allows them. */
+/* cma.c: single copies between two processes, where the kernel allows them.
+ *
+ * The calls take a pid, which may pass to another process at any time, even just after its pidfd
+ * was found alive. So each call starts with the peer's landmark, at an address that no other
+ * process has mapped: in the wrong one it faults before it has moved a byte.
+ */
 #include <errno.h>
 #include <string.h>
-#include <sys/uio.h>
 
 #include "device/shm/shm.h"
 
@@ -18,18 +22,39 @@ static void note_refusal(struct sl_shm_lane *lane, const char *why)
 	shm->told_of_cma = true;
 }
 
+static int cross(const struct sl_shm_lane *lane, const struct sl_work *work)
+{
+	uint64_t mark = lane->endpoint;
+	struct iovec local[1 + SL_MAX_SGE] = { { &mark, sizeof(mark) } };
+	struct iovec remote[] = { { (void *)(uintptr_t)lane->segment->landmark, sizeof(mark) },
+		                  { (void *)(uintptr_t)work->remote_address, 0 } };
+	struct sl_shm_crossing crossing = { local, remote, 1U + work->sge_count, SL_COUNT(remote),
+		                            work->opcode != SL_WORK_READ };
+	ssize_t copied;
+
+	for (unsigned i = 0; i < work->sge_count; i++) {
+		local[1 + i].iov_base = (void *)(uintptr_t)work->sge[i].address;
+		local[1 + i].iov_len = work->sge[i].length;
+		remote[1].iov_len += work->sge[i].length;
+	}
+	if (sl_shm_process_ended(lane))
+		return -ESRCH;
+	copied = sl_shm_rail(lane->lane.rail)->calls->copy(lane->pid, &crossing);
+	if (copied == -EFAULT || mark != lane->endpoint)
+		return -ESRCH;
+	if (copied < 0)
+		return (int)copied;
+	return (size_t)copied == sizeof(mark) + remote[1].iov_len ? 0 : -EFAULT;
+}
+
 static void try_peer(struct sl_shm_lane *lane)
 {
-	uint64_t endpoint = 0;
-	struct iovec local = { &endpoint, sizeof(endpoint) };
-	struct iovec remote = { (void *)(uintptr_t)lane->segment->address, sizeof(endpoint) };
+	int status = lane->pid ? cross(lane, &(struct sl_work){ .opcode = SL_WORK_READ }) : 0;
 
 	if (!lane->pid)
 		note_refusal(lane, "it is in another pid namespace");
-	else if (process_vm_readv(lane->pid, &local, 1, &remote, 1, 0) < 0)
-		note_refusal(lane, strerror(errno));
-	else if (endpoint != lane->endpoint)
-		note_refusal(lane, "its pid names another process");
+	else if (status)
+		note_refusal(lane, strerror(-status));
 	else
 		lane->cma = SL_CMA_ALLOWED;
 }
@@ -46,30 +71,15 @@ bool sl_shm_can_copy(struct sl_lane *lane)
 int sl_shm_copy(struct sl_lane *lane, const struct sl_work *work)
 {
 	struct sl_shm_lane *end = sl_shm_lane(lane);
-	struct iovec local[SL_MAX_SGE], remote = { (void *)(uintptr_t)work->remote_address, 0 };
-	ssize_t copied;
+	int status;
 
 	if (!sl_shm_can_copy(lane))
 		return -EPERM;
-	for (unsigned i = 0; i < work->sge_count; i++) {
-		local[i].iov_base = (void *)(uintptr_t)work->sge[i].address;
-		local[i].iov_len = work->sge[i].length;
-		remote.iov_len += work->sge[i].length;
-	}
 	/* A peer that closed with the transfer unfinished has its buffer back. */
 	if (atomic_load(&end->segment->closed))
 		return -EPIPE;
-	copied = work->opcode == SL_WORK_READ
-	                 ? process_vm_readv(end->pid, local, work->sge_count, &remote, 1, 0)
-	                 : process_vm_writev(end->pid, local, work->sge_count, &remote, 1, 0);
-	if (copied < 0) {
-		int error = errno;
-
-		if (error == EPERM || error == ENOSYS)
-			note_refusal(end, strerror(error));
-		return -error;
-	}
-	if (atomic_load(&end->segment->closed))
-		return -EPIPE;
-	return (size_t)copied == remote.iov_len ? 0 : -EFAULT;
+	status = cross(end, work);
+	if (status == -EPERM || status == -ENOSYS)
+		note_refusal(end, strerror(-status));
+	return atomic_load(&end->segment->closed) ? -EPIPE : status;
 }

@@ -1,15 +1,10 @@
 #include "device/shm/nap.h"
 
-#include <linux/futex.h>
-#include <sched.h>
-#include <sys/syscall.h>
-#include <time.h>
-#include <unistd.h>
-
 /* Peers read the line, so it is written only when there is news. */
-static uint32_t show_cpu(struct sl_shm_header *segment)
+static uint32_t show_cpu(const struct sl_shm_rail *shm)
 {
-	uint32_t cpu = (uint32_t)(sched_getcpu() + 1);
+	struct sl_shm_header *segment = shm->segment;
+	uint32_t cpu = (uint32_t)(shm->calls->cpu() + 1);
 
 	if (atomic_load_explicit(&segment->cpu, memory_order_relaxed) != cpu)
 		atomic_store_explicit(&segment->cpu, cpu, memory_order_relaxed);
@@ -19,12 +14,12 @@ static uint32_t show_cpu(struct sl_shm_header *segment)
 bool sl_shm_outnumbered(struct sl_rail *rail)
 {
 	struct sl_shm_rail *shm = sl_shm_rail(rail);
-	uint32_t own = show_cpu(shm->segment);
-	pid_t self = getpid();
+	uint32_t own = show_cpu(shm);
+	pid_t self = shm->calls->own_pid();
 	int rivals = 0;
 	cpu_set_t ours;
 
-	if (!shm->lane_end || sched_getaffinity(0, sizeof(ours), &ours))
+	if (!shm->lane_end || shm->calls->allowed_cpus(&ours))
 		return false;
 	for (uint32_t number = 0; number < shm->lane_end; number++) {
 		const struct sl_shm_lane *lane = shm->lanes[number];
@@ -44,7 +39,7 @@ void sl_shm_begin_nap(struct sl_rail *rail)
 {
 	struct sl_shm_header *segment = sl_shm_rail(rail)->segment;
 
-	show_cpu(segment);
+	show_cpu(sl_shm_rail(rail));
 	atomic_store(&segment->napping, SL_NAPS_NOW);
 	atomic_thread_fence(memory_order_seq_cst);
 }
@@ -52,10 +47,9 @@ void sl_shm_begin_nap(struct sl_rail *rail)
 bool sl_shm_nap(struct sl_rail *rail, uint64_t timeout)
 {
 	_Atomic uint32_t *napping = &sl_shm_rail(rail)->segment->napping;
-	struct timespec limit = { (time_t)(timeout / SL_SECOND), (long)(timeout % SL_SECOND) };
 
 	if (timeout)
-		syscall(SYS_futex, napping, FUTEX_WAIT, SL_NAPS_NOW, &limit, NULL, 0);
+		sl_shm_rail(rail)->calls->nap(napping, SL_NAPS_NOW, timeout);
 	return atomic_exchange(napping, SL_NAPS_AT_TIMES) != SL_NAPS_NOW;
 }
 
@@ -72,7 +66,7 @@ void sl_shm_end_nap(struct sl_lane *lane)
 	_Atomic uint32_t *napping = &sl_shm_lane(lane)->segment->napping;
 	uint32_t expected = SL_NAPS_NOW;
 
-	show_cpu(sl_shm_rail(lane->rail)->segment);
+	show_cpu(sl_shm_rail(lane->rail));
 	if (atomic_compare_exchange_strong(napping, &expected, SL_NAPS_AT_TIMES))
-		syscall(SYS_futex, napping, FUTEX_WAKE, 1, NULL, NULL, 0);
+		sl_shm_rail(lane->rail)->calls->end_nap(napping);
 }

@@ -1,16 +1,18 @@
 #include "device/shm/shm.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <sys/resource.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
+#include "device/shm/door.h"
 #include "device/shm/socket.h"
 
 #define MAILBOXES_AT sl_align_up(sizeof(struct sl_shm_header), SL_PAGE)
+/* A mailbox's entry has 48 bits for an offset. */
+#define SEGMENT_MAX (UINT64_C(1) << 48)
+
+_Static_assert(SL_SHM_MAILBOX_MAX < 1 << 15, "a count that is one lap old differs from a new one");
+_Static_assert(SL_SHM_MAX_LANES * sizeof(struct sl_shm_mailbox) < UINT32_MAX / 2,
+               "a lane's address has 32 bits for the offset of its mailbox");
 
 /* A mailbox has room for as many packets as its owner grants credits, and a power of two. */
 static uint32_t mailbox_packets(const struct sl_env *env)
@@ -24,39 +26,13 @@ static uint32_t mailbox_packets(const struct sl_env *env)
 
 static size_t mailbox_size(uint32_t packets)
 {
-	return sl_align_up((1 + packets) * sizeof(uint64_t), (size_t)2 * SL_CACHE_LINE);
-}
-
-int sl_shm_create_file(const char *name)
-{
-	int fd = memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING), error;
-
-	if (fd < 0)
-		return -errno;
-	if (!fchmod(fd, S_IRUSR | S_IWUSR) && !fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK))
-		return fd;
-	error = errno;
-	close(fd);
-	return -error;
-}
-
-int sl_shm_resize_file(int fd, size_t size)
-{
-	struct rlimit limit;
-
-	if (!getrlimit(RLIMIT_FSIZE, &limit) && limit.rlim_cur < size)
-		return -EFBIG;
-	return ftruncate(fd, (off_t)size) ? -errno : 0;
+	return sl_align_up(offsetof(struct sl_shm_mailbox, packets) + packets * sizeof(uint64_t),
+	                   (size_t)2 * SL_CACHE_LINE);
 }
 
 static int reserve(const struct sl_shm_rail *shm, size_t offset, size_t length)
 {
-	int error;
-
-	do
-		error = posix_fallocate(shm->segment_fd, (off_t)offset, (off_t)length);
-	while (error == EINTR);
-	return -error;
+	return shm->calls->take_pages(shm->files.segment, offset, length);
 }
 
 int sl_shm_alloc(struct sl_rail *rail, size_t length, void **base, uint64_t *offset)
@@ -76,38 +52,49 @@ int sl_shm_alloc(struct sl_rail *rail, size_t length, void **base, uint64_t *off
 	return 0;
 }
 
+/* Numbers go round. A peer that was given up while it was stopped may write on when it continues,
+ * so its mailbox is passed over until it has let go. */
+static int find_mailbox(struct sl_shm_rail *shm, size_t size, struct sl_shm_lane *lane)
+{
+	for (unsigned tried = 0; tried < SL_SHM_MAX_LANES; tried++) {
+		size_t offset = MAILBOXES_AT + shm->next_number * size;
+		int status;
+
+		lane->number = shm->next_number;
+		shm->next_number = (shm->next_number + 1) % SL_SHM_MAX_LANES;
+		if (shm->lanes[lane->number])
+			continue;
+		status = reserve(shm, offset, size);
+		lane->inbox = (void *)((uint8_t *)shm->segment + offset);
+		if (status || !atomic_load(&lane->inbox->has_writer))
+			return status;
+	}
+	return -EMFILE;
+}
+
 static int open_lane(struct sl_rail *rail, const struct sl_lane_attr *attr, struct sl_lane **opened,
                      struct sl_lane_address *local)
 {
 	struct sl_shm_rail *shm = sl_shm_rail(rail);
-	uint32_t packets = mailbox_packets(shm->env), number, tried = 0;
-	size_t size = mailbox_size(packets), offset;
-	struct sl_shm_lane *lane;
-	int status;
+	uint32_t packets = mailbox_packets(shm->env);
+	struct sl_shm_lane *lane = sl_zalloc(shm->env, sizeof(*lane));
+	int status = lane ? find_mailbox(shm, mailbox_size(packets), lane) : -ENOMEM;
 
-	/* Numbers go round, so that a mailbox rests long before it has another writer. */
-	do {
-		if (tried++ == SL_SHM_MAX_LANES)
-			return -EMFILE;
-		number = shm->next_number++ % SL_SHM_MAX_LANES;
-	} while (shm->lanes[number]);
-	offset = MAILBOXES_AT + number * size;
-	status = reserve(shm, offset, size);
-	if (status)
+	if (status) {
+		sl_free(shm->env, lane);
 		return status;
-	lane = sl_zalloc(shm->env, sizeof(*lane));
-	if (!lane)
-		return -ENOMEM;
+	}
 	lane->lane = (struct sl_lane){ .rail = rail, .owner = attr->owner };
-	lane->inbox = (void *)((uint8_t *)shm->segment + offset);
+	lane->endpoint = attr->endpoint;
 	lane->inbox_mask = (uint16_t)(packets - 1);
-	lane->number = number;
-	lane->heap_fd = -1;
-	memset(lane->inbox, 0, size);
-	shm->lanes[number] = lane;
-	shm->lane_end = SL_MAX(shm->lane_end, number + 1);
-	*local = (struct sl_lane_address){ .number = number,
-		                           .start = (uint32_t)offset,
+	lane->sent = lane->received = SL_SHM_FIRST_COUNT;
+	lane->heap_fd = lane->pidfd = lane->call = -1;
+	memset(lane->inbox, 0, mailbox_size(packets));
+	shm->lanes[lane->number] = lane;
+	shm->lane_end = SL_MAX(shm->lane_end, lane->number + 1);
+	*local = (struct sl_lane_address){ .number = lane->number,
+		                           .start = (uint32_t)((uint8_t *)lane->inbox -
+		                                               (uint8_t *)shm->segment),
 		                           .mtu = (uint8_t)__builtin_ctz(packets) };
 	*opened = &lane->lane;
 	return 0;
@@ -124,29 +111,30 @@ static int connect_lane(struct sl_lane *lane, const struct sl_route *to,
 {
 	struct sl_shm_lane *end = sl_shm_lane(lane);
 	struct sl_shm_rail *shm = sl_shm_rail(lane->rail);
-	int fd = shm->introduced.segment_fd;
-	struct stat file;
+	struct sl_shm_files *files = &shm->introduced.files;
 	void *segment;
+	size_t size;
+	int status;
 
-	if (shm->introduced.heap_fd < 0)
+	(void)to;
+	if (files->heap < 0)
 		return -EMFILE;
-	if (fstat(fd, &file) || !(fcntl(fd, F_GET_SEALS) & F_SEAL_SHRINK) ||
-	    (size_t)file.st_size < MAILBOXES_AT || remote->number >= SL_SHM_MAX_LANES ||
-	    remote->mtu > __builtin_ctz(SL_SHM_MAILBOX_MAX) || remote->start % SL_CACHE_LINE ||
-	    remote->start + mailbox_size(1U << remote->mtu) > (size_t)file.st_size)
+	if (shm->calls->file_size(files->segment, &size) || size < MAILBOXES_AT ||
+	    remote->number >= SL_SHM_MAX_LANES || remote->mtu > __builtin_ctz(SL_SHM_MAILBOX_MAX) ||
+	    remote->start % SL_CACHE_LINE || remote->start + mailbox_size(1U << remote->mtu) > size)
 		return -EPROTO;
-	segment = mmap(NULL, (size_t)file.st_size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
-	if (segment == MAP_FAILED)
-		return -errno;
+	status = shm->calls->map(files->segment, 0, size, true, &segment);
+	if (status)
+		return status;
 	end->segment = segment;
-	end->segment_size = (size_t)file.st_size;
+	end->segment_size = size;
 	end->outbox = (void *)((uint8_t *)segment + remote->start);
 	end->outbox_mask = (uint16_t)((1U << remote->mtu) - 1);
 	end->doorbell = &end->segment->doorbells[remote->number];
-	end->endpoint = to->endpoint;
-	end->pid = shm->introduced.pid;
-	end->heap_fd = shm->introduced.heap_fd;
-	shm->introduced.heap_fd = -1;
+	end->heap_fd = files->heap;
+	files->heap = -1;
+	sl_door_forget(shm);
+	sl_shm_close(shm, &end->call);
 	/* The peer may have written while we could not read its segment. */
 	ring_doorbell(shm->segment, &shm->segment->doorbells[end->number]);
 	return 0;
@@ -160,10 +148,15 @@ static void close_lane(struct sl_lane *lane)
 	if (shm->visiting == end)
 		shm->visiting = NULL;
 	shm->lanes[end->number] = NULL;
+	if (end->invited && sl_shm_process_ended(end))
+		atomic_store(&end->inbox->has_writer, 0);
 	if (end->segment) {
-		munmap(end->segment, end->segment_size);
-		close(end->heap_fd);
+		atomic_store(&end->outbox->has_writer, 0);
+		shm->calls->unmap(end->segment, end->segment_size);
 	}
+	sl_shm_close(shm, &end->heap_fd);
+	sl_shm_close(shm, &end->pidfd);
+	sl_shm_close(shm, &end->call);
 	sl_free(shm->env, end);
 }
 
@@ -190,6 +183,7 @@ static bool read_mailbox(struct sl_shm_rail *shm, struct sl_shm_lane *lane,
                          struct sl_arrival *arrival)
 {
 	uint64_t entry;
+	int16_t lead;
 
 	*arrival = (struct sl_arrival){ .lane = &lane->lane };
 	if (!shm->visit_length++ &&
@@ -201,10 +195,13 @@ static bool read_mailbox(struct sl_shm_rail *shm, struct sl_shm_lane *lane,
 	}
 	entry = atomic_load_explicit(&lane->inbox->packets[lane->received & lane->inbox_mask],
 	                             memory_order_acquire);
-	if (!entry || (uint16_t)entry != (uint16_t)(lane->received + 1) ||
-	    shm->visit_length > lane->inbox_mask + 2U)
+	lead = (int16_t)(entry - lane->received - 1);
+	if (!entry || lead == -(lane->inbox_mask + 1) || shm->visit_length > lane->inbox_mask + 2U)
 		return false;
 	lane->received++;
+	/* An arrival with no bytes is the end of its sender. */
+	if (lead)
+		return true;
 	arrival->data = sl_shm_reach(&lane->lane, entry >> 16, sizeof(uint64_t));
 	if (arrival->data)
 		arrival->length = SL_MIN(lane->segment_size - (entry >> 16), UINT32_MAX);
@@ -263,10 +260,11 @@ static void close_rail(struct sl_rail *rail)
 
 	if (shm->segment) {
 		atomic_store(&shm->segment->closed, 1);
-		munmap(shm->segment, shm->segment_size);
+		shm->calls->unmap(shm->segment, shm->segment_size);
 	}
-	if (shm->segment_fd >= 0)
-		close(shm->segment_fd);
+	if (shm->landmark)
+		shm->calls->unmap(shm->landmark, sizeof(*shm->landmark));
+	sl_shm_close(shm, &shm->files.segment);
 	sl_shm_close_sockets(shm);
 	sl_free(shm->env, shm);
 }
@@ -274,26 +272,30 @@ static void close_rail(struct sl_rail *rail)
 static int open_segment(struct sl_shm_rail *shm, uint64_t endpoint, size_t capacity)
 {
 	size_t mailboxes = SL_SHM_MAX_LANES * mailbox_size(mailbox_packets(shm->env));
-	void *segment;
+	void *segment, *landmark;
 	int status;
 
-	shm->segment_fd = sl_shm_create_file("sluice-segment");
-	if (shm->segment_fd < 0)
-		return shm->segment_fd;
 	shm->allocated = sl_align_up(MAILBOXES_AT + mailboxes, SL_PAGE);
+	if (capacity > SEGMENT_MAX - shm->allocated)
+		return -EFBIG;
 	shm->segment_size = shm->allocated + sl_align_up(capacity, SL_PAGE);
-	status = sl_shm_resize_file(shm->segment_fd, shm->segment_size);
+	shm->files.segment = shm->calls->create_file("sluice-segment");
+	if (shm->files.segment < 0)
+		return shm->files.segment;
+	status = shm->calls->resize_file(shm->files.segment, shm->segment_size);
 	if (!status)
 		status = reserve(shm, 0, MAILBOXES_AT);
+	if (!status)
+		status = shm->calls->map(shm->files.segment, 0, shm->segment_size, true, &segment);
 	if (status)
 		return status;
-	segment = mmap(NULL, shm->segment_size, PROT_READ | PROT_WRITE, MAP_SHARED, shm->segment_fd,
-	               0);
-	if (segment == MAP_FAILED)
-		return -errno;
 	shm->segment = segment;
-	shm->segment->endpoint = endpoint;
-	shm->segment->address = (uintptr_t)segment;
+	status = shm->calls->map_landmark(sl_random(shm->env), &landmark);
+	if (status)
+		return status;
+	shm->landmark = landmark;
+	shm->segment->endpoint = *shm->landmark = endpoint;
+	shm->segment->landmark = (uintptr_t)landmark;
 	return 0;
 }
 
@@ -323,8 +325,8 @@ int sl_shm_open_rail(const struct sl_env *env, uint64_t endpoint, size_t capacit
 			                      .device = "shm",
 			                      .label = "shared memory" };
 		shm->env = env;
-		shm->heap_fd = heap_fd;
-		shm->segment_fd = -1;
+		shm->calls = sl_shm_calls(env);
+		shm->files = (struct sl_shm_files){ .segment = -1, .heap = heap_fd };
 		status = sl_shm_open_sockets(shm, endpoint);
 		if (!status)
 			status = open_segment(shm, endpoint, capacity);

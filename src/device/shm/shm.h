@@ -10,13 +10,14 @@
 #define SL_DEVICE_SHM_H
 
 #include <stdatomic.h>
-#include <sys/socket.h>
-#include <sys/types.h>
 
 #include "device/device.h"
+#include "device/shm/calls.h"
 
 #define SL_SHM_MAX_LANES 4088
 #define SL_SHM_MAILBOX_MAX 512
+/* Every mailbox crosses the wrap within its first packets, so the wrap is always under test. */
+#define SL_SHM_FIRST_COUNT 0xfffc
 
 enum sl_napping {
 	SL_NAPS_NEVER,
@@ -27,9 +28,11 @@ enum sl_napping {
 /* The start of a segment. */
 struct sl_shm_header {
 	uint64_t endpoint;
-	uint64_t address; /* where its owner maps it, to try the cross-memory calls on */
+	uint64_t
+		landmark; /* the address of a private word of its owner's, which holds `endpoint` */
 	_Atomic uint32_t closed;
-	_Atomic uint32_t regions_closed; /* peers drop the keys that they know when this moves */
+	/* Peers drop the keys that they know when this moves. It is too wide to wrap. */
+	_Atomic uint64_t regions_closed;
 	_Alignas(2 * SL_CACHE_LINE) _Atomic uint32_t sleeping;
 	_Atomic uint32_t napping; /* a futex */
 	_Atomic uint32_t cpu;     /* where its owner last waited, plus one; or 0 */
@@ -39,7 +42,11 @@ struct sl_shm_header {
 
 struct sl_shm_mailbox {
 	_Atomic uint64_t update; /* the latest credit update, or 0 */
-	/* A packet's offset, above a 16-bit count of the packets up to it. */
+	/* Set by the owner as it hands out its segment, and cleared by the writer as it lets go. */
+	_Atomic uint64_t has_writer;
+	/* A packet's offset, above a 16-bit count of the packets up to it. Credits keep the writer
+	 * within one lap of the reader, so the next entry is new, one lap old or empty. The reader
+	 * gives up a peer that leaves it any other. */
 	_Atomic uint64_t packets[SL_SHM_MAILBOX_MAX];
 };
 
@@ -55,8 +62,13 @@ struct sl_shm_lane {
 	uint16_t outbox_mask, inbox_mask;
 	uint32_t number;
 	uint64_t endpoint;
-	pid_t pid;   /* 0 if it lives in another pid namespace */
 	int heap_fd; /* the file behind the peer's allocated regions */
+	/* Its process, once `met`. */
+	pid_t pid; /* 0 if it lives in another pid namespace */
+	int pidfd; /* negative if the kernel gives none */
+	bool met, invited;
+	int call; /* our last, until the lane is connected */
+	uint64_t shut_out_since;
 	enum {
 		SL_CMA_UNTRIED,
 		SL_CMA_ALLOWED,
@@ -72,12 +84,16 @@ struct sl_shm_rail {
 	struct sl_shm_lane *visiting;
 	size_t segment_size, allocated;
 	const struct sl_env *env;
-	int segment_fd, heap_fd, send_fd;
+	const struct sl_shm_calls *calls;
+	struct sl_shm_files files; /* the heap is the context's */
+	int door_fd, send_fd;
+	uint64_t *landmark;
 	/* What came with the last datagram. */
 	struct {
-		int segment_fd, heap_fd;
-		pid_t pid;
+		int connection;
+		struct sl_shm_files files;
 	} introduced;
+	int door_error; /* why the last call could not be answered */
 	bool told_of_cma;
 	uint64_t update; /* an arrival's data */
 	struct sl_shm_lane *lanes[SL_SHM_MAX_LANES];
@@ -93,10 +109,11 @@ static inline struct sl_shm_lane *sl_shm_lane(struct sl_lane *lane)
 	return SL_OWNER(lane, struct sl_shm_lane, lane);
 }
 
-/* An empty file in memory that only this user can open and nobody can shrink, or an errno. */
-int sl_shm_create_file(const char *name);
-/* Extends such a file without raising a signal. It takes no pages yet. */
-int sl_shm_resize_file(int fd, size_t size);
+static inline void sl_shm_close(const struct sl_shm_rail *shm, int *fd)
+{
+	shm->env->system->close(shm->env->system, *fd);
+	*fd = -1;
+}
 
 /* `capacity` bounds what sl_shm_alloc() will hand out. `heap_fd` stays the caller's, and is shared
  * with each peer. Logs a failure. */
@@ -153,6 +170,8 @@ static inline void sl_shm_disarm(struct sl_rail *rail)
 }
 
 /* A stopped process is alive. */
+bool sl_shm_process_ended(const struct sl_shm_lane *lane);
+/* Whether its endpoint is still open too. */
 bool sl_shm_peer_alive(struct sl_lane *lane);
 
 /* Whether the cross-memory calls reach the peer; the first refusal draws a notice. */

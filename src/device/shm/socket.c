@@ -1,204 +1,126 @@
 #include "device/shm/socket.h"
 
 #include <errno.h>
-#include <inttypes.h>
-#include <signal.h>
-#include <stdio.h>
-#include <string.h>
-#include <sys/un.h>
-#include <unistd.h>
 
-struct name {
-	struct sockaddr_un address;
-	socklen_t length;
-};
+#include "device/shm/door.h"
 
-union ancillary {
-	struct cmsghdr alignment;
-	char bytes[CMSG_SPACE(2 * sizeof(int)) + CMSG_SPACE(sizeof(struct ucred))];
-};
+/* Wake-ups taken at a time. Any that are left keep the socket readable, and each that follows
+ * them is a new edge. */
+#define WAKE_UPS_MAX 64
 
-static struct name name_of(uint64_t endpoint, const char *role)
+static int listen_as(const struct sl_shm_rail *shm, uint64_t endpoint, enum sl_shm_role role)
 {
-	struct name name = { .address.sun_family = AF_UNIX };
-	int length = snprintf(name.address.sun_path + 1, sizeof(name.address.sun_path) - 1,
-	                      "sluice-%016" PRIx64 "-%s", endpoint, role);
-
-	name.length = (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + (size_t)length);
-	return name;
-}
-
-static int open_socket(void)
-{
-	int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-
-	return fd < 0 ? -errno : fd;
-}
-
-static int listen_as(uint64_t endpoint, const char *role)
-{
-	struct name name = name_of(endpoint, role);
-	int fd = open_socket(), on = 1, error;
-
-	if (fd < 0 || (!setsockopt(fd, SOL_SOCKET, SO_PASSCRED, &on, sizeof(on)) &&
-	               !bind(fd, (struct sockaddr *)&name.address, name.length)))
-		return fd;
-	error = errno;
-	close(fd);
-	return -error;
-}
-
-static void close_fd(int *fd)
-{
-	if (*fd >= 0)
-		close(*fd);
-	*fd = -1;
-}
-
-static void forget_introduction(struct sl_shm_rail *shm)
-{
-	close_fd(&shm->introduced.segment_fd);
-	close_fd(&shm->introduced.heap_fd);
+	return shm->calls->open_socket(&(struct sl_shm_name){ endpoint, role });
 }
 
 int sl_shm_open_sockets(struct sl_shm_rail *shm, uint64_t endpoint)
 {
-	shm->introduced.segment_fd = shm->introduced.heap_fd = -1;
-	shm->rail.control_fd = listen_as(endpoint, "control");
-	shm->rail.wake_fd = listen_as(endpoint, "wake");
-	shm->send_fd = open_socket();
-	return SL_MIN(0, SL_MIN(shm->send_fd, SL_MIN(shm->rail.control_fd, shm->rail.wake_fd)));
+	shm->introduced.connection = -1;
+	shm->introduced.files = (struct sl_shm_files){ -1, -1 };
+	shm->rail.control_fd = listen_as(shm, endpoint, SL_SHM_CONTROL);
+	shm->rail.wake_fd = listen_as(shm, endpoint, SL_SHM_WAKE);
+	shm->door_fd = listen_as(shm, endpoint, SL_SHM_DOOR);
+	shm->send_fd = shm->calls->open_socket(NULL);
+	return SL_MIN(SL_MIN(0, SL_MIN(shm->send_fd, shm->door_fd)),
+	              SL_MIN(shm->rail.control_fd, shm->rail.wake_fd));
 }
 
 void sl_shm_close_sockets(struct sl_shm_rail *shm)
 {
-	forget_introduction(shm);
-	close_fd(&shm->rail.control_fd);
-	close_fd(&shm->rail.wake_fd);
-	close_fd(&shm->send_fd);
+	sl_door_forget(shm);
+	if (shm->door_fd >= 0)
+		shm->calls->bar(shm->door_fd);
+	sl_shm_close(shm, &shm->door_fd);
+	sl_shm_close(shm, &shm->rail.control_fd);
+	sl_shm_close(shm, &shm->rail.wake_fd);
+	sl_shm_close(shm, &shm->send_fd);
 }
 
-static int transmit(struct sl_shm_rail *shm, struct name name, struct msghdr message)
+static int transmit(struct sl_shm_rail *shm, struct sl_shm_name to, const void *data, size_t length)
 {
-	int fresh;
+	int status = shm->calls->send_datagram(shm->send_fd, to, data, length), fresh;
 
-	message.msg_name = &name.address;
-	message.msg_namelen = name.length;
-	if (sendmsg(shm->send_fd, &message, MSG_NOSIGNAL) >= 0)
-		return 0;
-	if (errno != EAGAIN)
-		return -errno;
+	if (status != -EAGAIN)
+		return status;
 	/* Datagrams that a stopped peer has not read count against the socket that sent them. */
-	fresh = open_socket();
+	fresh = shm->calls->open_socket(NULL);
 	if (fresh < 0)
 		return -EAGAIN;
-	close(shm->send_fd);
+	sl_shm_close(shm, &shm->send_fd);
 	shm->send_fd = fresh;
-	return sendmsg(fresh, &message, MSG_NOSIGNAL) < 0 ? -errno : 0;
+	return shm->calls->send_datagram(fresh, to, data, length);
+}
+
+static struct sl_shm_lane *lane_to(const struct sl_shm_rail *shm, uint64_t endpoint)
+{
+	for (uint32_t number = 0; number < shm->lane_end; number++)
+		if (shm->lanes[number] && shm->lanes[number]->endpoint == endpoint)
+			return shm->lanes[number];
+	return NULL;
 }
 
 int sl_shm_send_datagram(struct sl_rail *rail, const struct sl_route *to, const void *data,
                          size_t length, bool introduce)
 {
 	struct sl_shm_rail *shm = sl_shm_rail(rail);
-	struct iovec iov = { (void *)data, length };
-	struct msghdr message = { .msg_iov = &iov, .msg_iovlen = 1 };
-	union ancillary ancillary = { 0 };
+	struct sl_shm_name control = { to->endpoint, SL_SHM_CONTROL };
+	struct sl_shm_lane *lane = lane_to(shm, to->endpoint);
+	int status;
 
-	if (introduce) {
-		int files[] = { shm->segment_fd, shm->heap_fd };
-
-		ancillary.alignment.cmsg_level = SOL_SOCKET;
-		ancillary.alignment.cmsg_type = SCM_RIGHTS;
-		ancillary.alignment.cmsg_len = CMSG_LEN(sizeof(files));
-		memcpy(ancillary.bytes + CMSG_LEN(0), files, sizeof(files));
-		message.msg_control = &ancillary;
-		message.msg_controllen = CMSG_SPACE(sizeof(files));
-	}
-	return transmit(shm, name_of(to->endpoint, "control"), message);
+	if (!lane || (lane->segment && !introduce))
+		return transmit(shm, control, data, length);
+	status = sl_door_send(lane, data, length, introduce);
+	/* Nobody watches a door. If this finds the socket full, that has fired already. */
+	if (!status)
+		transmit(shm, control, NULL, 0);
+	return status;
 }
 
-static void keep_files(struct sl_shm_rail *shm, struct cmsghdr *part)
-{
-	for (size_t i = 0; i < (part->cmsg_len - CMSG_LEN(0)) / sizeof(int); i++) {
-		int fd;
-
-		memcpy(&fd, CMSG_DATA(part) + i * sizeof(fd), sizeof(fd));
-		if (shm->introduced.segment_fd < 0)
-			shm->introduced.segment_fd = fd;
-		else if (shm->introduced.heap_fd < 0)
-			shm->introduced.heap_fd = fd;
-		else
-			close(fd);
-	}
-}
-
-/* Keeps what came with a datagram, and returns whether our own user sent it. */
-static bool inspect(struct sl_shm_rail *shm, struct msghdr *message)
-{
-	struct ucred sender = { .uid = (uid_t)-1 };
-
-	for (struct cmsghdr *part = CMSG_FIRSTHDR(message); part;
-	     part = CMSG_NXTHDR(message, part)) {
-		if (part->cmsg_type == SCM_CREDENTIALS)
-			memcpy(&sender, CMSG_DATA(part), sizeof(sender));
-		else if (part->cmsg_type == SCM_RIGHTS)
-			keep_files(shm, part);
-	}
-	shm->introduced.pid = sender.pid;
-	return sender.uid == getuid();
-}
-
+/* Takes at most one from each socket, so that the caller's bound is the only one, and a flood at
+ * the door leaves the datagrams their turn. */
 size_t sl_shm_receive_datagram(struct sl_rail *rail, uint8_t data[SL_DATAGRAM_MAX])
 {
 	struct sl_shm_rail *shm = sl_shm_rail(rail);
+	ssize_t called, length;
 
-	for (;;) {
-		union ancillary ancillary;
-		struct iovec iov = { .iov_len = SL_DATAGRAM_MAX };
-		struct msghdr message = { .msg_iov = &iov,
-			                  .msg_iovlen = 1,
-			                  .msg_control = &ancillary,
-			                  .msg_controllen = sizeof(ancillary) };
-		ssize_t length;
-
-		iov.iov_base = data;
-		forget_introduction(shm);
-		length = recvmsg(rail->control_fd, &message, MSG_CMSG_CLOEXEC);
-		if (length < 0)
-			return 0;
-		if (inspect(shm, &message) && length)
-			return (size_t)length;
-	}
+	sl_door_forget(shm);
+	called = sl_door_receive(shm, data);
+	if (called > 0)
+		return (size_t)called;
+	length = shm->calls->receive_datagram(rail->control_fd, data, SL_DATAGRAM_MAX);
+	if (length > 0)
+		return (size_t)length;
+	data[0] = 0;
+	return !called || !length;
 }
 
 void sl_shm_arm(struct sl_rail *rail)
 {
+	struct sl_shm_rail *shm = sl_shm_rail(rail);
 	char byte;
 
-	while (recv(rail->wake_fd, &byte, 1, 0) >= 0)
-		;
-	atomic_store(&sl_shm_rail(rail)->segment->sleeping, 1);
+	for (unsigned taken = 0; taken < WAKE_UPS_MAX; taken++)
+		if (shm->calls->receive_datagram(rail->wake_fd, &byte, 1) < 0)
+			break;
+	atomic_store(&shm->segment->sleeping, 1);
 	atomic_thread_fence(memory_order_seq_cst);
 }
 
 void sl_shm_wake(struct sl_lane *lane)
 {
-	struct sl_shm_lane *peer = sl_shm_lane(lane);
-
 	/* The flag stays for the sleeper to clear: were we stopped between clearing it and sending,
 	 * no other sender would wake the peer. A full socket is readable already. */
-	transmit(sl_shm_rail(lane->rail), name_of(peer->endpoint, "wake"), (struct msghdr){ 0 });
+	transmit(sl_shm_rail(lane->rail),
+	         (struct sl_shm_name){ sl_shm_lane(lane)->endpoint, SL_SHM_WAKE }, NULL, 0);
 }
 
+/* A forked child keeps the sockets, and a process outlives them by exec, so ask about both. */
 bool sl_shm_peer_alive(struct sl_lane *lane)
 {
-	struct sl_shm_lane *peer = sl_shm_lane(lane);
-	struct name name = name_of(peer->endpoint, "control");
-	int fd = sl_shm_rail(lane->rail)->send_fd;
+	const struct sl_shm_rail *shm = sl_shm_rail(lane->rail);
+	const struct sl_shm_lane *peer = sl_shm_lane(lane);
 
-	/* A forked child keeps the socket, and a zombie keeps the pid, so ask about both. */
-	if (peer->pid && kill(peer->pid, 0) && errno == ESRCH)
-		return false;
-	return !connect(fd, (struct sockaddr *)&name.address, name.length) || errno != ECONNREFUSED;
+	return !atomic_load(&peer->segment->closed) && !sl_shm_process_ended(peer) &&
+	       shm->calls->name_is_taken(shm->send_fd,
+	                                 (struct sl_shm_name){ peer->endpoint, SL_SHM_WAKE });
 }
