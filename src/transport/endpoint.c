@@ -296,7 +296,11 @@ int sluice_count(sluice_endpoint *endpoint, uint32_t kind, uint64_t *succeeded, 
 	while (kinds[at] != kind)
 		if (++at == SL_COUNT_KINDS)
 			return -EINVAL;
-	fast = sl_enter(endpoint);
+	/* A thread that is about to close a member reads its counts while another may advance it.
+	 */
+	fast = !endpoint->group && sl_gate_step_in(&endpoint->gate);
+	if (!fast)
+		sl_endpoint_lock(endpoint);
 	if (succeeded)
 		*succeeded = endpoint->requests.succeeded[at];
 	if (failed)

@@ -219,14 +219,11 @@ static int found_group(sluice_endpoint *member)
 	return status;
 }
 
+/* With the context's lock held. Another thread may be inside `member`, so it is not entered. */
 int sl_group_join(sluice_endpoint *endpoint, sluice_endpoint *member)
 {
-	int status = 0;
+	int status = member->group ? 0 : found_group(member);
 
-	sl_endpoint_lock(member);
-	if (!member->group)
-		status = found_group(member);
-	sl_endpoint_unlock(member);
 	return status ? status : add_member(member->group, endpoint);
 }
 
