@@ -12,6 +12,12 @@ SL_FI_SAME(SLUICE_OP_OR, FI_BOR);
 SL_FI_SAME(SLUICE_OP_LOAD, FI_ATOMIC_READ);
 SL_FI_SAME(SLUICE_OP_SWAP, FI_ATOMIC_WRITE);
 SL_FI_SAME(SLUICE_OP_COMPARE_SWAP, FI_CSWAP);
+SL_FI_SAME(SLUICE_OP_COMPARE_SWAP_NE, FI_CSWAP_NE);
+SL_FI_SAME(SLUICE_OP_COMPARE_SWAP_LE, FI_CSWAP_LE);
+SL_FI_SAME(SLUICE_OP_COMPARE_SWAP_LT, FI_CSWAP_LT);
+SL_FI_SAME(SLUICE_OP_COMPARE_SWAP_GE, FI_CSWAP_GE);
+SL_FI_SAME(SLUICE_OP_COMPARE_SWAP_GT, FI_CSWAP_GT);
+SL_FI_SAME(SLUICE_OP_MASKED_SWAP, FI_MSWAP);
 
 /* The families are 0, FI_FETCH_ATOMIC and FI_COMPARE_ATOMIC. */
 struct pieces {
@@ -41,7 +47,7 @@ static bool is_known(uint64_t family, enum fi_datatype type, enum fi_op op)
 	if (!size_of(type))
 		return false;
 	if (family == FI_COMPARE_ATOMIC)
-		return op == FI_CSWAP;
+		return op >= FI_CSWAP && op <= FI_MSWAP;
 	return (unsigned)op < FI_CSWAP && (family || op != FI_ATOMIC_READ);
 }
 
@@ -108,16 +114,16 @@ static ssize_t post(struct fid_ep *fid, struct call *call, uint32_t flags)
 	};
 	char *room = NULL;
 	sluice_peer peer;
-	int error;
+	int error = sl_fi_find_target(endpoint, call->target, &peer);
 
-	if (!sl_fi_find_target(endpoint, call->target, &peer))
-		return sl_fi_no_peer(endpoint, call->target);
+	if (error)
+		return error;
 	if (!is_known(call->family, call->type, call->op))
 		return -FI_EOPNOTSUPP;
 	if (call->op == FI_ATOMIC_READ)
 		call->operand.count = 0;
 	else if (!count || count_elements(call->operand) != count ||
-	         (call->op == FI_CSWAP && count_elements(call->compare) != count))
+	         (call->family == FI_COMPARE_ATOMIC && count_elements(call->compare) != count))
 		return sl_fi_refuse(-FI_EINVAL,
 		                    "an atomic's arrays must be equally long, and not empty");
 	if (!is_contiguous(call->result, size))
@@ -141,6 +147,8 @@ static ssize_t post_msg(struct fid_ep *fid, const struct fi_msg_atomic *msg, uin
                         struct call *call)
 {
 	call->operand = (struct pieces){ msg->msg_iov, msg->iov_count };
+	if (sl_fi_check_one_sided_flags(sl_fi_endpoint_of(fid), flags))
+		return -FI_EBADFLAGS;
 	if (flags & FI_REMOTE_CQ_DATA)
 		return sl_fi_refuse(-FI_EBADFLAGS, "an atomic carries no completion data");
 	if (msg->rma_iov_count != 1 ||
@@ -274,11 +282,11 @@ static ssize_t compare_msg(struct fid_ep *fid, const struct fi_msg_atomic *msg,
 static int answer_valid(struct fid_ep *fid, uint64_t family, enum fi_datatype type, enum fi_op op,
                         size_t *count)
 {
-	struct sl_fi_domain *domain = sl_fi_endpoint_of(fid)->domain;
-	int error = find_limit(domain, family, type, op, count);
+	const struct sl_fi_endpoint *endpoint = sl_fi_endpoint_of(fid);
+	int error = find_limit(endpoint->domain, family, type, op, count);
 
-	if (error && getenv("FI_SLUICE_MPICH_ATOMICS"))
-		return find_limit(domain, 0, type, FI_PROD, count);
+	if (error && endpoint->mpich_atomics)
+		return find_limit(endpoint->domain, 0, type, FI_PROD, count);
 	return error;
 }
 

@@ -1,8 +1,10 @@
-/* av.c: an address vector. Both types hand out 0, 1, 2, ... and never reuse an index. */
+/* av.c: an address vector. Both types hand out the lowest index that is not in use. */
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "provider/endpoint.h"
+#include "wire/handshake.h"
 
 /* No peer has this index, so the engine refuses it. */
 #define REMOVED_PEER (SLUICE_ANY_PEER - 1)
@@ -17,6 +19,7 @@ struct address_vector {
 	struct sl_fi_bindable bindable;
 	struct entry *entries;
 	size_t count, capacity;
+	size_t used_below; /* no entry before this one is removed */
 };
 
 struct sl_fi_bindable *sl_fi_av_bindable(struct fid *fid)
@@ -40,22 +43,48 @@ static int set_slot(struct sl_fi_endpoint *endpoint, size_t slot, sluice_peer pe
 		if (!larger)
 			return -FI_ENOMEM;
 		larger->outgrown = peers;
+		larger->count = slot;
 		larger->capacity = capacity;
 		if (peers)
 			memcpy(larger->slots, peers->slots, slot * sizeof(peer));
 		endpoint->peers = peers = larger;
 	}
 	peers->slots[slot] = peer;
+	peers->count = SL_MAX(peers->count, slot + 1);
 	return 0;
 }
 
-static int add_peer(struct sl_fi_endpoint *endpoint, const struct entry *entry, size_t index)
+static int update_slot(struct sl_fi_endpoint *endpoint, size_t slot, const struct entry *entry)
 {
+	const struct sl_fi_peers *peers = endpoint->peers;
 	sluice_peer peer = REMOVED_PEER;
-	const int error =
-		entry->removed ? 0 : sluice_peer_add(endpoint->engine, entry->address, &peer);
+	int error;
 
-	return error ? error : set_slot(endpoint, index + 1, peer);
+	if (slot < peers->count && (entry->removed || peers->slots[slot] != REMOVED_PEER))
+		return 0;
+	error = entry->removed ? 0 : sluice_peer_add(endpoint->engine, entry->address, &peer);
+	return error ? error : set_slot(endpoint, slot, peer);
+}
+
+int sl_fi_learn_peers(struct sl_fi_endpoint *endpoint, fi_addr_t address)
+{
+	struct address_vector *av = (struct address_vector *)endpoint->av.target;
+	size_t slot;
+	int error = 0;
+
+	if (!endpoint->engine)
+		return sl_fi_not_enabled();
+	pthread_mutex_lock(&av->bindable.lock);
+	slot = endpoint->peer_slots;
+	while (slot <= av->count && !(error = update_slot(endpoint, slot, &av->entries[slot - 1])))
+		slot++;
+	endpoint->peer_slots = slot;
+	pthread_mutex_unlock(&av->bindable.lock);
+	if (address + 1 < slot)
+		return 0;
+	return error ? error
+	             : sl_fi_refuse(-FI_EINVAL,
+	                            "address %" PRIu64 " did not come from fi_av_insert", address);
 }
 
 int sl_fi_av_attach(struct sl_fi_binding *binding)
@@ -65,10 +94,8 @@ int sl_fi_av_attach(struct sl_fi_binding *binding)
 
 	pthread_mutex_lock(&av->bindable.lock);
 	error = set_slot(binding->endpoint, 0, SLUICE_ANY_PEER);
-	for (size_t i = 0; i < av->count && !error; i++)
-		error = add_peer(binding->endpoint, &av->entries[i], i);
 	if (!error) {
-		binding->endpoint->peer_slots = av->count + 1;
+		binding->endpoint->peer_slots = 1;
 		sl_list_append(&av->bindable.bindings, &binding->node);
 	}
 	pthread_mutex_unlock(&av->bindable.lock);
@@ -93,11 +120,24 @@ void sl_fi_av_detach(struct sl_fi_binding *binding)
 	}
 }
 
-static int append(struct address_vector *av, const void *address)
+static size_t lowest_unused(struct address_vector *av)
 {
-	struct entry *entry;
+	while (av->used_below < av->count && !av->entries[av->used_below].removed)
+		av->used_below++;
+	return av->used_below;
+}
 
-	if (av->count == av->capacity) {
+static int store(struct address_vector *av, size_t index, const void *bytes)
+{
+	struct sl_address address;
+	const char *flaw;
+
+	memcpy(&address, bytes, sizeof(address));
+	flaw = sl_address_check(&address);
+	if (flaw)
+		return sl_fi_refuse(address.magic == SL_WIRE_MAGIC ? -EPROTO : -FI_EINVAL,
+		                    "cannot add a peer: %s", flaw);
+	if (index == av->capacity) {
 		const size_t capacity = av->capacity + av->capacity / 2 + 16;
 		struct entry *entries = reallocarray(av->entries, capacity, sizeof(*entries));
 
@@ -106,18 +146,12 @@ static int append(struct address_vector *av, const void *address)
 		av->entries = entries;
 		av->capacity = capacity;
 	}
-	entry = &av->entries[av->count];
-	memcpy(entry->address, address, sizeof(entry->address));
-	entry->removed = false;
-	sl_list_each (node, &av->bindable.bindings) {
-		const int error = add_peer(endpoint_at(node), entry, av->count);
-
-		if (error)
-			return error;
-	}
-	av->count++;
+	memcpy(av->entries[index].address, bytes, SLUICE_ADDRESS_SIZE);
+	av->entries[index].removed = false;
+	av->count = SL_MAX(av->count, index + 1);
 	sl_list_each (node, &av->bindable.bindings)
-		endpoint_at(node)->peer_slots = av->count + 1;
+		if (endpoint_at(node)->peer_slots > index + 1)
+			endpoint_at(node)->peer_slots = index + 1;
 	return 0;
 }
 
@@ -133,10 +167,12 @@ static int insert(struct fid_av *fid, const void *addresses, size_t count, fi_ad
 		return -FI_EINVAL;
 	pthread_mutex_lock(&av->bindable.lock);
 	for (size_t i = 0; i < count; i++) {
-		const int error = append(av, (const char *)addresses + i * SLUICE_ADDRESS_SIZE);
+		const size_t index = lowest_unused(av);
+		const int error =
+			store(av, index, (const char *)addresses + i * SLUICE_ADDRESS_SIZE);
 
 		if (indices)
-			indices[i] = error ? FI_ADDR_NOTAVAIL : av->count - 1;
+			indices[i] = error ? FI_ADDR_NOTAVAIL : index;
 		if (flags & FI_SYNC_ERR)
 			((int *)context)[i] = -error;
 		inserted += !error;
@@ -167,8 +203,13 @@ static int remove_addresses(struct fid_av *fid, fi_addr_t *indices, size_t count
 			continue;
 		}
 		entry->removed = true;
-		sl_list_each (node, &av->bindable.bindings)
-			endpoint_at(node)->peers->slots[indices[i] + 1] = REMOVED_PEER;
+		av->used_below = SL_MIN(av->used_below, indices[i]);
+		sl_list_each (node, &av->bindable.bindings) {
+			struct sl_fi_peers *peers = endpoint_at(node)->peers;
+
+			if (indices[i] + 1 < peers->count)
+				peers->slots[indices[i] + 1] = REMOVED_PEER;
+		}
 	}
 	pthread_mutex_unlock(&av->bindable.lock);
 	return error;

@@ -21,6 +21,7 @@ struct counter {
 	struct fid_cntr fid;
 	struct sl_fi_bindable bindable;
 	uint64_t offsets[OUTCOMES];
+	_Atomic uint64_t known_failures; /* the count that the caller last heard or chose */
 };
 
 static struct counter *counter_of(void *fid)
@@ -51,15 +52,36 @@ void sl_fi_counter_attach(struct sl_fi_binding *binding)
 	pthread_mutex_unlock(&counter->bindable.lock);
 }
 
-void sl_fi_counter_detach(struct sl_fi_binding *binding)
+/* Locks or unlocks each counter of the endpoint once. */
+static void guard_counters(struct sl_fi_endpoint *endpoint, int (*apply)(pthread_mutex_t *))
 {
-	struct counter *counter = counter_of(binding->target);
+	for (size_t i = 0; i < SL_COUNT(endpoint->counters); i++) {
+		struct fid *target = endpoint->counters[i].target;
+		size_t first = 0;
 
-	pthread_mutex_lock(&counter->bindable.lock);
-	if (!sl_list_empty(&binding->node))
-		add_counts(binding, counter->offsets);
-	sl_list_remove(&binding->node);
-	pthread_mutex_unlock(&counter->bindable.lock);
+		while (endpoint->counters[first].target != target)
+			first++;
+		if (target && first == i)
+			apply(&counter_of(target)->bindable.lock);
+	}
+}
+
+/* A reader of any of the counters runs the engine, so all are locked while the counts are taken.
+ * The domain's lock lets only one thread hold several. */
+void sl_fi_counters_detach(struct sl_fi_endpoint *endpoint)
+{
+	pthread_mutex_lock(&endpoint->domain->lock);
+	guard_counters(endpoint, pthread_mutex_lock);
+	for (size_t i = 0; i < SL_COUNT(endpoint->counters); i++) {
+		struct sl_fi_binding *binding = &endpoint->counters[i];
+
+		if (binding->target && !sl_list_empty(&binding->node)) {
+			add_counts(binding, counter_of(binding->target)->offsets);
+			sl_list_remove(&binding->node);
+		}
+	}
+	guard_counters(endpoint, pthread_mutex_unlock);
+	pthread_mutex_unlock(&endpoint->domain->lock);
 }
 
 /* Runs under the lock. An endpoint's bindings are neighbours, and it is advanced once. */
@@ -100,6 +122,7 @@ static uint64_t read_failed(struct fid_cntr *fid)
 	uint64_t totals[OUTCOMES];
 
 	read_both(fid, totals);
+	counter_of(fid)->known_failures = totals[FAILED];
 	return totals[FAILED];
 }
 
@@ -128,24 +151,29 @@ static int set_succeeded(struct fid_cntr *fid, uint64_t value)
 
 static int add_failed(struct fid_cntr *fid, uint64_t value)
 {
+	counter_of(fid)->known_failures += value;
 	return change(fid, FAILED, value, false);
 }
 
 static int set_failed(struct fid_cntr *fid, uint64_t value)
 {
+	counter_of(fid)->known_failures = value;
 	return change(fid, FAILED, value, true);
 }
 
+/* Any call may be the one that counts a failure, so an earlier one ends the wait too, once. */
 static int wait_for(struct fid_cntr *fid, uint64_t threshold, int timeout_ms)
 {
 	const uint64_t deadline = sl_fi_deadline(timeout_ms);
-	uint64_t first[OUTCOMES], totals[OUTCOMES];
+	const uint64_t known = counter_of(fid)->known_failures;
+	uint64_t totals[OUTCOMES];
 
-	read_both(fid, first);
-	memcpy(totals, first, sizeof(totals));
+	read_both(fid, totals);
 	for (uint64_t polls = 0; totals[SUCCEEDED] < threshold; polls++) {
-		if (totals[FAILED] != first[FAILED])
+		if (totals[FAILED] != known) {
+			counter_of(fid)->known_failures = totals[FAILED];
 			return -FI_EAVAIL;
+		}
 		if (!sl_fi_milliseconds_left(deadline))
 			return -FI_ETIMEDOUT;
 		if (polls >= POLLS_BEFORE_NAP)

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "provider/cq.h"
+#include "provider/host.h"
 
 struct memory_region {
 	struct fid_mr fid;
@@ -148,7 +149,7 @@ static int open_context(enum fi_progress progress, sluice_context **context)
 		.size = sizeof(attr),
 		.settings = progress == FI_PROGRESS_AUTO ? automatic : NULL,
 	};
-	int error = lasting_error;
+	int error = lasting_error ? lasting_error : sl_fi_settings_error();
 
 	if (!error)
 		error = sluice_context_open(&attr, context);

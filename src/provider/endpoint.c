@@ -1,20 +1,28 @@
 /* endpoint.c: an endpoint's life: bindings, options, enabling and closing. */
-#include <inttypes.h>
 #include <stdlib.h>
 
 #include "provider/cq.h"
+#include "provider/host.h"
 
 /* The protocol bits that every user receive ignores: 32 in Open MPI, 54 and 55 in MPICH. */
 #define HOSTS_IGNORE (UINT64_C(1) << 32 | UINT64_C(1) << 54 | UINT64_C(1) << 55)
 
 static const uint32_t counted_kinds[] = { SLUICE_SEND, SLUICE_RECV, SLUICE_READ, SLUICE_WRITE };
 
-ssize_t sl_fi_no_peer(const struct sl_fi_endpoint *endpoint, fi_addr_t address)
+int sl_fi_not_enabled(void)
 {
-	if (!endpoint->engine)
-		return sl_fi_refuse(-FI_EOPBADSTATE, "the endpoint is not enabled; call fi_enable");
-	return sl_fi_refuse(-FI_EINVAL, "address %" PRIu64 " did not come from fi_av_insert",
-	                    address);
+	return sl_fi_refuse(-FI_EOPBADSTATE, "the endpoint is not enabled; call fi_enable");
+}
+
+int sl_fi_refuse_flags(uint64_t flags)
+{
+	if (flags & SL_FI_UNKEPT)
+		return sl_fi_refuse(-FI_EBADFLAGS,
+		                    "FI_COMMIT_COMPLETE, FI_TRIGGER and FI_MULTICAST "
+		                    "are not offered; leave them out");
+	return sl_fi_refuse(-FI_EBADFLAGS,
+	                    "FI_FENCE is only for one-sided calls on an endpoint without FI_SEND; "
+	                    "wait for the earlier completions instead");
 }
 
 static struct sl_fi_bindable *bindable_of(struct fid *fid)
@@ -97,6 +105,7 @@ static int bind_object(struct fid *fid, struct fid *object, uint64_t flags)
 static void update_default_flags(struct sl_fi_endpoint *endpoint)
 {
 	endpoint->tx.flags = sl_fi_flags(&endpoint->tx, endpoint->tx.op_flags, SLUICE_COPY);
+	endpoint->send_flags = endpoint->tx.flags | sl_fi_level(endpoint->tx.op_flags);
 	endpoint->rx.flags = sl_fi_flags(&endpoint->rx, endpoint->rx.op_flags, 0);
 }
 
@@ -117,6 +126,10 @@ static int open_engine(struct sl_fi_endpoint *endpoint)
 		attr.flags |= SLUICE_ENDPOINT_THREAD_SAFE;
 	if (may_sleep(&endpoint->tx_cq) || may_sleep(&endpoint->rx_cq))
 		attr.flags |= SLUICE_ENDPOINT_WAIT;
+	/* MPICH applies some accumulates itself, with plain loads and stores, under the lock that
+	 * it also holds around its calls to this endpoint. */
+	if (endpoint->for_mpich)
+		attr.flags |= SLUICE_ENDPOINT_SERIAL_ATOMICS;
 	/* Open MPI polls such an endpoint beside the one whose messages would end a doze. */
 	if (!sl_fi_has_messages(endpoint))
 		attr.flags |= SLUICE_ENDPOINT_NO_IDLE;
@@ -136,22 +149,23 @@ static int open_engine(struct sl_fi_endpoint *endpoint)
 	return error;
 }
 
-static void disable(struct sl_fi_endpoint *endpoint)
+/* The engine is gone even if this fails. */
+static int disable(struct sl_fi_endpoint *endpoint)
 {
-	for (size_t i = 0; i < SL_COUNT(endpoint->counters); i++)
-		if (endpoint->counters[i].target)
-			sl_fi_counter_detach(&endpoint->counters[i]);
+	int error;
+
 	if (endpoint->tx_cq.target)
 		sl_fi_cq_detach(&endpoint->tx_cq);
 	if (endpoint->rx_cq.target)
 		sl_fi_cq_detach(&endpoint->rx_cq);
+	sl_fi_counters_detach(endpoint);
 	sl_fi_av_detach(&endpoint->av);
 	pthread_mutex_lock(&endpoint->domain->lock);
 	sl_list_unlink(&endpoint->node);
 	pthread_mutex_unlock(&endpoint->domain->lock);
-	/* The engine reports sends that it could not deliver, and is gone either way. */
-	sluice_endpoint_close(endpoint->engine);
+	error = sluice_endpoint_close(endpoint->engine);
 	endpoint->engine = NULL;
+	return error;
 }
 
 static int enable(struct sl_fi_endpoint *endpoint)
@@ -170,7 +184,7 @@ static int enable(struct sl_fi_endpoint *endpoint)
 	error = open_engine(endpoint);
 	if (error)
 		return error;
-	error = sluice_set_multi_recv_min(endpoint->engine, endpoint->multi_recv_min);
+	error = sluice_endpoint_address(endpoint->engine, endpoint->name);
 	if (!error)
 		error = sl_fi_av_attach(&endpoint->av);
 	if (!error && tx)
@@ -200,19 +214,20 @@ static int control(struct fid *fid, int command, void *argument)
 	direction = *flags & FI_TRANSMIT ? &endpoint->tx : &endpoint->rx;
 	if (command == FI_GETOPSFLAG) {
 		*flags = direction->op_flags;
-	} else {
-		direction->op_flags = *flags & ~(FI_TRANSMIT | FI_RECV);
-		update_default_flags(endpoint);
+		return 0;
 	}
+	if (sl_fi_check_flags(*flags))
+		return -FI_EBADFLAGS;
+	direction->op_flags = *flags & ~(FI_TRANSMIT | FI_RECV);
+	update_default_flags(endpoint);
 	return 0;
 }
 
 static int close_endpoint(struct fid *fid)
 {
 	struct sl_fi_endpoint *endpoint = sl_fi_endpoint_of(fid);
+	const int error = endpoint->engine ? disable(endpoint) : 0;
 
-	if (endpoint->engine)
-		disable(endpoint);
 	release(&endpoint->av);
 	release(&endpoint->tx_cq);
 	release(&endpoint->rx_cq);
@@ -221,7 +236,7 @@ static int close_endpoint(struct fid *fid)
 	pthread_mutex_destroy(&endpoint->draining);
 	endpoint->domain->users--;
 	free(endpoint);
-	return 0;
+	return error;
 }
 
 /* An operation that is past cancelling completes as usual, which is no error. */
@@ -231,7 +246,7 @@ static ssize_t cancel(fid_t fid, void *context)
 	int error;
 
 	if (!endpoint->engine)
-		return sl_fi_no_peer(endpoint, FI_ADDR_UNSPEC);
+		return sl_fi_not_enabled();
 	error = sluice_cancel(endpoint->engine, context);
 	return error == -ENOENT ? 0 : error;
 }
@@ -258,9 +273,7 @@ static int set_option(fid_t fid, int level, int name, const void *value, size_t 
 	if (length != sizeof(size_t))
 		return -FI_EINVAL;
 	endpoint->multi_recv_min = *(const size_t *)value;
-	if (!endpoint->engine)
-		return 0;
-	return sluice_set_multi_recv_min(endpoint->engine, endpoint->multi_recv_min);
+	return 0;
 }
 
 static int get_name(fid_t fid, void *address, size_t *length)
@@ -272,8 +285,9 @@ static int get_name(fid_t fid, void *address, size_t *length)
 	if (room < SLUICE_ADDRESS_SIZE)
 		return -FI_ETOOSMALL;
 	if (!endpoint->engine)
-		return (int)sl_fi_no_peer(endpoint, FI_ADDR_UNSPEC);
-	return sluice_endpoint_address(endpoint->engine, address);
+		return sl_fi_not_enabled();
+	memcpy(address, endpoint->name, SLUICE_ADDRESS_SIZE);
+	return 0;
 }
 
 static struct fi_ops object_ops = {
@@ -313,10 +327,16 @@ int sl_fi_endpoint_open(struct fid_domain *domain_fid, struct fi_info *info, str
                         void *context)
 {
 	struct sl_fi_domain *domain = (struct sl_fi_domain *)domain_fid;
+	const bool for_mpich = info->ep_attr && info->ep_attr->protocol == SL_FI_PROTO_MPICH;
 	struct sl_fi_endpoint *endpoint;
+	bool mpich_atomics = false;
 
+	if (for_mpich && sl_fi_read_switch("FI_SLUICE_MPICH_ATOMICS", &mpich_atomics))
+		return -FI_EINVAL;
 	if (info->ep_attr && info->ep_attr->type != FI_EP_RDM)
 		return sl_fi_refuse(-FI_EINVAL, "the only type of endpoint is FI_EP_RDM");
+	if (info->tx_attr && sl_fi_check_flags(info->tx_attr->op_flags))
+		return -FI_EBADFLAGS;
 	endpoint = calloc(1, sizeof(*endpoint));
 	if (!endpoint)
 		return -FI_ENOMEM;
@@ -330,6 +350,8 @@ int sl_fi_endpoint_open(struct fid_domain *domain_fid, struct fi_info *info, str
 		.atomic = &sl_fi_atomic_ops,
 	};
 	endpoint->domain = domain;
+	endpoint->for_mpich = for_mpich;
+	endpoint->mpich_atomics = mpich_atomics;
 	endpoint->caps = sl_fi_complete_caps(info->caps);
 	endpoint->any_source = info->caps & FI_DIRECTED_RECV ? 0 : FI_ADDR_UNSPEC;
 	/* Open MPI 5 opens endpoints of different threading models in one domain. */

@@ -1,6 +1,9 @@
 /* endpoint.h: an endpoint, what is bound to it, and the translation of addresses and flags.
  *
  * The engine's endpoint is opened by fi_enable(), because its flags depend on the bindings.
+ *
+ * A threading model binds only the calls that move data. Control calls, such as fi_av_insert(), may
+ * come from any thread at any time, so they leave the engine's part to the next transfer.
  */
 #ifndef SL_PROVIDER_ENDPOINT_H
 #define SL_PROVIDER_ENDPOINT_H
@@ -26,6 +29,9 @@ SL_FI_SAME(SLUICE_FENCE, FI_FENCE);
 SL_FI_SAME(SLUICE_QUIET, FI_COMPLETION); /* with the opposite sense */
 SL_FI_SAME(SLUICE_COPY, FI_INJECT);
 
+/* Flags that would promise what Sluice does not do. */
+#define SL_FI_UNKEPT (FI_COMMIT_COMPLETE | FI_TRIGGER | FI_MULTICAST)
+
 /* An endpoint's place in the list of a queue, a counter or an address vector. */
 struct sl_fi_binding {
 	struct sl_list node; /* listed while the endpoint is enabled */
@@ -35,10 +41,11 @@ struct sl_fi_binding {
 };
 
 /* The engine's peer for each fi_addr_t, shifted by one so that FI_ADDR_UNSPEC finds slot 0.
- * Senders read it without a lock, so a table that was outgrown lives until the endpoint closes. */
+ * Senders read it without a lock, so a table that was outgrown lives until the endpoint closes.
+ * It is written under the address vector's lock. */
 struct sl_fi_peers {
 	struct sl_fi_peers *outgrown;
-	size_t capacity;
+	size_t count, capacity;
 	sluice_peer slots[];
 };
 
@@ -52,15 +59,18 @@ struct sl_fi_endpoint {
 	struct fid_ep fid;
 	sluice_endpoint *engine;
 	_Atomic(struct sl_fi_peers *) peers;
-	atomic_size_t peer_slots; /* 0 until enabled */
+	atomic_size_t peer_slots; /* those that are up to date; 0 until enabled */
 	fi_addr_t any_source;     /* all ones without FI_DIRECTED_RECV, which makes sources void */
+	uint32_t send_flags;      /* tx.flags, with the level of completion */
 	struct sl_fi_direction tx, rx;
 
 	struct sl_fi_domain *domain;
 	struct sl_list node;
 	uint64_t caps;
 	bool thread_safe;
-	size_t multi_recv_min;
+	bool for_mpich, mpich_atomics;
+	atomic_size_t multi_recv_min;
+	unsigned char name[SLUICE_ADDRESS_SIZE];
 	pthread_mutex_t draining; /* keeps completions in order on their way to two queues */
 	struct sl_fi_binding av, tx_cq, rx_cq, counters[4];
 };
@@ -70,19 +80,25 @@ static inline struct sl_fi_endpoint *sl_fi_endpoint_of(void *fid)
 	return fid;
 }
 
-static inline bool sl_fi_find_peer(struct sl_fi_endpoint *endpoint, fi_addr_t address,
-                                   sluice_peer *peer)
+SL_COLD int sl_fi_not_enabled(void);
+/* Tells the engine of the addresses inserted since the last time. Fails unless one is `address`. */
+SL_COLD int sl_fi_learn_peers(struct sl_fi_endpoint *endpoint, fi_addr_t address);
+
+static inline int sl_fi_find_peer(struct sl_fi_endpoint *endpoint, fi_addr_t address,
+                                  sluice_peer *peer)
 {
 	const size_t slot = address + 1;
 
-	if (sl_unlikely(slot >= atomic_load_explicit(&endpoint->peer_slots, memory_order_acquire)))
-		return false;
-	*peer = atomic_load_explicit(&endpoint->peers, memory_order_acquire)->slots[slot];
-	return true;
-}
+	if (sl_unlikely(slot >=
+	                atomic_load_explicit(&endpoint->peer_slots, memory_order_acquire))) {
+		const int error = sl_fi_learn_peers(endpoint, address);
 
-/* The error of a call for which sl_fi_find_peer() failed. */
-SL_COLD ssize_t sl_fi_no_peer(const struct sl_fi_endpoint *endpoint, fi_addr_t address);
+		if (error)
+			return error;
+	}
+	*peer = atomic_load_explicit(&endpoint->peers, memory_order_acquire)->slots[slot];
+	return 0;
+}
 
 /* The engine's flags for a call's `flags`, of which those in `kept` pass unchanged. */
 static inline uint32_t sl_fi_flags(const struct sl_fi_direction *direction, uint64_t flags,
@@ -91,14 +107,36 @@ static inline uint32_t sl_fi_flags(const struct sl_fi_direction *direction, uint
 	return ((uint32_t)flags & kept) | (~(uint32_t)flags & direction->selective);
 }
 
+/* The engine's flag for the level of completion in a send's `flags`. */
+static inline uint32_t sl_fi_level(uint64_t flags)
+{
+	if (flags & FI_MATCH_COMPLETE)
+		return SLUICE_MATCHED;
+	return flags & (FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE) ? SLUICE_DELIVERED : 0;
+}
+
+SL_COLD int sl_fi_refuse_flags(uint64_t flags);
+
+/* Checks the flags of a send, or default ones. */
+static inline int sl_fi_check_flags(uint64_t flags)
+{
+	return flags & (SL_FI_UNKEPT | FI_FENCE) ? sl_fi_refuse_flags(flags) : 0;
+}
+
+/* The engine's fence does not hold sends, so it is libfabric's only where there are none. */
+static inline int sl_fi_check_one_sided_flags(const struct sl_fi_endpoint *endpoint, uint64_t flags)
+{
+	return sl_fi_check_flags(endpoint->caps & FI_SEND ? flags : flags & ~FI_FENCE);
+}
+
 static inline bool sl_fi_has_messages(const struct sl_fi_endpoint *endpoint)
 {
 	return endpoint->caps & (FI_MSG | FI_TAGGED);
 }
 
 /* Finds the peer of a one-sided operation. */
-static inline bool sl_fi_find_target(struct sl_fi_endpoint *endpoint, fi_addr_t address,
-                                     sluice_peer *peer)
+static inline int sl_fi_find_target(struct sl_fi_endpoint *endpoint, fi_addr_t address,
+                                    sluice_peer *peer)
 {
 	atomic_bool *used = &endpoint->domain->one_sided_used;
 
@@ -125,7 +163,7 @@ int sl_fi_av_attach(struct sl_fi_binding *binding);
 void sl_fi_av_detach(struct sl_fi_binding *binding);
 struct sl_fi_bindable *sl_fi_counter_bindable(struct fid *fid);
 void sl_fi_counter_attach(struct sl_fi_binding *binding);
-void sl_fi_counter_detach(struct sl_fi_binding *binding);
+void sl_fi_counters_detach(struct sl_fi_endpoint *endpoint);
 
 extern struct fi_ops_msg sl_fi_msg_ops;
 extern struct fi_ops_tagged sl_fi_tagged_ops;

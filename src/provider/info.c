@@ -1,22 +1,20 @@
 /* info.c: fi_getinfo(). The core matches no hints, so all that Sluice lacks is refused here. */
 #include <stdlib.h>
 
-#include "provider/provider.h"
+#include "provider/host.h"
 
 #define MESSAGES (FI_MSG | FI_TAGGED)
 #define ONE_SIDED (FI_RMA | FI_ATOMIC)
 #define MESSAGE_DIRECTIONS (FI_SEND | FI_RECV)
 #define ONE_SIDED_DIRECTIONS (FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE)
 #define DOMAIN_CAPS (FI_LOCAL_COMM | FI_REMOTE_COMM)
-#define TX_CAPS (MESSAGES | ONE_SIDED | FI_SEND | FI_READ | FI_WRITE)
+#define TX_CAPS (MESSAGES | ONE_SIDED | FI_SEND | FI_READ | FI_WRITE | FI_FENCE)
 #define RX_CAPS                                                                              \
 	(MESSAGES | ONE_SIDED | FI_RECV | FI_REMOTE_READ | FI_REMOTE_WRITE | FI_MULTI_RECV | \
 	 FI_DIRECTED_RECV)
 #define ALL_CAPS (TX_CAPS | RX_CAPS | DOMAIN_CAPS)
 
-#define TX_OP_FLAGS                                                              \
-	(FI_COMPLETION | FI_INJECT | FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE | \
-	 FI_DELIVERY_COMPLETE)
+#define TX_OP_FLAGS (FI_COMPLETION | FI_INJECT | SL_FI_LEVELS)
 #define RX_OP_FLAGS (FI_COMPLETION | FI_MULTI_RECV)
 #define ORDER                                                                             \
 	(FI_ORDER_SAS | FI_ORDER_ATOMIC_RAR | FI_ORDER_ATOMIC_RAW | FI_ORDER_ATOMIC_WAR | \
@@ -67,8 +65,9 @@ static bool rx_fits(const struct fi_rx_attr *rx)
 static bool endpoint_fits(const struct fi_ep_attr *ep)
 {
 	return !ep || ((ep->type == FI_EP_UNSPEC || ep->type == FI_EP_RDM) &&
-	               ep->protocol == FI_PROTO_UNSPEC && ep->max_msg_size <= MESSAGE_MAX &&
-	               ep->tx_ctx_cnt <= 1 && ep->rx_ctx_cnt <= 1 && !ep->auth_key_size);
+	               (ep->protocol == FI_PROTO_UNSPEC || ep->protocol == SL_FI_PROTO_MPICH) &&
+	               ep->max_msg_size <= MESSAGE_MAX && ep->tx_ctx_cnt <= 1 &&
+	               ep->rx_ctx_cnt <= 1 && !ep->auth_key_size);
 }
 
 static bool domain_fits(const struct fi_domain_attr *domain)
@@ -105,13 +104,34 @@ static int agree_mr_mode(uint32_t version, const struct fi_info *hints)
 /* Returns 0 if the caller wants one-sided operations and cannot follow their mode. */
 static uint64_t agree_caps(uint64_t wanted, int mr_mode)
 {
-	uint64_t caps = wanted ? sl_fi_complete_caps(wanted) | DOMAIN_CAPS : ALL_CAPS;
+	uint64_t caps = wanted ? sl_fi_complete_caps(wanted) : ALL_CAPS;
 
+	/* The engine fences one-sided operations, and no sends. */
+	caps = (caps & ~(DOMAIN_CAPS | FI_FENCE)) | FI_LOCAL_COMM |
+	       (caps & FI_SEND ? 0 : FI_FENCE) | (sl_fi_has_adapter() ? FI_REMOTE_COMM : 0);
 	if (caps & FI_MSG && caps & FI_RECV)
 		caps |= FI_MULTI_RECV;
 	if (mr_mode)
 		return caps;
 	return wanted & ONE_SIDED ? 0 : caps & ~(ONE_SIDED | ONE_SIDED_DIRECTIONS);
+}
+
+/* Whether `caps` has what the hints need of the capabilities that Sluice only sometimes has. */
+static bool caps_suffice(const struct fi_info *hints, enum sl_fi_host host, uint64_t caps)
+{
+	const uint64_t lacking =
+		~caps & (hints->caps | (hints->tx_attr ? hints->tx_attr->caps : 0) |
+	                 (hints->domain_attr ? hints->domain_attr->caps : 0));
+
+	if (lacking & FI_FENCE)
+		return false;
+	/* Open MPI asks for it even in a job on one node, and does not look for it in the answer.
+	 */
+	if (lacking & FI_REMOTE_COMM && host != SL_FI_OPEN_MPI_MTL) {
+		sl_fi_warn_of_no_adapter();
+		return false;
+	}
+	return host != SL_FI_OPEN_MPI_BTL || !(caps & FI_ATOMIC) || sl_fi_suits_open_mpi_windows();
 }
 
 static void free_info(struct fi_info *info)
@@ -179,7 +199,7 @@ static void describe(struct fi_info *info, uint64_t caps, int mr_mode)
 		.tx_ctx_cnt = 1,
 		.rx_ctx_cnt = 1,
 	};
-	domain->caps = DOMAIN_CAPS;
+	domain->caps = caps & DOMAIN_CAPS;
 	domain->threading = FI_THREAD_SAFE;
 	domain->control_progress = FI_PROGRESS_AUTO;
 	domain->data_progress = FI_PROGRESS_MANUAL;
@@ -225,17 +245,30 @@ static void follow_hints(struct fi_info *info, const struct fi_info *hints)
 		domain->data_progress = wanted->data_progress;
 }
 
+/* MPICH wants delivery only of one-sided operations, which always have it. As the default of sends
+ * it would cost an acknowledgement each. */
+static void suit_mpich(struct fi_info *info)
+{
+	info->ep_attr->protocol = SL_FI_PROTO_MPICH;
+	info->tx_attr->op_flags &= ~FI_DELIVERY_COMPLETE;
+}
+
 int sl_fi_getinfo(uint32_t version, const char *node, const char *service, uint64_t flags,
                   const struct fi_info *hints, struct fi_info **result)
 {
 	const int mr_mode = agree_mr_mode(version, hints);
-	const uint64_t caps = agree_caps(hints ? hints->caps : 0, mr_mode);
+	const enum sl_fi_host host = sl_fi_recognise(hints);
 	struct fi_info *info;
+	uint64_t caps;
 
-	/* An address comes from its endpoint alone, so no name resolves to a destination. */
-	if ((node || service) && !(flags & FI_SOURCE))
+	/* A host takes any provider that it finds, and installing Sluice must change no job. */
+	if (!sl_fi_is_named(hints))
 		return -FI_ENODATA;
-	if (!caps || (hints && !hints_fit(hints)))
+	/* An address comes from its endpoint alone, so no name resolves to a destination. */
+	if (((node || service) && !(flags & FI_SOURCE)) || (hints && !hints_fit(hints)))
+		return -FI_ENODATA;
+	caps = agree_caps(hints ? hints->caps : 0, mr_mode);
+	if (!caps || (hints && !caps_suffice(hints, host, caps)))
 		return -FI_ENODATA;
 	info = allocate_info(hints && hints->dest_addr);
 	if (!info)
@@ -243,6 +276,10 @@ int sl_fi_getinfo(uint32_t version, const char *node, const char *service, uint6
 	describe(info, caps, mr_mode);
 	if (hints)
 		follow_hints(info, hints);
+	if (host == SL_FI_MPICH)
+		suit_mpich(info);
+	if (!(info->tx_attr->op_flags & SL_FI_LEVELS))
+		info->tx_attr->op_flags |= FI_INJECT_COMPLETE;
 	*result = info;
 	return 0;
 }

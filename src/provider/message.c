@@ -1,8 +1,4 @@
-/* message.c: tagged and untagged sends, receives and probes.
- *
- * A send completes when its buffer is free, whatever level of completion was asked for. Closing
- * the endpoint delivers what was accepted, and an acknowledgement per send would halve the rate.
- */
+/* message.c: tagged and untagged sends, receives and probes. */
 #include "provider/cq.h"
 
 SL_INLINE ssize_t post_send(struct fid_ep *fid, fi_addr_t address, const void *buffer,
@@ -11,9 +7,10 @@ SL_INLINE ssize_t post_send(struct fid_ep *fid, fi_addr_t address, const void *b
 {
 	struct sl_fi_endpoint *endpoint = sl_fi_endpoint_of(fid);
 	sluice_peer peer;
+	const int error = sl_fi_find_peer(endpoint, address, &peer);
 
-	if (!sl_fi_find_peer(endpoint, address, &peer))
-		return sl_fi_no_peer(endpoint, address);
+	if (error)
+		return error;
 	return sluice_send(endpoint->engine, peer, buffer, length, tag, data, flags, context);
 }
 
@@ -22,9 +19,10 @@ SL_INLINE ssize_t post_inject(struct fid_ep *fid, fi_addr_t address, const void 
 {
 	struct sl_fi_endpoint *endpoint = sl_fi_endpoint_of(fid);
 	sluice_peer peer;
+	const int error = sl_fi_find_peer(endpoint, address, &peer);
 
-	if (!sl_fi_find_peer(endpoint, address, &peer))
-		return sl_fi_no_peer(endpoint, address);
+	if (error)
+		return error;
 	return sluice_inject(endpoint->engine, peer, buffer, length, tag, data, flags);
 }
 
@@ -33,9 +31,10 @@ static ssize_t post_sendv(struct fid_ep *fid, fi_addr_t address, const struct io
 {
 	struct sl_fi_endpoint *endpoint = sl_fi_endpoint_of(fid);
 	sluice_peer peer;
+	const int error = sl_fi_find_peer(endpoint, address, &peer);
 
-	if (!sl_fi_find_peer(endpoint, address, &peer))
-		return sl_fi_no_peer(endpoint, address);
+	if (error)
+		return error;
 	return sluice_sendv(endpoint->engine, peer, iov, count, tag, flags & SLUICE_DATA ? data : 0,
 	                    flags, context);
 }
@@ -45,9 +44,10 @@ SL_INLINE ssize_t post_recv(struct fid_ep *fid, fi_addr_t address, void *buffer,
 {
 	struct sl_fi_endpoint *endpoint = sl_fi_endpoint_of(fid);
 	sluice_peer peer;
+	const int error = sl_fi_find_peer(endpoint, address | endpoint->any_source, &peer);
 
-	if (!sl_fi_find_peer(endpoint, address | endpoint->any_source, &peer))
-		return sl_fi_no_peer(endpoint, address);
+	if (error)
+		return error;
 	return sluice_recv(endpoint->engine, peer, buffer, length, tag, ignore, flags, context);
 }
 
@@ -57,20 +57,22 @@ static ssize_t post_recvv(struct fid_ep *fid, fi_addr_t address, const struct io
 {
 	struct sl_fi_endpoint *endpoint = sl_fi_endpoint_of(fid);
 	sluice_peer peer;
+	const int error = sl_fi_find_peer(endpoint, address | endpoint->any_source, &peer);
 
-	if (!sl_fi_find_peer(endpoint, address | endpoint->any_source, &peer))
-		return sl_fi_no_peer(endpoint, address);
+	if (error)
+		return error;
 	return sluice_recvv(endpoint->engine, peer, iov, count, tag, ignore, flags, context);
 }
 
 static uint32_t send_defaults(struct fid_ep *fid)
 {
-	return sl_fi_endpoint_of(fid)->tx.flags;
+	return sl_fi_endpoint_of(fid)->send_flags;
 }
 
 static uint32_t send_flags(struct fid_ep *fid, uint64_t flags)
 {
-	return sl_fi_flags(&sl_fi_endpoint_of(fid)->tx, flags, SLUICE_DATA | SLUICE_COPY);
+	return sl_fi_flags(&sl_fi_endpoint_of(fid)->tx, flags, SLUICE_DATA | SLUICE_COPY) |
+	       sl_fi_level(flags);
 }
 
 static uint32_t recv_defaults(struct fid_ep *fid)
@@ -80,29 +82,34 @@ static uint32_t recv_defaults(struct fid_ep *fid)
 
 /* Untagged messages. */
 
-static uint32_t msg_recv_flags(struct fid_ep *fid, uint64_t flags)
+/* Returns the engine's flags. */
+static uint32_t prepare_recv(struct fid_ep *fid, uint64_t flags)
 {
-	return sl_fi_flags(&sl_fi_endpoint_of(fid)->rx, flags, SLUICE_MULTI_RECV) | SLUICE_UNTAGGED;
+	struct sl_fi_endpoint *endpoint = sl_fi_endpoint_of(fid);
+
+	if (flags & FI_MULTI_RECV && endpoint->engine)
+		sluice_set_multi_recv_min(endpoint->engine, endpoint->multi_recv_min);
+	return sl_fi_flags(&endpoint->rx, flags, SLUICE_MULTI_RECV) | SLUICE_UNTAGGED;
 }
 
 static ssize_t msg_recv(struct fid_ep *fid, void *buffer, size_t length, void *descriptor,
                         fi_addr_t source, void *context)
 {
 	return post_recv(fid, source, buffer, length, 0, 0,
-	                 msg_recv_flags(fid, sl_fi_endpoint_of(fid)->rx.op_flags), context);
+	                 prepare_recv(fid, sl_fi_endpoint_of(fid)->rx.op_flags), context);
 }
 
 static ssize_t msg_recvv(struct fid_ep *fid, const struct iovec *iov, void **descriptors,
                          size_t count, fi_addr_t source, void *context)
 {
 	return post_recvv(fid, source, iov, count, 0, 0,
-	                  msg_recv_flags(fid, sl_fi_endpoint_of(fid)->rx.op_flags), context);
+	                  prepare_recv(fid, sl_fi_endpoint_of(fid)->rx.op_flags), context);
 }
 
 static ssize_t msg_recvmsg(struct fid_ep *fid, const struct fi_msg *msg, uint64_t flags)
 {
 	return post_recvv(fid, msg->addr, msg->msg_iov, msg->iov_count, 0, 0,
-	                  msg_recv_flags(fid, flags), msg->context);
+	                  prepare_recv(fid, flags), msg->context);
 }
 
 static ssize_t msg_send(struct fid_ep *fid, const void *buffer, size_t length, void *descriptor,
@@ -121,6 +128,8 @@ static ssize_t msg_sendv(struct fid_ep *fid, const struct iovec *iov, void **des
 
 static ssize_t msg_sendmsg(struct fid_ep *fid, const struct fi_msg *msg, uint64_t flags)
 {
+	if (sl_fi_check_flags(flags))
+		return -FI_EBADFLAGS;
 	return post_sendv(fid, msg->addr, msg->msg_iov, msg->iov_count, 0, msg->data,
 	                  send_flags(fid, flags) | SLUICE_UNTAGGED, msg->context);
 }
@@ -176,10 +185,10 @@ static ssize_t peek(struct sl_fi_endpoint *endpoint, const struct fi_msg_tagged 
 	struct sluice_completion found;
 	sluice_message *message = NULL;
 	sluice_peer peer;
-	int error;
+	int error = sl_fi_find_peer(endpoint, msg->addr | endpoint->any_source, &peer);
 
-	if (!sl_fi_find_peer(endpoint, msg->addr | endpoint->any_source, &peer))
-		return sl_fi_no_peer(endpoint, msg->addr);
+	if (error)
+		return error;
 	error = sluice_probe(endpoint->engine, peer, msg->tag, msg->ignore, SLUICE_TAGGED, &found,
 	                     sizeof(found), flags & (FI_CLAIM | FI_DISCARD) ? &message : NULL);
 	if (error == -ENOMSG)
@@ -269,6 +278,8 @@ static ssize_t tagged_sendv(struct fid_ep *fid, const struct iovec *iov, void **
 
 static ssize_t tagged_sendmsg(struct fid_ep *fid, const struct fi_msg_tagged *msg, uint64_t flags)
 {
+	if (sl_fi_check_flags(flags))
+		return -FI_EBADFLAGS;
 	return post_sendv(fid, msg->addr, msg->msg_iov, msg->iov_count, msg->tag, msg->data,
 	                  send_flags(fid, flags), msg->context);
 }

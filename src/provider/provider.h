@@ -19,6 +19,9 @@
 
 #define SL_FI_NAME "sluice"
 
+#define SL_FI_LEVELS \
+	(FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE)
+
 struct sl_fi_fabric {
 	struct fid_fabric fid;
 	atomic_int users;

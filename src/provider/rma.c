@@ -9,9 +9,10 @@ static ssize_t post(struct fid_ep *fid, fi_addr_t target, const struct iovec *io
 {
 	struct sl_fi_endpoint *endpoint = sl_fi_endpoint_of(fid);
 	sluice_peer peer;
+	const int error = sl_fi_find_target(endpoint, target, &peer);
 
-	if (!sl_fi_find_target(endpoint, target, &peer))
-		return sl_fi_no_peer(endpoint, target);
+	if (error)
+		return error;
 	if (flags & SLUICE_READ)
 		return sluice_get(endpoint->engine, peer, iov, count, address, key,
 		                  flags & (SLUICE_QUIET | SLUICE_FENCE), context);
@@ -34,6 +35,8 @@ static ssize_t post_msg(struct fid_ep *fid, const struct fi_msg_rma *msg, uint64
 	const uint32_t kept = SLUICE_DATA | SLUICE_COPY | SLUICE_FENCE;
 	size_t length = 0;
 
+	if (sl_fi_check_one_sided_flags(sl_fi_endpoint_of(fid), flags))
+		return -FI_EBADFLAGS;
 	for (size_t i = 0; i < msg->iov_count; i++)
 		length += msg->msg_iov[i].iov_len;
 	if (msg->rma_iov_count != 1 || msg->rma_iov->len < length)

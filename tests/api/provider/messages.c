@@ -1,46 +1,7 @@
-/* What the MPIs rely on in the provider's hints, addresses, queues and probes. */
+/* What the MPIs rely on in the provider's addresses, queues and probes. */
 #include "rig.h"
 
 static char buffer[64];
-
-static int ask(struct fi_info hints, int mr_mode, uint64_t *caps)
-{
-	struct fi_domain_attr domain = { .mr_mode = mr_mode, .threading = FI_THREAD_DOMAIN };
-	struct fi_info *info;
-	int error;
-
-	hints.domain_attr = &domain;
-	error = load_provider()->getinfo(FI_VERSION(1, 17), NULL, NULL, 0, &hints, &info);
-	if (error)
-		return error;
-	assert_int_equal(info->domain_attr->threading, FI_THREAD_DOMAIN);
-	assert_int_equal(info->domain_attr->mr_mode & ~mr_mode, 0);
-	*caps = info->caps;
-	free_info(info);
-	return 0;
-}
-
-UNIT_TEST(hints_beyond_sluice_are_refused)
-{
-	static const uint64_t lacking[] = { FI_HMEM, FI_SOURCE, FI_RMA_EVENT, FI_NAMED_RX_CTX };
-	const int mr_mode = FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
-	struct fi_ep_attr connected = { .type = FI_EP_MSG };
-	struct fi_tx_attr ordered = { .msg_order = FI_ORDER_WAW };
-	uint64_t caps = 0;
-
-	for (size_t i = 0; i < sizeof(lacking) / sizeof(*lacking); i++)
-		assert_int_equal(
-			ask((struct fi_info){ .caps = FI_MSG | lacking[i] }, mr_mode, &caps),
-			-FI_ENODATA);
-	assert_int_equal(ask((struct fi_info){ .ep_attr = &connected }, mr_mode, &caps),
-	                 -FI_ENODATA);
-	assert_int_equal(ask((struct fi_info){ .tx_attr = &ordered }, mr_mode, &caps), -FI_ENODATA);
-	assert_int_equal(ask((struct fi_info){ .caps = FI_RMA }, 0, &caps), -FI_ENODATA);
-	assert_ok(ask((struct fi_info){ 0 }, 0, &caps));
-	assert_int_equal(caps & (FI_TAGGED | FI_RMA | FI_ATOMIC), FI_TAGGED);
-	assert_ok(ask((struct fi_info){ .caps = FI_RMA }, mr_mode, &caps));
-	assert_int_equal(caps & (FI_TAGGED | FI_RMA | FI_WRITE), FI_RMA | FI_WRITE);
-}
 
 UNIT_TEST(each_format_writes_its_own_size)
 {
@@ -175,15 +136,69 @@ UNIT_TEST(addresses_keep_their_indices)
 	close_sides();
 }
 
+static fi_addr_t insert(const struct side *side)
+{
+	fi_addr_t index;
+
+	assert_int_equal(fi_av_insert(sides[0].av, side->name, 1, &index, 0, NULL), 1);
+	return index;
+}
+
+static void expect_at(fi_addr_t index, const struct side *side)
+{
+	assert_ok(fi_inject(sides[0].ep, "x", 2, index));
+	assert_ok(fi_recv(side->ep, buffer, sizeof(buffer), NULL, FI_ADDR_UNSPEC, buffer));
+	await_success(side->rx, buffer);
+}
+
+UNIT_TEST(the_lowest_free_index_is_reused)
+{
+	open_sides((struct shape){ 0 });
+	for (fi_addr_t index = 2; index < 6; index++)
+		assert_int_equal(insert(&sides[1]), index);
+	expect_at(4, &sides[1]);
+	assert_ok(fi_av_remove(sides[0].av, (fi_addr_t[]){ 4, 2 }, 2, 0));
+	assert_int_equal(insert(&sides[0]), 2);
+	expect_at(2, &sides[0]);
+	assert_int_equal(fi_inject(sides[0].ep, "x", 2, 4), -FI_EINVAL);
+	assert_int_equal(insert(&sides[0]), 4);
+	assert_int_equal(insert(&sides[1]), 6);
+	expect_at(3, &sides[1]);
+	expect_at(4, &sides[0]);
+	expect_at(6, &sides[1]);
+	close_sides();
+}
+
+UNIT_TEST(a_multi_receive_buffer_follows_the_option)
+{
+	const struct iovec room = { buffer, sizeof(buffer) };
+	const struct fi_msg msg = { .msg_iov = &room, .iov_count = 1, .context = buffer };
+	const size_t least = sizeof(buffer) - 12;
+	uint64_t flags = 0;
+
+	open_sides((struct shape){ 0 });
+	assert_ok(fi_setopt(&sides[1].ep->fid, FI_OPT_ENDPOINT, FI_OPT_MIN_MULTI_RECV, &least,
+	                    sizeof(least)));
+	assert_ok(fi_recvmsg(sides[1].ep, &msg, FI_MULTI_RECV));
+	for (int i = 0; i < 2; i++) {
+		assert_false(flags & FI_MULTI_RECV);
+		assert_ok(fi_inject(sides[0].ep, "1234567", 8, 1));
+		flags = await_success(sides[1].rx, buffer).flags;
+	}
+	assert_true(flags & FI_MULTI_RECV);
+	close_sides();
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
-		cmocka_unit_test(hints_beyond_sluice_are_refused),
 		cmocka_unit_test(each_format_writes_its_own_size),
 		cmocka_unit_test(a_failure_keeps_its_place_in_the_queue),
 		cmocka_unit_test(only_calls_that_ask_complete_on_a_selective_queue),
 		cmocka_unit_test(probes_claim_and_discard),
 		cmocka_unit_test(addresses_keep_their_indices),
+		cmocka_unit_test(the_lowest_free_index_is_reused),
+		cmocka_unit_test(a_multi_receive_buffer_follows_the_option),
 	};
 
 	return UNIT_RUN(tests);

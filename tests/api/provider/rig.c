@@ -14,6 +14,40 @@ struct fi_provider *load_provider(void)
 	return ((struct fi_provider * (*)(void)) dlsym(module, "fi_prov_ini"))();
 }
 
+void make_hints(struct hints *hints, enum host host)
+{
+	*hints = (struct hints){
+		.info = { .tx_attr = &hints->tx,
+		          .rx_attr = &hints->rx,
+		          .ep_attr = &hints->ep,
+		          .domain_attr = &hints->domain,
+		          .fabric_attr = &hints->fabric,
+		          .mode = FI_CONTEXT | FI_CONTEXT2 },
+		.tx.op_flags = FI_COMPLETION,
+		.rx.op_flags = FI_COMPLETION,
+		.domain.mr_mode = FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY,
+	};
+	if (host == MPICH) {
+		hints->info.mode |= FI_ASYNC_IOV | FI_RX_CQ_DATA;
+		hints->tx.op_flags |= FI_DELIVERY_COMPLETE;
+		hints->ep.mem_tag_format = UINT32_MAX;
+	} else if (host == OPEN_MPI_MTL) {
+		hints->info.caps = FI_TAGGED | FI_LOCAL_COMM | FI_REMOTE_COMM;
+		hints->tx.msg_order = FI_ORDER_SAS;
+		hints->domain.resource_mgmt = FI_RM_ENABLED;
+	} else if (host == OPEN_MPI_BTL) {
+		hints->info.caps = FI_RMA | FI_ATOMIC;
+		hints->tx.op_flags |= FI_DELIVERY_COMPLETE;
+		hints->tx.iov_limit = hints->rx.iov_limit = 1;
+	}
+}
+
+int get_info(const struct hints *hints, struct fi_info **info)
+{
+	return load_provider()->getinfo(FI_VERSION(1, 17), NULL, NULL, 0,
+	                                hints ? &hints->info : NULL, info);
+}
+
 void free_info(struct fi_info *info)
 {
 	void *parts[] = {
@@ -26,7 +60,7 @@ void free_info(struct fi_info *info)
 		free(parts[i]);
 }
 
-static void open_side(struct side *side, struct fi_info *info, struct shape shape)
+static void open_side(struct side *side, const struct hints *hints, struct shape shape)
 {
 	const uint64_t selective = shape.selective ? FI_SELECTIVE_COMPLETION : 0;
 	struct fi_cq_attr cq_attr = {
@@ -35,8 +69,9 @@ static void open_side(struct side *side, struct fi_info *info, struct shape shap
 	};
 	size_t length = 0;
 
-	assert_ok(load_provider()->fabric(info->fabric_attr, &side->fabric, NULL));
-	assert_ok(fi_domain(side->fabric, info, &side->domain, NULL));
+	assert_ok(get_info(hints, &side->info));
+	assert_ok(load_provider()->fabric(side->info->fabric_attr, &side->fabric, NULL));
+	assert_ok(fi_domain(side->fabric, side->info, &side->domain, NULL));
 	assert_ok(fi_av_open(side->domain, &(struct fi_av_attr){ 0 }, &side->av, NULL));
 	assert_ok(fi_cq_open(side->domain, &cq_attr, &side->tx, NULL));
 	side->rx = side->tx;
@@ -45,7 +80,7 @@ static void open_side(struct side *side, struct fi_info *info, struct shape shap
 	assert_ok(fi_cntr_open(side->domain, &(struct fi_cntr_attr){ .wait_obj = FI_WAIT_UNSPEC },
 	                       &side->one_sided, NULL));
 	assert_ok(fi_cntr_open(side->domain, &(struct fi_cntr_attr){ 0 }, &side->received, NULL));
-	assert_ok(fi_endpoint(side->domain, info, &side->ep, NULL));
+	assert_ok(fi_endpoint(side->domain, side->info, &side->ep, NULL));
 	assert_ok(fi_ep_bind(side->ep, &side->av->fid, 0));
 	assert_ok(fi_ep_bind(side->ep, &side->tx->fid, FI_TRANSMIT | selective));
 	assert_ok(fi_ep_bind(side->ep, &side->rx->fid, FI_RECV | selective));
@@ -58,13 +93,15 @@ static void open_side(struct side *side, struct fi_info *info, struct shape shap
 
 void open_sides(struct shape shape)
 {
-	struct fi_info *info;
+	struct hints hints;
 
-	assert_ok(load_provider()->getinfo(FI_VERSION(1, 17), NULL, NULL, 0, NULL, &info));
-	info->tx_attr->op_flags = info->rx_attr->op_flags = FI_COMPLETION;
+	make_hints(&hints, shape.host);
+	hints.info.caps = shape.caps;
+	hints.tx.op_flags |= shape.level;
+	hints.domain.threading = shape.threading;
+	hints.fabric.prov_name = (char[]){ "sluice" };
 	for (int i = 0; i < 2; i++)
-		open_side(&sides[i], info, shape);
-	free_info(info);
+		open_side(&sides[i], &hints, shape);
 	for (int i = 0; i < 4; i++) {
 		fi_addr_t index;
 
@@ -77,9 +114,11 @@ void open_sides(struct shape shape)
 void close_sides(void)
 {
 	for (struct side *side = sides; side < sides + 2; side++) {
-		assert_int_equal(fi_close(&side->tx->fid), -FI_EBUSY);
 		assert_int_equal(fi_close(&side->domain->fid), -FI_EBUSY);
-		assert_ok(fi_close(&side->ep->fid));
+		if (side->ep) {
+			assert_int_equal(fi_close(&side->tx->fid), -FI_EBUSY);
+			assert_ok(fi_close(&side->ep->fid));
+		}
 		assert_ok(fi_close(&side->one_sided->fid));
 		assert_ok(fi_close(&side->received->fid));
 		if (side->rx != side->tx)
@@ -88,6 +127,19 @@ void close_sides(void)
 		assert_ok(fi_close(&side->av->fid));
 		assert_ok(fi_close(&side->domain->fid));
 		assert_ok(fi_close(&side->fabric->fid));
+		free_info(side->info);
+	}
+}
+
+void expect_nothing(struct fid_cq *cq)
+{
+	struct fi_cq_tagged_entry entry;
+
+	for (int round = 0; round < 30; round++) {
+		for (int i = 0; i < 2; i++)
+			fi_cntr_read(sides[i].one_sided);
+		assert_int_equal(fi_cq_read(cq, &entry, 1), -FI_EAGAIN);
+		usleep(1000);
 	}
 }
 

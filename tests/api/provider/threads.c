@@ -1,8 +1,9 @@
-/* Sleeping on the provider's queues, and growing an address vector under a sender. */
+/* Sleeping on the provider's queues, and control calls beside another thread's transfers. */
 #include "rig.h"
 
 #include <poll.h>
 #include <pthread.h>
+#include <stdatomic.h>
 
 #define MESSAGES 2000
 
@@ -85,11 +86,75 @@ UNIT_TEST(the_descriptor_turns_readable)
 	close_sides();
 }
 
+static atomic_bool controlling;
+
+/* Enables and closes an endpoint that shares the address vector and the counters of side 0. */
+static bool open_neighbour(void)
+{
+	struct side *side = &sides[0];
+	struct fid_cq *cq;
+	struct fid_ep *ep;
+
+	return !(fi_cq_open(side->domain, &(struct fi_cq_attr){ 0 }, &cq, NULL) ||
+	         fi_endpoint(side->domain, side->info, &ep, NULL) ||
+	         fi_ep_bind(ep, &side->av->fid, 0) || fi_ep_bind(ep, &cq->fid, FI_SEND | FI_RECV) ||
+	         fi_ep_bind(ep, &side->one_sided->fid, FI_READ | FI_WRITE) ||
+	         fi_ep_bind(ep, &side->received->fid, FI_RECV) || fi_enable(ep) || usleep(500) ||
+	         fi_close(&ep->fid) || fi_close(&cq->fid));
+}
+
+static void *control(__attribute__((unused)) void *unused)
+{
+	struct side *side = &sides[0];
+	bool well = true;
+
+	for (int round = 0; round < 50 && well; round++) {
+		char name[FI_NAME_MAX];
+		size_t length = sizeof(name);
+		struct fid_mr *region;
+		fi_addr_t index;
+
+		well = !fi_getname(&side->ep->fid, name, &length) &&
+		       fi_av_insert(side->av, sides[1].name, 1, &index, 0, NULL) == 1 &&
+		       (round % 2 || !fi_av_remove(side->av, &index, 1, 0)) &&
+		       !fi_setopt(&side->ep->fid, FI_OPT_ENDPOINT, FI_OPT_MIN_MULTI_RECV, &length,
+		                  sizeof(length)) &&
+		       !fi_mr_reg(side->domain, name, length, FI_REMOTE_READ, 0, 0, 0, &region,
+		                  NULL) &&
+		       !fi_close(&region->fid) && open_neighbour();
+	}
+	controlling = false;
+	return well ? NULL : "a control call failed";
+}
+
+/* The endpoints take no lock, and ThreadSanitizer is the judge. */
+UNIT_TEST(control_calls_may_come_from_any_thread)
+{
+	pthread_t controller;
+
+	open_sides((struct shape){ .threading = FI_THREAD_DOMAIN });
+	controlling = true;
+	assert_ok(pthread_create(&controller, NULL, control, NULL));
+	for (int sent = 0, received; controlling; sent++) {
+		assert_ok(fi_recv(sides[0].ep, &received, sizeof(received), NULL, 1, &received));
+		/* Idle polls advance the other endpoints of the domain. */
+		for (int i = 0; i < 200; i++)
+			assert_int_equal(fi_cq_read(sides[0].rx, NULL, 0), -FI_EAGAIN);
+		assert_int_equal(fi_cntr_read(sides[0].received), sent);
+		assert_ok(fi_inject(sides[1].ep, &sent, sizeof(sent), 0));
+		await_success(sides[0].rx, &received);
+		assert_int_equal(received, sent);
+	}
+	join(controller);
+	close_sides();
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(no_wake_up_is_lost),
 		cmocka_unit_test(the_descriptor_turns_readable),
+		cmocka_unit_test(control_calls_may_come_from_any_thread),
 	};
 
 	return UNIT_RUN(tests);

@@ -1,0 +1,11 @@
+# shellcheck shell=bash disable=SC2154 # The runner sets the rest.
+# What the provider offers where there is an adapter.
+
+other_nodes() {
+    export FI_PROVIDER_PATH=$sluice_prefix/lib/libfabric
+    fi_info -p sluice -c 'FI_TAGGED|FI_REMOTE_COMM' | grep 'provider: sluice'
+    SLUICE_DEVICES=shm expect_failure 'FI_REMOTE_COMM is not offered' \
+        fi_info -p sluice -c 'FI_TAGGED|FI_REMOTE_COMM'
+}
+
+test_case other-nodes timeout=60 other_nodes
