@@ -24,6 +24,7 @@ struct sl_lane {
 	uint32_t posted, completed;
 	uint32_t depth;     /* posted - completed may not exceed this */
 	uint32_t max_reads; /* reads and atomics in flight, as both ends allow; set by connect */
+	uint16_t mtu;       /* the bytes in each of the adapter's packets; set by connect */
 	bool in_order;      /* the peer's writes land first byte to last; set by connect */
 };
 

@@ -8,7 +8,8 @@
 enum sl_post_owner {
 	SL_POST_VBUF,
 	SL_POST_RNDV,
-	SL_POST_RMA
+	SL_POST_RMA,
+	SL_POST_FLUSH
 };
 
 struct sl_post {
@@ -19,7 +20,8 @@ struct sl_post {
 	 * not at all; or why it was refused. */
 	int status;
 	uint8_t owner;
-	bool was_posted;
+	bool was_posted;       /* so it may have taken effect */
+	uint32_t first_packet; /* of a transfer: the adapter's packets before it on its lane */
 	struct sl_work work;
 };
 

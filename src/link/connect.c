@@ -87,19 +87,32 @@ static void falter(struct sl_link *link, struct sl_peer *peer, int status)
 	}
 }
 
+/* Atomics go to their target's first port, if any of the pairs has it. */
+static struct sl_pair atomic_pair(const struct sl_pair *pairs, unsigned count, bool to_peer)
+{
+	for (unsigned i = 0; i < count; i++)
+		if (!(to_peer ? pairs[i].peer_port : pairs[i].port))
+			return pairs[i];
+	return pairs[0];
+}
+
 static void call(struct sl_link *link, struct sl_peer *peer)
 {
 	struct sl_pair pairs[SL_MAX_LANES] = { { 0 } };
 	unsigned count = peer->on_shm ? 1 : sl_pairing_choose(link, peer, pairs), lanes = count;
+	unsigned atomic_lanes = peer->wants_atomics ? SL_ATOMIC_LANES : 0;
 	int status = -ENETDOWN;
 
 	if (!peer->on_shm)
 		lanes = SL_MIN(count * link->env->config.qps_per_port, SL_MAX_MESSAGE_LANES);
 	for (unsigned i = count; i < lanes + count; i++)
 		pairs[i] = pairs[(i < lanes ? i : i - lanes) % count];
+	for (unsigned i = 0; i < atomic_lanes; i++)
+		pairs[lanes + count + i] =
+			atomic_pair(pairs, count, i != (link->endpoint < peer->endpoint));
 	if (count)
-		status = sl_paths_open(link, peer, pairs, lanes,
-		                       lanes + (peer->wants_rma ? count : 0));
+		status = sl_paths_open(link, peer, pairs, lanes, atomic_lanes,
+		                       lanes + (peer->wants_rma ? count : 0) + atomic_lanes);
 	if (status) {
 		falter(link, peer, status);
 		return;
@@ -252,12 +265,14 @@ static bool take_terms(struct sl_link *link, struct sl_peer *peer,
 {
 	if (!peer->granted)
 		settle_terms(link, peer, handshake);
+	peer->flush_word = handshake->flush;
 	return sl_link_take_tally(link, peer, handshake->consumed);
 }
 
 static void on_hello(struct sl_link *link, struct sl_peer *peer, const struct sl_handshake *hello)
 {
 	int32_t newer = (int32_t)(hello->epoch - peer->epoch);
+	unsigned atomic_lanes = hello->flags & SL_HANDSHAKE_ATOMIC_LANES ? SL_ATOMIC_LANES : 0;
 	struct sl_pair pairs[SL_MAX_LANES];
 	int status;
 
@@ -275,9 +290,10 @@ static void on_hello(struct sl_link *link, struct sl_peer *peer, const struct sl
 		return;
 	peer->epoch = hello->epoch;
 	peer->wants_rma |= hello->lanes > hello->message_lanes;
+	peer->wants_atomics |= atomic_lanes != 0;
 	for (unsigned i = 0; i < hello->lanes; i++)
 		pairs[i] = (struct sl_pair){ hello->lane[i].peer_port, hello->lane[i].port };
-	status = sl_paths_open(link, peer, pairs, hello->message_lanes, hello->lanes);
+	status = sl_paths_open(link, peer, pairs, hello->message_lanes, atomic_lanes, hello->lanes);
 	/* On shared memory the caller's segment comes with READY. */
 	if (!status && !peer->on_shm)
 		status = sl_paths_connect(peer, hello->lane);

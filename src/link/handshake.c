@@ -11,7 +11,8 @@ static void describe_terms(struct sl_link *link, struct sl_peer *peer,
 	const struct sl_config *config = &link->env->config;
 
 	handshake->flags = (link->attr.may_sleep ? SL_HANDSHAKE_MAY_SLEEP : 0) |
-	                   (config->crc ? SL_HANDSHAKE_CRC : 0);
+	                   (config->crc ? SL_HANDSHAKE_CRC : 0) |
+	                   (peer->atomic_paths ? SL_HANDSHAKE_ATOMIC_LANES : 0);
 	handshake->credits = (uint16_t)config->credits;
 	handshake->ring_slots = (uint16_t)config->ring_slots;
 	handshake->packet_size = peer->pool->size;
@@ -22,6 +23,11 @@ static void describe_terms(struct sl_link *link, struct sl_peer *peer,
 		handshake->lane[i] = (struct sl_wire_lane){ .address = peer->paths[i].address,
 			                                    .port = peer->paths[i].port,
 			                                    .peer_port = peer->paths[i].peer_port };
+	if (!peer->on_shm) {
+		handshake->flush.address = link->flush_words.remote;
+		memcpy(handshake->flush.rkey, link->flush_words.keys->rkey,
+		       sizeof(handshake->flush.rkey));
+	}
 	/* Only connected lanes can say how writes land. */
 	if (peer->ring && !peer->on_shm && handshake->type != SL_HANDSHAKE_HELLO)
 		sl_offer_describe(link, peer, &handshake->ring);
@@ -42,7 +48,8 @@ int sl_handshake_send(struct sl_link *link, struct sl_peer *peer, unsigned type,
 		                          .host = link->host,
 		                          .epoch = peer->epoch,
 		                          .incarnation = link->incarnation,
-		                          .consumed = peer->credits.consumed };
+		                          .consumed = peer->credits.consumed,
+		                          .accepted = peer->accepted_here };
 
 	if (!rail || !rail->up || (!peer->on_shm && !to.rail.kind))
 		return -ENETDOWN;
@@ -95,6 +102,7 @@ static bool learn(struct sl_peer *peer, const struct sl_handshake *handshake)
 		peer->incarnation = handshake->incarnation;
 		peer->away = false;
 	}
+	sl_doubt_learn(peer, &handshake->accepted);
 	memcpy(peer->name, handshake->name, sizeof(peer->name) - 1);
 	/* A port that is down keeps its last address, which it will most likely have again. */
 	for (unsigned port = 0; port < SL_MAX_PORTS; port++)

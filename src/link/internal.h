@@ -4,6 +4,7 @@
 
 #include <errno.h>
 
+#include "link/doubt.h"
 #include "link/link.h"
 
 /* On shared memory, a sender asks for an update each time that it holds this many more vbufs. */
@@ -102,9 +103,12 @@ unsigned sl_offer_sleeper_slots(const struct sl_peer *peer, bool reader_may_slee
 
 /* paths.c */
 int sl_paths_open(struct sl_link *link, struct sl_peer *peer, const struct sl_pair *pairs,
-                  unsigned message_paths, unsigned count);
+                  unsigned message_paths, unsigned atomic_paths, unsigned count);
 int sl_paths_connect(struct sl_peer *peer, const struct sl_wire_lane *lanes);
 void sl_paths_close(struct sl_link *link, struct sl_peer *peer);
+
+/* As sl_path_fault(), and without waiting for any atomic. */
+void sl_peer_fault(struct sl_link *link, struct sl_peer *peer);
 
 /* pairing.c */
 /* Sends a datagram over the likely and the proven pairs of ports that no path uses, or over all. */
@@ -149,6 +153,8 @@ void sl_widen_send_in_lull(struct sl_link *link, struct sl_peer *peer, unsigned 
 void sl_widen_on_echo(struct sl_link *link, struct sl_peer *peer, struct sl_pair pair,
                       bool in_lull);
 void sl_widen_watch(struct sl_link *link, struct sl_peer *peer, uint64_t elapsed);
+/* Has the connection remade in a lull, because a one-sided path is broken. */
+void sl_widen_repair(struct sl_link *link, struct sl_peer *peer);
 /* Asks for a path to the peer's first port: -EAGAIN, or -ENETUNREACH past the outage limit. */
 SL_COLD int sl_widen_await_first_port(const struct sl_link *link, struct sl_peer *peer);
 

@@ -92,6 +92,11 @@ static int open_verbs(struct sl_link *link)
 	if (status)
 		return status;
 	status = sl_vbuf_pool_init(&link->verbs_pool, link->env, source, size, cap);
+	if (!status)
+		status = sl_memory_alloc(source, 2 * sizeof(uint64_t),
+		                         SL_ACCESS_LOCAL_WRITE | SL_ACCESS_REMOTE_READ |
+		                                 SL_ACCESS_POLLED,
+		                         &link->flush_words);
 	if (status)
 		sl_verbs_report_refusal(source.verbs, sl_vbuf_pool_first_chunk(size, cap), status);
 	return status;
@@ -125,6 +130,7 @@ static void release(struct sl_link *link)
 	for (unsigned i = 0; i < SL_MAX_RINGS; i++)
 		if (!link->ring_store[i].on_shm)
 			sl_memory_free(link->verbs_pool.source, &link->ring_store[i].memory);
+	sl_memory_free(link->verbs_pool.source, &link->flush_words);
 	sl_vbuf_pool_destroy(&link->verbs_pool);
 	sl_vbuf_pool_destroy(&link->shm_pool);
 	if (link->shm)

@@ -75,6 +75,8 @@ struct sl_link {
 	const struct sl_env *env;
 	char name[SL_NAME_SIZE];
 	char devices[SL_MAX_PORTS][64];
+	struct sl_memory
+		flush_words; /* the one that peers read, and where our reads of theirs go */
 	struct sl_ring_store ring_store[SL_MAX_RINGS];
 };
 

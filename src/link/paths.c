@@ -12,13 +12,15 @@
 #define SIGNAL_INTERVAL 32U
 
 int sl_paths_open(struct sl_link *link, struct sl_peer *peer, const struct sl_pair *pairs,
-                  unsigned message_paths, unsigned count)
+                  unsigned message_paths, unsigned atomic_paths, unsigned count)
 {
 	const struct sl_config *config = &link->env->config;
 
 	peer->paths = sl_zalloc(link->env, count * sizeof(*peer->paths));
 	if (!peer->paths)
 		return -ENOMEM;
+	peer->message_paths = (uint8_t)message_paths;
+	peer->atomic_paths = (uint8_t)atomic_paths;
 	if (!peer->on_shm)
 		link->polled_rails = link->rail_count;
 	for (unsigned i = 0; i < count; i++) {
@@ -41,10 +43,10 @@ int sl_paths_open(struct sl_link *link, struct sl_peer *peer, const struct sl_pa
 		path->peer_port = pairs[i].peer_port;
 		sl_list_init(&path->waiting);
 		sl_list_init(&path->flying);
+		sl_list_init(&path->unflushed);
 		sl_list_init(&path->stalled);
 		peer->path_count++;
 	}
-	peer->message_paths = (uint8_t)message_paths;
 	return 0;
 }
 
@@ -70,6 +72,7 @@ void sl_paths_close(struct sl_link *link, struct sl_peer *peer)
 	if (!peer->paths)
 		return;
 	sl_peer_drop_arrivals(link, peer);
+	sl_doubt_count_accepted(peer);
 	for (unsigned i = 0; i < peer->path_count; i++) {
 		struct sl_path *path = &peer->paths[i];
 
@@ -80,7 +83,7 @@ void sl_paths_close(struct sl_link *link, struct sl_peer *peer)
 		sl_ring_reset(&peer->reader, peer->credits.consumed.slots);
 	sl_free(link->env, peer->paths);
 	peer->paths = NULL;
-	peer->message_paths = peer->path_count = peer->next_path = 0;
+	peer->message_paths = peer->atomic_paths = peer->path_count = peer->next_path = 0;
 	peer->direct_limit = 0;
 	peer->credits.heard = 0; /* a replay gives its packets new heads */
 	peer->update_due |= peer->update_queued;
@@ -90,19 +93,31 @@ void sl_paths_close(struct sl_link *link, struct sl_peer *peer)
 	link->busy = true;
 }
 
+void sl_peer_fault(struct sl_link *link, struct sl_peer *peer)
+{
+	peer->direct_limit = 0;
+	sl_list_append_once(&link->faulty, &peer->trouble);
+	link->busy = true;
+}
+
 void sl_path_fault(struct sl_link *link, struct sl_path *path, const char *cause)
 {
 	struct sl_peer *peer = path->peer;
 
-	if (!sl_list_empty(&peer->trouble))
+	if (!sl_list_empty(&peer->trouble) || path->broken)
 		return;
 	if (cause) {
 		peer->fault = cause;
 		peer->fault_port = (int8_t)path->port;
 	}
-	peer->direct_limit = 0;
-	sl_list_append(&link->faulty, &peer->trouble);
-	link->busy = true;
+	/* Closing the other lanes now would lose the results of the atomics on them. */
+	if (peer->atomic_paths && sl_peer_is_up(peer) &&
+	    path >= &peer->paths[peer->message_paths]) {
+		path->broken = true;
+		sl_widen_repair(link, peer);
+	} else {
+		sl_peer_fault(link, peer);
+	}
 }
 
 /* An endpoint reaches itself through its first port, on a lane connected to itself. */
@@ -111,7 +126,7 @@ static void loop_back(struct sl_link *link, struct sl_peer *self)
 	struct sl_pair pair = { 0 };
 	struct sl_wire_lane lane;
 
-	if (link->paused || sl_paths_open(link, self, &pair, 0, 1))
+	if (link->paused || sl_paths_open(link, self, &pair, 0, 1, 1))
 		return;
 	self->rails[0] = link->rails[0]->address;
 	lane = (struct sl_wire_lane){ .address = self->paths->address };
@@ -129,7 +144,8 @@ static bool has_paths(struct sl_link *link, struct sl_peer *peer, bool one_sided
 	peer->wants_rma |= one_sided;
 	if (!sl_peer_can_send(link, peer))
 		return false;
-	if (!one_sided || peer->path_count > peer->message_paths)
+	if (!one_sided || (peer->path_count > peer->message_paths &&
+	                   (peer->atomic_paths || !peer->wants_atomics)))
 		return !one_sided || !peer->search.lull;
 	sl_connect_over(link, peer, sl_pairing_in_use(peer));
 	return false;
@@ -183,7 +199,7 @@ struct sl_path *sl_link_transfer_path(struct sl_link *link, struct sl_peer *peer
 	if (!has_paths(link, peer, one_sided))
 		return NULL;
 	first = one_sided ? &peer->paths[peer->message_paths] : peer->paths;
-	end = &peer->paths[one_sided ? peer->path_count : peer->message_paths];
+	end = &peer->paths[one_sided ? peer->path_count - peer->atomic_paths : peer->message_paths];
 	best = first;
 	for (struct sl_path *path = first + 1; path < end; path++)
 		if (finishing_time(link, path, length) < finishing_time(link, best, length))
@@ -200,16 +216,15 @@ void sl_link_want_one_sided(struct sl_link *link, struct sl_peer *peer)
 int sl_link_atomic_path(struct sl_link *link, struct sl_peer *peer, bool first_port,
                         struct sl_path **path)
 {
+	peer->wants_atomics = true;
 	if (!has_paths(link, peer, true))
 		return sl_peer_is_self(peer) ? sl_widen_await_first_port(link, peer) : -EAGAIN;
-	for (unsigned i = peer->message_paths; i < peer->path_count; i++) {
-		if (first_port && peer->paths[i].peer_port)
-			continue;
-		*path = &peer->paths[i];
-		peer->search.without_first_port = 0;
-		return is_full(link, *path) ? -EAGAIN : 0;
-	}
-	return sl_widen_await_first_port(link, peer);
+	/* The end with the lower id has the last but one. */
+	*path = &peer->paths[peer->path_count - 1 - (link->endpoint < peer->endpoint)];
+	if (first_port && (*path)->peer_port)
+		return sl_widen_await_first_port(link, peer);
+	peer->search.without_first_port = 0;
+	return is_full(link, *path) ? -EAGAIN : 0;
 }
 
 void sl_link_transfer(struct sl_link *link, struct sl_path *path, struct sl_post *post)
@@ -224,7 +239,5 @@ void sl_link_transfer(struct sl_link *link, struct sl_path *path, struct sl_post
 	}
 	if (!path->load && path->peer->pairs > 1)
 		path->moving_since = sl_now(link->env);
-	path->load += post->length;
-	sl_sendq_push(link, path, post);
-	sl_sendq_flush(link, path);
+	sl_sendq_transfer(link, path, post);
 }

@@ -32,11 +32,16 @@ struct sl_pair {
 struct sl_path {
 	struct sl_lane *lane;
 	struct sl_peer *peer;
-	struct sl_list waiting; /* posts for which the send or completion queue had no room */
-	struct sl_list flying;  /* posts whose completion matters */
-	struct sl_list stalled; /* in the link's list while any are waiting */
+	struct sl_list waiting;   /* posts for which the send or completion queue had no room */
+	struct sl_list flying;    /* posts whose completion matters */
+	struct sl_list unflushed; /* writes that were acknowledged, and may not be in memory yet */
+	struct sl_list stalled;   /* in the link's list while any are waiting */
 	uint32_t waiting_count, unsignalled, signal_interval, reads;
 	uint8_t port, peer_port;
+	bool broken; /* it has failed, and waits for the connection's atomics to return */
+	bool flushing, flush_again;
+	uint32_t packets, packets_completed; /* the adapter's, of the transfers posted on it */
+	struct sl_post flush;
 	struct sl_lane_address address;
 	/* Transfers on it: the bytes not back yet, and a fading measure of its speed. */
 	uint64_t load, moved, moving_time, moving_since;
@@ -60,7 +65,8 @@ struct sl_search {
 	uint64_t without_first_port; /* the time that atomics have waited for a path to it */
 	bool wants_first_port;       /* since the last tick */
 	uint8_t lull;                /* ticks in which no one-sided transfer may start */
-	bool put_off;                /* this datagram waits for those under way to land */
+	uint8_t repair; /* ticks for which a broken path still waits for the peer's lull */
+	bool put_off;   /* this datagram waits for those under way to land */
 	uint8_t type;
 	struct sl_pair pair;
 };
@@ -105,9 +111,9 @@ struct sl_peer {
 	uint32_t held_count;
 	uint64_t released;     /* vbufs that it has acknowledged; on verbs, each packet has one */
 	struct sl_list held;   /* vbufs that it has not acknowledged, in order */
-	struct sl_path *paths; /* those for messages, then those for one-sided traffic */
+	struct sl_path *paths; /* for messages, then for puts and gets, then for atomics */
 	struct sl_vbuf_pool *pool;
-	uint8_t message_paths, path_count, next_path;
+	uint8_t message_paths, atomic_paths, path_count, next_path;
 	bool update_due, update_queued;
 	struct sl_list due; /* in the link's ready or starved list */
 
@@ -129,11 +135,14 @@ struct sl_peer {
 	uint16_t proven; /* the same, for pairs that have ever been connected */
 	uint8_t tries, attempts;
 	uint8_t pairs, most_pairs; /* of ports, in the last connection and in the best */
-	bool away, seeking, wants_rma;
+	bool away, seeking, wants_rma, wants_atomics;
 	int8_t fault_port; /* or -1 */
 	const char *fault; /* why the last connection ended, if it failed */
 	struct sl_rail_address rails[SL_MAX_PORTS];
 	char name[SL_NAME_SIZE];
+	struct sl_wire_flush_word flush_word;
+	/* Of the last connection in which any one-sided packet came to us, and to it. */
+	struct sl_wire_accepted accepted_here, accepted_there;
 
 	/* Watching. The times count only while this process runs. */
 	uint64_t outage, silence, stuck;

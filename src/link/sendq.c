@@ -9,6 +9,16 @@ static bool awaits_response(const struct sl_post *post)
 	return post->owner != SL_POST_VBUF && post->work.opcode >= SL_WORK_READ;
 }
 
+static bool is_transferred_write(const struct sl_post *post)
+{
+	return post->owner != SL_POST_VBUF && post->work.opcode == SL_WORK_WRITE;
+}
+
+static uint32_t packets_of(const struct sl_path *path, const struct sl_post *post)
+{
+	return (SL_MAX(post->length, 1) - 1) / path->lane->mtu + 1;
+}
+
 static struct sl_vbuf *vbuf_of(struct sl_post *post)
 {
 	return SL_OWNER(post, struct sl_vbuf, post);
@@ -23,12 +33,46 @@ void sl_sendq_push(struct sl_link *link, struct sl_path *path, struct sl_post *p
 	path->waiting_count++;
 }
 
+/* A read returns only after the writes before it on its lane have reached memory. One at a time
+ * serves all that were posted meanwhile. */
+static void flush_writes(struct sl_link *link, struct sl_path *path)
+{
+	const struct sl_wire_flush_word *word = &path->peer->flush_word;
+
+	path->flush_again = path->flushing;
+	if (path->flushing)
+		return;
+	path->flushing = true;
+	path->flush = (struct sl_post){
+		.owner = SL_POST_FLUSH,
+		.work = { .opcode = SL_WORK_READ,
+		          .sge_count = 1,
+		          .rkey = word->rkey[path->peer_port],
+		          .remote_address = word->address,
+		          .sge[0] = { (uintptr_t)link->flush_words.base + sizeof(uint64_t),
+		                      sizeof(uint64_t),
+		                      link->flush_words.keys->lkey[path->port] } },
+	};
+	sl_sendq_push(link, path, &path->flush);
+}
+
+void sl_sendq_transfer(struct sl_link *link, struct sl_path *path, struct sl_post *post)
+{
+	path->load += post->length;
+	sl_sendq_push(link, path, post);
+	if (is_transferred_write(post))
+		flush_writes(link, path);
+	sl_sendq_flush(link, path);
+}
+
 static void give_back(struct sl_link *link, struct sl_path *path, struct sl_post *post)
 {
 	if (post->owner == SL_POST_VBUF) {
 		sl_vbuf_release(&link->verbs_pool, vbuf_of(post));
 		return;
 	}
+	if (post->owner == SL_POST_FLUSH)
+		return;
 	path->load -= post->length;
 	sl_list_append(&link->finished, &post->node);
 	link->busy = true;
@@ -49,11 +93,15 @@ static unsigned take_chain(struct sl_link *link, struct sl_path *path, struct sl
 		path->waiting_count--;
 		sl_list_unlink(&post->node);
 		sl_list_append(&path->flying, &post->node);
-		if (post->owner == SL_POST_VBUF)
+		if (post->owner == SL_POST_VBUF) {
 			sl_emit_seal(link, path, vbuf_of(post));
-		else
-			post->work.flags |= SL_WORK_SIGNALLED;
-		needed |= post->owner != SL_POST_VBUF || !(post->work.flags & SL_WORK_INLINE);
+			needed |= !(post->work.flags & SL_WORK_INLINE);
+		} else {
+			post->first_packet = path->packets;
+			path->packets += packets_of(path, post);
+			post->work.flags |= awaits_response(post) ? SL_WORK_SIGNALLED : 0;
+			needed |= awaits_response(post);
+		}
 		post->was_posted = true;
 		posts[count++] = post;
 		post->number = path->lane->posted + count;
@@ -65,7 +113,7 @@ static unsigned take_chain(struct sl_link *link, struct sl_path *path, struct sl
 
 void sl_sendq_flush(struct sl_link *link, struct sl_path *path)
 {
-	while (path->waiting_count && sl_list_empty(&path->peer->trouble)) {
+	while (path->waiting_count && !path->broken && sl_list_empty(&path->peer->trouble)) {
 		struct sl_post *posts[SL_VERBS_CHAIN_MAX];
 		const struct sl_work *chain[SL_VERBS_CHAIN_MAX];
 		unsigned count = take_chain(link, path, posts);
@@ -107,27 +155,65 @@ static void measure(struct sl_link *link, struct sl_path *path, uint64_t bytes)
 	}
 }
 
+static void succeed(struct sl_link *link, struct sl_path *path, struct sl_post *post)
+{
+	path->reads -= awaits_response(post);
+	sl_list_unlink(&post->node);
+	if (post->owner != SL_POST_VBUF)
+		path->packets_completed = post->first_packet + packets_of(path, post);
+	if (is_transferred_write(post)) {
+		sl_list_append(&path->unflushed, &post->node);
+		return;
+	}
+	if (post->owner != SL_POST_FLUSH) {
+		give_back(link, path, post);
+		return;
+	}
+	while (!sl_list_empty(&path->unflushed))
+		give_back(link, path, sl_post_of(sl_list_pop(&path->unflushed)));
+	path->flushing = false;
+	if (path->flush_again) {
+		flush_writes(link, path);
+		sl_list_append_once(&link->stalled, &path->stalled);
+		link->busy = true;
+	}
+}
+
+/* Returns whether the request that the peer's adapter refused was the caller's own. */
+static bool take_refusal(struct sl_link *link, struct sl_path *path, uint32_t number)
+{
+	struct sl_post *refused = NULL;
+
+	sl_list_each (node, &path->flying) {
+		struct sl_post *post = sl_post_of(node);
+
+		if (post->number == number &&
+		    (post->owner == SL_POST_RNDV || post->owner == SL_POST_RMA))
+			refused = post;
+		/* The adapter stopped there, unless it was a read, which others may pass. */
+		else if (refused && refused->work.opcode != SL_WORK_READ)
+			post->was_posted = false;
+	}
+	if (!refused)
+		return false;
+	refused->status = -EACCES;
+	path->reads -= awaits_response(refused);
+	sl_list_unlink(&refused->node);
+	give_back(link, path, refused);
+	return true;
+}
+
 static void complete(struct sl_link *link, const struct sl_send_completion *completion)
 {
 	struct sl_path *path = completion->lane->owner;
 	uint64_t load = path->load;
 
-	sl_list_each_safe (node, &path->flying) {
-		struct sl_post *post = sl_post_of(node);
-
-		if ((int32_t)(path->lane->completed - post->number) < 0) {
-			if (completion->status != -EACCES)
-				break;
-			if (post->number != completion->failed || post->owner == SL_POST_VBUF)
-				continue;
-			post->status = -EACCES;
-			sl_path_fault(link, path, NULL);
-		}
-		path->reads -= awaits_response(post);
-		sl_list_unlink(node);
-		give_back(link, path, post);
-	}
-	if (completion->status)
+	while (!sl_list_empty(&path->flying) &&
+	       (int32_t)(path->lane->completed - sl_post_of(path->flying.next)->number) >= 0)
+		succeed(link, path, sl_post_of(path->flying.next));
+	if (completion->status == -EACCES && take_refusal(link, path, completion->failed))
+		sl_path_fault(link, path, NULL);
+	else if (completion->status)
 		sl_path_fault(link, path, completion->failure);
 	else if (path->peer->pairs > 1 && load != path->load)
 		measure(link, path, load - path->load);
@@ -152,9 +238,12 @@ void sl_sendq_complete(struct sl_link *link, struct sl_rail *rail)
 void sl_sendq_cancel(struct sl_link *link, struct sl_path *path)
 {
 	sl_list_remove(&path->stalled);
-	sl_list_splice(&path->flying, &path->waiting);
-	sl_list_each_safe (node, &path->flying) {
+	sl_list_splice(&path->unflushed, &path->flying);
+	sl_list_splice(&path->unflushed, &path->waiting);
+	sl_list_each_safe (node, &path->unflushed) {
 		sl_post_of(node)->status = -ECANCELED;
+		if (sl_post_of(node)->owner == SL_POST_RMA)
+			sl_doubt_note(path, sl_post_of(node));
 		give_back(link, path, sl_post_of(node));
 	}
 }

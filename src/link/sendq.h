@@ -41,6 +41,9 @@ SL_INLINE unsigned sl_sendq_signal(struct sl_path *path, unsigned count, bool ne
 }
 
 void sl_sendq_push(struct sl_link *link, struct sl_path *path, struct sl_post *post);
+/* Pushes and posts a transfer. A write comes back only once its bytes are in the peer's memory,
+ * which the adapter's acknowledgement does not say. */
+void sl_sendq_transfer(struct sl_link *link, struct sl_path *path, struct sl_post *post);
 /* Posts what there is room for, in chains. */
 void sl_sendq_flush(struct sl_link *link, struct sl_path *path);
 /* Drains a rail's send completions. */

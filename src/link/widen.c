@@ -1,9 +1,9 @@
-/* widen.c: adding rails to a connection that works.
+/* widen.c: remaking a connection that works, to add a rail or to replace one lane.
  *
- * That remakes the connection, which would repeat a put that is under way, and leave the outcome of
- * an adapter's atomic unknown. So once a new pair has echoed, it is probed again with
- * SL_HANDSHAKE_LULL. Each side then starts no one-sided transfer for a while, and lets those under
- * way land before it sends its datagram.
+ * That remakes the connection, which would lose the result of an adapter's atomic that is under
+ * way. So once a new pair has echoed, it is probed again with SL_HANDSHAKE_LULL. Each side then
+ * starts no one-sided transfer for a while, and lets those under way land before it sends its
+ * datagram. A broken one-sided path beside lanes for atomics is replaced in the same way.
  */
 #include "link/internal.h"
 
@@ -15,7 +15,7 @@ static bool begin_lull(struct sl_peer *peer)
 {
 	peer->search.lull = LULL_TICKS;
 	for (unsigned i = peer->message_paths; i < peer->path_count; i++)
-		if (peer->paths[i].load)
+		if (peer->paths[i].load && !peer->paths[i].broken)
 			return false;
 	return true;
 }
@@ -32,12 +32,21 @@ void sl_widen_send_in_lull(struct sl_link *link, struct sl_peer *peer, unsigned 
 		sl_handshake_send(link, peer, type | SL_IN_LULL, pair);
 }
 
+void sl_widen_repair(struct sl_link *link, struct sl_peer *peer)
+{
+	if (!peer->search.repair)
+		peer->search.repair = LULL_TICKS;
+	sl_widen_send_in_lull(link, peer, SL_HANDSHAKE_PROBE, sl_first_pair(peer));
+}
+
 void sl_widen_on_echo(struct sl_link *link, struct sl_peer *peer, struct sl_pair pair, bool in_lull)
 {
 	struct sl_pair pairs[SL_MAX_PORTS];
 	bool vital = !pair.peer_port && peer->search.without_first_port;
 
-	if (!peer->seeking)
+	if (peer->search.repair && in_lull && begin_lull(peer))
+		sl_peer_fault(link, peer);
+	if (!peer->seeking || peer->search.repair)
 		return;
 	peer->echoes = sl_pairing_in_use(peer);
 	if (vital)
@@ -106,8 +115,12 @@ void sl_widen_watch(struct sl_link *link, struct sl_peer *peer, uint64_t elapsed
 	search->lull -= search->lull > 0;
 	if (first_port)
 		miss_first_port(link, peer, elapsed);
-	if (search->put_off)
+	if (search->repair && !--search->repair)
+		sl_peer_fault(link, peer);
+	else if (search->put_off)
 		sl_widen_send_in_lull(link, peer, search->type, search->pair);
+	else if (search->repair)
+		sl_widen_repair(link, peer);
 	else if (!sl_peer_is_self(peer))
 		seek(link, peer, first_port, elapsed);
 }

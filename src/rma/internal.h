@@ -8,6 +8,7 @@
 
 #include <errno.h>
 
+#include "link/doubt.h"
 #include "link/send.h"
 #include "rma/atomic.h"
 #include "rma/rma.h"
@@ -17,8 +18,9 @@ struct sl_operation {
 	struct sl_access access;
 	struct sl_request *request;
 	struct sl_rma_peer *target;
-	uint64_t offset; /* where its next piece begins */
-	uint32_t flying; /* pieces that have not landed */
+	uint64_t offset, end; /* the range from which its next piece is cut */
+	struct sl_list holes; /* chunks that failed, whose ranges come after that one */
+	uint32_t flying;      /* pieces that have not landed */
 	int status;
 	uint8_t resolves, refusals;
 	bool moved;      /* its last piece has left */
@@ -39,6 +41,7 @@ struct sl_rma_peer {
 	struct sl_list *next;      /* none before this one has a piece to start */
 	struct sl_list active;     /* in the endpoint's list while it has operations */
 	bool fenced, resolving, knocked, told_late;
+	bool in_doubt;   /* some holes may have landed after all */
 	uint32_t chunks; /* work requests that are out */
 	/* Atomics under way. They keep their order because only one of these is ever above 0. */
 	uint32_t asked_atomics, posted_atomics;
@@ -64,6 +67,9 @@ struct sl_rma_peer {
 	struct sl_list deferred, deferring;
 };
 
+/* Small pieces that an endpoint may have under way through its bounce buffers. */
+#define SL_BOUNCE_BUFFERS 128U
+
 struct sl_rma {
 	struct sl_link *link;
 	struct sl_requests *requests;
@@ -72,8 +78,8 @@ struct sl_rma {
 	struct sl_closings closings;
 	bool adapter_atomics; /* ours can issue them */
 	bool serial;
-	struct sl_chunk *chunks;
 	struct sl_memory bounce;
+	uint8_t free_bounce_count, free_bounce[SL_BOUNCE_BUFFERS];
 };
 
 SL_INLINE enum sl_rma_verdict sl_view_judge(const struct sl_view *view,
@@ -114,7 +120,7 @@ SL_INLINE void sl_rma_copy(void *to, const void *from, size_t length)
 /* origin.c */
 /* The peer's record, made at first use; NULL without memory. */
 struct sl_rma_peer *sl_rma_peer(struct sl_rma *rma, struct sl_peer *peer);
-/* One of its pieces is back, and has set the status or moved the offset back if it failed. */
+/* One of its pieces is back, and has set the status or left a hole if it failed. */
 void sl_operation_landed(struct sl_rma *rma, struct sl_operation *operation);
 
 /* view.c */
@@ -177,6 +183,10 @@ bool sl_transfer_rdma(struct sl_rma *rma, struct sl_operation *operation,
                       const struct sl_view *view);
 bool sl_transfer_atomic(struct sl_rma *rma, struct sl_operation *operation,
                         const struct sl_view *view);
+/* Makes the operation's next hole its range; false if it has none. */
+bool sl_transfer_next_hole(struct sl_rma *rma, struct sl_operation *operation);
+/* Takes what has landed out of the holes of a target that has closed or is connected again. */
+void sl_transfer_settle(struct sl_rma *rma, struct sl_rma_peer *target);
 void sl_transfer_close(struct sl_rma *rma);
 
 #endif

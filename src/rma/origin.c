@@ -163,11 +163,16 @@ static bool move_piece(struct sl_rma *rma, struct sl_operation *operation,
 	return sl_question_ask(rma, operation, access->kind);
 }
 
+static bool has_range(struct sl_rma *rma, struct sl_operation *operation)
+{
+	return operation->offset < operation->end || sl_transfer_next_hole(rma, operation);
+}
+
 static bool move_within(struct sl_rma *rma, struct sl_operation *operation,
                         const struct sl_view *view)
 {
 	operation->status = sl_verdict_status(sl_view_judge(view, &operation->access));
-	while (!operation->status && operation->offset < operation->access.length)
+	while (!operation->status && has_range(rma, operation))
 		if (!move_piece(rma, operation, view))
 			return false;
 	return true;
@@ -207,7 +212,7 @@ static bool move(struct sl_rma *rma, struct sl_operation *operation)
 		return false;
 	}
 	/* Each answer had the access inside the region, or the operation would have failed. */
-	while (operation->offset < access->length)
+	while (has_range(rma, operation))
 		if (!sl_question_ask(rma, operation, access->kind))
 			return false;
 	return true;
@@ -257,6 +262,8 @@ static void finish(struct sl_rma *rma, struct sl_operation *operation)
 
 	if (target->next == &operation->node)
 		target->next = operation->node.next;
+	while (sl_transfer_next_hole(rma, operation))
+		continue;
 	sl_list_unlink(&operation->node);
 	sl_list_append(rma->spare_operations.next, &operation->node);
 	if (sl_list_empty(&target->operations)) {
@@ -271,6 +278,9 @@ static void finish(struct sl_rma *rma, struct sl_operation *operation)
 
 static void run(struct sl_rma *rma, struct sl_rma_peer *target)
 {
+	if (sl_unlikely(target->in_doubt) &&
+	    (sl_peer_is_up(target->peer) || sl_peer_is_self(target->peer)))
+		sl_transfer_settle(rma, target);
 	while (target->next != &target->operations && !target->resolving && !rma->link->paused) {
 		struct sl_operation *operation = operation_of(target->next);
 
@@ -339,7 +349,9 @@ static SL_NOINLINE int enqueue(struct sl_rma *rma, uint32_t index, const struct 
 	*operation = (struct sl_operation){ .access = *access,
 		                            .request = request,
 		                            .target = target,
+		                            .end = access->length,
 		                            .notify = access->flags & SLUICE_DATA };
+	sl_list_init(&operation->holes);
 	error = copy_inputs(rma, &operation->access, request);
 	if (error) {
 		sl_list_append(&rma->spare_operations, &operation->node);
@@ -416,9 +428,17 @@ void sl_rma_lose(struct sl_rma *rma, struct sl_peer *peer)
 
 	if (!target)
 		return;
+	/* A target may close as soon as it sees the last put, before the origin knows of that. */
+	if (peer->status == -EPIPE)
+		sl_transfer_settle(rma, target);
 	sl_list_each_safe (node, &target->operations) {
-		operation_of(node)->status = peer->status;
-		finish(rma, operation_of(node));
+		struct sl_operation *operation = operation_of(node);
+
+		if (operation->status || has_more(operation) || operation->flying) {
+			operation->status = peer->status;
+			peer->delivery.dropped = true;
+		}
+		finish(rma, operation);
 	}
 	sl_target_drop_deferred(rma, target);
 	sl_views_drop(rma, target);

@@ -22,7 +22,7 @@ static size_t cut_piece(struct sl_rma *rma, const struct sl_operation *operation
 {
 	const struct sl_access *access = &operation->access;
 	size_t room = sl_link_payload_max(operation->target->peer, SL_MESSAGE_RMA);
-	size_t length = SL_MIN(access->length - operation->offset, room), inputs;
+	size_t length = SL_MIN(operation->end - operation->offset, room), inputs;
 
 	if (access->kind == SL_RMA_PUT) {
 		struct iovec run = sl_buffer_run(&operation->request->buffer, operation->offset);

@@ -1,21 +1,28 @@
 /* transfer.c: pieces that need no CPU at the target: RDMA, adapter atomics, cross-memory copies. */
 #include "rma/internal.h"
 
-/* An endpoint's work requests, and one peer's share of them. */
-#define CHUNKS 128U
 #define CHUNKS_PER_PEER 64U
-/* Each has this much registered memory. Copying so little is cheaper than finding a registration.
- */
+/* Copying so little is cheaper than finding a registration. */
 #define BOUNCE_SIZE 512U
 
+/* A work request; and after it has failed, the hole that it left. */
 struct sl_chunk {
-	struct sl_post post;
+	union {
+		struct sl_post post;
+		struct sl_one_sided_post one_sided;
+	};
 	struct sl_operation *operation;
 	uint64_t offset;
-	uint8_t *bounce;
+	uint8_t *bounce; /* or NULL */
 	struct sl_pin *pins[SL_MAX_SGE];
 	uint8_t pin_count;
+	bool in_doubt;
 };
+
+static struct sl_chunk *chunk_of(struct sl_list *node)
+{
+	return SL_OWNER(node, struct sl_chunk, post.node);
+}
 
 /* Describes the buffer from the operation's offset on, and returns the length described. */
 static size_t gather(const struct sl_operation *operation, struct sl_work *work,
@@ -23,8 +30,7 @@ static size_t gather(const struct sl_operation *operation, struct sl_work *work,
 {
 	size_t length = 0;
 
-	most = SL_MIN(SL_MIN(most, rail->max_transfer),
-	              operation->access.length - operation->offset);
+	most = SL_MIN(SL_MIN(most, rail->max_transfer), operation->end - operation->offset);
 	while (length < most && work->sge_count < SL_MIN(rail->max_sge, SL_MAX_SGE)) {
 		struct iovec run =
 			sl_buffer_run(&operation->request->buffer, operation->offset + length);
@@ -75,36 +81,45 @@ static struct sl_memory_source adapters(const struct sl_rma *rma)
 	return (struct sl_memory_source){ .verbs = rma->link->attr.verbs };
 }
 
-static SL_COLD bool open_chunks(struct sl_rma *rma)
+static SL_COLD bool stock_up(struct sl_rma *rma)
 {
-	if (!rma->bounce.base && sl_memory_alloc(adapters(rma), CHUNKS * BOUNCE_SIZE,
-	                                         SL_ACCESS_LOCAL_WRITE, &rma->bounce))
-		return false;
-	rma->chunks = sl_zalloc(rma->link->env, CHUNKS * sizeof(*rma->chunks));
-	for (unsigned i = 0; rma->chunks && i < CHUNKS; i++) {
-		rma->chunks[i].post.owner = SL_POST_RMA;
-		rma->chunks[i].bounce = rma->bounce.base + i * BOUNCE_SIZE;
-		sl_list_append(&rma->spare_chunks, &rma->chunks[i].post.node);
+	struct sl_chunk *chunk;
+
+	if (!rma->bounce.base) {
+		if (sl_memory_alloc(adapters(rma), SL_BOUNCE_BUFFERS * BOUNCE_SIZE,
+		                    SL_ACCESS_LOCAL_WRITE, &rma->bounce))
+			return false;
+		for (; rma->free_bounce_count < SL_BOUNCE_BUFFERS; rma->free_bounce_count++)
+			rma->free_bounce[rma->free_bounce_count] = rma->free_bounce_count;
 	}
-	return rma->chunks;
+	chunk = sl_zalloc(rma->link->env, sizeof(*chunk));
+	if (!chunk)
+		return false;
+	chunk->post.owner = SL_POST_RMA;
+	sl_list_append(&rma->spare_chunks, &chunk->post.node);
+	return true;
+}
+
+static bool has_spare_chunk(struct sl_rma *rma)
+{
+	return !sl_list_empty(&rma->spare_chunks) || stock_up(rma);
 }
 
 void sl_transfer_close(struct sl_rma *rma)
 {
 	sl_memory_free(adapters(rma), &rma->bounce);
-	sl_free(rma->link->env, rma->chunks);
+	while (!sl_list_empty(&rma->spare_chunks))
+		sl_free(rma->link->env, chunk_of(sl_list_pop(&rma->spare_chunks)));
 }
 
 /* A chunk aimed at the operation's next byte, which stays spare until it is launched; or NULL. */
 static struct sl_chunk *next_chunk(struct sl_rma *rma, struct sl_operation *operation,
                                    const struct sl_view *view, const struct sl_path *path)
 {
-	struct sl_chunk *chunk;
+	struct sl_chunk *chunk = chunk_of(rma->spare_chunks.previous);
 
-	if (!path || sl_list_empty(&rma->spare_chunks) ||
-	    operation->target->chunks == CHUNKS_PER_PEER)
+	if (!path || !rma->free_bounce_count || operation->target->chunks == CHUNKS_PER_PEER)
 		return NULL;
-	chunk = SL_OWNER(rma->spare_chunks.previous, struct sl_chunk, post.node);
 	chunk->operation = operation;
 	chunk->offset = operation->offset;
 	aim(operation, &chunk->post.work, view->rkey[path->peer_port]);
@@ -123,9 +138,11 @@ static bool launch(struct sl_rma *rma, struct sl_path *path, struct sl_chunk *ch
 	return true;
 }
 
-static void use_bounce(const struct sl_rma *rma, struct sl_chunk *chunk, const struct sl_path *path,
+static void use_bounce(struct sl_rma *rma, struct sl_chunk *chunk, const struct sl_path *path,
                        uint32_t length)
 {
+	chunk->bounce =
+		rma->bounce.base + (size_t)rma->free_bounce[--rma->free_bounce_count] * BOUNCE_SIZE;
 	chunk->post.length = length;
 	chunk->post.work.sge_count = 1;
 	chunk->post.work.sge[0] = (struct sl_sge){ (uintptr_t)chunk->bounce, length,
@@ -164,12 +181,12 @@ bool sl_transfer_rdma(struct sl_rma *rma, struct sl_operation *operation,
 {
 	const struct sl_buffer *buffer = &operation->request->buffer;
 	size_t length =
-		SL_MIN(buffer->length - operation->offset, rma->link->env->config.rndv_chunk);
+		SL_MIN(operation->end - operation->offset, rma->link->env->config.rndv_chunk);
 	struct sl_path *path;
 	struct sl_chunk *chunk;
 	int error;
 
-	if (!rma->chunks && !open_chunks(rma))
+	if (!has_spare_chunk(rma))
 		return give_up(operation, -ENOMEM);
 	path = sl_link_transfer_path(rma->link, operation->target->peer, true, length);
 	chunk = next_chunk(rma, operation, view, path);
@@ -202,7 +219,7 @@ bool sl_transfer_atomic(struct sl_rma *rma, struct sl_operation *operation,
 	struct sl_work *work;
 	int error;
 
-	if (!rma->chunks && !open_chunks(rma))
+	if (!has_spare_chunk(rma))
 		return !(view->flags & SL_RMA_ADAPTER_MUST) && give_up(operation, -ENOMEM);
 	/* An earlier one that was cancelled may still be among the finished posts. */
 	if (!sl_list_empty(&rma->link->finished))
@@ -230,41 +247,90 @@ bool sl_transfer_atomic(struct sl_rma *rma, struct sl_operation *operation,
 }
 
 /* A key that the target's adapter refused is resolved again, which tells what was wrong with it. */
-static void recover(struct sl_rma *rma, const struct sl_chunk *chunk)
+static void leave_hole(struct sl_rma *rma, struct sl_chunk *chunk)
 {
 	struct sl_operation *operation = chunk->operation;
 	const struct sl_post *post = &chunk->post;
 
+	chunk->in_doubt = post->status == -ECANCELED && operation->access.kind != SL_RMA_GET;
+	operation->target->in_doubt |= chunk->in_doubt;
 	if (post->status != -ECANCELED) {
 		sl_views_drop(rma, operation->target);
 		if (operation->refusals++ == 2)
 			operation->status = post->status;
-	} else if (operation->access.kind == SL_RMA_ATOMIC && post->was_posted) {
-		operation->status = -ECOMM;
 	}
-	operation->offset = SL_MIN(operation->offset, chunk->offset);
+	sl_list_append(&operation->holes, &chunk->post.node);
 	operation->moved = false;
+}
+
+bool sl_transfer_next_hole(struct sl_rma *rma, struct sl_operation *operation)
+{
+	struct sl_chunk *hole;
+
+	if (sl_list_empty(&operation->holes))
+		return false;
+	hole = chunk_of(sl_list_pop(&operation->holes));
+	operation->offset = hole->offset;
+	operation->end = hole->offset + hole->post.length;
+	sl_list_append(&rma->spare_chunks, &hole->post.node);
+	return true;
+}
+
+/* Where the target cannot tell, a put is done again, and an atomic is not. */
+static void settle_hole(struct sl_rma *rma, struct sl_chunk *hole)
+{
+	struct sl_operation *operation = hole->operation;
+	int64_t landed = sl_doubt_landed(operation->target->peer, &hole->one_sided);
+
+	hole->in_doubt = false;
+	if (operation->access.kind == SL_RMA_ATOMIC &&
+	    (landed < 0 || (landed && operation->access.result)))
+		operation->status = -ECOMM;
+	if (landed <= 0)
+		return;
+	hole->offset += (uint64_t)landed;
+	hole->post.length -= (uint32_t)landed;
+	if (hole->post.length)
+		return;
+	sl_list_unlink(&hole->post.node);
+	sl_list_append(&rma->spare_chunks, &hole->post.node);
+	operation->moved = operation->offset == operation->end && sl_list_empty(&operation->holes);
+}
+
+void sl_transfer_settle(struct sl_rma *rma, struct sl_rma_peer *target)
+{
+	target->in_doubt = false;
+	sl_list_each (node, &target->operations)
+		sl_list_each_safe (hole, &SL_OWNER(node, struct sl_operation, node)->holes)
+			if (chunk_of(hole)->in_doubt)
+				settle_hole(rma, chunk_of(hole));
 }
 
 void sl_rma_finished(struct sl_rma *rma, struct sl_post *post)
 {
-	struct sl_chunk *chunk = SL_OWNER(post, struct sl_chunk, post);
+	struct sl_chunk *chunk = chunk_of(&post->node);
 	struct sl_operation *operation = chunk->operation;
 	const struct sl_access *access = &operation->access;
 
-	if (post->status)
-		recover(rma, chunk);
-	else if (access->kind == SL_RMA_GET && !chunk->pin_count)
-		sl_buffer_write(&operation->request->buffer, chunk->offset, chunk->bounce,
-		                post->length);
-	else if (access->result)
-		memcpy(access->result, chunk->bounce, sizeof(uint64_t));
+	if (post->status) {
+		leave_hole(rma, chunk);
+	} else {
+		sl_list_append(&rma->spare_chunks, &post->node);
+		if (access->kind == SL_RMA_GET && chunk->bounce)
+			sl_buffer_write(&operation->request->buffer, chunk->offset, chunk->bounce,
+			                post->length);
+		else if (access->result)
+			memcpy(access->result, chunk->bounce, sizeof(uint64_t));
+	}
 	if (access->kind == SL_RMA_ATOMIC) {
 		operation->target->posted_atomics--;
 		rma->link->stats.adapter_atomics += !post->status;
 	}
+	if (chunk->bounce)
+		rma->free_bounce[rma->free_bounce_count++] =
+			(uint8_t)((size_t)(chunk->bounce - rma->bounce.base) / BOUNCE_SIZE);
+	chunk->bounce = NULL;
 	unpin(rma, chunk);
 	operation->target->chunks--;
-	sl_list_append(&rma->spare_chunks, &post->node);
 	sl_operation_landed(rma, operation);
 }

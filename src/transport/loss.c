@@ -42,7 +42,6 @@ void sl_fail_peer(sluice_endpoint *endpoint, struct sl_peer *peer)
 	               peer->rndv.transfers || peer->delivery.arriving ||
 	               peer->delivery.unconfirmed || !sl_rma_idle(endpoint->rma, peer);
 
-	peer->delivery.dropped |= !sl_rma_idle(endpoint->rma, peer);
 	sl_rma_lose(endpoint->rma, peer);
 	for (uint32_t id = 0; pending && id < requests->total; id++)
 		if (sl_request_by_id(requests, id)->done.peer == peer->index)

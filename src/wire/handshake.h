@@ -5,7 +5,10 @@
 #include "wire/packet.h"
 
 #define SL_MAX_MESSAGE_LANES 8
-#define SL_MAX_LANES (SL_MAX_MESSAGE_LANES + SL_MAX_PORTS)
+/* One for each end's atomics, so that an access that an adapter refuses takes none with it. */
+#define SL_ATOMIC_LANES 2
+#define SL_MAX_ONE_SIDED_LANES (SL_MAX_PORTS + SL_ATOMIC_LANES)
+#define SL_MAX_LANES (SL_MAX_MESSAGE_LANES + SL_MAX_ONE_SIDED_LANES)
 #define SL_NAME_SIZE 48
 
 #define SL_CREDITS_MAX 512
@@ -32,13 +35,27 @@ enum sl_handshake_type {
 enum {
 	SL_HANDSHAKE_MAY_SLEEP = 1,
 	SL_HANDSHAKE_CRC = 2,
-	SL_HANDSHAKE_LULL = 4 /* PROBE and ECHO: the sender has no one-sided transfer under way */
+	SL_HANDSHAKE_LULL = 4, /* PROBE and ECHO: the sender has no one-sided transfer under way */
+	SL_HANDSHAKE_ATOMIC_LANES = 8 /* the last SL_ATOMIC_LANES lanes are those */
 };
 
 struct sl_wire_lane {
 	struct sl_lane_address address;
 	uint8_t port, peer_port;
 	uint16_t unused;
+};
+
+/* The adapter's packets that each one-sided lane had accepted when a connection ended, in 24 bits.
+ * 0 says nothing, since an adapter that cannot tell may say that too. */
+struct sl_wire_accepted {
+	uint32_t epoch;
+	uint32_t packets[SL_MAX_ONE_SIDED_LANES];
+};
+
+/* A word that a peer reads to know that its earlier writes on that lane have reached memory. */
+struct sl_wire_flush_word {
+	uint64_t address;
+	uint32_t rkey[SL_MAX_PORTS];
 };
 
 struct sl_handshake {
@@ -58,7 +75,10 @@ struct sl_handshake {
 	char name[SL_NAME_SIZE];
 	struct sl_rail_address rails[SL_MAX_PORTS];
 	struct sl_wire_ring ring;
+	struct sl_wire_flush_word flush;
 	struct sl_wire_lane lane[SL_MAX_LANES];
+	struct sl_wire_accepted accepted;
+	uint32_t unused;
 };
 
 /* Each returns NULL, or what is wrong in words. A datagram's version is checked first. */

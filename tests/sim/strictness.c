@@ -101,25 +101,29 @@ static void tear_down(void)
 	sim_process_check_clean(&process);
 }
 
-/* A torn write has to be seen with its last byte in place and an earlier one missing. */
+/* A torn write has to be seen with its last byte in place and an earlier one missing, and a
+ * completed one with bytes missing. */
 static void behave(void)
 {
-	bool tail_came_early = false;
+	bool tail_came_early = false, completed_early = false;
 	struct ibv_wc completion;
 
 	sim_fabric.weather.tear_odds = 2;
 	for (int round = 1; round < 100; round++) {
 		memset(source_bytes, round, sizeof(target_bytes));
 		post(IBV_WR_RDMA_WRITE, sizeof(target_bytes), IBV_SEND_SIGNALED, 1);
-		while (!ibv_poll_cq(cq, 1, &completion)) {
-			sim_doze(SL_NEVER);
+		for (bool completed = false, whole = false; !completed || !whole;) {
+			sim_doze(SL_MICROSECOND);
+			completed |= ibv_poll_cq(cq, 1, &completion);
+			whole = !memcmp(source_bytes, target_bytes, sizeof(target_bytes));
+			completed_early |= completed && !whole;
 			tail_came_early |= target_bytes[sizeof(target_bytes) - 1] == round &&
 			                   target_bytes[0] != round;
+			sim_require((!completed || !completion.status) && sim.now < 2 * SL_SECOND,
+			            "a write went wrong");
 		}
-		sim_require(!completion.status &&
-		                    !memcmp(source_bytes, target_bytes, sizeof(target_bytes)),
-		            "a write went wrong");
 	}
+	sim_require(completed_early, "no write completed before it was in memory");
 	sim_require(tail_came_early, "no write landed out of order");
 }
 

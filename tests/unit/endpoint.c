@@ -436,6 +436,138 @@ UNIT_TEST(adding_a_rail_repeats_no_put)
 	end();
 }
 
+/* Two rails, both in use, and one-sided lanes on them. */
+static void begin_one_sided(void)
+{
+	begin_without_port(two_ports, 1);
+	hosts[0].ports[1].mute = false;
+	sim_sleep(3 * SL_SECOND);
+	post_increment(1, peers[1]);
+	assert_int_equal(await(1).status, 0);
+	assert_int_equal(enter(1)->link.table.peers[peers[1]]->pairs, 2);
+}
+
+static void mute_target(bool mute)
+{
+	hosts[0].ports[0].mute = hosts[0].ports[1].mute = mute;
+}
+
+/* The target sees a flag and clears it, and the origin hears nothing until its lanes have failed.
+ */
+UNIT_TEST(a_failover_repeats_no_put_and_no_atomic)
+{
+	begin_one_sided();
+	for (unsigned atomic = 0; atomic < 2; atomic++) {
+		post_increment(1, peers[1]);
+		assert_int_equal(await(1).status, 0);
+		word = 0;
+		mute_target(true);
+		if (atomic)
+			post_increment(1, peers[1]);
+		else
+			post_put();
+		sim_sleep(SL_MILLISECOND);
+		assert_int_equal(word, 1);
+		word = 0;
+		sim_sleep(5 * SL_SECOND);
+		mute_target(false);
+		assert_int_equal(await(1).status, 0);
+		assert_int_equal(word, 0);
+	}
+	assert_contains(logs[1], "reconnected");
+	end();
+}
+
+UNIT_TEST(a_put_succeeds_although_its_target_closes_on_seeing_it)
+{
+	begin_one_sided();
+	post_put();
+	assert_int_equal(await(1).status, 0);
+	word = 0;
+	hosts[0].ports[0].latency = hosts[0].ports[1].latency = SL_MILLISECOND;
+	post_put();
+	while (!word)
+		sim_sleep(SL_MICROSECOND);
+	enter(0);
+	assert_int_equal(sim_rank_close_endpoint(&ranks[0]), 0);
+	assert_int_equal(await(1).status, 0);
+	end();
+}
+
+static void post_fetch(unsigned number, uint64_t *to, uint64_t key, uint64_t *old)
+{
+	uint64_t one = 1;
+	struct sluice_atomic atomic = {
+		sizeof(atomic), SLUICE_OP_ADD, SLUICE_UINT64, 1, (uintptr_t)to, key,
+		&one,           NULL,          NULL
+	};
+
+	atomic.result = old;
+	assert_int_equal(sluice_atomic(enter(number), peers[number], &atomic, 0, old), 0);
+}
+
+static bool any_access(uint64_t address)
+{
+	return address;
+}
+
+/* Both ranks have atomics under way, before and behind the access that is refused. */
+UNIT_TEST(a_refused_access_fails_no_other)
+{
+	static uint64_t words[2], closed, olds[2][8], unused;
+	const uint32_t rights = SLUICE_REMOTE_READ | SLUICE_REMOTE_WRITE;
+
+	for (unsigned atomic = 0; atomic < 2; atomic++) {
+		struct iovec iov = { &unused, sizeof(unused) };
+		uint64_t keys[2], closed_key;
+		sluice_region *region;
+
+		begin_one_sided();
+		sim_fabric.excuses = any_access;
+		for (unsigned i = 0; i < 2; i++) {
+			enter(i);
+			assert_int_equal(sluice_region_register(ranks[i].context, &words[i], 8,
+			                                        rights, &region),
+			                 0);
+			keys[i] = sluice_region_key(region);
+			post_fetch(!i, &words[i], keys[i], &unused);
+			assert_int_equal(await(!i).status, 0);
+			words[i] = 0;
+		}
+		enter(0);
+		assert_int_equal(
+			sluice_region_register(ranks[0].context, &closed, 8, rights, &region), 0);
+		closed_key = sluice_region_key(region);
+		post_fetch(1, &closed, closed_key, &unused);
+		assert_int_equal(await(1).status, 0);
+		enter(0);
+		assert_int_equal(sluice_region_close(region), 0);
+		for (unsigned i = 0; i < 4; i++)
+			hosts[i / 2].ports[i % 2].latency = (i % 2 ? 1 : 5) * SL_MILLISECOND;
+		for (unsigned i = 0; i < 8; i++) {
+			if (i == 4 && atomic)
+				post_fetch(1, &closed, closed_key, &unused);
+			else if (i == 4)
+				assert_int_equal(sluice_put(enter(1), peers[1], &iov, 1,
+				                            (uintptr_t)&closed, closed_key, 0, 0,
+				                            &unused),
+				                 0);
+			for (unsigned from = 0; from < 2; from++)
+				post_fetch(from, &words[!from], keys[!from], &olds[from][i]);
+			sim_sleep(SL_MILLISECOND);
+		}
+		for (unsigned i = 0; i < 8 + 9; i++) {
+			struct sluice_completion done = await(i >= 8);
+
+			assert_int_equal(done.status, done.context == &unused ? -ENOKEY : 0);
+		}
+		for (unsigned i = 0; i < 16; i++)
+			assert_int_equal(olds[i / 8][i % 8], i % 8);
+		assert_true(words[0] == 8 && words[1] == 8);
+		end();
+	}
+}
+
 /* The fabric never reuses a queue pair number, so the test makes it look as if it had. */
 UNIT_TEST(ranks_that_pause_together_meet_again_at_their_old_addresses)
 {
@@ -497,6 +629,9 @@ int main(void)
 		cmocka_unit_test(an_owner_without_its_first_port_does_not_wait_for_ever),
 		cmocka_unit_test(adding_a_rail_leaves_no_atomic_in_doubt),
 		cmocka_unit_test(adding_a_rail_repeats_no_put),
+		cmocka_unit_test(a_failover_repeats_no_put_and_no_atomic),
+		cmocka_unit_test(a_put_succeeds_although_its_target_closes_on_seeing_it),
+		cmocka_unit_test(a_refused_access_fails_no_other),
 		cmocka_unit_test(ranks_that_pause_together_meet_again_at_their_old_addresses),
 		cmocka_unit_test(counters_follow_the_operations),
 	};

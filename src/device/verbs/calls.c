@@ -39,6 +39,7 @@ static const struct symbol {
 	{ CALL(destroy_srq), true },
 	{ CALL(create_qp), true },
 	{ CALL(modify_qp), true },
+	{ CALL(query_qp), true },
 	{ CALL(destroy_qp), true },
 	{ CALL(create_ah), true },
 	{ CALL(destroy_ah), true },

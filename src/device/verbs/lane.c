@@ -201,7 +201,23 @@ int sl_lane_connect(struct sl_lane *base, const struct sl_route *to,
 	if (error)
 		return -error;
 	base->max_reads = attr.max_rd_atomic;
+	base->mtu = (uint16_t)(128U << attr.path_mtu);
+	lane->peer_first_psn = remote->start;
 	base->in_order = rail->calls->query_qp_data_in_order &&
 	                 rail->calls->query_qp_data_in_order(lane->qp, IBV_WR_RDMA_WRITE, 0) == 1;
 	return 0;
+}
+
+/* A driver that keeps no count gives the first number, or leaves the field alone. */
+uint32_t sl_verbs_stop_lane(struct sl_lane *base)
+{
+	struct sl_verbs_lane *lane = sl_verbs_lane(base);
+	struct sl_verbs_rail *rail = sl_verbs_rail(base->rail);
+	struct ibv_qp_attr attr = { 0 };
+	struct ibv_qp_init_attr init;
+
+	if (!base->max_reads || sl_qp_move(rail, lane->qp, IBV_QPS_ERR) ||
+	    rail->calls->query_qp(lane->qp, &attr, IBV_QP_RQ_PSN, &init) || !attr.rq_psn)
+		return 0;
+	return (attr.rq_psn - lane->peer_first_psn) & SL_24_BITS;
 }

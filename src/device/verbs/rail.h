@@ -14,8 +14,6 @@
 #define SL_RECEIVE_CQS 10
 /* A send's wr_id is its number on the lane, with this bit if a completion was asked for. */
 #define SL_WR_SIGNALLED (UINT64_C(1) << 32)
-/* Queue pair numbers and packet sequence numbers. */
-#define SL_24_BITS 0xffffffU
 
 enum sl_alert {
 	SL_ALERT_FATAL = 1, /* a lane's queue pair, or a rail's CQ or SRQ */
@@ -54,7 +52,7 @@ struct sl_verbs_lane {
 	struct sl_lane base;
 	struct ibv_qp *qp; /* its qp_context points here */
 	struct sl_verbs_lane *same_bucket;
-	uint32_t number, first_psn;
+	uint32_t number, first_psn, peer_first_psn;
 	uint32_t covered; /* requests whose cq_room has been returned */
 	uint32_t signals; /* this lane's share of the rail's */
 	enum {

@@ -11,6 +11,8 @@
 struct sl_verbs;
 
 #define SL_VERBS_CHAIN_MAX 16
+/* Queue pair numbers and packet sequence numbers. */
+#define SL_24_BITS 0xffffffU
 
 /* Opens the ports that SLUICE_DEVICES names, or the nearest active ones. On failure `why` holds
  * the cause and the cure, for the caller to print or to keep: -ENODEV means no usable port. */
@@ -62,6 +64,10 @@ int sl_verbs_post(struct sl_lane *lane, const struct sl_work *const *chain, unsi
 /* The same for one inline write; `flags` is 0 or SL_WORK_SIGNALLED. */
 int sl_verbs_write_inline(struct sl_lane *lane, const void *data, uint32_t length,
                           uint64_t remote_address, uint32_t rkey, unsigned flags);
+
+/* Makes a lane that is about to close accept nothing more, and returns the packets that it has
+ * accepted from the peer, in 24 bits. All of those are in memory. 0 if the adapter cannot tell. */
+uint32_t sl_verbs_stop_lane(struct sl_lane *base);
 
 struct sl_send_completion {
 	struct sl_lane *lane; /* its `completed` has advanced past the requests that succeeded */

@@ -343,6 +343,7 @@ const struct sl_verbs_calls sim_verbs = {
 	.destroy_srq = sim_destroy_srq,
 	.create_qp = sim_create_qp,
 	.modify_qp = sim_modify_qp,
+	.query_qp = sim_query_qp,
 	.destroy_qp = sim_destroy_qp,
 	.create_ah = sim_create_ah,
 	.destroy_ah = sim_destroy_ah,

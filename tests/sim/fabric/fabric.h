@@ -21,7 +21,8 @@ struct sim_profile {
 	bool needs_grh;
 	bool no_srq;
 	bool on_demand_paging;
-	bool purges; /* destroying a queue pair removes its completions */
+	bool purges;         /* destroying a queue pair removes its completions */
+	bool keeps_no_count; /* a queue pair's receive PSN reads as it was set */
 	enum ibv_atomic_cap atomics;
 	uint32_t max_inline, max_sge, max_reads, max_message;
 };
@@ -31,10 +32,11 @@ extern const unsigned sim_profile_count;
 
 /* How awkward the fabric is. Odds are one in so many; all zero is a prompt and perfect fabric. */
 struct sim_weather {
-	uint64_t jitter;        /* the longest extra delay of a step */
-	unsigned tear_odds;     /* a write lands in parts, or after a later one */
-	unsigned late_odds;     /* a completion shows late */
-	unsigned loss_odds;     /* a packet or an acknowledgement has to be sent again */
+	uint64_t jitter;    /* the longest extra delay of a step */
+	unsigned tear_odds; /* a write lands after its acknowledgement, in parts, or after a later
+	                       one */
+	unsigned late_odds; /* a completion shows late */
+	unsigned loss_odds; /* a packet or an acknowledgement has to be sent again */
 	unsigned datagram_odds; /* a datagram is lost; as often, repeated or held up */
 	unsigned overlap_odds;  /* the adapters work on during a verbs call */
 };
@@ -89,10 +91,12 @@ struct sim_fabric {
 	 * and merely cannot talk. */
 	bool handshakes_lie;
 
-	/* Hooks; each may be NULL. on_delivery is called before any byte lands, and may change
-	 * them. */
+	/* Hooks; each may be NULL. on_delivery is called before a request's last bytes land, and
+	 * may change them. */
 	void (*on_post)(const struct sim_transfer *transfer);
 	void (*on_delivery)(const struct sim_transfer *transfer);
+	/* Some bytes of a write, which the responder has accepted. */
+	void (*on_accept)(struct sim_process *to, const uint8_t *start, uint32_t length);
 	void (*on_datagram)(struct sim_process *from, struct sim_process *to, uint8_t *data,
 	                    uint32_t length);
 	/* Whether a refused access to this address is the application's doing, and no defect. */

@@ -42,6 +42,7 @@ static void dismantle_mr(struct sim_object *object)
 {
 	struct ibv_mr *mr = &((struct sim_mr *)object)->verbs;
 
+	sim_place_into((struct sim_mr *)object);
 	regions.items[mr->handle] = NULL;
 	SIM(pd, mr->pd)->object.users--;
 }
@@ -73,6 +74,7 @@ struct ibv_mr *sim_reg_mr(struct ibv_pd *pd, void *start, size_t length, int acc
 		return NULL;
 	index = sim_table_add(&regions, mr);
 	mr->access = access;
+	sl_list_init(&mr->unplaced);
 	mr->verbs = (struct ibv_mr){ .context = pd->context,
 		                     .pd = pd,
 		                     .addr = start,

@@ -46,6 +46,7 @@ struct sim_mr {
 	struct sim_object object;
 	struct ibv_mr verbs;
 	int access;
+	struct sl_list unplaced;
 };
 
 struct sim_channel {
@@ -123,7 +124,7 @@ struct sim_request {
 	unsigned flags;
 	uint32_t immediate, rkey, length;
 	uint64_t remote, compare_add, swap;
-	uint64_t unplaced; /* a write is up to 64 slices: one bit for each that has yet to land */
+	uint32_t accepted; /* the bytes of a write that the responder has taken */
 	bool begun, delivered;
 	unsigned piece_count;
 	struct sim_piece pieces[SIM_MAX_SGE];
@@ -141,7 +142,9 @@ struct sim_qp {
 	struct sim_request *first, *undelivered, *last;
 	uint32_t posted, delivered, acknowledged, reaped;
 	uint32_t reads; /* and atomics, in flight */
-	struct sim_timer transmit, answer;
+	uint32_t packets_accepted;
+	struct sl_list unplaced; /* what it has accepted of writes, and not yet put in memory */
+	struct sim_timer transmit, answer, place;
 	uint32_t peer_number, send_psn, receive_psn, qkey;
 	uint8_t access, pkey_index, mtu, max_reads, max_peer_reads;
 	uint8_t timeout, retry_limit, rnr_limit, rnr_timer;
@@ -232,6 +235,8 @@ void sim_flush_receives(struct sim_qp *qp);
 /* queue_pair.c */
 struct ibv_qp *sim_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *attr);
 int sim_modify_qp(struct ibv_qp *verbs, struct ibv_qp_attr *attr, int mask);
+int sim_query_qp(struct ibv_qp *verbs, struct ibv_qp_attr *attr, int mask,
+                 struct ibv_qp_init_attr *init);
 int sim_destroy_qp(struct ibv_qp *qp);
 int sim_data_in_order(struct ibv_qp *qp, enum ibv_wr_opcode opcode, uint32_t flags);
 struct sim_qp *sim_find_qp(uint32_t number);
@@ -259,6 +264,15 @@ static inline bool sim_fetches(enum ibv_wr_opcode opcode)
 /* reliable.c: the two timers of a connected queue pair. */
 void sim_transmit(struct sim_timer *timer);
 void sim_answer(struct sim_timer *timer);
+
+/* placement.c */
+/* The queue pair has accepted these bytes of a write. They reach memory now or later. */
+void sim_place(struct sim_qp *qp, struct sim_mr *mr, uint8_t *to, const uint8_t *from,
+               uint32_t length);
+void sim_place_some(struct sim_timer *timer);
+/* Puts all that the queue pair has accepted, or that is bound for the region, in memory. */
+void sim_place_all(struct sim_qp *qp);
+void sim_place_into(struct sim_mr *mr);
 
 /* datagram.c */
 struct ibv_ah *sim_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr);

@@ -22,6 +22,7 @@ const struct sim_profile sim_profiles[] = {
 	{ .name = "no-inline",
 	  .infiniband = true,
 	  .needs_grh = true,
+	  .keeps_no_count = true,
 	  .atomics = IBV_ATOMIC_GLOB,
 	  .max_sge = 2,
 	  .max_reads = 2,

@@ -31,6 +31,7 @@ static void count_use(struct ibv_qp *qp, int change)
 /* Drops all its work. On return the adapter has written every completion that it ever will. */
 static void empty(struct sim_qp *qp)
 {
+	sim_place_all(qp);
 	sim_timer_cancel(&qp->transmit);
 	sim_timer_cancel(&qp->answer);
 	sim_discard_requests(qp);
@@ -87,6 +88,8 @@ struct ibv_qp *sim_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *attr)
 	qp->signal_all = attr->sq_sig_all;
 	qp->transmit = (struct sim_timer){ .fire = sim_transmit, .hardware = true };
 	qp->answer = (struct sim_timer){ .fire = sim_answer, .hardware = true };
+	qp->place = (struct sim_timer){ .fire = sim_place_some, .hardware = true };
+	sl_list_init(&qp->unplaced);
 	if (!attr->srq)
 		sim_receives_init(&qp->receives, attr->cap.max_recv_wr);
 	count_use(&qp->verbs, 1);
@@ -106,6 +109,7 @@ void sim_qp_fail(struct sim_qp *qp, enum ibv_wc_status status)
 	sim_trace("rank %lu qp %lu enters the error state, status %lu", qp->object.process->number,
 	          qp->verbs.qp_num, status);
 	qp->verbs.state = IBV_QPS_ERR;
+	sim_place_all(qp);
 	sim_timer_cancel(&qp->transmit);
 	sim_timer_cancel(&qp->answer);
 	for (; qp->first; status = IBV_WC_WR_FLUSH_ERR) {
@@ -243,6 +247,22 @@ int sim_modify_qp(struct ibv_qp *verbs, struct ibv_qp_attr *attr, int mask)
 	}
 	store_attributes(qp, attr, mask);
 	verbs->state = attr->qp_state;
+	return 0;
+}
+
+int sim_query_qp(struct ibv_qp *verbs, struct ibv_qp_attr *attr, int mask,
+                 struct ibv_qp_init_attr *init)
+{
+	const struct sim_qp *qp = SIM(qp, verbs);
+
+	(void)init;
+	sim_require(mask == IBV_QP_RQ_PSN,
+	            "a queue pair is asked what the simulator does not keep");
+	if (SIM(context, verbs->context)->dead)
+		return EIO;
+	attr->rq_psn = qp->receive_psn;
+	if (!sim_profile_of(verbs->context)->keeps_no_count)
+		attr->rq_psn = (attr->rq_psn + qp->packets_accepted) & PSN_MASK;
 	return 0;
 }
 

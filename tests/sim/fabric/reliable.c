@@ -1,13 +1,12 @@
 /* Reliable connections: how requests take effect at the responder, and how answers come back.
  *
- * Requests take effect in order, with the two liberties that the standard allows. Plain writes that
- * share no byte land interleaved, and a read fetches its bytes as late as its completion.
+ * Requests are accepted in order, packet by packet. A write's bytes reach memory as placement.c
+ * has it, and a read fetches its bytes as late as its completion.
  */
 #include <string.h>
 
 #include "fabric/objects.h"
 
-#define REORDER_WINDOW 4
 #define FOREVER 7
 
 /* The other end, if it would take our packets now. */
@@ -94,9 +93,9 @@ static struct sim_mr *admit(struct sim_qp *qp, struct sim_qp *peer, struct sim_r
 	return NULL;
 }
 
-static uint32_t slice_size(const struct sim_request *request)
+static uint32_t packets_in(const struct sim_qp *qp, uint32_t length)
 {
-	return (request->length + 63) / 64;
+	return (SL_MAX(length, 1) - 1) / (128U << qp->mtu) + 1;
 }
 
 static void begin(struct sim_qp *qp, struct sim_request *request)
@@ -108,9 +107,6 @@ static void begin(struct sim_qp *qp, struct sim_request *request)
 	if (request->begun)
 		return;
 	request->begun = true;
-	if (request->length)
-		request->unplaced =
-			UINT64_MAX >> (63 - (request->length - 1) / slice_size(request));
 	sim.tallies.rail_overtaken += request->order < latest_order &&
 	                              latest_sender == qp->object.process &&
 	                              latest_port != qp->path.port;
@@ -126,49 +122,24 @@ static void leave_source(struct sim_qp *qp, struct sim_request *request)
 	sim_observe(sim_fabric.on_delivery, qp, request, request->data);
 }
 
-static void place(const struct sim_request *request, uint64_t slices)
+/* Accepts some or all of the packets that are left of a write. False if the connection failed. */
+static bool accept(struct sim_qp *qp, struct sim_qp *peer, struct sim_request *request)
 {
-	uint32_t size = slice_size(request);
+	uint32_t length = request->length - request->accepted;
+	uint8_t *to = sim_pointer(request->remote) + request->accepted;
+	struct sim_mr *mr = admit(qp, peer, request, IBV_ACCESS_REMOTE_WRITE);
 
-	while (slices) {
-		unsigned first = __builtin_ctzll(slices);
-		uint64_t rest = slices & (slices + (UINT64_C(1) << first));
-		uint32_t start = first * size, length = __builtin_popcountll(slices ^ rest) * size;
-
-		memcpy(sim_pointer(request->remote) + start, request->data + start,
-		       SL_MIN(length, request->length - start));
-		slices = rest;
-	}
-}
-
-/* Lands some or all of what is left of a write. Returns false if the connection failed. */
-static bool land(struct sim_qp *qp, struct sim_qp *peer, struct sim_request *request)
-{
-	uint64_t slices = request->unplaced, hole;
-	struct sim_mr *mr;
-
-	if (!request->length)
-		return true;
-	mr = admit(qp, peer, request, IBV_ACCESS_REMOTE_WRITE);
 	if (!mr)
 		return false;
-	if (sim_one_in(sim_fabric.weather.tear_odds)) {
-		hole = UINT64_C(1) << sim_below(64);
-		if (sim_profile_of(peer->verbs.context)->in_order &&
-		    !(mr->access & IBV_ACCESS_RELAXED_ORDERING))
-			slices &= hole - 1;
-		else
-			slices &= sim_one_in(2) ? ~hole : sim_random();
-	}
-	if (slices == request->unplaced)
-		leave_source(qp, request);
+	if (packets_in(qp, length) > 1 && sim_one_in(sim_fabric.weather.tear_odds))
+		length = sim_between(1, packets_in(qp, length) - 1) * (128U << qp->mtu);
 	else
-		sim_tally(write_torn);
-	if (sim_fabric.receives_backed)
-		sim_cq_reveal(peer->verbs.recv_cq);
-	place(request, slices);
-	request->unplaced &= ~slices;
-	sim_stir(peer->object.process);
+		leave_source(qp, request);
+	if (sim_fabric.on_accept)
+		sim_fabric.on_accept(peer->object.process, to, length);
+	sim_place(peer, mr, to, request->data + request->accepted, length);
+	request->accepted += length;
+	peer->packets_accepted += packets_in(qp, length);
 	return true;
 }
 
@@ -209,12 +180,14 @@ static bool execute(struct sim_qp *qp, struct sim_qp *peer, struct sim_request *
 	bool needs_receive = request->opcode != IBV_WR_RDMA_WRITE && !sim_fetches(request->opcode);
 
 	begin(qp, request);
-	if (is_write && request->unplaced) {
-		if (!land(qp, peer, request))
+	if (is_write && request->accepted < request->length) {
+		if (!accept(qp, peer, request))
 			return false;
-		if (request->unplaced)
+		if (request->accepted < request->length)
 			return true;
 	}
+	if (needs_receive || (!is_write && request->length))
+		sim_place_all(peer);
 	if (needs_receive && !sim_has_receive(peer)) {
 		back_off(qp, peer);
 		return false;
@@ -228,40 +201,12 @@ static bool execute(struct sim_qp *qp, struct sim_qp *peer, struct sim_request *
 			return false;
 		apply_atomic(request);
 	}
+	if (!is_write || !request->length)
+		peer->packets_accepted += packets_in(qp, request->length);
 	sim.tallies.read_overtaken += qp->first != request && qp->first->opcode == IBV_WR_RDMA_READ;
 	sim_trace("qp %lu request #%lu is delivered", qp->verbs.qp_num, request->number);
 	request->delivered = true;
 	return true;
-}
-
-static bool overlap(const struct sim_request *a, const struct sim_request *b)
-{
-	return a->remote < b->remote + b->length && b->remote < a->remote + a->length;
-}
-
-/* The oldest request, or now and then a write that may pass the writes before it. */
-static struct sim_request *choose(const struct sim_qp *qp, const struct sim_qp *peer)
-{
-	struct sim_request *oldest = qp->undelivered, *chosen = oldest;
-	const char *why;
-
-	if (!oldest->next || !sim_one_in(sim_fabric.weather.tear_odds))
-		return oldest;
-	for (unsigned skip = sim_between(1, REORDER_WINDOW - 1); skip && chosen->next; skip--)
-		chosen = chosen->next;
-	for (const struct sim_request *request = oldest;; request = request->next) {
-		if (request->opcode != IBV_WR_RDMA_WRITE || request->flags & IBV_SEND_FENCE ||
-		    !sim_remote_region(peer->verbs.pd, request, IBV_ACCESS_REMOTE_WRITE, &why))
-			return oldest;
-		if (request == chosen)
-			break;
-		if (overlap(request, chosen))
-			return oldest;
-	}
-	if (chosen->delivered)
-		return oldest;
-	sim_tally(write_overtaken);
-	return chosen;
 }
 
 static bool fenced(const struct sim_qp *qp)
@@ -284,6 +229,7 @@ static bool lost(const struct sim_qp *qp)
 
 static void acknowledge(struct sim_qp *qp, const struct sim_qp *peer)
 {
+	sim.tallies.acknowledged_before_placed += !sl_list_empty(&peer->unplaced);
 	qp->acknowledged = qp->delivered;
 	qp->retries = 0;
 	sim_timer_set(&qp->answer, peer->path.port->latency + sim_jitter());
@@ -305,7 +251,7 @@ void sim_transmit(struct sim_timer *timer)
 	}
 	if (qp->acknowledged != qp->delivered && answers(peer, qp))
 		acknowledge(qp, peer);
-	if (qp->undelivered && !fenced(qp) && !execute(qp, peer, choose(qp, peer)))
+	if (qp->undelivered && !fenced(qp) && !execute(qp, peer, qp->undelivered))
 		return;
 	for (; qp->undelivered && qp->undelivered->delivered;
 	     qp->undelivered = qp->undelivered->next) {

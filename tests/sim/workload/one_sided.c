@@ -27,6 +27,7 @@ enum word {
 struct cell {
 	uint8_t *memory;
 	uint8_t *expected; /* once the operations issued so far are done */
+	uint16_t *owed; /* for each byte, the puts issued less those that an adapter has accepted */
 	unsigned pending;
 	struct access *unannounced; /* a put with data that the target has not seen */
 	bool spoiled;               /* by an operation that failed */
@@ -64,6 +65,29 @@ static uint64_t *words_of(const struct sim_windows *windows)
 	return (uint64_t *)(void *)windows->windows[OPEN].base;
 }
 
+static bool can_count_packets(const struct sim_host *host)
+{
+	for (unsigned i = 0; i < host->adapter_count; i++)
+		if (host->adapters[i].dead)
+			return false;
+	return !host->profile->keeps_no_count;
+}
+
+static void count_landing(struct sim_process *to, const uint8_t *start, uint32_t length)
+{
+	struct sim_windows *windows = sim_run.players[to->number].windows;
+	size_t offset = windows ? (uintptr_t)start - (uintptr_t)windows->cells[0][0].memory : 0;
+	size_t index = windows ? offset / windows->cell_size : SIZE_MAX;
+	uint16_t *owed;
+
+	if (index >= (size_t)CELLS * sim_run.count || !can_count_packets(to->host))
+		return;
+	owed = windows->cells[index / CELLS][index % CELLS].owed + offset % windows->cell_size;
+	for (uint32_t i = 0; i < length; i++)
+		sim_require(owed[i]--, "a put of rank %zu landed twice at rank %u", index / CELLS,
+		            to->number);
+}
+
 void sim_windows_open(struct sim_player *player)
 {
 	struct sim_windows *windows = player->windows = sim_memory(sizeof(*windows));
@@ -89,7 +113,9 @@ void sim_windows_open(struct sim_player *player)
 	for (unsigned i = 0; i < CELLS * sim_run.count; i++)
 		windows->cells[i / CELLS][i % CELLS] =
 			(struct cell){ .memory = cells + i * cell_size,
-			               .expected = sim_memory(cell_size) };
+			               .expected = sim_memory(cell_size),
+			               .owed = sim_memory(cell_size * sizeof(uint16_t)) };
+	sim_fabric.on_accept = count_landing;
 	sl_list_init(&windows->atomics);
 }
 
@@ -146,7 +172,7 @@ static bool judge_status(struct sim_player *player, const struct access *access,
 	    (status == access->expected_status ||
 	     (status == -ENOKEY && access->fleeting && !windows->windows[FLEETING].region) ||
 	     (status == -ENOMEM && sim_run.refusals) ||
-	     (status == -ECOMM && !access->buffer && sim_run.adapter_atomics)))
+	     (status == -ECOMM && !access->buffer && sim_run.adapter_atomics && !sim_run.calm)))
 		return false;
 	return sim_succeeded(player, operation, status);
 }
@@ -278,6 +304,8 @@ static void access_cell(struct sim_player *player, unsigned target, bool is_put)
 	}
 	if (is_put && length <= SLUICE_INJECT_MAX && sim_one_in(3))
 		flags |= SLUICE_COPY;
+	for (size_t i = 0; is_put && i < length; i++)
+		cell->owed[offset + i]++;
 	access->cell = cell;
 	access->buffer = sim_buffer_new(length, sim_piece_count(), is_put ? payload : NULL);
 	if (!issued(player, access,

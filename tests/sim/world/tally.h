@@ -2,30 +2,31 @@
 #ifndef SIM_TALLY_H
 #define SIM_TALLY_H
 
-#define SIM_FABRIC_TALLIES(X)     \
-	X(write_torn)             \
-	X(write_overtaken)        \
-	X(read_overtaken)         \
-	X(rail_overtaken)         \
-	X(completion_late)        \
-	X(receiver_not_ready)     \
-	X(packet_lost)            \
-	X(acknowledgement_lost)   \
-	X(retries_exceeded)       \
-	X(flushed_after_delivery) \
-	X(send_queue_full)        \
-	X(completion_queue_full)  \
-	X(access_refused)         \
-	X(datagram_lost)          \
-	X(datagram_repeated)      \
-	X(datagram_reordered)     \
-	X(allocation_refused)     \
-	X(registration_refused)   \
-	X(resource_refused)       \
-	X(port_down)              \
-	X(port_mute)              \
-	X(address_changed)        \
-	X(queue_pair_fatal)       \
+#define SIM_FABRIC_TALLIES(X)         \
+	X(write_torn)                 \
+	X(acknowledged_before_placed) \
+	X(write_overtaken)            \
+	X(read_overtaken)             \
+	X(rail_overtaken)             \
+	X(completion_late)            \
+	X(receiver_not_ready)         \
+	X(packet_lost)                \
+	X(acknowledgement_lost)       \
+	X(retries_exceeded)           \
+	X(flushed_after_delivery)     \
+	X(send_queue_full)            \
+	X(completion_queue_full)      \
+	X(access_refused)             \
+	X(datagram_lost)              \
+	X(datagram_repeated)          \
+	X(datagram_reordered)         \
+	X(allocation_refused)         \
+	X(registration_refused)       \
+	X(resource_refused)           \
+	X(port_down)                  \
+	X(port_mute)                  \
+	X(address_changed)            \
+	X(queue_pair_fatal)           \
 	X(device_fatal)
 
 #define SIM_WORKLOAD_TALLIES(X) \
