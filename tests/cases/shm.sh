@@ -15,12 +15,16 @@ for mpi in "${all_mpis[@]}"; do
     test_case "$mpi/starved-no-ring" "${starved[@]}" \
         messages_without_ring "$mpi" 3 light=1 count=20000
     test_case "$mpi/windows" windows "$mpi" 3 light=1
+    test_case "$mpi/accumulates" accumulates "$mpi" 3 light=1
+    test_case "$mpi/one-rank-away" run_checked "$mpi" 2 receiver-away unread-frame receiver-away
     test_case "$mpi/threads" run_checked "$mpi" 2 threads
     test_case "$mpi/progress-thread" progress_thread "$mpi" 2
     test_case "$mpi/sleeping" SLUICE_IDLE=sleep messages "$mpi" 2 light=1 idle
     test_case "$mpi/flood" run_checked "$mpi" 2 flood
     test_case "$mpi/last-first" run_checked "$mpi" 2 last-first
     test_case "$mpi/8-ranks-in-full" soak=yes timeout=600 messages "$mpi" 8
+    test_case "$mpi/long-mix" soak=yes timeout=600 run_checked "$mpi" 4 seed=2 rounds=20000 mix
+    test_case "$mpi/long-accumulates" soak=yes timeout=600 accumulates "$mpi" 4 turns=5000
     test_case "$mpi/stream" soak=yes timeout=600 run_checked "$mpi" 4 rounds=20000 stream
 done
 
@@ -39,15 +43,29 @@ test_case asan/threads timeout=300 sanitized run_checked openmpi4 2 light=1 thre
 test_case asan/progress-thread timeout=300 sanitized progress_thread openmpi4 2
 test_case asan/last-first timeout=300 sanitized run_checked openmpi4 2 count=50000 last-first
 
-# MPICH and MVAPICH see a node for each rank unless they keep the traffic within a node.
-shared_window() {
-    need_mpi "$1"
-    mpi_launcher "$1" 2
-    SLUICE_STATS=$scratch/stats sluice-run "${@:2}" "${launcher[@]}" "$sluice_build/checked/$1" \
-        shared-window
+# Under the default settings, the ranks of one node are neighbours.
+one_node() {
+    traffic='' launch_mpi "$1" 2 "$sluice_build/checked/$1" shared-window
     read_stats
     expect_stats 'processes == 2'
 }
 
-for mpi in openmpi4 openmpi5; do test_case "$mpi/shared-window" shared_window $mpi; done
-for mpi in mpich mvapich; do test_case "$mpi/shared-window" shared_window $mpi; done
+# MPICH takes four ranks for two nodes, so its own shared memory and Sluice work side by side.
+two_cliques() {
+    MPIR_CVAR_NUM_CLIQUES=2 traffic='' accumulates "$1" 4 light=1 mix wildcards windows counter
+}
+
+# Sluice is on libfabric's path, and nobody has asked for it.
+merely_installed() {
+    need_mpi "$1"
+    mpi_launcher "$1" 2
+    FI_PROVIDER_PATH=$(echo "$sluice_prefix"/lib*/libfabric) SLUICE_STATS=$scratch/stats \
+        "${launcher[@]}" "$sluice_build/checked/$1" negative-minimum
+    ! compgen -G 'stats.*.json' || fail "the job ran on Sluice without asking for it"
+}
+
+for mpi in "${all_mpis[@]}"; do
+    test_case "$mpi/shared-window" one_node "$mpi"
+    test_case "$mpi/merely-installed" merely_installed "$mpi"
+done
+for mpi in mpich mvapich; do test_case "$mpi/two-cliques" two_cliques $mpi; done

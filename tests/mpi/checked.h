@@ -61,6 +61,8 @@ void check_wildcards(void);
 void check_posted_order(void);
 void check_probes(void);
 void check_synchronous(void);
+/* mix.c */
+void check_mix(void);
 /* collectives.c */
 void check_collectives(void);
 /* windows.c */
@@ -68,12 +70,17 @@ void check_windows(void);
 void check_passive_target(void);
 void check_counter(void);
 void check_shared_window(void);
+/* accumulates.c */
+void check_mixed_accumulates(void);
+void check_negative_minimum(void);
 /* remap.c */
 void check_remap(void);
 /* threads.c */
 void check_threads(void);
 /* progress.c */
 void check_sender_away(void);
+void check_receiver_away(void);
+void check_unread_frame(void);
 void check_both_away(void);
 void check_idle(void);
 void check_flood(void);

@@ -1,9 +1,12 @@
 /* Scenarios about a rank that is away, idle or swamped. Rank 0 sends and rank 1 receives. */
 #include "checked.h"
 
+#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 /* The sender stays out of MPI until the receiver says, by other means, that it has the message. */
 void check_sender_away(void)
@@ -23,6 +26,92 @@ void check_sender_away(void)
 			raise_flag("arrived");
 		}
 	}
+}
+
+/* Small sends start while their receiver is out of MPI, and arrive while their sender is. */
+void check_receiver_away(void)
+{
+	enum {
+		COUNT = 1000,
+		LONGEST = 64
+	};
+	static char bufs[COUNT][LONGEST];
+	static MPI_Request sends[COUNT];
+	MPI_Status status;
+
+	if (rank == 0) {
+		await_flag("receiver-left");
+		for (int i = 0; i < COUNT; i++) {
+			fill(bufs[i], i % LONGEST, seed_of(0, i));
+			MPI_Isend(bufs[i], i % LONGEST, MPI_BYTE, 1, 16, WORLD, &sends[i]);
+		}
+		raise_flag("all-started");
+		await_flag("all-arrived");
+		for (int i = 0; i < COUNT; i++)
+			MPI_Wait(&sends[i], &status);
+	} else if (rank == 1) {
+		raise_flag("receiver-left");
+		await_flag("all-started");
+		for (int i = 0; i < COUNT; i++) {
+			MPI_Recv(bufs[i], LONGEST, MPI_BYTE, 0, 16, WORLD, &status);
+			verify_received(bufs[i], i % LONGEST, seed_of(0, i), &status);
+		}
+		raise_flag("all-arrived");
+	}
+}
+
+static void pass_word(int from, int tag, int word)
+{
+	int got = ~word;
+
+	if (rank == from) {
+		MPI_Send(&word, 1, MPI_INT, !from, tag, WORLD);
+	} else {
+		MPI_Recv(&got, 1, MPI_INT, from, tag, WORLD, MPI_STATUS_IGNORE);
+		CHECK(got == word, "got %d from rank %d, not %d", got, from, word);
+	}
+}
+
+/* Rank 0 waits, outside MPI, until rank 1 has come this far. */
+static void let_receiver_catch_up(int fifo)
+{
+	char byte = 0;
+
+	CHECK((rank ? write(fifo, &byte, 1) : read(fifo, &byte, 1)) == 1, "the pipe failed");
+}
+
+/*
+ * A message to rank 0 lies unread while that rank sends more than half of what 16 bits can count,
+ * and then a little more than all of it. A pipe paces the sender, which so never has cause to poll.
+ * Both ranks must be on one node.
+ */
+void check_unread_frame(void)
+{
+	static const int counts[] = { 33000, 34000, 40000, 65536 - 64, 65536, 33000, 35000 };
+	int fifo;
+
+	CHECK(rank || !mkfifo("pace", 0600), "cannot make a pipe");
+	MPI_Barrier(WORLD);
+	if (rank > 1)
+		return;
+	fifo = open("pace", O_RDWR);
+	for (size_t round = 0; round < COUNT_OF(counts); round++) {
+		/* Enough traffic for a transport to give both ranks its fastest path. */
+		for (int i = 0; i < 100; i++)
+			pass_word(i % 2, 17, i);
+		let_receiver_catch_up(fifo);
+		for (int i = 0; i < counts[round]; i++) {
+			pass_word(0, 17, i);
+			if (i == 0 && rank == 1)
+				pass_word(1, 18, -1);
+			if (i % 16 == 15)
+				let_receiver_catch_up(fifo);
+		}
+		if (rank == 0)
+			pass_word(1, 18, -1);
+	}
+	close(fifo);
+	CHECK(rank || !unlink("pace"), "cannot remove the pipe");
 }
 
 /* The transfer starts after the receiver has left MPI, and must end before either rank returns. */

@@ -3,6 +3,16 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
+
+/* No other data shares the first page, so a scenario may protect it. */
+static void *allocate_pages(size_t len)
+{
+	void *memory;
+
+	CHECK(!posix_memalign(&memory, sysconf(_SC_PAGESIZE), len), "no memory for a window");
+	return memset(memory, 0, len);
+}
 
 struct window window_open(enum window_kind kind)
 {
@@ -18,7 +28,7 @@ struct window window_open(enum window_kind kind)
 		MPI_Win_allocate(len, 1, info, WORLD, &window.memory, &window.win);
 		memset(window.memory, 0, len);
 	} else if (kind == WINDOW_CREATED) {
-		window.memory = allocate(len);
+		window.memory = allocate_pages(len);
 		MPI_Win_create(window.memory, len, 1, info, WORLD, &window.win);
 	} else {
 		window.memory = allocate(len);
@@ -191,9 +201,17 @@ void check_windows(void)
 	}
 }
 
-/* Rank 0 works on the last rank's window while that rank is outside MPI. */
+/*
+ * Rank 0 works on the last rank's window while that rank is outside MPI. MPICH and MVAPICH apply
+ * some accumulates themselves, so their targets take atomics only inside MPI, where none can clash.
+ */
 void check_passive_target(void)
 {
+#ifdef MPICH
+	const bool atomics_need_a_call = true;
+#else
+	const bool atomics_need_a_call = false;
+#endif
 	struct window window = window_open(WINDOW_CREATED);
 	const int target = ranks - 1, increments = 20;
 
@@ -204,17 +222,24 @@ void check_passive_target(void)
 		raise_flag("target-left");
 		await_flag("origin-done");
 		verify(window.memory->data, MIB, seed_of(0, MIB));
+		if (atomics_need_a_call)
+			MPI_Recv(NULL, 0, MPI_BYTE, 0, 15, WORLD, MPI_STATUS_IGNORE);
 		CHECK(window.memory->counter == increments, "the counter is %jd",
 		      (intmax_t)window.memory->counter);
 	} else if (rank == 0) {
 		await_flag("target-left");
 		for (size_t len = 4; len <= MIB; len *= 8)
 			window_put_and_get(&window, target, len, seed_of(0, len));
+		if (atomics_need_a_call)
+			raise_flag("origin-done");
 		swap_words(&window, target);
 		for (int i = 0; i < increments; i++)
 			CHECK(window_increment(&window, target) == i, "increment %d went astray",
 			      i);
-		raise_flag("origin-done");
+		if (atomics_need_a_call)
+			MPI_Send(NULL, 0, MPI_BYTE, target, 15, WORLD);
+		else
+			raise_flag("origin-done");
 	}
 	MPI_Win_unlock_all(window.win);
 	window_close(&window);

@@ -2,7 +2,7 @@
 # Checks that read the same on shared memory and on verbs. Each takes an MPI and a number of ranks
 # first, and passes further words on to the checked program.
 
-messaging=(sizes crossing wildcards posted-order probes synchronous truncation datatypes collectives)
+messaging=(sizes crossing wildcards posted-order probes synchronous truncation datatypes mix collectives)
 starved=(SLUICE_CREDITS=2 SLUICE_SQ_DEPTH=4 SLUICE_CQ_DEPTH=16)
 
 # expect_device: the bytes went by verbs between guests, and by shared memory otherwise.
@@ -50,6 +50,12 @@ windows() {
     run_with_atomics "$@" windows passive-target counter
     expect_device
     expect_stats 'rma_ops > 0' 'atomic_ops > 0'
+}
+
+accumulates() {
+    run_with_atomics "$@" mixed-accumulates negative-minimum
+    expect_device
+    expect_stats 'atomic_ops > 0'
 }
 
 progress_thread() {

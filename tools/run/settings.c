@@ -143,6 +143,11 @@ static void route_mpich(const struct sl_launch *launch)
 	set(launch, "MPIR_CVAR_NOLOCAL", nolocal);
 	if (getenv("MVP_NOLOCAL"))
 		set(launch, "MVP_NOLOCAL", nolocal);
+	/*
+	 * After a matched probe of any source, MPICH 5 looks the sender up under an index of -1 if
+	 * it receives in pieces, and crashes. When it packs, it needs no sender.
+	 */
+	set(launch, "MPIR_CVAR_CH4_OFI_ENABLE_PT2PT_NOPACK", "0");
 	/* Without it MPICH uses none of our atomics; fi_sluice(7) says why. */
 	set(launch, "FI_SLUICE_MPICH_ATOMICS", "1");
 }
