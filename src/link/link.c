@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <stdio.h>
 
+#include "base/witness.h"
 #include "link/internal.h"
 #include "link/send.h"
 
@@ -151,6 +152,7 @@ int sl_link_open(struct sl_link *link, const struct sl_link_attr *attr)
 
 	link->attr = *attr;
 	link->env = attr->env;
+	sl_witness_open(link->env);
 	link->cpu = (uint8_t)sl_cpu();
 	link->endpoint = sl_random(link->env);
 	link->host = system->host_id(system);
@@ -177,6 +179,7 @@ void sl_link_close(struct sl_link *link)
 		devices[count++] =
 			(struct sl_device_bytes){ link->devices[port], link->bytes_sent[port] };
 	sl_stats_publish(link->env, &link->stats, devices, count);
+	sl_witness_close(link->env, &link->stats);
 	release(link);
 }
 

@@ -32,6 +32,7 @@ for protocol in get put copy; do
     test_case "rendezvous/$protocol" rendezvous $protocol mpich 2 light=1
     test_case "asan/rendezvous/$protocol" timeout=300 sanitized rendezvous $protocol openmpi4 2 light=1
 done
+test_case openmpi4/windows-by-messages windows_by_messages openmpi4 2 light=1
 test_case 4-gib soak=yes timeout=900 run_checked openmpi4 2 huge
 
 test_case asan/messages timeout=300 sanitized messages openmpi4 3 light=1 count=20000
@@ -52,7 +53,9 @@ one_node() {
 
 # MPICH takes four ranks for two nodes, so its own shared memory and Sluice work side by side.
 two_cliques() {
-    MPIR_CVAR_NUM_CLIQUES=2 traffic='' accumulates "$1" 4 light=1 mix wildcards windows counter
+    MPIR_CVAR_NUM_CLIQUES=2 traffic='' run_with_atomics "$1" 4 light=1 \
+        mix wildcards windows counter mixed-accumulates
+    expect_stats 'rma_ops > 0'
 }
 
 # Sluice is on libfabric's path, and nobody has asked for it.

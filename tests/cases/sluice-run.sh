@@ -54,6 +54,52 @@ transparent() {
     [[ -z $(find . -name '.sluice-report*') ]] || fail "the report left its folder behind"
 }
 
+has_ended() {
+    [[ $(ps -o state= -p "$1") != [^Z] ]]
+}
+
+count_is() {
+    [[ $(<count) == "$1" ]]
+}
+
+# Real-time signals queue, so one that came twice cannot pass for one.
+signals() {
+    local job launcher helper
+    gcc -o counter "$source_dir/tests/tools/count-signals.c"
+    setsid sluice-run ./counter count &
+    job=$!
+    wait_until 10 test -s count
+    launcher=$(pgrep -P $job -x counter) helper=$(pgrep -P $job | grep -vx "$launcher")
+    # shellcheck disable=SC2064 # The job has left this case's group.
+    trap "kill -KILL -- -$job 2>/dev/null || true" EXIT
+    kill -s RTMIN -- -$job
+    wait_until 10 count_is 1
+    kill -s RTMIN $job
+    wait_until 10 count_is 2
+    pkill -RTMIN -s $job -f '^sluice-run'
+    wait_until 10 count_is 3
+    # This one makes the launcher write its count again, once all earlier ones have been handed on.
+    kill -s RTMIN+1 $job
+    wait_until 10 count_is '3 in all'
+    kill -KILL $job
+    wait_until 10 has_ended "$launcher"
+    wait_until 10 has_ended "$helper"
+}
+
+need_python() {
+    need_packages python
+}
+
+terminal() {
+    gcc -o counter "$source_dir/tests/tools/count-signals.c"
+    python3 -B "$source_dir/tests/tools/at-terminal.py"
+}
+
+# lasting: sorts an environment, without what differs from one run to the next.
+lasting() {
+    grep -Ev '^(_|SHLVL|SLUICERUN_SOCKET)=' | sort
+}
+
 settings() {
     local name seen
     seen=$(FI_PROVIDER=tcp OMPI_MCA_pml=ucx MVP_CH4_NETMOD=ucx OMPI_MCA_coll=^adapt \
@@ -62,8 +108,12 @@ settings() {
         SLURM_EXPORT_ENV=ALL MPIR_CVAR_NOLOCAL=0; do
         grep -qx "$name" <<<"$seen" || fail "the launcher did not get $name"
     done
+    [[ $(SRUN_EXPORT_ENV=A=b,C sluice-run printenv SRUN_EXPORT_ENV) == ALL,A=b,C ]]
+    [[ $(SLURM_EXPORT_ENV=all,A=b sluice-run printenv SLURM_EXPORT_ENV) == all,A=b ]]
+    [[ $(I_MPI_FABRICS=shm sluice-run printenv I_MPI_FABRICS) == shm:ofi ]]
+    [[ $(sluice-run --all-traffic printenv I_MPI_FABRICS) == ofi ]]
     [[ $(sluice_Credits=7 sluice-run printenv SLUICE_CREDITS) == 7 ]]
-    diff <(sluice-run env | grep -v ^_= | sort) <(sluice-run sluice-run env | grep -v ^_= | sort)
+    diff <(sluice-run env | lasting) <(sluice-run sluice-run env | lasting)
 }
 
 # expect_nolocal VALUE [OPTION...]: both when it runs a launcher and when it prints the settings.
@@ -88,19 +138,111 @@ traffic_within_a_node() {
     SLUICE_DEVICES=shm expect_nolocal 0 --host-shm
 }
 
-conflicts() {
-    local words
-    ln -s "$(type -P true)" srun
-    for words in 'true --mca pml ob1' 'true -mca mtl psm2' 'true -x FI_PROVIDER=tcp' \
-        'true -genv MPIR_CVAR_CH4_NETMOD ucx' 'true -genvnone' './srun --export=NONE' \
-        '--all-traffic true -genv MPIR_CVAR_NOLOCAL 0'; do
-        # shellcheck disable=SC2086 # Several words.
-        expect_status 2 sluice-run $words
-        grep -q 'off Sluice' out.txt
+# Launchers that only print whether they were asked for all traffic.
+stand_in_launchers() {
+    printf '#!/bin/sh\nprintenv MPIR_CVAR_NOLOCAL\n' >mpirun
+    chmod +x mpirun
+    ln -s mpirun srun
+    ln -s mpirun mpiexec.hydra
+    PATH=$scratch:$PATH
+}
+
+# each_line_gives refused|0|1: tries each line of standard input as the arguments of sluice-run.
+each_line_gives() {
+    local line
+    while read -r line; do
+        if [[ $1 == refused ]]; then
+            eval "expect_status 2 sluice-run $line"
+            grep -q 'off Sluice' out.txt
+        else
+            eval "expect_status 0 sluice-run $line"
+            [[ $(head -n 1 out.txt) == "$1" ]] || fail "'$line' gave: $(cat out.txt)"
+        fi
     done
-    sluice-run true --mca pml cm --mca btl self -x FI_PROVIDER -genv A b
-    sluice-run ./srun --export=ALL,A=b
-    sluice-run --host-shm true -genv MPIR_CVAR_NOLOCAL 0 -x =
+}
+
+conflicts() {
+    stand_in_launchers
+    each_line_gives refused <<'LINES'
+true --mca pml ob1
+mpirun -np 2 --oversubscribe -mca mtl psm2 ./app
+mpirun --map-by core --prtemca a b -H here -x FI_PROVIDER=tcp ./app
+mpirun --unheard-of 3 --mca=pml ob1 ./app
+mpirun --mca mca_base_env_list 'A=b;FI_PROVIDER=tcp' ./app
+mpirun -n 1 ./app -v : -n 1 -x FI_PROVIDER=tcp ./app
+timeout -k 5 60 env A=b mpirun --mca pml ob1 ./app
+mpiexec.hydra -genv A b -GENV MPIR_CVAR_CH4_NETMOD ucx ./app
+mpiexec.hydra -n=2 --genv=FI_PROVIDER=tcp ./app
+mpiexec.hydra -l -genvnone ./app
+mpiexec.hydra ./app : -envlist A,B ./app
+--all-traffic mpiexec.hydra -genv MPIR_CVAR_NOLOCAL 0 ./app
+--all-traffic mpiexec.hydra -genv I_MPI_FABRICS shm ./app
+LINES
+    each_line_gives 0 <<'LINES'
+mpirun --mca pml cm --mca btl self -x FI_PROVIDER -genv A b ./app
+mpirun -genv MPIR_CVAR_NOLOCAL 0 -x =
+mpirun -np 2 --oversubscribe ./app --mca pml ob1 -x FI_PROVIDER=tcp -genvnone
+mpirun -n 1 ./app -envnone : -n 1 ./app -env FI_PROVIDER tcp
+mpirun -np 2 -- ./app -genvnone
+mpirun -np 2 ./app mpirun --mca pml ob1
+mpirun -genv OPTIONS -genvnone ./app
+mpirun -wdir -genvnone ./app
+env A=b mpirun ./app -genvnone
+mpirun -genv
+mpirun --mca pml cm :
+LINES
+}
+
+srun_export() {
+    stand_in_launchers
+    each_line_gives refused <<'LINES'
+srun --export=NONE ./app
+srun --export none ./app
+srun --export= ./app
+srun --export=A,B=c ./app
+srun --export=NONE,ALL ./app
+srun --export='A="x,ALL,y"' ./app
+srun '--export=A, ALL' ./app
+srun --export=^ALL ./app
+srun --expor=NONE ./app
+srun --export=ALL --export=NONE ./app
+srun -N 2 -ln4 -vJ name --part debug --mpi pmix --exclusive --export=NONE ./app
+srun -n1 ./app : -n1 --export=NONE ./app
+srun --export=ALL,MVP_CH4_NETMOD=ucx ./app
+salloc -N 2 srun --export=NONE ./app
+LINES
+    each_line_gives 0 <<'LINES'
+srun --export=ALL,A=b ./app
+srun --export A=b,All ./app
+srun --export="'ALL',A" ./app
+srun --export=ALL,NONE ./app
+srun --export=NONE --export=ALL ./app
+srun --export=ALL,FI_PROVIDER=tcp ./app
+srun -n 2 ./app --export=csv
+srun --exclusive ./app --export csv
+srun --bcast ./app --export csv
+srun -lK ./app --export csv
+srun -Jjob ./app --export csv : -u ./app --export csv
+srun -J --export=NONE ./app
+LINES
+}
+
+devices_in_options() {
+    stand_in_launchers
+    each_line_gives 1 <<'LINES'
+mpiexec.hydra -genv SLUICE_DEVICES shm ./app
+mpiexec.hydra -n 2 -env sluice_devices=' Verbs' ./app
+mpirun -x SLUICE_DEVICES=mlx5_0:1 ./app
+srun --export=ALL,SLUICE_DEVICES=shm ./app
+LINES
+    each_line_gives 0 <<'LINES'
+mpiexec.hydra ./app -genv SLUICE_DEVICES shm
+--host-shm mpiexec.hydra -genv SLUICE_DEVICES shm ./app
+srun --export="ALL,'SLUICE_DEVICES=shm,verbs'" ./app
+LINES
+    # An option outranks the environment, except under srun.
+    SLUICE_DEVICES=shm each_line_gives 0 <<<'mpiexec.hydra -genv SLUICE_DEVICES auto ./app'
+    SLUICE_DEVICES=shm each_line_gives 1 <<<'srun --export=ALL,SLUICE_DEVICES=auto ./app'
 }
 
 # The installation moves to an awkward path, and --env must still give exactly the settings.
@@ -110,8 +252,7 @@ moved_prefix() {
     ln -s "$home/bin/sluice-run" link
     [[ $(./link printenv FI_PROVIDER_PATH) == "$home"/lib*/libfabric ]]
     export SLUICE_STATS="$home/\`touch injected\`"$'\n;'
-    diff <(eval "$(./link --env)" && env | grep -v '^_=\|^SHLVL' | sort) \
-        <(./link env | grep -v '^_=\|^SHLVL' | sort)
+    diff <(eval "$(./link --env)" && env | lasting) <(./link env | lasting)
     [[ ! -e injected ]] || fail "--env let a path run as a command"
     PATH=$home/bin:$PATH run_checked openmpi4 2 probes
     expect_failure 'no libsluice-fi.so in' sluice-run --provider-dir "$scratch" true
@@ -160,6 +301,10 @@ test_case transparent-with-report transparent --report
 test_case settings settings
 test_case traffic-within-a-node traffic_within_a_node
 test_case conflicts conflicts
+test_case srun-export srun_export
+test_case devices-in-options devices_in_options
+test_case signals timeout=60 signals
+test_case terminal timeout=60 prepare=need_python terminal
 test_case moved-prefix moved_prefix
 test_case report-sums report_sums
 test_case report-of-job report_of_job openmpi4

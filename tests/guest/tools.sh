@@ -82,6 +82,19 @@ forwarding() {
     done
 }
 
+# Ranks on other nodes cannot be heard, which is no reason to doubt them.
+no_false_notice() {
+    local hosts
+    need_mpi mpich
+    for hosts in node2 node1,node2; do
+        mpi_launcher mpich 2 $hosts
+        printf '%q ' exec "${launcher[@]}" -wdir / "$sluice_build/checked/mpich" probes >job
+        sluice-run sh job 2>&1 | tee out.txt
+        grep -q 'probes passed' out.txt
+        ! grep -q ^sluice-run out.txt || fail "a notice for a job on $hosts"
+    done
+}
+
 shape=(hosts=2 rails=2)
 refuse=${sluice_build:-}/tests/tools/refuse-call
 test_case info-ports "${shape[@]}" info_ports
@@ -98,3 +111,4 @@ test_case perf "${shape[@]}" perf_between_hosts
 test_case symmetric-heap "${shape[@]}" SLUICE_DEVICES=verbs example_on_verbs
 test_case forwarding-openmpi4 "${shape[@]}" forwarding openmpi4
 test_case forwarding-openmpi5 "${shape[@]}" forwarding openmpi5
+test_case no-false-notice "${shape[@]}" no_false_notice

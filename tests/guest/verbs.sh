@@ -12,6 +12,12 @@ mixed() {
     expect_stats 'bytes_shm > 0' 'bytes_verbs > 0'
 }
 
+# The default settings: the MPI's own shared memory within each host, and Sluice between them.
+two_nodes() {
+    traffic='' run_with_atomics "$@" turns=3 rounds=10 mix counter mixed-accumulates
+    expect_stats 'bytes_shm == 0' 'bytes_verbs > 0'
+}
+
 # With the cache in play, the pages that the remap scenario replaces have been registered before.
 cached() {
     rendezvous "$@"
@@ -23,12 +29,6 @@ with_crc() {
     SLUICE_CRC=on run_checked "$@" "${messaging[@]}"
     expect_device
     expect_stats 'sent_ring == 0' 'sent_channel > 0' 'rndv_copy > 0' 'rndv_get + rndv_put == 0'
-}
-
-# The manual's cure for Open MPI 4.1.4, whose osc/rdma deadlocks on a remote dynamic window.
-windows_by_messages() {
-    OMPI_MCA_osc=^rdma run_checked "$@" windows
-    expect_stats 'rma_ops == 0' 'bytes_verbs > 0'
 }
 
 between_hosts() {
@@ -62,6 +62,9 @@ between_hosts mpich/windows mixed windows mpich 4 light=1
 between_hosts openmpi4/windows windows openmpi4 2 light=1 dynamic=0
 between_hosts openmpi4/windows-by-messages soak=yes windows_by_messages openmpi4 2 light=1
 between_hosts mvapich/windows soak=yes windows mvapich 2 light=1
+between_hosts mpich/accumulates soak=yes accumulates mpich 4 light=1 turns=3
+between_hosts mpich/two-nodes soak=yes two_nodes mpich 4 light=1
+between_hosts mvapich/two-nodes soak=yes two_nodes mvapich 4 light=1
 between_hosts threads soak=yes run_checked openmpi4 2 light=1 threads
 between_hosts progress-thread progress_thread mvapich 2 light=1 count=200
 between_hosts sleeping soak=yes SLUICE_IDLE=sleep run_checked mvapich 2 light=1 percent=25 idle count=300 crossing

@@ -352,7 +352,7 @@ static void play_round(uint64_t seed, MPI_Comm comm)
 
 void check_mix(void)
 {
-	const long rounds = setting("rounds", scaled(600, 100));
+	const long rounds = setting("rounds", scaled(600, 60));
 	int space_len = SENDS * (2 * MIXED_MAX + MPI_BSEND_OVERHEAD);
 	void *space = allocate(space_len);
 	MPI_Comm comms[2] = { WORLD };

@@ -52,6 +52,14 @@ windows() {
     expect_stats 'rma_ops > 0' 'atomic_ops > 0'
 }
 
+# The manual's cure for Open MPI 4.1.4, whose osc/rdma deadlocks on a remote dynamic window. Each
+# rank puts and gets 1 MiB in each of two windows that are not shared, which must show as Sluice's bytes.
+windows_by_messages() {
+    run_mpi "$1" "$2" --mca osc ^rdma "$sluice_build/checked/$1" "${@:3}" windows
+    expect_device
+    expect_stats 'rma_ops == 0' "bytes_shm + bytes_verbs > $2 * (4 << 20)"
+}
+
 accumulates() {
     run_with_atomics "$@" mixed-accumulates negative-minimum
     expect_device

@@ -14,6 +14,15 @@ static __attribute__((format(printf, 1, 0))) void complain(const char *format, v
 	fputc('\n', stderr);
 }
 
+void sl_say(const char *format, ...)
+{
+	va_list args;
+
+	va_start(args, format);
+	complain(format, args);
+	va_end(args);
+}
+
 void sl_die(const char *format, ...)
 {
 	va_list args;

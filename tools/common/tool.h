@@ -10,6 +10,9 @@
 extern const char sl_tool_name[];
 extern const char sl_tool_usage[];
 
+/* Prints the message as one line on standard error, after the tool's name. */
+void sl_say(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
 /* Prints the message and exits with status 1. */
 noreturn void sl_die(const char *format, ...) __attribute__((format(printf, 1, 2)));
 

@@ -25,6 +25,7 @@ static const struct selector {
 	{ "MPIR_CVAR_CH4_NETMOD", "ofi", false },
 	{ "MPIR_CVAR_OFI_USE_PROVIDER", "sluice", true },
 	{ "MVP_CH4_NETMOD", "ofi", true },
+	{ "I_MPI_OFI_PROVIDER", "sluice", true },
 	{ "HYDRA_ENV", "all", true },
 };
 
@@ -101,6 +102,8 @@ static void route_open_mpi(const struct sl_launch *launch)
 
 	exclude(launch, MCA "coll", colls);
 	exclude(launch, MCA "osc", windows);
+	/* The user's own --mca osc replaces that list, and must not favour UCX by accident. */
+	set(launch, MCA "osc_ucx_priority", "0");
 	set(launch, MCA "btl", "self,ofi");
 	set(launch, MCA "osc_rdma_btls", "ofi");
 	/* Open MPI's own cache keeps a region registered after the heap has shrunk and grown again,
@@ -125,15 +128,36 @@ static void drop_line(const struct sl_system *system, const char *line)
 	(void)line;
 }
 
-bool sl_one_kind_of_device(const char *const settings[])
+static bool takes_effect(const struct sl_assignment *assignment)
 {
+	return !assignment->yields || !getenv(assignment->name);
+}
+
+bool sl_one_kind_of_device(const struct sl_command *command)
+{
+	char **settings = sl_must(calloc(command->assignment_count + 1, sizeof(*settings)));
 	struct sl_system quiet = sl_linux;
 	struct sl_config config;
+	size_t count = 0;
 
+	for (size_t i = 0; i < command->assignment_count; i++) {
+		const struct sl_assignment *given = &command->assignments[i];
+
+		if (takes_effect(given))
+			settings[count++] = sl_format("%s=%s", given->name, given->value);
+	}
 	/* A bad knob is for the ranks to report. */
 	quiet.log = drop_line;
-	sl_config_read(&config, &quiet, settings);
+	sl_config_read(&config, &quiet, (const char *const *)settings);
+	while (count)
+		free(settings[--count]);
+	free(settings);
 	return config.devices.shm != config.devices.verbs;
+}
+
+static const char *intel_fabrics(const struct sl_launch *launch)
+{
+	return launch->all_traffic ? "ofi" : "shm:ofi";
 }
 
 static void route_mpich(const struct sl_launch *launch)
@@ -143,6 +167,7 @@ static void route_mpich(const struct sl_launch *launch)
 	set(launch, "MPIR_CVAR_NOLOCAL", nolocal);
 	if (getenv("MVP_NOLOCAL"))
 		set(launch, "MVP_NOLOCAL", nolocal);
+	set(launch, "I_MPI_FABRICS", intel_fabrics(launch));
 	/*
 	 * After a matched probe of any source, MPICH 5 looks the sender up under an index of -1 if
 	 * it receives in pieces, and crashes. When it packs, it needs no sender.
@@ -237,9 +262,21 @@ static void forward_slurm(const struct sl_launch *launch)
 {
 	static const char *const variables[] = { "SLURM_EXPORT_ENV", "SRUN_EXPORT_ENV" };
 
-	for (size_t i = 0; i < SL_LENGTH(variables); i++)
-		if (i == 0 || getenv(variables[i]))
-			set(launch, variables[i], "ALL");
+	for (size_t i = 0; i < SL_LENGTH(variables); i++) {
+		const char *own = getenv(variables[i]);
+		char *list;
+
+		if (i && !own)
+			continue;
+		/* The values that a list gives must still arrive. */
+		if (own && sl_slurm_exports_all(own))
+			list = sl_format("%s", own);
+		else
+			list = own && strchr(own, '=') ? sl_format("ALL,%s", own)
+			                               : sl_format("ALL");
+		set(launch, variables[i], list);
+		free(list);
+	}
 }
 
 void sl_apply_settings(const struct sl_launch *launch)
@@ -256,65 +293,52 @@ void sl_apply_settings(const struct sl_launch *launch)
 	forward_slurm(launch);
 }
 
-static noreturn void refuse(const char *option, const char *detail, const char *cure)
+static bool admits(const char *list, const char *component)
 {
-	fprintf(stderr, "%s: '%s%s%s' would take the job off Sluice; %s\n", sl_tool_name, option,
-	        *detail ? " " : "", detail, cure);
+	return !*list || has_item(list, component, ',') != (*list == '^');
+}
+
+bool sl_windows_take_ucx(const struct sl_command *command, bool open_mpi_4)
+{
+	for (size_t i = 0; i < command->assignment_count; i++) {
+		const struct sl_assignment *given = &command->assignments[i];
+
+		if (!strcmp(given->name, MCA "osc") && !given->yields &&
+		    admits(given->value, "ucx") && !admits(given->value, "rdma") &&
+		    !(open_mpi_4 && admits(given->value, "pt2pt")))
+			return true;
+	}
+	return false;
+}
+
+static noreturn void refuse(const char *option, const char *cure)
+{
+	sl_say("'%s' would take the job off Sluice; %s", option, cure);
 	exit(2);
 }
 
-/* True if @word is one of the comma-separated @options, after one dash or two. */
-static bool is_option(const char *word, const char *options)
+static void check_assignment(const struct sl_launch *launch, const struct sl_assignment *given)
 {
-	const size_t dashes = strspn(word, "-");
+	const bool nolocal = has_item("MPIR_CVAR_NOLOCAL,MVP_NOLOCAL", given->name, ',');
+	const bool fabrics = !strcmp(given->name, "I_MPI_FABRICS");
 
-	return dashes && word[dashes] && has_item(options, word + dashes, ',');
+	for (size_t i = 0; i < SL_LENGTH(selectors); i++)
+		if (!strcmp(given->name, selectors[i].name) &&
+		    strcmp(given->value, selectors[i].value) != 0 &&
+		    (!given->yields || (selectors[i].only_if_set && takes_effect(given))))
+			refuse(given->spelling, "leave it out, or run without sluice-run");
+	if (!given->yields && launch->all_traffic &&
+	    ((nolocal && strcmp(given->value, "1") != 0) ||
+	     (fabrics && strcmp(given->value, intel_fabrics(launch)) != 0)))
+		refuse(given->spelling, "give sluice-run the option --host-shm instead");
 }
 
-/* Checks "NAME=VALUE" or "NAME VALUE" after the option at @words[0]. */
-static void check_assignment(const struct sl_launch *launch, char *const words[],
-                             const char *prefix, bool may_be_two_words)
+void sl_refuse_conflicts(const struct sl_launch *launch)
 {
-	const int len = (int)strcspn(words[1], "=");
-	const char *value = words[1][len] ? words[1] + len + 1 : may_be_two_words ? words[2] : NULL;
-	char *name = sl_format("%s%.*s", prefix, len, words[1]);
+	const struct sl_command *command = &launch->command;
 
-	for (size_t i = 0; value && i < SL_LENGTH(selectors); i++)
-		if (!strcmp(name, selectors[i].name) && strcmp(value, selectors[i].value) != 0)
-			refuse(words[0], words[1], "leave it out, or run without sluice-run");
-	if (value && launch->all_traffic && has_item("MPIR_CVAR_NOLOCAL,MVP_NOLOCAL", name, ',') &&
-	    strcmp(value, "1") != 0)
-		refuse(words[0], words[1], "give sluice-run the option --host-shm instead");
-	free(name);
-}
-
-static void check_srun_export(char *const words[])
-{
-	const char *list = NULL;
-
-	if (!strncmp(words[0], "--export=", strlen("--export=")))
-		list = words[0] + strlen("--export=");
-	else if (!strcmp(words[0], "--export"))
-		list = words[1];
-	if (list && !has_item(list, "ALL", ',') && !has_item(list, "all", ','))
-		refuse("--export", list, "the ranks need the environment, so put ALL in the list");
-}
-
-void sl_refuse_conflicts(const struct sl_launch *launch, char *const command[])
-{
-	const char *slash = strrchr(command[0], '/');
-	const bool srun = !strcmp(slash ? slash + 1 : command[0], "srun");
-
-	for (char *const *words = command + 1; *words; words++) {
-		if (srun)
-			check_srun_export(words);
-		else if (is_option(*words, "genvnone,envnone,genvlist,envlist"))
-			refuse(*words, "", "the ranks need the environment, so leave it out");
-		else if (words[1] && is_option(*words, "mca,gmca,omca,gomca"))
-			check_assignment(launch, words, MCA, true);
-		else if (words[1] && is_option(*words, "genv,env"))
-			check_assignment(launch, words, "", true);
-		else if (words[1] && is_option(*words, "x"))
-			check_assignment(launch, words, "", false);
-	}
+	if (command->drops_environment)
+		refuse(command->drops_environment, command->cure);
+	for (size_t i = 0; i < command->assignment_count; i++)
+		check_assignment(launch, &command->assignments[i]);
 }

@@ -6,21 +6,24 @@
 #ifndef SL_TOOLS_SETTINGS_H
 #define SL_TOOLS_SETTINGS_H
 
-#include <stdbool.h>
+#include "command.h"
 
 struct sl_launch {
 	const char *provider_dir;
+	struct sl_command command;
 	bool all_traffic; /* take traffic within a node from MPICH and MVAPICH too */
 	bool print;       /* also write each setting as a shell command */
 };
 
-/* Whether SLUICE_DEVICES, in the environment or in @settings, is shared memory or adapters alone.
- */
-bool sl_one_kind_of_device(const char *const settings[]);
+/* Whether SLUICE_DEVICES, inherited or given in @command, is shared memory or adapters alone. */
+bool sl_one_kind_of_device(const struct sl_command *command);
 
 void sl_apply_settings(const struct sl_launch *launch);
 
+/* Whether the user's own choice of components leaves Open MPI's windows to UCX. */
+bool sl_windows_take_ucx(const struct sl_command *command, bool open_mpi_4);
+
 /* Exits if one of the launcher's arguments would take the job off Sluice. */
-void sl_refuse_conflicts(const struct sl_launch *launch, char *const command[]);
+void sl_refuse_conflicts(const struct sl_launch *launch);
 
 #endif

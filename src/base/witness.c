@@ -1,0 +1,111 @@
+/* witness.c: the record that a process sends to sluice-run. */
+#include "base/witness.h"
+
+#include <errno.h>
+#include <link.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+socklen_t sl_witness_address(const char *name, struct sockaddr_un *address)
+{
+	const size_t length = strnlen(name, sizeof(address->sun_path) - 1);
+
+	*address = (struct sockaddr_un){ .sun_family = AF_UNIX };
+	memcpy(address->sun_path + 1, name, length);
+	return (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + length);
+}
+
+unsigned sl_witness_library(const char *path)
+{
+	static const struct {
+		const char *start;
+		enum sl_library library;
+	} names[] = { { "libmpi", SL_LIBRARY_MPI },
+		      { "libopen-pal", SL_LIBRARY_OPEN_MPI },
+		      { "libopen-rte", SL_LIBRARY_OPEN_MPI_4 },
+		      { "liboshmem", SL_LIBRARY_OPENSHMEM },
+		      { "libfabric", SL_LIBRARY_FABRIC } };
+	const char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path;
+
+	for (size_t i = 0; i < SL_COUNT(names); i++)
+		if (!strncmp(name, names[i].start, strlen(names[i].start)))
+			return names[i].library;
+	return 0;
+}
+
+static int note_library(struct dl_phdr_info *object, size_t size, void *libraries)
+{
+	(void)size;
+	*(uint32_t *)libraries |= sl_witness_library(object->dlpi_name);
+	return 0;
+}
+
+static uint32_t number_in(const char *variable)
+{
+	const char *text = getenv(variable);
+
+	return text ? (uint32_t)strtoul(text, NULL, 10) : 0;
+}
+
+struct sl_testimony sl_witness_describe(void)
+{
+	/* Slurm comes last, since the other launchers may start their daemons through it. */
+	static const char *const launchers[][2] = {
+		{ "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE" },
+		{ "PMI_SIZE", "MPI_LOCALNRANKS" },
+		{ "SLURM_STEP_NUM_TASKS", NULL },
+	};
+	struct sl_testimony testimony = { 0 };
+
+	for (size_t i = 0; i < SL_COUNT(launchers) && !testimony.ranks; i++) {
+		testimony.ranks = number_in(launchers[i][0]);
+		testimony.ranks_here = launchers[i][1] ? number_in(launchers[i][1]) : 0;
+	}
+	if (!testimony.ranks_here && number_in("SLURM_STEP_NUM_NODES") == 1)
+		testimony.ranks_here = testimony.ranks;
+	dl_iterate_phdr(note_library, &testimony.libraries);
+	return testimony;
+}
+
+static void testify(const struct sl_env *env, bool opened, bool carried)
+{
+	/* A call waits only while the listener's queue is full. */
+	static const struct timeval patience = { .tv_sec = 1 };
+	const char *name = env->system->simulated ? NULL : getenv(SL_WITNESS_VARIABLE);
+	const int fd = name ? socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0) : -1;
+	struct sl_testimony testimony;
+	struct sockaddr_un address;
+	socklen_t length;
+	int status;
+
+	if (fd < 0)
+		return;
+	testimony = sl_witness_describe();
+	testimony.opened = opened;
+	testimony.carried = carried;
+	length = sl_witness_address(name, &address);
+	setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof(patience));
+	/* A frequent timer must not start the wait afresh for ever. */
+	for (int tries = 0; (status = connect(fd, (const struct sockaddr *)&address, length)) &&
+	                    errno == EINTR && tries < 100;)
+		tries++;
+	if (!status)
+		send(fd, &testimony, sizeof(testimony), MSG_NOSIGNAL);
+	close(fd);
+}
+
+void sl_witness_open(const struct sl_env *env)
+{
+	static _Atomic pid_t reported;
+
+	if (!env->system->simulated && atomic_exchange(&reported, getpid()) != getpid())
+		testify(env, true, false);
+}
+
+void sl_witness_close(const struct sl_env *env, const struct sl_stats *stats)
+{
+	if (stats->connections)
+		testify(env, false, true);
+}
