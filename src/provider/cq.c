@@ -90,6 +90,13 @@ static bool make_room(struct sl_fi_cq *cq, size_t count)
 	return has_room;
 }
 
+static bool is_reported(const struct sl_fi_endpoint *endpoint, const struct sluice_completion *done)
+{
+	if (!done->context && !done->message_length && done->flags & SLUICE_SEND)
+		return !sl_fi_is_late_ack(endpoint, done->status);
+	return done->context != &sl_fi_unreported;
+}
+
 /* Returns the number of completions moved to the endpoint's queues, or an error. */
 static int drain(struct sl_fi_endpoint *endpoint, size_t limit)
 {
@@ -103,7 +110,7 @@ static int drain(struct sl_fi_endpoint *endpoint, size_t limit)
 	pthread_mutex_lock(&endpoint->draining);
 	count = sluice_poll(endpoint->engine, batch, limit, sizeof(*batch));
 	for (int i = 0; i < count && !error; i++)
-		if (batch[i].context != &sl_fi_unreported)
+		if (is_reported(endpoint, &batch[i]))
 			error = hold(queue_for(endpoint, batch[i].flags), &batch[i]);
 	pthread_mutex_unlock(&endpoint->draining);
 	return error ? error : count;

@@ -165,7 +165,7 @@ static int disable(struct sl_fi_endpoint *endpoint)
 	pthread_mutex_unlock(&endpoint->domain->lock);
 	error = sluice_endpoint_close(endpoint->engine);
 	endpoint->engine = NULL;
-	return error;
+	return sl_fi_is_late_ack(endpoint, error) ? 0 : error;
 }
 
 static int enable(struct sl_fi_endpoint *endpoint)

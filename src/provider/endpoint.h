@@ -129,6 +129,13 @@ static inline int sl_fi_check_one_sided_flags(const struct sl_fi_endpoint *endpo
 	return sl_fi_check_flags(endpoint->caps & FI_SEND ? flags : flags & ~FI_FENCE);
 }
 
+/* A rank of MPICH finalizes without waiting for the others, even while one still owes it the empty
+ * acknowledgement of a synchronous send whose request it has freed. That is no loss. */
+static inline bool sl_fi_is_late_ack(const struct sl_fi_endpoint *endpoint, int error)
+{
+	return error == -EPIPE && endpoint->for_mpich;
+}
+
 static inline bool sl_fi_has_messages(const struct sl_fi_endpoint *endpoint)
 {
 	return endpoint->caps & (FI_MSG | FI_TAGGED);

@@ -287,7 +287,9 @@ static ssize_t tagged_sendmsg(struct fid_ep *fid, const struct fi_msg_tagged *ms
 static ssize_t tagged_inject(struct fid_ep *fid, const void *buffer, size_t length,
                              fi_addr_t target, uint64_t tag)
 {
-	return post_inject(fid, target, buffer, length, tag, 0, 0);
+	const int error = (int)post_inject(fid, target, buffer, length, tag, 0, 0);
+
+	return sl_fi_is_late_ack(sl_fi_endpoint_of(fid), error) && !length ? 0 : error;
 }
 
 static ssize_t tagged_senddata(struct fid_ep *fid, const void *buffer, size_t length,

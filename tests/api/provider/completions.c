@@ -153,6 +153,39 @@ UNIT_TEST(closing_reports_a_send_that_was_lost)
 	assert_int_not_equal(close_sender(), 0);
 }
 
+/* The peer closes before it has taken a send, and others follow. */
+UNIT_TEST(only_mpich_may_acknowledge_to_a_peer_that_has_closed)
+{
+	static char large[1 << 20];
+
+	for (enum host host = PLAIN; host <= MPICH; host++) {
+		const int expected = host == MPICH ? 0 : -EPIPE;
+
+		open_sides((struct shape){ .host = host });
+		assert_ok(fi_tsend(sides[0].ep, large, sizeof(large), NULL, 1, 0, large));
+		expect_nothing(sides[0].tx);
+		assert_ok(fi_close(&sides[1].ep->fid));
+		sides[1].ep = NULL;
+		while (!fi_tinject(sides[0].ep, "text", 5, 1, 0))
+			fi_cntr_read(sides[0].one_sided);
+		assert_int_equal(fi_tinject(sides[0].ep, "text", 5, 1, 0), -EPIPE);
+		assert_int_equal(fi_tinject(sides[0].ep, NULL, 0, 1, 0), expected);
+		assert_int_equal(close_sender(), expected);
+	}
+}
+
+UNIT_TEST(mpich_hears_of_no_acknowledgement_that_came_too_late)
+{
+	open_sides((struct shape){ .host = MPICH });
+	send_tagged("text", 0);
+	assert_ok(fi_close(&sides[1].ep->fid));
+	sides[1].ep = NULL;
+	for (int i = 0; i < 1000; i++)
+		assert_ok(fi_tinject(sides[0].ep, NULL, 0, 1, 0));
+	expect_nothing(sides[0].tx);
+	close_sides();
+}
+
 UNIT_TEST(flags_that_would_not_be_kept_are_refused)
 {
 	static const uint64_t unkept[] = { FI_FENCE, FI_COMMIT_COMPLETE, FI_TRIGGER, FI_MULTICAST };
@@ -183,6 +216,8 @@ int main(void)
 		WITH_STRANGER(a_send_of_mpich_does_not_wait_for_the_peer),
 		WITH_STRANGER(closing_reports_a_send_that_is_stuck),
 		WITH_STRANGER(closing_reports_a_send_that_was_lost),
+		cmocka_unit_test(only_mpich_may_acknowledge_to_a_peer_that_has_closed),
+		cmocka_unit_test(mpich_hears_of_no_acknowledgement_that_came_too_late),
 		cmocka_unit_test(flags_that_would_not_be_kept_are_refused),
 	};
 
