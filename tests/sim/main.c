@@ -20,14 +20,15 @@
 /* A series this long has to reach everything that is counted. */
 #define THOROUGH_RUNS 2000
 
-static const char usage[] = "usage: simulate [--seed N] [--runs K] [--trace] [--keep-going]\n"
-			    "       simulate --scale all-to-all|incast|neighbours|star|addresses "
-			    "[--ranks N] [--starved] [--seed N]\n";
+static const char usage[] =
+	"usage: simulate [--seed N] [--runs K] [--trace] [--keep-going] [--marathons]\n"
+	"       simulate --scale all-to-all|incast|neighbours|star|addresses "
+	"[--ranks N] [--starved] [--seed N]\n";
 
 struct options {
 	uint64_t seed, runs, ranks;
 	const char *pattern;
-	bool keep_going, starved;
+	bool keep_going, starved, marathons;
 };
 
 /* Shared with the child. */
@@ -62,6 +63,7 @@ static struct options parse_options(int argc, char **argv)
 		{ "runs", required_argument, NULL, 'r' },
 		{ "trace", no_argument, NULL, 't' },
 		{ "keep-going", no_argument, NULL, 'k' },
+		{ "marathons", no_argument, NULL, 'm' },
 		{ "scale", required_argument, NULL, 'S' },
 		{ "ranks", required_argument, NULL, 'n' },
 		{ "starved", no_argument, NULL, 'v' },
@@ -89,6 +91,9 @@ static struct options parse_options(int argc, char **argv)
 			break;
 		case 'k':
 			options.keep_going = true;
+			break;
+		case 'm':
+			options.marathons = true;
 			break;
 		case 'v':
 			options.starved = true;
@@ -119,14 +124,14 @@ static _Noreturn void run_seeds(const struct options *options, struct series *se
 		alarm(10 * CPU_SECONDS_PER_SEED);
 		setitimer(ITIMER_PROF,
 		          &(struct itimerval){ .it_value.tv_sec = CPU_SECONDS_PER_SEED }, NULL);
-		sim_run_seed(seed);
+		sim_run_seed(seed, options->marathons);
 		digest = sim.digest;
 		series->digest += digest;
 		series->tallies = sim.tallies;
 		series->statistics = sim_statistics;
 		if (seed % REPEAT_EVERY || sim.tracing)
 			continue;
-		sim_run_seed(seed);
+		sim_run_seed(seed, options->marathons);
 		sim_require(sim.digest == digest, "the same seed gave another trace");
 		sim.tallies = series->tallies;
 		sim_statistics = series->statistics;
@@ -154,8 +159,9 @@ static uint64_t run_series(const struct options *options, struct series *series)
 			        WTERMSIG(status) == SIGPROF || WTERMSIG(status) == SIGALRM
 			                ? "a call never returned"
 			                : strsignal(WTERMSIG(status)));
-		fprintf(stderr, "replay with: scripts/simulate --seed %ju --runs 1 --trace\n",
-		        (uintmax_t)(options->seed + SL_MIN(series->done, options->runs - 1)));
+		fprintf(stderr, "replay with: scripts/simulate --seed %ju --runs 1 --trace%s\n",
+		        (uintmax_t)(options->seed + SL_MIN(series->done, options->runs - 1)),
+		        options->marathons ? " --marathons" : "");
 		failures++;
 		series->done++;
 	}
@@ -203,7 +209,7 @@ int main(int argc, char **argv)
 	              0);
 	sim_require(series != MAP_FAILED, "the simulator is out of memory");
 	failures = run_series(&options, series);
-	if (series->done >= THOROUGH_RUNS)
+	if (series->done >= THOROUGH_RUNS && !options.marathons)
 		zeros = report_counts(series);
 	printf("%ju seeds from %ju, %ju failed, trace digest %016jx\n", (uintmax_t)series->done,
 	       (uintmax_t)options.seed, (uintmax_t)failures, (uintmax_t)series->digest);

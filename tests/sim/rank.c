@@ -14,6 +14,34 @@ void sim_rank_audit(const struct sim_rank *rank)
 	sim_require(!broken, "rank %u broke an invariant: %s", rank->process.number, broken);
 }
 
+/* A store to shared memory is no call, so the node has to be told, or the reader would idle on. */
+void sim_rank_show_writes(struct sim_rank *rank)
+{
+	const uint64_t none = (uint64_t)SL_TALLY_START.both << 32 | SL_TALLY_START.both;
+	const struct sl_link *link;
+
+	if (!rank->context || rank->context->heap_fd < 0 ||
+	    sl_list_empty(&rank->context->endpoints))
+		return;
+	link = &SL_OWNER(rank->context->endpoints.next, sluice_endpoint, in_context)->link;
+	sl_list_each (node, &link->contacted) {
+		const struct sl_peer *peer = SL_OWNER(node, struct sl_peer, contacted);
+		uint64_t written =
+			(uint64_t)peer->credits.spent.both << 32 | peer->credits.reported.both;
+
+		if (!peer->on_shm)
+			continue;
+		if (written != (rank->written[peer->index] ? rank->written[peer->index] : none))
+			sim_node_note_write(peer->endpoint);
+		rank->written[peer->index] = written;
+	}
+}
+
+static void after_turn(struct sim_process *process)
+{
+	sim_rank_show_writes(SL_OWNER(process, struct sim_rank, process));
+}
+
 static void wake_service(void *argument)
 {
 	struct sim_rank *rank = argument;
@@ -31,6 +59,7 @@ static void serve(struct sim_timer *timer)
 		return;
 	sim.process = &rank->process;
 	deadline = sl_service_step(rank->context, 0);
+	sim_rank_show_writes(rank);
 	sim.process = outer;
 	if (rank->audits_service)
 		sim_rank_audit(rank);
@@ -44,6 +73,8 @@ void sim_rank_init(struct sim_rank *rank, unsigned number, struct sim_host *host
 {
 	*rank = (struct sim_rank){ .service.fire = serve };
 	sim_process_init(&rank->process, number, host, &sim_verbs);
+	rank->process.system.shm = &sim_shm;
+	rank->process.after_turn = after_turn;
 	sim_rank_set(rank, "DEVICES=verbs");
 	sim_rank_set(rank, "IDLE=spin");
 }

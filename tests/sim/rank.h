@@ -7,9 +7,10 @@
 #define SIM_RANK_H
 
 #include "fabric/fabric.h"
+#include "node/node.h"
 #include "sluice.h"
 
-#define SIM_SETTINGS_MAX 48
+#define SIM_SETTINGS_MAX 56
 
 struct sim_rank {
 	struct sim_process process;
@@ -18,10 +19,12 @@ struct sim_rank {
 	uint64_t service_lag; /* the longest that the service thread takes to wake */
 	bool audits_service;  /* sim_rank_audit() follows each of its steps */
 	struct sim_timer service;
+	uint64_t written[SIM_NODE_PROCESSES]; /* by a peer's index: moves with each write to it */
 	unsigned setting_count;
 	char settings[SIM_SETTINGS_MAX][48];
 };
 
+/* It starts with verbs alone. */
 void sim_rank_init(struct sim_rank *rank, unsigned number, struct sim_host *host);
 /* Adds "NAME=value", without the SLUICE_ prefix. A later setting overrides an earlier one. */
 SL_PRINTF(2) void sim_rank_set(struct sim_rank *rank, const char *format, ...);
@@ -33,6 +36,8 @@ int sim_rank_close_endpoint(struct sim_rank *rank);
 void sim_rank_close_context(struct sim_rank *rank);
 /* As by SIGKILL. The caller frees the rank's tasks. */
 void sim_rank_kill(struct sim_rank *rank);
+/* Follows a call into Sluice that is made for the rank from outside its own tasks. */
+void sim_rank_show_writes(struct sim_rank *rank);
 /* Fails the run unless the endpoint's credits and vbufs add up. */
 void sim_rank_audit(const struct sim_rank *rank);
 

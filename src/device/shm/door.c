@@ -120,11 +120,12 @@ ssize_t sl_door_receive(struct sl_shm_rail *shm, uint8_t data[SL_DATAGRAM_MAX])
 		shm->calls->is_ready(shm->door_fd) ? shm->calls->answer(shm->door_fd) : -EAGAIN;
 	int error = connection < 0 && connection != -EAGAIN ? connection : 0;
 
-	if (error && !shm->door_error)
+	if (error && !shm->told_of_door)
 		sl_warn(shm->env,
 		        "cannot answer a peer on this node: %s; it waits until there is a "
 		        "descriptor. Raise 'ulimit -n'",
 		        strerror(-error));
+	shm->told_of_door |= error != 0;
 	shm->door_error = error;
 	if (connection < 0)
 		return connection;

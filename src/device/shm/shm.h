@@ -94,7 +94,7 @@ struct sl_shm_rail {
 		struct sl_shm_files files;
 	} introduced;
 	int door_error; /* why the last call could not be answered */
-	bool told_of_cma;
+	bool told_of_cma, told_of_door;
 	uint64_t update; /* an arrival's data */
 	struct sl_shm_lane *lanes[SL_SHM_MAX_LANES];
 };

@@ -7,6 +7,7 @@
 
 #define OUTAGE_MAX (8 * SL_SECOND)
 #define RAIL_FAULTS_MAX 4
+#define FLOOD_MAX 2000
 
 struct outage {
 	struct sim_timer repair;
@@ -17,11 +18,13 @@ static struct outage outages[RAIL_FAULTS_MAX];
 static unsigned outage_count;
 static uint64_t last_activity;
 /* Steps to go until each kind of fault; 0 for never. */
-static unsigned until_rail_fault, until_kill, until_stop;
+static unsigned until_rail_fault, until_kill, until_stop, until_flood;
 
 static unsigned some_steps(void)
 {
-	return 1 + sim_below(sim_pick(10, 60, 200, 600));
+	/* Shared memory takes fewer steps for the same traffic. */
+	return 1 +
+	       sim_below(sim_pick(10, 60, 200, 600) / (sim_run.devices == SIM_SHM_ALONE ? 3 : 1));
 }
 
 static struct sim_player *some_player(void)
@@ -81,6 +84,7 @@ static void kill_player(struct sim_player *player)
 	if (player->state == SIM_GONE || player->paused)
 		return;
 	sim_tally(peer_killed);
+	sim.tallies.shm_peer_killed += sim_has_neighbour(player);
 	sim_rank_kill(&player->rank);
 	sim_task_free(player->task);
 	player->killed = true;
@@ -105,6 +109,7 @@ static void stop_player(struct sim_player *player)
 	if (sim_run.rail_faults || sim_run.pauses || sim_run.refusals || sim_run.one_sided)
 		duration = 3 * SL_SECOND;
 	sim_tally(peer_stopped);
+	sim.tallies.shm_peer_stopped += sim_has_neighbour(player);
 	sim_trace("rank %lu is stopped for %lu s", player->number, duration / SL_SECOND);
 	player->rank.process.stopped_until = sim.now + duration;
 }
@@ -116,13 +121,14 @@ void sim_faults_begin(void)
 	until_rail_fault = sim_run.rail_faults ? some_steps() : 0;
 	until_kill = sim_run.kills ? some_steps() : 0;
 	until_stop = sim_run.stops ? some_steps() : 0;
+	until_flood = sim_run.floods ? some_steps() : 0;
 }
 
 void sim_faults_step(void)
 {
 	uint64_t activity = sim_run.transfers + sim_run.probes + sim_run.handshakes;
 
-	if (!until_rail_fault && !until_kill && !until_stop)
+	if (!until_rail_fault && !until_kill && !until_stop && !until_flood)
 		return;
 	/* Most steps are idle polls and timers, and would draw the faults away from the traffic. */
 	if (activity == last_activity && !sim_one_in(8))
@@ -134,11 +140,13 @@ void sim_faults_step(void)
 		kill_player(some_player());
 	if (until_stop && !--until_stop)
 		stop_player(some_player());
+	if (until_flood && !--until_flood)
+		sim_node_flood(&some_player()->rank.process, 1 + sim_spread(FLOOD_MAX));
 }
 
 void sim_faults_end(void)
 {
-	until_rail_fault = until_kill = until_stop = 0;
+	until_rail_fault = until_kill = until_stop = until_flood = 0;
 	for (struct outage *outage = outages; outage < outages + outage_count; outage++) {
 		if (outage->repair.slot) {
 			sim_timer_cancel(&outage->repair);

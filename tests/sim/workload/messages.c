@@ -42,6 +42,11 @@ static void send_completed(struct sim_player *player, struct sim_operation *oper
 	else if (sim_succeeded(player, operation, completion->status))
 		sim_require(completion->flags & SLUICE_SEND, "a send completes with flags %#jx",
 		            (uintmax_t)completion->flags);
+	if (!completion->status && message->flags & SLUICE_MATCHED) {
+		sim_tally(send_matched);
+		message->matched_by = sim_run.tick;
+	}
+	sim.tallies.send_delivered += !completion->status && message->flags & SLUICE_DELIVERED;
 	if (message->buffer)
 		sim_buffer_wipe(message->buffer);
 }
@@ -74,6 +79,8 @@ static int post_send(struct sim_player *player, struct sim_message *message)
 		return result;
 	message->flags |=
 		(small && sim_one_in(8) ? SLUICE_COPY : 0) | (sim_one_in(16) ? SLUICE_QUIET : 0);
+	if (sim_one_in(16))
+		message->flags |= sim_pick(SLUICE_DELIVERED, SLUICE_MATCHED);
 	memcpy(iov, buffer->iov, buffer->count * sizeof(iov[0]));
 	if (buffer->count == 1)
 		result = sluice_send(player->rank.endpoint, peer, iov[0].iov_base, message->length,
@@ -137,6 +144,7 @@ static void record_match(struct sim_player *player, struct sim_receive_record *r
 			(uintptr_t)completion->buffer - (uintptr_t)receive->buffer->iov[0].iov_base;
 	if (receive->buffer) {
 		sim_run.streams[match->from][player->number].received++;
+		sim.tallies.shm_message += sim_share_memory(match->from, player->number);
 		if (completion->status != -EFAULT)
 			match->bytes =
 				sim_buffer_take(receive->buffer, match->offset, completion->length);

@@ -38,6 +38,7 @@ struct sim_windows {
 		uint8_t *base;
 		sluice_region *region;
 		uint64_t key;
+		bool allocated;
 	} windows[WINDOWS];
 	size_t cell_size;
 	struct cell cells[SIM_PLAYERS_MAX][CELLS];
@@ -97,15 +98,21 @@ void sim_windows_open(struct sim_player *player)
 	for (unsigned i = 0; i < WINDOWS; i++) {
 		size_t length =
 			i == OPEN ? WORDS * 8 + cell_size * CELLS * sim_run.count : SMALL_WINDOW;
+		uint32_t rights = SLUICE_REMOTE_READ | (i == READ_ONLY ? 0 : SLUICE_REMOTE_WRITE);
+		sluice_region **region = &windows->windows[i].region;
 		int error;
 
-		windows->windows[i].base = sim_memory(length);
-		error = sluice_region_register(
-			player->rank.context, windows->windows[i].base, length,
-			SLUICE_REMOTE_READ | (i == READ_ONLY ? 0 : SLUICE_REMOTE_WRITE),
-			&windows->windows[i].region);
-		sim_require(!error, "rank %u cannot register a region: %s", player->number,
+		/* Only a file of the node keeps its bytes for the checks, once the region has
+		 * closed. */
+		windows->windows[i].allocated = player->has_shm && sim_one_in(2);
+		if (windows->windows[i].allocated)
+			error = sluice_region_alloc(player->rank.context, length, rights, region);
+		else
+			error = sluice_region_register(player->rank.context, sim_memory(length),
+			                               length, rights, region);
+		sim_require(!error, "rank %u cannot open a region: %s", player->number,
 		            strerror(-error));
+		windows->windows[i].base = sluice_region_base(*region);
 		windows->windows[i].key = sluice_region_key(windows->windows[i].region);
 	}
 	words_of(windows)[ADDED_NARROW] = NARROW_START;
@@ -187,6 +194,12 @@ static void completed(struct sim_player *player, struct sim_operation *operation
 	            player->number, operation->what, operation->number);
 	sl_list_remove(&operation->pending);
 	access->succeeded = judge_status(player, access, completion->status);
+	if (cell && access->succeeded && sim_share_memory(player->number, operation->peer)) {
+		bool allocated = sim_run.players[operation->peer].windows->windows[OPEN].allocated;
+
+		sim.tallies.shm_access_allocated += allocated;
+		sim.tallies.shm_access_registered += !allocated;
+	}
 	if (cell) {
 		cell->spoiled |= !access->succeeded;
 		if (!--cell->pending)

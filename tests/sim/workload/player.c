@@ -1,8 +1,13 @@
 /* A player's dealings with its endpoint: opening, peers, polling, waiting, pausing and closing. */
 #include <errno.h>
+#include <stdio.h>
 #include <string.h>
 
+#include "transport/endpoint.h"
 #include "workload/workload.h"
+
+/* More empty polls than the engine makes before it yields or naps. */
+#define POLLS_TO_NAP 4400
 
 void sim_operation_init(struct sim_operation *operation, const char *what, unsigned peer)
 {
@@ -146,9 +151,20 @@ static void wait_for_descriptor(struct sim_player *player, uint64_t limit)
 	system->bell_clear(system, player->bell);
 }
 
+static bool spin_until_nap(struct sim_player *player)
+{
+	uint64_t start = sim.now;
+
+	for (unsigned polls = 0; polls < POLLS_TO_NAP && sim.now == start; polls++)
+		if (sim_poll(player))
+			return true;
+	return false;
+}
+
 void sim_advance(struct sim_player *player, uint64_t limit)
 {
-	if (sim_poll(player) || player->poked) {
+	if (sim_poll(player) || player->poked ||
+	    (player->naps && sim_one_in(4) && (spin_until_nap(player) || player->poked))) {
 		player->poked = false;
 		sim_stir(&player->rank.process);
 		sim_doze(sim_spread(500));
@@ -186,6 +202,7 @@ void sim_poke(struct sim_player *player)
 			!sluice_post_completion(player->rank.endpoint, &nothing, sizeof(nothing)),
 			"rank %u cannot post a completion", player->number);
 		process->refusal_odds = odds;
+		sim_rank_show_writes(&player->rank);
 		sim.process = outer;
 	}
 }
@@ -196,6 +213,24 @@ void sim_poke_all(void)
 		sim_poke(player);
 }
 
+/* Shared memory connects only once, so a refusal then is the end of the peer. */
+static void note_refused_connection(const struct sim_player *player, const char *line)
+{
+	const struct sl_link *link =
+		&SL_OWNER(player->rank.context->endpoints.next, sluice_endpoint, in_context)->link;
+
+	sl_list_each (node, &link->contacted) {
+		const struct sl_peer *peer = SL_OWNER(node, struct sl_peer, contacted);
+		char words[SL_NAME_SIZE + 64];
+
+		snprintf(words, sizeof(words), "lost peer %s on shared memory", peer->name);
+		sim_each_player (other)
+			if (other->endpoint_id == peer->endpoint && strstr(line, words))
+				sim_run.streams[player->number][other->number].damaged = true;
+	}
+	sim_tally(shm_connect_refused);
+}
+
 static void judge_log(struct sim_process *process, const char *line)
 {
 	bool troubled = sim_run.refusals || sim_run.rail_faults || sim_run.pauses ||
@@ -203,6 +238,8 @@ static void judge_log(struct sim_process *process, const char *line)
 
 	if (!strstr(line, "] error: "))
 		return;
+	if (sim_run.refusals && strstr(line, "shared memory: cannot connect"))
+		note_refused_connection(&sim_run.players[process->number], line);
 	sim_each_player (other)
 		troubled |= sim_severed(process->number, other->number);
 	sim_require(troubled, "an error is logged without cause: %s", line);
@@ -243,6 +280,9 @@ void sim_player_open(struct sim_player *player)
 	}
 	error = sim_rank_open(&player->rank, &player->attr);
 	sim_require(!error, "rank %u cannot open: %s", player->number, strerror(-error));
+	player->endpoint_id = player->rank.endpoint->link.endpoint;
+	/* Its choices of protocol must follow from the seed, not from the machine that runs it. */
+	player->rank.endpoint->link.cpu = sim_pick(SL_CPU_PLAIN, SL_CPU_STRINGS, SL_CPU_MESH);
 	if (player->waiting == SIM_WATCHES_DESCRIPTOR) {
 		player->poller = system->poller_open(system);
 		player->bell = system->bell_open(system);
@@ -299,12 +339,14 @@ static void add_statistics(sluice_endpoint *endpoint)
 		sim_statistics.name += value;
 	SL_STATISTICS(ADD)
 #undef ADD
+	if (sim_run.devices == SIM_SHM_ALONE && !sluice_statistic(endpoint, "rndv_copy", &value))
+		sim.tallies.shm_pipeline += value;
 }
 
 void sim_player_close(struct sim_player *player)
 {
 	const struct sl_system *system = &player->rank.process.system;
-	bool excused = false, out_of_date = false;
+	bool excused = false, out_of_date = false, unheard = false;
 	int error;
 
 	sim_trace("rank %lu closes", player->number);
@@ -318,12 +360,15 @@ void sim_player_close(struct sim_player *player)
 	sim_trace("rank %lu has closed, error %lu", player->number, -error);
 	sim_each_player (other) {
 		excused |= other != player && !sim_guaranteed(player->number, other->number);
+		/* An outage may swallow a peer's last acknowledgement and all its farewells. */
+		unheard |= sim_run.rail_faults && other->state == SIM_GONE;
 		/* A closing endpoint cannot be told the address of a peer that has resumed. */
 		out_of_date |= other->paused ||
 		               (other->address_version > 1 &&
 		                player->peers[other->number].version < other->address_version);
 	}
-	sim_require(!error || excused || (error == -ETIMEDOUT && out_of_date),
+	sim_require(!error || excused || (error == -ETIMEDOUT && out_of_date) ||
+	                    (error == -ECONNRESET && unheard),
 	            "rank %u cannot close: %s", player->number, strerror(-error));
 	player->abandoned = error || out_of_date;
 	sim_windows_close(player);

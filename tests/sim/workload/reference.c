@@ -60,6 +60,10 @@ static void check_match(const struct sim_player *player, const struct sim_receiv
 			sl_list_unlink(node);
 		if (wrong)
 			continue;
+		sim_require(gaps || !receive->buffer || !message->matched_by ||
+		                    receive->operation.number < message->matched_by,
+		            "send %u of rank %u completed before a receive had matched it",
+		            message->operation.number, match->from);
 		if (match->completion.status == -EMSGSIZE && message->length > SIM_EAGER_MAX)
 			sim_tally(truncated_rendezvous);
 		else if (match->completion.status == -EMSGSIZE)

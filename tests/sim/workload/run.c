@@ -11,6 +11,8 @@
 #define STEPS_MAX 5000000
 #define SETTLING_TIME (4 * SL_SECOND)
 #define SILENCE (6 * SL_SECOND)
+/* Prime to the number of kinds, so that a thorough series has each. */
+#define MARATHON_EVERY 500
 
 struct sim_run sim_run;
 struct sl_stats sim_statistics;
@@ -28,20 +30,37 @@ static bool has_left(const struct sim_player *player)
 	return player->killed || (player->leaves_early && player->state >= SIM_CLOSING);
 }
 
-static bool corrupted(unsigned a, unsigned b)
+static bool damaged(unsigned a, unsigned b)
 {
-	return sim_run.streams[a][b].corrupted || sim_run.streams[b][a].corrupted;
+	return sim_run.streams[a][b].damaged || sim_run.streams[b][a].damaged;
 }
 
 bool sim_severed(unsigned a, unsigned b)
 {
-	return has_left(&sim_run.players[a]) || has_left(&sim_run.players[b]) || corrupted(a, b);
+	return has_left(&sim_run.players[a]) || has_left(&sim_run.players[b]) || damaged(a, b);
 }
 
 bool sim_guaranteed(unsigned from, unsigned to)
 {
 	return !sim_run.players[from].abandoned && !has_left(&sim_run.players[to]) &&
-	       !corrupted(from, to);
+	       !damaged(from, to);
+}
+
+bool sim_share_memory(unsigned a, unsigned b)
+{
+	const struct sim_player *first = &sim_run.players[a], *second = &sim_run.players[b];
+
+	return a != b && first->has_shm && second->has_shm &&
+	       first->rank.process.machine == second->rank.process.machine;
+}
+
+bool sim_has_neighbour(const struct sim_player *player)
+{
+	sim_each_player (other)
+		if (sim_share_memory(player->number, other->number) &&
+		    sim_run.streams[other->number][player->number].received)
+			return true;
+	return false;
 }
 
 static void list_pending(const struct sl_list *list)
@@ -164,13 +183,18 @@ static void check_silence(void)
 	sim_tally(went_silent);
 }
 
-static void begin(uint64_t seed)
+static void begin(uint64_t seed, bool marathon)
 {
 	sim_fabric_reset();
+	sim_node_reset();
 	sim_begin(seed);
 	sim_memory_reset();
 	memset(&sim_run, 0, sizeof(sim_run));
 	steps = 0;
+	if (marathon || seed % MARATHON_EVERY == MARATHON_EVERY - 1) {
+		sim_run.marathon = SIM_MARATHON_SHM + seed % SIM_MARATHON_KINDS;
+		sim_marathon_reset();
+	}
 	sim_choose_scenario();
 	sim_watch_wire();
 	sim_each_player (player) {
@@ -184,14 +208,15 @@ static void begin(uint64_t seed)
 	sim.explain = explain;
 }
 
-void sim_run_seed(uint64_t seed)
+void sim_run_seed(uint64_t seed, bool marathon)
 {
-	begin(seed);
+	begin(seed, marathon);
 	await(all_open, PATIENCE, "opening");
 	sim_run.phase = SIM_PLAY;
 	sim_faults_begin();
 	sim_poke_all();
-	await(all_satisfied, sim_run.calm ? CALM_PATIENCE : PATIENCE, "the traffic");
+	await(all_satisfied, sim_run.calm && !sim_run.marathon ? CALM_PATIENCE : PATIENCE,
+	      "the traffic");
 	if (!sim_run.flips && sim_one_in(4)) {
 		sim_faults_end();
 		check_silence();

@@ -18,7 +18,19 @@ static void choose_features(void)
 	run->sleepers = sim_one_in(2);
 	run->warms_up = !sim_one_in(4);
 	run->outage_limit = 60 * SL_SECOND;
+	run->devices = sim_pick(SIM_VERBS_ALONE, SIM_VERBS_ALONE, SIM_VERBS_ALONE, SIM_VERBS_ALONE,
+	                        SIM_BOTH_DEVICES, SIM_BOTH_DEVICES, SIM_SHM_ALONE, SIM_SHM_ALONE);
+	if (run->devices == SIM_BOTH_DEVICES && run->count == 2) {
+		run->count = 3;
+		run->actions = SL_MAX(run->actions * 2 / 3, 1);
+	}
 	run->calm = sim_one_in(4);
+	if (run->marathon) {
+		run->count = run->networks = 2;
+		run->devices = run->marathon == SIM_MARATHON_SHM ? SIM_SHM_ALONE : SIM_VERBS_ALONE;
+		run->calm = true;
+		run->sleepers = run->crc = false;
+	}
 	if (run->calm)
 		return;
 	run->naps = sim_one_in(2);
@@ -27,9 +39,10 @@ static void choose_features(void)
 	/* Only a buffer that gets registered is promised an error, so nothing may turn to copying.
 	 */
 	run->unmapped = !run->refusals && !run->pauses && !run->crc && sim_one_in(8);
-	run->rail_faults = sim_pick(0, 0, 1, 2, 4);
-	run->kills = sim_one_in(8);
-	run->stops = sim_one_in(10);
+	run->rail_faults = run->devices == SIM_SHM_ALONE ? 0 : sim_pick(0, 0, 1, 2, 4);
+	run->kills = sim_one_in(run->devices == SIM_SHM_ALONE ? 3 : 8);
+	run->stops = sim_one_in(run->devices == SIM_SHM_ALONE ? 5 : 10);
+	run->floods = run->devices != SIM_VERBS_ALONE && sim_one_in(8);
 	run->flips = run->crc && sim_one_in(2);
 	if (!run->rail_faults && !run->refusals && !run->pauses)
 		run->outage_limit = 15 * SL_SECOND;
@@ -39,6 +52,8 @@ static void choose_weather(void)
 {
 	struct sim_weather *weather = &sim_fabric.weather;
 
+	if (sim_run.marathon)
+		return;
 	weather->jitter = sim_pick(0, 1, 4, 50) * SL_MICROSECOND;
 	weather->tear_odds = sim_pick(0, 2, 2, 8);
 	weather->late_odds = sim_pick(0, 3, 20);
@@ -47,6 +62,21 @@ static void choose_weather(void)
 		return;
 	weather->loss_odds = sim_pick(0, 0, 20, 200);
 	weather->datagram_odds = sim_pick(0, 4, 20);
+}
+
+static void choose_node(void)
+{
+	if (sim_run.calm)
+		return;
+	sim_node.short_queues = sim_one_in(2);
+	sim_node.crowd_odds = sim_pick(0, 0, 5);
+	sim_node.no_pidfd = sim_one_in(4);
+	sim_node.reuses_pids = sim_one_in(2);
+	/* With no pidfd, a death shows only in the pid or in the names. */
+	if (sim_node.no_pidfd && sim_node.reuses_pids)
+		return;
+	sim_node.forks = sim_one_in(2);
+	sim_node.squats = sim_one_in(2);
 }
 
 static const struct sim_profile *choose_profile(const struct sim_profile *like)
@@ -63,7 +93,10 @@ static void choose_hosts(void)
 {
 	const struct sim_profile *usual = choose_profile(NULL);
 	unsigned ports = sim_run.networks;
-	bool mixed = sim_one_in(4), crossed = sim_one_in(3);
+	bool mixed = sim_one_in(4), crossed = sim_one_in(3) && !sim_run.marathon;
+	const unsigned sharing_odds[] = { [SIM_VERBS_ALONE] = sim_run.marathon ? 0 : 8,
+		                          [SIM_BOTH_DEVICES] = 2,
+		                          [SIM_SHM_ALONE] = 1 };
 
 	sim_each_player (player) {
 		struct sim_host *host = &sim_run.hosts[player->number];
@@ -73,11 +106,13 @@ static void choose_hosts(void)
 		              sim_one_in(4) ? ports : 1);
 		for (unsigned i = 0; i < ports; i++) {
 			host->ports[i].network = swapped && i < 2 ? 1 - i : i;
-			host->ports[i].latency = sim_pick(300, 300, 1000, 20000);
+			host->ports[i].latency =
+				sim_run.marathon ? 300 : sim_pick(300, 300, 1000, 20000);
 		}
-		if (player->number && sim_one_in(8))
+		if (player->number && sim_one_in(sharing_odds[sim_run.devices]))
 			host = player[-1].rank.process.host;
 		sim_rank_init(&player->rank, player->number, host);
+		player->rank.process.machine = host->number;
 	}
 }
 
@@ -151,6 +186,44 @@ static void choose_habits(struct sim_player *player)
 	rank->process.no_fence = sim_one_in(8);
 }
 
+static void choose_shm(struct sim_player *player)
+{
+	struct sim_rank *rank = &player->rank;
+	struct sim_process *process = &rank->process;
+
+	player->has_shm = true;
+	sim_rank_set(rank, "DEVICES=%s", sim_run.devices == SIM_SHM_ALONE ? "shm" : "auto");
+	SET_WORD("CMA_MIN", "auto", "0", "0", "4096");
+	if (!sim_run.calm && player->waiting == SIM_SPINS && !player->attr.flags && sim_one_in(2)) {
+		player->naps = process->yields_in_vain = true;
+		sim_rank_set(rank, "IDLE=auto");
+	}
+	/* A send from unmapped memory must not turn to copying. */
+	if (sim_run.unmapped)
+		return;
+	SET_WORD("CMA", "on", "on", "on", "on", "on", "off");
+	process->no_cross_reads = sim_one_in(10);
+	process->no_cross_writes = process->no_cross_reads || sim_one_in(10);
+	process->own_pids = !sim_node.no_pidfd && sim_one_in(12);
+}
+
+/* Packets must be many, and must flow while one rail is held up. */
+static void suit_marathon(struct sim_player *player)
+{
+	struct sim_rank *rank = &player->rank;
+	bool held_up = sim_run.marathon == SIM_MARATHON_ROUND_ROBIN;
+
+	player->credits = 32;
+	player->ring_slots = 16;
+	sim_rank_set(rank, "CREDITS=%u", player->credits);
+	sim_rank_set(rank, "RING_SLOTS=%u", player->ring_slots);
+	sim_rank_set(rank, "RAIL_POLICY=%s", held_up && player->number ? "round_robin" : "fixed");
+	if (!held_up)
+		return;
+	sim_rank_set(rank, "ACK_TIMEOUT=18");
+	sim_rank_set(rank, "QPS_PER_PORT=1");
+}
+
 static void describe(void)
 {
 	const struct sim_run *run = &sim_run;
@@ -160,6 +233,10 @@ static void describe(void)
 	       "kills %d, stops %d, flips %d\n",
 	       run->count, run->networks, run->calm, run->refusals, run->one_sided, run->pauses,
 	       run->naps, run->rail_faults, run->kills, run->stops, run->flips);
+	printf("devices %d, marathon %d, floods %d; no pidfd %d, forks %d, squats %d, reuses pids "
+	       "%d\n",
+	       run->devices, run->marathon, run->floods, sim_node.no_pidfd, sim_node.forks,
+	       sim_node.squats, sim_node.reuses_pids);
 	sim_each_player (player) {
 		const struct sim_host *host = player->rank.process.host;
 
@@ -181,13 +258,15 @@ void sim_choose_scenario(void)
 
 	choose_features();
 	choose_weather();
+	choose_node();
 	for (unsigned i = 0; i < sim_run.count; i++)
 		sim_run.players[i] = (struct sim_player){ .number = i };
 	choose_hosts();
-	sim_fabric.receives_backed = sim_one_in(4);
+	sim_fabric.receives_backed = sim_one_in(4) && !sim_run.marathon;
 	sim.tallies.every_credit_backed += sim_fabric.receives_backed;
 	sim_each_player (player)
-		if (player->rank.process.host->profile->atomics == IBV_ATOMIC_NONE)
+		if (player->rank.process.host->profile->atomics == IBV_ATOMIC_NONE ||
+		    sim_run.devices != SIM_VERBS_ALONE)
 			atomics_choice %= 2;
 	sim_run.adapter_atomics = atomics_choice != 1;
 	sim_run.needs_first_ports = atomics_choice == 2 && sim_run.one_sided;
@@ -200,6 +279,11 @@ void sim_choose_scenario(void)
 		choose_knobs(rank);
 		sim.random = random;
 		choose_habits(player);
+		if (sim_run.devices == SIM_SHM_ALONE ||
+		    (sim_run.devices == SIM_BOTH_DEVICES && !sim_one_in(8)))
+			choose_shm(player);
+		if (sim_run.marathon)
+			suit_marathon(player);
 		sim_rank_set(rank, "ATOMICS=%s", atomics[atomics_choice]);
 		sim_rank_set(rank, "CRC=%s", sim_run.crc ? "on" : "off");
 		sim_rank_set(rank, "OUTAGE_LIMIT=%jus",
@@ -218,6 +302,9 @@ void sim_choose_scenario(void)
 		if (sim.tracing)
 			sim_rank_set(rank, "LOG=debug");
 	}
+	sim.tallies.shm_alone += sim_run.devices == SIM_SHM_ALONE;
+	sim.tallies.shm_and_verbs +=
+		sim_run.count > 2 && sim_share_memory(0, 1) && !sim_share_memory(1, 2);
 	if (sim.tracing)
 		describe();
 }

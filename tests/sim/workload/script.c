@@ -187,6 +187,8 @@ static void warm_up(struct sim_player *player)
 
 static void play_script(struct sim_player *player)
 {
+	if (sim_run.marathon)
+		sim_run_marathon(player);
 	if (player->number == 0 && sim_run.naps && !sim_run.pauses && !sim_run.warms_up &&
 	    !sim_run.last_first && sim_one_in(2))
 		send_and_stay_away(player);
@@ -286,6 +288,8 @@ void sim_play(void *argument)
 	play_script(player);
 	if (player->leaves_early) {
 		sim.tallies.closed_in_flight += !sl_list_empty(&player->sends);
+		sim.tallies.shm_closed_in_flight +=
+			!sl_list_empty(&player->sends) && sim_run.devices == SIM_SHM_ALONE;
 	} else {
 		drain(player);
 		if (sim_one_in(2))

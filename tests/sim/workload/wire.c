@@ -65,7 +65,8 @@ static void on_post(const struct sim_transfer *transfer)
 		return;
 	}
 	/* A write that is not to the application's memory is a ring frame. */
-	if (!is_send && (!transfer->length || sim_is_user_memory(transfer->remote)))
+	if (!is_send && (!transfer->length || sim_is_user_memory(transfer->remote) ||
+	                 sim_in_shared_file(transfer->remote)))
 		return;
 	memcpy(&head, transfer->data, sizeof(head));
 	note_return(&accounts[transfer->to->number][transfer->from->number], sl_head_tally(head));
@@ -105,7 +106,7 @@ static void on_delivery(const struct sim_transfer *transfer)
 		return;
 	sim_trace("a bit of operation %lu is flipped", marked->operation.number);
 	*(found + sim_below(MARK_SIZE)) ^= 1 << sim.now % 8;
-	sim_run.streams[transfer->from->number][transfer->to->number].corrupted = true;
+	sim_run.streams[transfer->from->number][transfer->to->number].damaged = true;
 	sim_run.flips_done++;
 	marked = NULL;
 }
@@ -117,6 +118,16 @@ void sim_mark_for_damage(const struct sim_message *message)
 		marked = message;
 }
 
+static void on_node_datagram(void)
+{
+	sim_run.handshakes++;
+}
+
+static void on_node_transfer(void)
+{
+	sim_run.transfers++;
+}
+
 void sim_watch_wire(void)
 {
 	sim_each_player (from)
@@ -125,6 +136,8 @@ void sim_watch_wire(void)
 				(struct account){ .spent = SL_TALLY_START,
 				                  .returned = SL_TALLY_START };
 	marked = NULL;
+	sim_node.on_datagram = on_node_datagram;
+	sim_node.on_transfer = on_node_transfer;
 	sim_fabric.on_post = on_post;
 	sim_fabric.on_datagram = on_datagram;
 	sim_fabric.on_delivery = sim_run.flips ? on_delivery : NULL;

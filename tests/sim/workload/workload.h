@@ -36,6 +36,7 @@ struct sim_message {
 	const uint8_t *payload;
 	struct sim_buffer *buffer;
 	bool unmapped;
+	unsigned matched_by; /* the tick by which its send said that a receive had it, or 0 */
 };
 
 /* What a receive or a probe reported about one message. */
@@ -65,7 +66,9 @@ struct sim_stream {
 	unsigned sent, received;
 	uint64_t last_data;
 	size_t longest;
-	bool corrupted; /* a bit was flipped, so the two may give each other up */
+	/* A bit was flipped, or their shared memory was refused, so the two may give each other up.
+	 */
+	bool damaged;
 };
 
 enum sim_waiting {
@@ -91,6 +94,8 @@ struct sim_player {
 	int poller, bell;   /* for SIM_WATCHES_DESCRIPTOR */
 	unsigned pace_odds; /* after one action in so many, it lets the fabric catch up */
 	bool asleep, poked, paused;
+	bool has_shm;
+	bool naps; /* it spins for long enough to nap */
 	uint32_t credits, ring_slots;
 	size_t eager_max, vbuf_size, slot_size;
 
@@ -100,6 +105,7 @@ struct sim_player {
 
 	uint8_t address[SLUICE_ADDRESS_SIZE];
 	unsigned address_version;
+	uint64_t endpoint_id;
 	struct {
 		sluice_peer index;
 		unsigned version; /* of the address that was added; 0 for none */
@@ -116,6 +122,14 @@ struct sim_player {
 	struct sim_windows *windows;
 };
 
+enum sim_marathon {
+	SIM_NO_MARATHON,
+	SIM_MARATHON_SHM,
+	SIM_MARATHON_VERBS,
+	SIM_MARATHON_ROUND_ROBIN,
+	SIM_MARATHON_KINDS = SIM_MARATHON_ROUND_ROBIN
+};
+
 struct sim_run {
 	enum {
 		SIM_OPEN,
@@ -128,12 +142,18 @@ struct sim_run {
 	struct sim_stream streams[SIM_PLAYERS_MAX][SIM_PLAYERS_MAX]; /* [from][to] */
 
 	/* What this run includes. */
+	enum {
+		SIM_VERBS_ALONE,
+		SIM_BOTH_DEVICES,
+		SIM_SHM_ALONE
+	} devices;
+	enum sim_marathon marathon;
 	bool calm; /* nothing is lost or refused, and nobody is away */
 	bool refusals, one_sided, pauses, naps, tricky, crc, unmapped, last_first;
 	bool sleepers;
 	bool warms_up; /* the scripts start once the connections are up */
 	unsigned rail_faults;
-	bool kills, stops, flips;
+	bool kills, stops, flips, floods;
 	bool adapter_atomics;   /* and so an atomic may fail with its outcome unknown */
 	bool needs_first_ports; /* every atomic goes through one, so none may be lost for good */
 	unsigned actions;
@@ -160,13 +180,16 @@ extern struct sl_stats sim_statistics;
 /* NOLINTEND(bugprone-macro-parentheses) */
 
 /* run.c */
-/* Returns if all held. */
-void sim_run_seed(uint64_t seed);
+/* Returns if all held. Few seeds are marathons, unless `marathon` makes this one so. */
+void sim_run_seed(uint64_t seed, bool marathon);
 unsigned sim_progress(void);
 /* Whether operations between the two may fail, since one has left or their link was damaged. */
 bool sim_severed(unsigned a, unsigned b);
 /* Whether `to` is sure to be offered all that `from` has sent it. */
 bool sim_guaranteed(unsigned from, unsigned to);
+bool sim_share_memory(unsigned a, unsigned b);
+/* Whether the player has had a message from a peer on shared memory. */
+bool sim_has_neighbour(const struct sim_player *player);
 
 /* scenario.c */
 void sim_choose_scenario(void);
@@ -192,6 +215,10 @@ void sim_player_close(struct sim_player *player);
 
 /* script.c */
 void sim_play(void *argument);
+
+/* marathon.c */
+void sim_marathon_reset(void);
+void sim_run_marathon(struct sim_player *player);
 
 /* messages.c */
 size_t sim_message_length(const struct sim_player *player);

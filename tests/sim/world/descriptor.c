@@ -11,6 +11,7 @@
 
 struct descriptor {
 	struct sim_process *process;
+	struct sim_resource *resource;
 	struct sl_list members; /* of a poller */
 	struct sl_list watchers;
 	bool raised, nonblocking;
@@ -48,6 +49,17 @@ int sim_descriptor_open(struct sim_process *process)
 	return FIRST_FD + (int)sim_table_add(&descriptors, descriptor);
 }
 
+void sim_descriptor_attach(int fd, struct sim_resource *resource)
+{
+	find(fd)->resource = resource;
+}
+
+struct sim_resource *sim_descriptor_resource(int fd)
+{
+	sim_require(find(fd)->process == sim.process, "descriptor %d is another process's", fd);
+	return find(fd)->resource;
+}
+
 static void leave(struct membership *membership)
 {
 	sl_list_unlink(&membership->in_poller);
@@ -59,6 +71,8 @@ void sim_descriptor_close(int fd)
 {
 	struct descriptor *descriptor = find(fd);
 
+	if (descriptor->resource && descriptor->resource->close)
+		descriptor->resource->close(descriptor->resource);
 	sl_list_each_safe (node, &descriptor->members)
 		leave(SL_OWNER(node, struct membership, in_poller));
 	sl_list_each_safe (node, &descriptor->watchers)

@@ -5,9 +5,18 @@
 #include "base/system.h"
 #include "world/world.h"
 
+/* The first member of what a descriptor stands for. `close` may be NULL. */
+struct sim_resource {
+	int kind;
+	void (*close)(struct sim_resource *resource);
+};
+
 /* A descriptor of `process` that is readable when its owner says so. */
 int sim_descriptor_open(struct sim_process *process);
 void sim_descriptor_close(int fd);
+void sim_descriptor_attach(int fd, struct sim_resource *resource);
+/* Fails the run unless the descriptor is the running process's. */
+struct sim_resource *sim_descriptor_resource(int fd);
 /* Something has arrived: it is readable, and edge-triggered watchers hear of it. */
 void sim_descriptor_raise(int fd);
 void sim_descriptor_lower(int fd);

@@ -32,10 +32,9 @@ static uint64_t random_bits(const struct sl_system *system)
 	return sim_random();
 }
 
-/* Shared memory is not simulated, so no two processes claim to share any. */
 static uint64_t host_id(const struct sl_system *system)
 {
-	return 1 + sim_process_of(system)->number;
+	return 1 + sim_process_of(system)->machine;
 }
 
 static void process_name(const struct sl_system *system, char *name, size_t size)
@@ -135,15 +134,17 @@ static int fence_threads(const struct sl_system *system)
 static bool yield(const struct sl_system *system)
 {
 	sim_idle(sim_process_of(system), 100 * SL_MILLISECOND);
-	return true;
+	return !sim_process_of(system)->yields_in_vain;
 }
 
 void sim_process_init(struct sim_process *process, unsigned number, struct sim_host *host,
                       const struct sl_verbs_calls *verbs)
 {
-	*process = (struct sim_process){
-		.number = number, .host = host, .refusals_end = SL_NEVER, .last_activity = sim.now
-	};
+	*process = (struct sim_process){ .number = number,
+		                         .host = host,
+		                         .machine = number,
+		                         .refusals_end = SL_NEVER,
+		                         .last_activity = sim.now };
 	process->system = (struct sl_system){
 		.now = now,
 		.random = random_bits,
@@ -172,10 +173,14 @@ void sim_process_check_clean(const struct sim_process *process)
 	            process->bytes, SL_OWNER(process->blocks.next, struct block, link)->size);
 	sim_require(!process->descriptors, "rank %u leaked %u descriptors", process->number,
 	            process->descriptors);
+	sim_require(!process->mappings, "rank %u leaked %u mappings", process->number,
+	            process->mappings);
 }
 
 void sim_process_reap(struct sim_process *process)
 {
+	process->dead = true;
+	process->mappings = 0;
 	sl_list_each_safe (node, &process->blocks)
 		release(&process->system, SL_OWNER(node, struct block, link) + 1);
 	sim_descriptor_close_all(process);

@@ -12,19 +12,27 @@ struct sim_process {
 	struct sl_system system;
 	unsigned number;
 	struct sim_host *host;
+	unsigned machine; /* those with the same one can share memory; at first its own number */
 
 	unsigned refusal_odds;      /* one allocation or verbs object in so many fails */
 	unsigned registration_odds; /* and one registration in so many */
 	uint64_t refusals_end;      /* from then on, neither does */
 	bool no_fence;              /* the kernel refuses fence_threads */
-	uint64_t stopped_until;     /* as by SIGSTOP: only its adapter works */
+	bool no_cross_reads, no_cross_writes;
+	bool own_pids;       /* it has a pid namespace to itself */
+	bool yields_in_vain; /* as in a scheduling group of its own */
+	bool dead;
+	uint64_t stopped_until; /* as by SIGSTOP: only its adapter works */
 	/* Sees each line of the log; may be NULL. */
 	void (*on_log)(struct sim_process *process, const char *line);
+	/* Called whenever one of its tasks has had a turn; may be NULL. */
+	void (*after_turn)(struct sim_process *process);
 
 	struct sl_list blocks;  /* what it has allocated */
 	struct sl_list objects; /* what it holds of its adapters, oldest first */
 	size_t bytes;
-	unsigned descriptors;
+	unsigned descriptors, mappings;
+	void *landmark;
 
 	struct sim_task *idler; /* the task that is in sim_idle() */
 	uint64_t last_activity;
@@ -32,9 +40,9 @@ struct sim_process {
 
 void sim_process_init(struct sim_process *process, unsigned number, struct sim_host *host,
                       const struct sl_verbs_calls *verbs);
-/* Fails the run if the process holds any memory or descriptor. */
+/* Fails the run if the process holds any memory, mapping or descriptor. */
 void sim_process_check_clean(const struct sim_process *process);
-/* Takes both back, as the kernel does after a kill. */
+/* Takes them back, as the kernel does after a kill. */
 void sim_process_reap(struct sim_process *process);
 /* If the process is stopped, sets `timer` for when it continues and returns true. */
 bool sim_process_defers(const struct sim_process *process, struct sim_timer *timer);

@@ -29,44 +29,76 @@
 	X(queue_pair_fatal)           \
 	X(device_fatal)
 
-#define SIM_WORKLOAD_TALLIES(X) \
-	X(open_refused)         \
-	X(call_refused)         \
-	X(simultaneous_connect) \
-	X(every_credit_backed)  \
-	X(last_credit_spent)    \
-	X(sequence_wrapped)     \
-	X(short_header_seen)    \
-	X(flag_lookalike)       \
-	X(flood)                \
-	X(last_wanted_first)    \
-	X(truncated_eager)      \
-	X(truncated_rendezvous) \
-	X(cancel_won)           \
-	X(cancel_lost)          \
-	X(probed)               \
-	X(claimed)              \
-	X(multi_receive)        \
-	X(scattered)            \
-	X(unmapped_buffer)      \
-	X(sender_away)          \
-	X(target_away)          \
-	X(closed_in_flight)     \
-	X(went_silent)          \
-	X(peer_killed)          \
-	X(peer_stopped)         \
-	X(death_reported)       \
-	X(slept)                \
-	X(paused)               \
-	X(bit_flip_caught)      \
-	X(put)                  \
-	X(put_with_data)        \
-	X(get)                  \
-	X(atomic)               \
-	X(fenced)               \
+#define SIM_NODE_TALLIES(X)       \
+	X(shm_memory_refused)     \
+	X(shm_descriptor_refused) \
+	X(region_mapped)          \
+	X(cross_read)             \
+	X(cross_write)            \
+	X(cross_copy_refused)     \
+	X(shm_woken)              \
+	X(napped)                 \
+	X(nap_ended)              \
+	X(socket_full)            \
+	X(socket_flooded)         \
+	X(door_full)              \
+	X(call_cut_off)           \
+	X(stranger_called)        \
+	X(orphan_called)
+
+#define SIM_WORKLOAD_TALLIES(X)  \
+	X(shm_alone)             \
+	X(shm_and_verbs)         \
+	X(shm_message)           \
+	X(shm_pipeline)          \
+	X(shm_access_allocated)  \
+	X(shm_access_registered) \
+	X(shm_peer_killed)       \
+	X(shm_peer_stopped)      \
+	X(shm_closed_in_flight)  \
+	X(shm_connect_refused)   \
+	X(marathon_on_shm)       \
+	X(marathon_on_verbs)     \
+	X(marathon_round_robin)  \
+	X(open_refused)          \
+	X(call_refused)          \
+	X(simultaneous_connect)  \
+	X(every_credit_backed)   \
+	X(last_credit_spent)     \
+	X(sequence_wrapped)      \
+	X(short_header_seen)     \
+	X(flag_lookalike)        \
+	X(flood)                 \
+	X(last_wanted_first)     \
+	X(truncated_eager)       \
+	X(truncated_rendezvous)  \
+	X(cancel_won)            \
+	X(cancel_lost)           \
+	X(send_delivered)        \
+	X(send_matched)          \
+	X(probed)                \
+	X(claimed)               \
+	X(multi_receive)         \
+	X(scattered)             \
+	X(unmapped_buffer)       \
+	X(sender_away)           \
+	X(target_away)           \
+	X(closed_in_flight)      \
+	X(went_silent)           \
+	X(peer_killed)           \
+	X(peer_stopped)          \
+	X(death_reported)        \
+	X(slept)                 \
+	X(paused)                \
+	X(bit_flip_caught)       \
+	X(put)                   \
+	X(put_with_data)         \
+	X(get)                   \
+	X(atomic)                \
+	X(fenced)                \
 	X(bad_access)
 
-#define SIM_TALLIES(X) SIM_FABRIC_TALLIES(X) SIM_WORKLOAD_TALLIES(X)
+#define SIM_TALLIES(X) SIM_FABRIC_TALLIES(X) SIM_NODE_TALLIES(X) SIM_WORKLOAD_TALLIES(X)
 
 struct sim_tallies {
 #define SIM_TALLY_FIELD(name) unsigned long long name;

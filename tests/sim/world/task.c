@@ -98,6 +98,8 @@ static void resume(struct sim_timer *timer)
 	else
 		enter_first();
 	running = NULL;
+	if (task->process && task->process->after_turn)
+		task->process->after_turn(task->process);
 	sim.process = outer;
 }
 

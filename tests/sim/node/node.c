@@ -1,0 +1,250 @@
+/* The node's processes: their pids, the copies between them and their naps; and the table. */
+#include <errno.h>
+#include <string.h>
+
+#include "node/objects.h"
+#include "world/task.h"
+
+#define FIRST_PID 100
+#define BYTES_PER_NANOSECOND 8
+
+struct pidfd {
+	struct sim_resource resource;
+	const struct sim_process *process;
+};
+
+struct sim_node sim_node;
+
+/* Those whose pid has been told to another. */
+static struct sim_process *processes[SIM_NODE_PROCESSES];
+
+static struct {
+	_Atomic uint32_t *word;
+	struct sim_task *task;
+} naps[SIM_NODE_PROCESSES];
+
+void sim_node_reset(void)
+{
+	sim_node = (struct sim_node){ 0 };
+	memset(processes, 0, sizeof(processes));
+	memset(naps, 0, sizeof(naps));
+	sim_sockets_reset();
+	sim_files_reset();
+}
+
+int sim_node_open(struct sim_resource *resource)
+{
+	int fd;
+
+	sim_require(sim.process->number < SIM_NODE_PROCESSES, "too many ranks have shared memory");
+	if (sim_refuses(sim.process, sim.process->refusal_odds)) {
+		sim_tally(shm_descriptor_refused);
+		return -EMFILE;
+	}
+	fd = sim_descriptor_open(sim.process);
+	sim_descriptor_attach(fd, resource);
+	return fd;
+}
+
+void *sim_node_resource(int fd, enum sim_node_kind kind)
+{
+	struct sim_resource *resource = sim_descriptor_resource(fd);
+
+	sim_require(resource && resource->kind == (int)kind, "descriptor %d is of the wrong kind",
+	            fd);
+	return resource;
+}
+
+static pid_t own_pid(void)
+{
+	return FIRST_PID + (pid_t)sim.process->number;
+}
+
+static struct sim_process *process_of(pid_t pid)
+{
+	sim_require(pid >= FIRST_PID && pid < FIRST_PID + SIM_NODE_PROCESSES &&
+	                    processes[pid - FIRST_PID],
+	            "rank %u uses pid %d, which it was never told", sim.process->number, pid);
+	return processes[pid - FIRST_PID];
+}
+
+static pid_t other_end(int connection)
+{
+	struct sim_process *other = sim_call_other_end(connection);
+
+	if (!other)
+		return -EACCES;
+	processes[other->number] = other;
+	return other->own_pids || sim.process->own_pids ? 0 : FIRST_PID + (pid_t)other->number;
+}
+
+static int hold_process(int connection, pid_t pid)
+{
+	struct pidfd *pidfd = sim_node_memory(sizeof(*pidfd));
+
+	(void)pid;
+	if (sim_node.no_pidfd)
+		return -ENOSYS;
+	*pidfd = (struct pidfd){ { .kind = SIM_PIDFD }, sim_call_other_end(connection) };
+	/* It depends on whether the process has been reaped. */
+	return pidfd->process->dead && sim_one_in(2) ? -ESRCH : sim_node_open(&pidfd->resource);
+}
+
+static bool is_ready(int fd)
+{
+	const struct sim_resource *resource = sim_descriptor_resource(fd);
+
+	if (resource->kind == SIM_PIDFD)
+		return ((const struct pidfd *)resource)->process->dead;
+	return resource->kind == SIM_CALL ? sim_call_is_over(fd) : sim_descriptor_readable(fd);
+}
+
+static bool pid_exists(pid_t pid)
+{
+	return !process_of(pid)->dead || sim_node.reuses_pids;
+}
+
+/* Like the kernel, stops at the first piece of either side that has a hole. */
+static size_t move(const struct sl_shm_crossing *crossing)
+{
+	const struct iovec *local = crossing->local, *remote = crossing->remote;
+	size_t local_at = 0, remote_at = 0, moved = 0;
+
+	while (local < crossing->local + crossing->local_count &&
+	       remote < crossing->remote + crossing->remote_count) {
+		size_t length = SL_MIN(local->iov_len - local_at, remote->iov_len - remote_at);
+
+		if (length) {
+			char *here = (char *)local->iov_base + local_at;
+			char *there = (char *)remote->iov_base + remote_at;
+
+			if (!sim_is_mapped(here, length) || !sim_is_mapped(there, length))
+				break;
+			memcpy(crossing->write ? there : here, crossing->write ? here : there,
+			       length);
+		}
+		moved += length;
+		if ((local_at += length) == local->iov_len) {
+			local++;
+			local_at = 0;
+		}
+		if ((remote_at += length) == remote->iov_len) {
+			remote++;
+			remote_at = 0;
+		}
+	}
+	return moved;
+}
+
+static ssize_t copy(pid_t pid, const struct sl_shm_crossing *crossing)
+{
+	const struct sim_process *other = process_of(pid);
+	bool guarded = sim_in_shared_file((uintptr_t)crossing->remote->iov_base) &&
+	               crossing->remote->iov_len == sizeof(uint64_t);
+	size_t moved;
+
+	if (crossing->write ? sim.process->no_cross_writes : sim.process->no_cross_reads) {
+		sim_tally(cross_copy_refused);
+		return -EPERM;
+	}
+	if (other->dead && !sim_node.reuses_pids)
+		return -ESRCH;
+	sim_require(!other->dead || (guarded && sim_node.no_pidfd),
+	            "a copy of rank %u reaches the process that has the pid of rank %u now",
+	            sim.process->number, other->number);
+	if (other->dead || (guarded && !other->landmark))
+		return -EFAULT;
+	moved = move(crossing);
+	sim_trace(crossing->write ? "rank %lu writes %lu bytes of rank %lu"
+	                          : "rank %lu reads %lu bytes of rank %lu",
+	          sim.process->number, moved, other->number);
+	sim.tallies.cross_write += crossing->write;
+	sim.tallies.cross_read += !crossing->write;
+	if (sim_node.on_transfer)
+		sim_node.on_transfer();
+	sim_run_hardware(moved / BYTES_PER_NANOSECOND);
+	return moved ? (ssize_t)moved : -EFAULT;
+}
+
+static void nap(_Atomic uint32_t *word, uint32_t while_it_is, uint64_t timeout)
+{
+	unsigned number = sim.process->number;
+
+	if (*word != while_it_is)
+		return;
+	sim_tally(napped);
+	naps[number].word = word;
+	naps[number].task = sim_task_self();
+	sim_doze(timeout);
+	naps[number].word = NULL;
+}
+
+static void end_nap(_Atomic uint32_t *word)
+{
+	for (unsigned number = 0; number < SIM_NODE_PROCESSES; number++) {
+		if (naps[number].word != word || processes[number]->dead)
+			continue;
+		sim_tally(nap_ended);
+		naps[number].word = NULL;
+		sim_task_wake(naps[number].task, sim_spread(50 * SL_MICROSECOND));
+	}
+}
+
+void sim_node_note_write(uint64_t endpoint)
+{
+	struct sim_process *reader = sim_endpoint_owner(endpoint);
+
+	if (sim_node.on_transfer)
+		sim_node.on_transfer();
+	if (!reader)
+		return;
+	sim_trace("rank %lu has written to the segment of rank %lu", sim.process->number,
+	          reader->number);
+	sim_require(!naps[reader->number].word,
+	            "rank %u has written to rank %u, and left it napping", sim.process->number,
+	            reader->number);
+	sim_stir(reader);
+}
+
+/* Every process has the one core. */
+static int cpu(void)
+{
+	return 0;
+}
+
+static int allowed_cpus(cpu_set_t *cpus)
+{
+	CPU_ZERO(cpus);
+	CPU_SET(0, cpus);
+	return 0;
+}
+
+const struct sl_shm_calls sim_shm = {
+	.create_file = sim_create_file,
+	.resize_file = sim_resize_file,
+	.file_size = sim_file_size,
+	.take_pages = sim_take_pages,
+	.drop_pages = sim_drop_pages,
+	.map = sim_map,
+	.map_landmark = sim_map_landmark,
+	.unmap = sim_unmap,
+	.open_socket = sim_socket_open,
+	.send_datagram = sim_socket_send_datagram,
+	.receive_datagram = sim_socket_receive_datagram,
+	.name_is_taken = sim_socket_name_is_taken,
+	.call = sim_socket_call,
+	.answer = sim_socket_answer,
+	.bar = sim_socket_bar,
+	.tell = sim_socket_tell,
+	.hear = sim_socket_hear,
+	.other_end = other_end,
+	.hold_process = hold_process,
+	.is_ready = is_ready,
+	.pid_exists = pid_exists,
+	.own_pid = own_pid,
+	.copy = copy,
+	.nap = nap,
+	.end_nap = end_nap,
+	.cpu = cpu,
+	.allowed_cpus = allowed_cpus,
+};
