@@ -50,6 +50,11 @@ static const struct sl_knob knobs[] = {
 	{ KNOB("SLUICE_UNEXPECTED_MAX", unexpected_max, "32M", SL_KNOB_SIZE), RANGE(0, TIB),
 	  .help = "Bytes of unmatched payload that an endpoint keeps. Beyond that, the data waits "
 	          "at its sender." },
+	{ KNOB("SLUICE_UNEXPECTED_MESSAGES", unexpected_messages, "2097152", SL_KNOB_NUMBER),
+	  RANGE(16, 1 << 30),
+	  .help = "Unmatched messages that an endpoint keeps, at about 320 bytes each. Beyond "
+	          "that, "
+	          "the peers that have sent the most are told to wait." },
 	{ KNOB("SLUICE_VBUF_SIZE", vbuf_size, "auto", SL_KNOB_SIZE), RANGE(512, 32 * SL_KIB),
 	  .multiple = 64,
 	  .help = "The size of a channel buffer. A longer eager message takes several." },
@@ -138,6 +143,10 @@ static const struct sl_knob knobs[] = {
 	          "adapters allow if that is less." },
 	{ KNOB("SLUICE_OUTAGE_LIMIT", outage_limit, "60s", SL_KNOB_TIME), RANGE(0, LONGEST_TIME),
 	  .help = "How long a peer may be out of reach before its operations fail." },
+	{ KNOB("SLUICE_PAUSE_LIMIT", pause_limit, "auto", SL_KNOB_TIME), RANGE(0, LONGEST_TIME),
+	  .help = "How long operations wait for a peer that has paused before they fail. auto is "
+	          "ten "
+	          "times SLUICE_OUTAGE_LIMIT." },
 	{ KNOB("SLUICE_STALL_WARNING", stall_warning, "30s", SL_KNOB_TIME), RANGE(0, LONGEST_TIME),
 	  .help = "How long sends to a peer may stand still before a warning says why. 0 turns the "
 	          "warning off." },

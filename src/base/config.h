@@ -56,7 +56,7 @@ struct sl_config {
 	char stats[1024];
 	uint64_t log, idle, progress, crc;
 
-	uint64_t credits, eager_max, unexpected_max, vbuf_size, vbuf_max;
+	uint64_t credits, eager_max, unexpected_max, unexpected_messages, vbuf_size, vbuf_max;
 	uint64_t ring_slots, ring_slot_size, ring_peers, ring_after;
 	uint64_t rndv, rndv_chunk, cma, cma_min, atomics;
 	uint64_t reg_cache_bytes, reg_cache_entries, odp, relaxed_ordering;
@@ -65,7 +65,7 @@ struct sl_config {
 	uint64_t traffic_class, service_level, pkey, gid_index, hop_limit;
 	uint64_t ack_timeout, retry_count, rnr_timer, rnr_retry, reads_in_flight;
 
-	uint64_t outage_limit, stall_warning, close_timeout;
+	uint64_t outage_limit, pause_limit, stall_warning, close_timeout;
 };
 
 /* Reads the environment and then `settings` ("SLUICE_NAME=value" up to a NULL; may be NULL).

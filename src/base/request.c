@@ -1,6 +1,7 @@
 #include "base/request.h"
 
 #include <errno.h>
+#include <malloc.h>
 
 #define SLAB_SIZE 64U
 
@@ -63,14 +64,20 @@ static void *take_cell(struct sl_requests *pool)
 	return cell;
 }
 
+static void free_cells(struct sl_requests *pool)
+{
+	while (pool->cells)
+		sl_free(pool->env, take_cell(pool));
+}
+
 void sl_requests_destroy(struct sl_requests *pool)
 {
 	for (uint32_t id = 0; id < pool->total; id++)
-		release_bytes(pool, sl_request_by_id(pool, id));
+		if (sl_request_by_id(pool, id))
+			release_bytes(pool, sl_request_by_id(pool, id));
 	for (size_t i = 0; i < SL_COUNT(pool->spares); i++)
 		sl_free(pool->env, pool->spares[i].iov_base);
-	while (pool->cells)
-		sl_free(pool->env, take_cell(pool));
+	free_cells(pool);
 	for (uint32_t slab = 0; slab < pool->total / SLAB_SIZE; slab++)
 		sl_free(pool->env, pool->slabs[slab]);
 	sl_free(pool->env, pool->slabs);
@@ -81,6 +88,8 @@ bool sl_requests_grow(struct sl_requests *pool)
 	uint32_t count = pool->total / SLAB_SIZE;
 	struct sl_request *slab;
 
+	while (pool->first_gap < count && pool->slabs[pool->first_gap])
+		pool->first_gap++;
 	if (pool->total > UINT32_MAX - SLAB_SIZE)
 		return false;
 	if (count == pool->slab_capacity) {
@@ -97,18 +106,49 @@ bool sl_requests_grow(struct sl_requests *pool)
 	slab = sl_zalloc(pool->env, SLAB_SIZE * sizeof(*slab));
 	if (!slab)
 		return false;
-	pool->slabs[count] = slab;
+	pool->slabs[pool->first_gap] = slab;
 	for (uint32_t i = SLAB_SIZE; i-- > 0;) {
-		slab[i].id = pool->total + i;
+		slab[i].id = pool->first_gap * SLAB_SIZE + i;
 		sl_request_return(pool, &slab[i]);
 	}
-	pool->total += SLAB_SIZE;
+	pool->total += pool->first_gap == count ? SLAB_SIZE : 0;
 	return true;
+}
+
+void sl_requests_trim(struct sl_requests *pool)
+{
+	uint32_t count = pool->total / SLAB_SIZE;
+	uint8_t *free_in = sl_zalloc(pool->env, count);
+	struct sl_list **link = &pool->free;
+
+	if (!free_in)
+		return;
+	for (struct sl_list *node = pool->free; node; node = node->next)
+		free_in[sl_request_of(node)->id / SLAB_SIZE]++;
+	while (*link) {
+		if (free_in[sl_request_of(*link)->id / SLAB_SIZE] == SLAB_SIZE)
+			*link = (*link)->next;
+		else
+			link = &(*link)->next;
+	}
+	for (uint32_t slab = 0; slab < count; slab++) {
+		if (free_in[slab] != SLAB_SIZE)
+			continue;
+		sl_free(pool->env, pool->slabs[slab]);
+		pool->slabs[slab] = NULL;
+	}
+	pool->first_gap = 0;
+	sl_free(pool->env, free_in);
+	free_cells(pool);
+	/* The allocator by itself returns only what lies at the top of its heap. */
+	malloc_trim(0);
 }
 
 struct sl_request *sl_request_by_id(const struct sl_requests *pool, uint32_t id)
 {
-	return id < pool->total ? &pool->slabs[id / SLAB_SIZE][id % SLAB_SIZE] : NULL;
+	struct sl_request *slab = id < pool->total ? pool->slabs[id / SLAB_SIZE] : NULL;
+
+	return slab ? &slab[id % SLAB_SIZE] : NULL;
 }
 
 void sl_request_free(struct sl_requests *pool, struct sl_request *request)

@@ -96,8 +96,8 @@ struct sl_requests {
 	struct sl_list finished;
 	uint64_t succeeded[SL_COUNT_KINDS], failed[SL_COUNT_KINDS];
 	const struct sl_env *env;
-	struct sl_request **slabs;
-	uint32_t total, slab_capacity;
+	struct sl_request **slabs; /* NULL where one was given back */
+	uint32_t total, slab_capacity, first_gap;
 	uint32_t injects; /* requests with SL_TRAIT_INJECT */
 	void *cells;      /* a stack of spare blocks of SLUICE_INJECT_MAX bytes */
 	/* Long blocks that were freed last. Handed to free() they would shrink the heap, and the
@@ -109,7 +109,9 @@ struct sl_requests {
 void sl_requests_init(struct sl_requests *pool, const struct sl_env *env);
 void sl_requests_destroy(struct sl_requests *pool);
 SL_COLD bool sl_requests_grow(struct sl_requests *pool);
-/* NULL for an id that was never given out. */
+/* Gives the system back the memory of the requests that are free. */
+SL_COLD void sl_requests_trim(struct sl_requests *pool);
+/* NULL for an id that no request has. */
 struct sl_request *sl_request_by_id(const struct sl_requests *pool, uint32_t id);
 
 static inline struct sl_request *sl_request_of(struct sl_list *node)

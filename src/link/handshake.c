@@ -3,6 +3,9 @@
 
 #include "link/internal.h"
 
+/* Datagrams read from a rail at a time, so that a flood cannot keep the caller. */
+#define DRAIN_BUDGET 256
+
 _Static_assert(sizeof(struct sl_handshake) <= SL_DATAGRAM_MAX, "a handshake is one datagram");
 
 static void describe_terms(struct sl_link *link, struct sl_peer *peer,
@@ -37,6 +40,7 @@ int sl_handshake_send(struct sl_link *link, struct sl_peer *peer, unsigned type,
                       struct sl_pair pair)
 {
 	struct sl_rail *rail = sl_peer_rail(link, peer, pair.port);
+	const struct sl_address *address = &link->table.addresses[peer->index];
 	struct sl_route to = { peer->endpoint, peer->rails[pair.peer_port] };
 	struct sl_handshake handshake = { .magic = SL_WIRE_MAGIC,
 		                          .version = SL_WIRE_VERSION,
@@ -45,7 +49,6 @@ int sl_handshake_send(struct sl_link *link, struct sl_peer *peer, unsigned type,
 		                          .flags = type & SL_IN_LULL ? SL_HANDSHAKE_LULL : 0,
 		                          .from = link->endpoint,
 		                          .to = peer->endpoint,
-		                          .host = link->host,
 		                          .epoch = peer->epoch,
 		                          .incarnation = link->incarnation,
 		                          .consumed = peer->credits.consumed,
@@ -59,6 +62,9 @@ int sl_handshake_send(struct sl_link *link, struct sl_peer *peer, unsigned type,
 			handshake.rails[port] = link->rails[port]->address;
 	if (type >= SL_HANDSHAKE_HELLO && type <= SL_HANDSHAKE_READY)
 		describe_terms(link, peer, &handshake);
+	/* A peer that was never added has called us, and so holds our secret. */
+	handshake.proof = sl_handshake_proof(&handshake,
+	                                     (address->magic ? address : &link->identity)->secret);
 	/* Our memory goes only in answer to a datagram, whose sender the kernel has vouched for. */
 	return rail->ops->send_datagram(rail, &to, &handshake, sizeof(handshake),
 	                                type == SL_HANDSHAKE_ACCEPT || type == SL_HANDSHAKE_READY);
@@ -70,20 +76,29 @@ void sl_link_knock(struct sl_link *link, struct sl_peer *peer)
 		sl_handshake_send(link, peer, SL_HANDSHAKE_KNOCK, sl_first_pair(peer));
 }
 
+static bool is_proven(const struct sl_link *link, const struct sl_handshake *handshake)
+{
+	const struct sl_address *sender;
+
+	if (handshake->proof == sl_handshake_proof(handshake, link->identity.secret))
+		return true;
+	sender = sl_table_find(&link->table, handshake->from);
+	return sender && sender->magic &&
+	       handshake->proof == sl_handshake_proof(handshake, sender->secret);
+}
+
 static struct sl_peer *find_sender(struct sl_link *link, bool on_shm,
                                    const struct sl_handshake *handshake)
 {
-	struct sl_address address = { .magic = SL_WIRE_MAGIC,
-		                      .version = SL_WIRE_VERSION,
-		                      .has_shm = on_shm,
-		                      .host = handshake->host,
-		                      .endpoint = handshake->from };
+	struct sl_address address = { 0 };
 	struct sl_peer *peer;
 	uint32_t index;
 
 	memcpy(address.rails, handshake->rails, sizeof(address.rails));
+	if (on_shm)
+		memcpy(address.host, link->identity.host, SL_HOST_SIZE);
 	if (handshake->from == link->endpoint ||
-	    sl_table_add(&link->table, link->env, &address, &index))
+	    sl_table_add(&link->table, link->env, handshake->from, &address, &index))
 		return NULL;
 	peer = sl_peer_get(link, index);
 	return peer && peer->on_shm == on_shm ? peer : NULL;
@@ -101,6 +116,7 @@ static bool learn(struct sl_peer *peer, const struct sl_handshake *handshake)
 	if (newer > 0) {
 		peer->incarnation = handshake->incarnation;
 		peer->away = false;
+		peer->outage = 0;
 	}
 	sl_doubt_learn(peer, &handshake->accepted);
 	memcpy(peer->name, handshake->name, sizeof(peer->name) - 1);
@@ -129,16 +145,29 @@ static void handle(struct sl_link *link, struct sl_rail *rail, const struct sl_h
 		sl_connect_handle(link, peer, pair, handshake);
 }
 
-void sl_handshake_drain(struct sl_link *link, struct sl_rail *rail)
+static void turn_away(struct sl_link *link, const struct sl_rail *rail)
+{
+	if (!link->told_stranger)
+		sl_warn(link->env,
+		        "%s: a caller does not hold this endpoint's address, and is ignored; if it "
+		        "is a rank of this job, check how the addresses are exchanged",
+		        rail->label);
+	link->told_stranger = true;
+}
+
+bool sl_handshake_drain(struct sl_link *link, struct sl_rail *rail)
 {
 	union {
 		uint8_t bytes[SL_DATAGRAM_MAX];
 		struct sl_handshake handshake;
 	} datagram;
 	const struct sl_handshake *handshake = &datagram.handshake;
-	size_t length;
 
-	while ((length = rail->ops->receive_datagram(rail, datagram.bytes))) {
+	for (unsigned i = 0; i < DRAIN_BUDGET; i++) {
+		size_t length = rail->ops->receive_datagram(rail, datagram.bytes);
+
+		if (!length)
+			return true;
 		if (length < offsetof(struct sl_handshake, type) ||
 		    handshake->magic != SL_WIRE_MAGIC)
 			continue;
@@ -150,7 +179,11 @@ void sl_handshake_drain(struct sl_link *link, struct sl_rail *rail)
 				         rail->label, handshake->version, SL_WIRE_VERSION);
 			link->told_version = true;
 		} else if (length == sizeof(*handshake) && handshake->to == link->endpoint) {
-			handle(link, rail, handshake);
+			if (is_proven(link, handshake))
+				handle(link, rail, handshake);
+			else
+				turn_away(link, rail);
 		}
 	}
+	return false;
 }

@@ -135,7 +135,8 @@ static inline uint16_t sl_pairs_of_port(unsigned port)
 #define SL_IN_LULL 0x100U
 int sl_handshake_send(struct sl_link *link, struct sl_peer *peer, unsigned type,
                       struct sl_pair pair);
-void sl_handshake_drain(struct sl_link *link, struct sl_rail *rail);
+/* Returns false if it has left some. */
+bool sl_handshake_drain(struct sl_link *link, struct sl_rail *rail);
 
 /* connect.c */
 void sl_connect_start(struct sl_link *link, struct sl_peer *peer);

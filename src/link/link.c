@@ -142,6 +142,18 @@ static void release(struct sl_link *link)
 	sl_table_destroy(&link->table, link->env);
 }
 
+static void draw_identity(struct sl_link *link)
+{
+	const struct sl_system *system = link->env->system;
+	uint64_t secret[] = { sl_random(link->env), sl_random(link->env) };
+	uint64_t host = link->attr.heap_fd >= 0 ? system->host_id(system) << 1 | 1 : 0;
+
+	link->identity = (struct sl_address){ .magic = SL_WIRE_MAGIC, .version = SL_WIRE_VERSION };
+	memcpy(link->identity.secret, secret, SL_SECRET_SIZE);
+	memcpy(link->identity.host, &host, SL_HOST_SIZE);
+	link->endpoint = sl_address_endpoint(&link->identity);
+}
+
 int sl_link_open(struct sl_link *link, const struct sl_link_attr *attr)
 {
 	const struct sl_system *system = attr->env->system;
@@ -154,8 +166,7 @@ int sl_link_open(struct sl_link *link, const struct sl_link_attr *attr)
 	link->env = attr->env;
 	sl_witness_open(link->env);
 	link->cpu = (uint8_t)sl_cpu();
-	link->endpoint = sl_random(link->env);
-	link->host = system->host_id(system);
+	draw_identity(link);
 	link->last_tick = sl_now(link->env);
 	system->process_name(system, link->name, sizeof(link->name));
 	for (size_t i = 0; i < SL_COUNT(lists); i++)
@@ -185,20 +196,16 @@ void sl_link_close(struct sl_link *link)
 
 void sl_link_address(const struct sl_link *link, struct sl_address *address)
 {
-	*address = (struct sl_address){ .magic = SL_WIRE_MAGIC,
-		                        .version = SL_WIRE_VERSION,
-		                        .has_shm = link->shm != NULL,
-		                        .host = link->host,
-		                        .endpoint = link->endpoint };
+	*address = link->identity;
 	for (unsigned port = 0; port < SL_MIN(link->rail_count, SL_COUNT(address->rails)); port++)
 		address->rails[port] = link->rails[port]->address;
 }
 
 static void init_lists(struct sl_peer *peer)
 {
-	struct sl_list *lists[] = { &peer->held,        &peer->due,        &peer->early,
-		                    &peer->reordering,  &peer->timer,      &peer->trouble,
-		                    &peer->rndv.movers, &peer->rndv.moving };
+	struct sl_list *lists[] = { &peer->held,        &peer->due,         &peer->early,
+		                    &peer->reordering,  &peer->timer,       &peer->trouble,
+		                    &peer->rndv.movers, &peer->rndv.moving, &peer->parked };
 
 	for (size_t i = 0; i < SL_COUNT(lists); i++)
 		sl_list_init(lists[i]);
@@ -208,16 +215,17 @@ struct sl_peer *sl_peer_get(struct sl_link *link, uint32_t index)
 {
 	const struct sl_address *address = &link->table.addresses[index];
 	struct sl_peer *peer = link->table.peers[index];
-	bool self = address->endpoint == link->endpoint;
+	bool self = link->table.endpoints[index] == link->endpoint;
 
 	if (peer || !(peer = sl_zalloc(link->env, sizeof(*peer))))
 		return peer;
 	init_lists(peer);
 	sl_credits_init(&peer->credits);
 	peer->index = index;
-	peer->endpoint = address->endpoint;
+	peer->endpoint = link->table.endpoints[index];
 	peer->state = self ? SL_PEER_SELF : SL_PEER_IDLE;
-	peer->on_shm = !self && link->shm && address->has_shm && address->host == link->host;
+	peer->on_shm =
+		!self && link->shm && !memcmp(address->host, link->identity.host, SL_HOST_SIZE);
 	peer->pool = peer->on_shm ? &link->shm_pool : &link->verbs_pool;
 	peer->eager_max = (uint32_t)sl_config_or(
 		link->env->config.eager_max,
@@ -265,10 +273,13 @@ int sl_link_add(struct sl_link *link, const struct sl_address *address, uint32_t
 		sl_error(link->env, "cannot add a peer: %s", flaw);
 		return address->magic == SL_WIRE_MAGIC ? -EPROTO : -EINVAL;
 	}
-	status = sl_table_add(&link->table, link->env, address, index);
+	status =
+		sl_table_add(&link->table, link->env, sl_address_endpoint(address), address, index);
 	if (status)
 		return status;
 	known = &link->table.addresses[*index];
+	known->magic = address->magic;
+	memcpy(known->secret, address->secret, SL_SECRET_SIZE);
 	peer = link->table.peers[*index];
 	if (memcmp(known->rails, address->rails, sizeof(known->rails)) != 0) {
 		memcpy(known->rails, address->rails, sizeof(known->rails));

@@ -67,10 +67,12 @@ struct sl_link {
 	uint64_t next_retry; /* no peer in `timed` is due sooner */
 	bool knocked;        /* a peer waits for this endpoint to advance; cleared from above */
 	bool borrowed;       /* the service thread is running the endpoint; set from above */
-	bool paused, told_version, reclaimed;
-	uint8_t farewell; /* SL_HANDSHAKE_BYE or SL_HANDSHAKE_PAUSE once leaving, or 0 */
+	bool paused, closing, told_version, told_stranger, reclaimed;
+	bool has_paused_peer; /* as of the last tick; cleared from above */
+	uint8_t farewell;     /* SL_HANDSHAKE_BYE or SL_HANDSHAKE_PAUSE once leaving, or 0 */
 	uint32_t incarnation;
-	uint64_t endpoint, host;
+	uint64_t endpoint;
+	struct sl_address identity; /* its address without the rails */
 	struct sl_link_attr attr;
 	const struct sl_env *env;
 	char name[SL_NAME_SIZE];

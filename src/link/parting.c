@@ -47,6 +47,7 @@ bool sl_link_drop_backlog(struct sl_peer *peer)
 {
 	bool any = false;
 
+	sl_list_splice(&peer->credits.backlog, &peer->parked);
 	while (sl_list_pop(&peer->credits.backlog))
 		any = true;
 	return any;
@@ -159,6 +160,7 @@ static void on_farewell(struct sl_link *link, struct sl_peer *peer,
 		sl_peer_end(link, peer, -EPIPE);
 	} else if (!peer->on_shm) {
 		sl_paths_close(link, peer);
+		peer->outage = peer->away ? peer->outage : 0;
 		peer->away = true;
 		peer->seeking = false;
 		sl_peer_enter(peer, SL_PEER_PAUSED);
@@ -202,8 +204,9 @@ static bool has_undelivered(const struct sl_peer *peer, bool everything)
 		return false;
 	if (!sl_credits_all_returned(&peer->credits) || peer->rndv.transfers > peer->rndv.offers)
 		return true;
-	return everything && (peer->rndv.offers || peer->delivery.unconfirmed ||
-	                      !sl_list_empty(&peer->credits.backlog));
+	return everything &&
+	       (peer->rndv.offers || peer->delivery.unconfirmed || !sl_list_empty(&peer->parked) ||
+	        !sl_list_empty(&peer->credits.backlog));
 }
 
 struct sl_peer *sl_link_undelivered(struct sl_link *link, bool everything, bool knock)

@@ -77,6 +77,8 @@ struct sl_delivery {
 	struct sl_request *arriving;      /* the eager message that has more to come */
 	uint32_t resume_at;               /* where the next packet stopped for want of memory */
 	uint32_t unconfirmed; /* our sends with SL_TRAIT_CONFIRMED that are unfinished */
+	uint32_t unexpected;  /* its messages that are not matched yet */
+	bool awaited;         /* since the last tick, by a receive or a one-sided operation */
 	bool dropped; /* sends were lost with the peer, and no completion has shown its error */
 };
 
@@ -121,6 +123,10 @@ struct sl_peer {
 	uint32_t packet_size, eager_max;
 	uint16_t granted;    /* credits, before any go to a ring's immediates */
 	uint16_t ring_slots; /* the writer has posted receives for the updates of no more */
+
+	/* SL_MESSAGE_THROTTLE's word, as we last had it and as we last sent it. */
+	uint32_t throttle, throttling;
+	struct sl_list parked; /* the sends that it holds up, which all else passes */
 
 	struct sl_list early; /* packets that overtook others, in order */
 	struct sl_list reordering;

@@ -4,6 +4,7 @@
 #include <errno.h>
 
 #include "link/internal.h"
+#include "link/throttle.h"
 
 /* An extended send queue this long turns new sends into rendezvous. */
 #define CONGESTED 16U
@@ -46,7 +47,7 @@ void sl_peer_refresh(struct sl_link *link, struct sl_peer *peer)
 
 	peer->direct_limit = 0;
 	if (!sl_peer_can_send(link, peer) || !peer->writer.shape.slots || peer->crc ||
-	    !sl_list_empty(&peer->credits.backlog))
+	    sl_throttled(peer) || !sl_list_empty(&peer->credits.backlog))
 		return;
 	room = capacity_of(peer, SL_WAY_RING);
 	if (!peer->on_shm) {
@@ -194,6 +195,8 @@ ssize_t sl_link_send_now(struct sl_link *link, struct sl_peer *peer,
 
 	if (!sl_peer_can_send(link, peer) || !sl_list_empty(&peer->credits.backlog))
 		return -EAGAIN;
+	if (sl_throttled(peer) && message->type == SL_MESSAGE_EAGER)
+		return -EAGAIN;
 	if (peer->on_shm ? message->type == SL_MESSAGE_DATA && peer->held_count >= PIPELINE_DEPTH
 	                 : !sl_sendq_clear(next_path(link, peer, choose_way(peer, size))))
 		return -EAGAIN;
@@ -244,6 +247,13 @@ static void reconsider(struct sl_link *link, struct sl_peer *peer, struct sl_req
 		sl_link_make_offer(link, peer, request);
 }
 
+static bool has_backlog(const struct sl_link *link, struct sl_peer *peer)
+{
+	if (sl_unlikely(sl_throttled(peer)))
+		sl_throttle_park(link, peer);
+	return !sl_list_empty(&peer->credits.backlog);
+}
+
 /* What is left to send of the first request in the backlog. */
 static struct sl_passing next_message(struct sl_link *link, struct sl_peer *peer,
                                       struct sl_request *request)
@@ -287,7 +297,7 @@ static void packed(struct sl_link *link, const struct sl_peer *peer,
 /* Moves waiting messages into the packet: one of any length if it is empty, then whole ones. */
 static void fill(struct sl_link *link, struct sl_peer *peer, struct sl_outgoing *packet)
 {
-	while (!sl_list_empty(&peer->credits.backlog)) {
+	while (has_backlog(link, peer)) {
 		struct sl_request *request = sl_request_of(peer->credits.backlog.next);
 		struct sl_passing message = next_message(link, peer, request);
 		size_t length;
@@ -330,7 +340,7 @@ static void drain_backlog(struct sl_link *link, struct sl_peer *peer)
 		fill(link, peer, &packet);
 		packet.vbuf->length = (uint16_t)packet.length;
 	}
-	while (!sl_list_empty(&peer->credits.backlog)) {
+	while (has_backlog(link, peer)) {
 		struct sl_request *request = sl_request_of(peer->credits.backlog.next);
 		struct sl_passing message = next_message(link, peer, request);
 

@@ -6,6 +6,8 @@
 #include "link/receive.h"
 
 #define TICK (200 * SL_MILLISECOND)
+/* The rest of a flood of datagrams waits this long, in which the caller gets on with its work. */
+#define AFTER_FLOOD SL_MILLISECOND
 #define SHM_PROBE_PERIOD (400 * SL_MILLISECOND)
 
 static void fail_port(struct sl_link *link, unsigned port, const char *cause)
@@ -101,7 +103,8 @@ static const char *obstacle(const struct sl_link *link, const struct sl_peer *pe
 		*mark += peer->paths[i].waiting_count ? peer->paths[i].lane->completed : 0;
 		*mark += (uint32_t)peer->paths[i].load;
 	}
-	if (!queued && !waiting && !peer->rndv.offers && (peer->paths || !peer->held_count))
+	if (!queued && !waiting && sl_list_empty(&peer->parked) && !peer->rndv.offers &&
+	    (peer->paths || !peer->held_count))
 		return NULL;
 	if (peer->away || link->paused)
 		return "a connection: one of the two has paused; resume it and pass on its new "
@@ -110,6 +113,9 @@ static const char *obstacle(const struct sl_link *link, const struct sl_peer *pe
 		return "a connection: the peer is stopped, or no rail reaches it";
 	if (waiting)
 		return "send-queue slots: the adapter is not completing work; check the link";
+	if (!sl_list_empty(&peer->parked))
+		return "the cap on messages: the peer holds SLUICE_UNEXPECTED_MESSAGES unmatched "
+		       "ones; post receives there earlier, or raise it";
 	if (queued && peer->pool->free_count <= SL_VBUF_RESERVE && !sl_list_empty(&peer->due))
 		return "a vbuf: other peers hold them all; raise SLUICE_VBUF_MAX or 'ulimit -l'";
 	if (queued)
@@ -120,6 +126,28 @@ static const char *obstacle(const struct sl_link *link, const struct sl_peer *pe
 		       "messages; "
 		       "post receives there earlier, or raise it";
 	return "a match: the peer has posted no receive for them";
+}
+
+/* A paused process holds nothing that could show its death. */
+static void watch_pause(struct sl_link *link, struct sl_peer *peer, uint64_t elapsed)
+{
+	const struct sl_config *config = &link->env->config;
+	uint64_t limit = sl_config_or(config->pause_limit, 10 * config->outage_limit);
+	uint32_t mark;
+	bool awaited = peer->delivery.awaited || peer->delivery.arriving || peer->rndv.transfers ||
+	               obstacle(link, peer, &mark);
+
+	link->has_paused_peer = true;
+	peer->delivery.awaited = false;
+	peer->outage += awaited ? elapsed : 0;
+	if (peer->seeking)
+		sl_pairing_broadcast(link, peer, SL_HANDSHAKE_PROBE, false);
+	if (awaited && peer->outage >= limit)
+		sl_peer_lose(
+			link, peer, -1, -ECONNRESET,
+			"it has paused, and operations have waited %.1f s for it; if it lives, "
+		        "resume it and pass on its new address sooner, or raise SLUICE_PAUSE_LIMIT",
+			(double)limit / SL_SECOND);
 }
 
 static void watch_stall(struct sl_link *link, struct sl_peer *peer, uint64_t elapsed)
@@ -153,8 +181,8 @@ static void watch_peer(struct sl_link *link, struct sl_peer *peer, uint64_t elap
 	if (peer->state != SL_PEER_UP) {
 		if (!peer->on_shm && peer->state >= SL_PEER_PROBING && peer->state < SL_PEER_UP)
 			watch_outage(link, peer, elapsed);
-		else if (peer->away && peer->seeking)
-			sl_pairing_broadcast(link, peer, SL_HANDSHAKE_PROBE, false);
+		else if (peer->away && !link->paused)
+			watch_pause(link, peer, elapsed);
 		return;
 	}
 	/* The last few packets of a burst are acknowledged here, which frees their vbufs. */
@@ -200,11 +228,12 @@ static void repeat_handshakes(struct sl_link *link, uint64_t now)
 void sl_link_control(struct sl_link *link)
 {
 	struct sl_rail *rail;
+	bool drained = true;
 	uint64_t now;
 
 	for (unsigned i = 0; (rail = sl_link_rail(link, i)); i++) {
 		take_events(link, rail);
-		sl_handshake_drain(link, rail);
+		drained &= sl_handshake_drain(link, rail);
 	}
 	now = sl_now(link->env);
 	if (now >= link->last_tick + TICK)
@@ -212,4 +241,6 @@ void sl_link_control(struct sl_link *link)
 	if (now >= link->next_retry)
 		repeat_handshakes(link, now);
 	atomic_store(&link->deadline, SL_MIN(link->last_tick + TICK, link->next_retry));
+	if (!drained)
+		sl_link_wake_by(link, now + AFTER_FLOOD);
 }

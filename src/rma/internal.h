@@ -59,8 +59,7 @@ struct sl_rma_peer {
 	struct sl_question questions[SL_RMA_WINDOW];
 
 	/* As its target: the questions answered, and the first answer of the last window. */
-	uint32_t served;
-	const struct sl_request *sample;
+	uint32_t served, sample_id;
 	/* Copies of an atomic that waits for the owner's next call, and of the questions behind it.
 	 */
 	uint32_t deferred_count;

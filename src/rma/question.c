@@ -151,6 +151,7 @@ void sl_question_remind(struct sl_rma *rma, struct sl_rma_peer *target, bool res
 	const char *cause = obstacle(rma, target);
 	uint64_t now, waited;
 
+	target->peer->delivery.awaited = true;
 	if (!cause) {
 		target->knock_at = 0;
 		return;

@@ -42,9 +42,9 @@ static bool is_well_formed(const struct sl_peer *peer, const struct sl_wire_rma 
 }
 
 /* An origin that keeps to its window has had the answer that was given a window ago. */
-static bool overruns_window(const struct sl_rma_peer *origin)
+static bool overruns_window(const struct sl_rma *rma, const struct sl_rma_peer *origin)
 {
-	const struct sl_request *sample = origin->sample;
+	const struct sl_request *sample = sl_request_by_id(rma->requests, origin->sample_id);
 
 	return origin->served % SL_RMA_WINDOW == 0 && sample &&
 	       sample->state == SL_REQUEST_QUEUED && sample->type == SL_MESSAGE_RMA &&
@@ -140,7 +140,7 @@ static int answer_question(struct sl_rma *rma, struct sl_rma_peer *origin,
 	}
 	answer.verdict = (uint32_t)verdict;
 	if (origin->served % SL_RMA_WINDOW == 0)
-		origin->sample = reply;
+		origin->sample_id = reply->id;
 	sl_rma_send(rma, origin->peer, reply, &answer, origin->served++);
 	return 0;
 }
@@ -190,7 +190,7 @@ void sl_target_resume(struct sl_rma *rma)
 			struct sl_wire_rma question;
 
 			memcpy(&question, copy->header, sizeof(question));
-			if (overruns_window(origin))
+			if (overruns_window(rma, origin))
 				sl_link_reject(rma->link, origin->peer, OVERRUN);
 			else if (answer_question(rma, origin, &question, copy->buffer.bytes))
 				break;
@@ -220,7 +220,7 @@ int sl_rma_handle(struct sl_rma *rma, struct sl_peer *peer, const struct sl_mess
 	if (message->fixed.word != record->served + record->deferred_count ||
 	    !is_well_formed(peer, &header, message->fixed.length))
 		*flaw = "a malformed one-sided request";
-	else if (record->deferred_count == SL_RMA_WINDOW || overruns_window(record))
+	else if (record->deferred_count == SL_RMA_WINDOW || overruns_window(rma, record))
 		*flaw = OVERRUN;
 	else if (record->deferred_count ||
 	         (rma->serial && rma->link->borrowed && header.kind == SL_RMA_ATOMIC))

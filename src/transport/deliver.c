@@ -4,23 +4,8 @@
 
 #include "link/receive.h"
 #include "link/send.h"
-
-/* Injects cannot be held back, so they are outside the cap. */
-static size_t cost_of(size_t length)
-{
-	return length > SLUICE_INJECT_MAX ? length + sizeof(struct sl_request) : 0;
-}
-
-static void account(sluice_endpoint *endpoint, size_t added, size_t removed)
-{
-	uint64_t cap = endpoint->link.env->config.unexpected_max;
-
-	endpoint->unexpected_bytes += added - removed;
-	if (endpoint->unexpected_bytes >= cap)
-		endpoint->link.head_flags = SL_HEAD_FULL;
-	else if (endpoint->unexpected_bytes <= cap - cap / 4)
-		endpoint->link.head_flags = 0;
-}
+#include "link/throttle.h"
+#include "transport/unexpected.h"
 
 static void describe(struct sl_request *request, const struct sl_envelope *envelope)
 {
@@ -82,7 +67,8 @@ static struct sl_request *keep(sluice_endpoint *endpoint, const struct sl_envelo
 	message->parent = NULL;
 	sl_list_append(&endpoint->matchers[envelope->flags & SL_MESSAGE_UNTAGGED].unexpected,
 	               &message->node);
-	account(endpoint, cost_of(message->buffer.length), 0);
+	sl_unexpected_add(endpoint, endpoint->link.table.peers[envelope->peer],
+	                  message->buffer.length);
 	endpoint->link.stats.unexpected++;
 	return message;
 }
@@ -205,6 +191,9 @@ int sl_deliver(sluice_endpoint *endpoint, struct sl_peer *peer, const struct sl_
 	case SL_MESSAGE_RMA:
 		status = sl_rma_handle(endpoint->rma, peer, message, &flaw);
 		break;
+	case SL_MESSAGE_THROTTLE:
+		sl_throttle_take(&endpoint->link, peer, message->fixed.word);
+		break;
 	case SL_MESSAGE_CONFIRM:
 		status = sl_link_send_word(&endpoint->link, peer, SL_MESSAGE_CONFIRMED,
 		                           message->fixed.word);
@@ -243,6 +232,8 @@ int sl_deliver_to_self(sluice_endpoint *endpoint, const struct sl_peer *self,
 		return -ENOMEM;
 	if (request) {
 		hand_over(endpoint, send, request);
+	} else if (sl_unexpected_admit_own(endpoint, self)) {
+		return -ENOBUFS;
 	} else if (!(request = keep(endpoint, &envelope, waits))) {
 		return -ENOMEM;
 	} else if (waits) {
@@ -279,6 +270,6 @@ void sl_deliver_unexpected(sluice_endpoint *endpoint, struct sl_request *message
 	} else {
 		take_part(endpoint, peer, receive, message->buffer.bytes, message->offset);
 	}
-	account(endpoint, 0, cost_of(message->buffer.length));
+	sl_unexpected_remove(endpoint, peer, message->buffer.length);
 	sl_request_free(&endpoint->requests, message);
 }

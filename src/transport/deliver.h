@@ -81,5 +81,7 @@ int sl_loss_unreported(const sluice_endpoint *endpoint);
 /* A receive may be waiting on a peer that has closed: says so if it still is after a while. */
 void sl_expect_orphans(sluice_endpoint *endpoint);
 void sl_report_orphans(sluice_endpoint *endpoint);
+/* Tells the link which peers receives wait for, since it waits for a paused one only so long. */
+void sl_mark_awaited(sluice_endpoint *endpoint);
 
 #endif

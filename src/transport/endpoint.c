@@ -2,6 +2,7 @@
 
 #include <errno.h>
 
+#include "link/throttle.h"
 #include "transport/deliver.h"
 #include "transport/idle.h"
 #include "transport/wait.h"
@@ -192,9 +193,11 @@ static bool has_closed(void *argument)
 
 	if (link->farewell == SL_HANDSHAKE_BYE)
 		return sl_link_has_left(link);
-	if (!endpoint->closing.deadline)
+	if (!link->closing) {
 		endpoint->closing.deadline =
 			now + 1 + (link->paused ? 0 : link->env->config.close_timeout);
+		sl_throttle_begin_closing(link);
+	}
 	peer = sl_endpoint_drain(endpoint, true);
 	if (peer || !sl_rma_idle(endpoint->rma, NULL)) {
 		if (now < endpoint->closing.deadline)

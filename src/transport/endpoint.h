@@ -28,6 +28,16 @@ struct sl_pollers {
 	_Atomic uint16_t abstaining; /* looks that remain without a yield */
 };
 
+/* The messages that no receive has taken yet. */
+struct sl_unexpected {
+	size_t bytes;
+	uint32_t count, peak;
+	bool throttling; /* some peer may have been told to wait */
+	bool told_cap, told_jam;
+	uint64_t jammed,
+		looked_at; /* the time that the caller has waited with none of them taken */
+};
+
 struct sl_waiting {
 	int poller, bell;
 	uint32_t events;   /* the link's, when it was armed */
@@ -43,7 +53,8 @@ struct sluice_endpoint {
 	struct sl_matcher matchers[2]; /* by SL_MESSAGE_UNTAGGED */
 	struct sl_rndv rndv;
 	struct sl_rma *rma;
-	size_t unexpected_bytes, multi_recv_min;
+	struct sl_unexpected unexpected;
+	size_t multi_recv_min;
 	bool out_of_memory;  /* delivery has stopped, and that has been said */
 	uint64_t orphans_at; /* when to look for receives that wait on a closed peer */
 	uint64_t inject_period;

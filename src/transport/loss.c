@@ -43,9 +43,12 @@ void sl_fail_peer(sluice_endpoint *endpoint, struct sl_peer *peer)
 	               peer->delivery.unconfirmed || !sl_rma_idle(endpoint->rma, peer);
 
 	sl_rma_lose(endpoint->rma, peer);
-	for (uint32_t id = 0; pending && id < requests->total; id++)
-		if (sl_request_by_id(requests, id)->done.peer == peer->index)
-			fail_request(endpoint, peer, sl_request_by_id(requests, id));
+	for (uint32_t id = 0; pending && id < requests->total; id++) {
+		struct sl_request *request = sl_request_by_id(requests, id);
+
+		if (request && request->done.peer == peer->index)
+			fail_request(endpoint, peer, request);
+	}
 	peer->delivery.arriving = NULL;
 	peer->delivery.unconfirmed = 0;
 	sl_rndv_lose(&endpoint->rndv, peer);
@@ -109,4 +112,16 @@ void sl_report_orphans(sluice_endpoint *endpoint)
 			return;
 		}
 	}
+}
+
+void sl_mark_awaited(sluice_endpoint *endpoint)
+{
+	const struct sl_table *table = &endpoint->link.table;
+
+	endpoint->link.has_paused_peer = false;
+	for (size_t i = 0; i < SL_COUNT(endpoint->matchers); i++)
+		sl_list_each (node, &endpoint->matchers[i].posted)
+			if (sl_request_of(node)->done.peer != SLUICE_ANY_PEER)
+				table->peers[sl_request_of(node)->done.peer]->delivery.awaited =
+					true;
 }

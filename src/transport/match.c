@@ -35,6 +35,14 @@ void sl_matcher_destroy(struct sl_matcher *matcher)
 	free_buckets(matcher, &matcher->messages);
 }
 
+void sl_matcher_trim(struct sl_matcher *matcher)
+{
+	sl_list_each (node, &matcher->unexpected)
+		sl_request_of(node)->traits &= ~SL_TRAIT_INDEXED;
+	free_buckets(matcher, &matcher->messages);
+	init_buckets(&matcher->messages, matcher->messages.only, 1, 2);
+}
+
 static uint32_t hash(const struct sl_matcher *matcher, const struct sl_buckets *buckets,
                      uint32_t peer, uint64_t tag)
 {

@@ -25,6 +25,8 @@ struct sl_matcher {
 
 void sl_matcher_init(struct sl_matcher *matcher, const struct sl_env *env, uint64_t usual_ignore);
 void sl_matcher_destroy(struct sl_matcher *matcher);
+/* Frees the table of unexpected messages. The next long search builds one to fit. */
+void sl_matcher_trim(struct sl_matcher *matcher);
 
 SL_INLINE bool sl_matches(uint32_t wanted_peer, uint64_t wanted_tag, uint64_t ignore, uint32_t peer,
                           uint64_t tag)

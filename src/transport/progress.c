@@ -11,6 +11,7 @@
 #include "transport/completion.h"
 #include "transport/deliver.h"
 #include "transport/idle.h"
+#include "transport/unexpected.h"
 
 /* Packets taken from one source in a pass, so that a flood cannot keep the caller. */
 #define RING_BUDGET 32
@@ -215,6 +216,9 @@ void sl_endpoint_attend(sluice_endpoint *endpoint)
 	sl_link_control(&endpoint->link);
 	sl_endpoint_progress(endpoint);
 	sl_report_orphans(endpoint);
+	sl_unexpected_attend(endpoint);
+	if (endpoint->link.has_paused_peer)
+		sl_mark_awaited(endpoint);
 	if (endpoint->requests.injects)
 		sl_endpoint_watch_injects(endpoint, endpoint->requests.injects < injects);
 }

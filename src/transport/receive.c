@@ -3,6 +3,7 @@
 
 #include "transport/deliver.h"
 #include "transport/idle.h"
+#include "transport/unexpected.h"
 
 #define KIND_FLAGS (SLUICE_TAGGED | SLUICE_UNTAGGED)
 #define RECV_FLAGS (KIND_FLAGS | SLUICE_MULTI_RECV | SLUICE_QUIET)
@@ -170,6 +171,10 @@ static int probe(sluice_endpoint *endpoint, const struct sl_request *wanted,
 		return status;
 	sl_endpoint_progress(endpoint);
 	message = find_message(matcher, wanted);
+	if (!message && peer)
+		peer->delivery.awaited = true;
+	if (!message && sl_unexpected_blocks(endpoint, peer))
+		return -ENOBUFS;
 	if (!message)
 		return peer && peer->status && peer->status != -EPIPE ? peer->status : -ENOMSG;
 	message->done.context = message->done.buffer = NULL;

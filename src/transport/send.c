@@ -4,6 +4,7 @@
 #include <errno.h>
 
 #include "link/receive.h"
+#include "link/throttle.h"
 #include "transport/deliver.h"
 
 #define PLAIN_FLAGS (SLUICE_TAGGED | SLUICE_DATA)
@@ -54,6 +55,8 @@ static int find_peer(sluice_endpoint *endpoint, const struct send *send, struct 
 	if (status)
 		return status;
 	sl_link_look_for_slots(&endpoint->link, *peer);
+	if (sl_unlikely(sl_throttle_may_wait(*peer)))
+		sl_endpoint_progress(endpoint);
 	return (*peer)->status;
 }
 

@@ -30,13 +30,17 @@ struct sl_lane_address {
 	uint16_t unused;
 };
 
+#define SL_SECRET_SIZE 11
+#define SL_HOST_SIZE 6
+
 struct sl_address {
 	uint16_t magic;
 	uint8_t version;
-	uint8_t has_shm;
+	/* Random, and kept across a pause. It travels nowhere else, and every handshake proves it.
+	 */
+	uint8_t secret[SL_SECRET_SIZE];
 	struct sl_rail_address rails[2];
-	uint64_t host;
-	uint64_t endpoint; /* random, and kept across a pause */
+	uint8_t host[SL_HOST_SIZE]; /* all zero without shared memory */
 };
 
 _Static_assert(sizeof(struct sl_address) == SLUICE_ADDRESS_SIZE, "an address is 64 bytes");

@@ -1,5 +1,26 @@
 #include "wire/handshake.h"
 
+#include "base/checksum.h"
+
+static uint64_t keyed_hash(const uint8_t secret[SL_SECRET_SIZE], const void *data, size_t length)
+{
+	uint8_t key[16] = { 0 };
+
+	memcpy(key, secret, SL_SECRET_SIZE);
+	return sl_siphash(key, data, length);
+}
+
+uint64_t sl_address_endpoint(const struct sl_address *address)
+{
+	return keyed_hash(address->secret, NULL, 0);
+}
+
+uint64_t sl_handshake_proof(const struct sl_handshake *handshake,
+                            const uint8_t secret[SL_SECRET_SIZE])
+{
+	return keyed_hash(secret, handshake, offsetof(struct sl_handshake, proof));
+}
+
 const char *sl_address_check(const struct sl_address *address)
 {
 	if (address->magic != SL_WIRE_MAGIC)

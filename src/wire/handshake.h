@@ -66,7 +66,7 @@ struct sl_handshake {
 	uint8_t port; /* the sender's, on which this datagram left */
 	uint8_t flags;
 	uint8_t message_lanes, lanes; /* those past the message lanes are one-sided */
-	uint64_t from, to, host;
+	uint64_t from, to;
 	uint32_t epoch;       /* counts the connections between the two */
 	uint32_t incarnation; /* counts the sender's resumes */
 	union sl_tally consumed;
@@ -79,7 +79,13 @@ struct sl_handshake {
 	struct sl_wire_lane lane[SL_MAX_LANES];
 	struct sl_wire_accepted accepted;
 	uint32_t unused;
+	uint64_t proof; /* of all before it, under the secret of either end */
 };
+
+/* The endpoint's id, which anyone may see and from which nobody can tell its secret. */
+uint64_t sl_address_endpoint(const struct sl_address *address);
+uint64_t sl_handshake_proof(const struct sl_handshake *handshake,
+                            const uint8_t secret[SL_SECRET_SIZE]);
 
 /* Each returns NULL, or what is wrong in words. A datagram's version is checked first. */
 const char *sl_address_check(const struct sl_address *address);

@@ -76,6 +76,7 @@ enum sl_message_type {
 	SL_MESSAGE_RMA,       /* the header and the word are rma/'s own */
 	SL_MESSAGE_CONFIRM,   /* word: a send's id; answer once all before this has been taken in */
 	SL_MESSAGE_CONFIRMED, /* word: the same */
+	SL_MESSAGE_THROTTLE,  /* word: counts these; while it is odd, start no further message */
 	SL_MESSAGE_TYPES,
 };
 

@@ -96,6 +96,45 @@ static void cap_lifts(struct rank *rank)
 	CHECK_EQUAL(job_statistic(rank->endpoint, "sent_rndv"), offers);
 }
 
+/* Rank 1 only sends. What rank 0 holds stays bounded, rank 2 still reaches it, nothing is lost, and
+ * the memory goes back. */
+static void flood_of_envelopes(struct rank *rank)
+{
+	uint64_t count = 600000, cap = (uint64_t)rank->argument, seen;
+	long before = resident_mib(), most;
+	struct op op = { 0 };
+
+	for (uint64_t i = 0; rank->id == 1 && i < count; i++)
+		while (sluice_inject(rank->endpoint, rank->peers[0], &i, sizeof(i), 1, 0, 0))
+			job_sleep(1);
+	if (rank->id == 2) {
+		job_recv(rank->endpoint, rank->peers[0], 8, 2);
+		for (int i = 0; i < 20; i++)
+			job_send(rank->endpoint, rank->peers[0], 40 * KIB / (i + 1), 3);
+	}
+	if (rank->id)
+		return;
+	do {
+		seen = job_statistic(rank->endpoint, "unexpected");
+		job_poll_for(rank->endpoint, 200);
+	} while (seen != job_statistic(rank->endpoint, "unexpected") || seen < cap);
+	CHECK_THAT(seen, <=, cap + 60000);
+	CHECK_EQUAL(job_logged("SLUICE_UNEXPECTED_MESSAGES"), 1);
+	most = resident_mib();
+	job_send(rank->endpoint, rank->peers[2], 8, 2);
+	for (int i = 0; i < 20; i++)
+		job_recv(rank->endpoint, rank->peers[2], 40 * KIB / (i + 1), 3);
+	for (uint64_t i = 0; i < count; i++) {
+		CHECK_OK(sluice_recv(rank->endpoint, rank->peers[1], &seen, 8, 1, 0, 0, &op));
+		CHECK_OK(job_wait(rank->endpoint, &op));
+		CHECK_EQUAL(seen, i);
+	}
+	job_poll_for(rank->endpoint, 500);
+#ifndef __SANITIZE_ADDRESS__
+	CHECK_THAT(resident_mib() - before, <=, (most - before) / 4);
+#endif
+}
+
 /* Rank 0 sends more packets than a 16-bit counter holds, and all that time a frame from rank 1
  * waits unread, with the tally that it had when it was written. */
 static void unread_frame(struct rank *rank)
@@ -184,6 +223,8 @@ int main(int argc, char **argv)
 		  .settings = "SLUICE_UNEXPECTED_MAX=0 SLUICE_CREDITS=2" },
 		{ "cap-lifts", cap_lifts,
 		  .settings = "SLUICE_UNEXPECTED_MAX=64K SLUICE_CREDITS=4" },
+		{ "envelopes", flood_of_envelopes, "SLUICE_UNEXPECTED_MESSAGES=200000",
+		  .argument = 200000, .ranks = 3, .shm_only = true },
 		{ "unread-frame/half", unread_frame, .argument = 40000, .shm_only = true },
 		{ "unread-frame/whole", unread_frame, .argument = 65530, .shm_only = true },
 		{ "stall/connection", stall_is_explained, WARN, .argument = CONNECTION },

@@ -144,11 +144,12 @@ void lies_patch_handshake(unsigned which, struct patch patch)
 static int send_datagram(struct sl_rail *rail, const struct sl_route *to, const void *data,
                          size_t length, bool introduce)
 {
-	uint8_t copy[SL_DATAGRAM_MAX];
+	struct sl_handshake copy;
 
-	memcpy(copy, data, length);
-	apply_due(&handshakes, copy, length);
-	return honest_ops->send_datagram(rail, to, copy, length, introduce);
+	memcpy(&copy, data, length);
+	if (apply_due(&handshakes, &copy, length))
+		copy.proof = sl_handshake_proof(&copy, rig.endpoints[LIAR]->link.identity.secret);
+	return honest_ops->send_datagram(rail, to, &copy, length, introduce);
 }
 
 void lies_send_immediate(uint32_t value)

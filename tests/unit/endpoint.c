@@ -595,6 +595,167 @@ UNIT_TEST(ranks_that_pause_together_meet_again_at_their_old_addresses)
 	end();
 }
 
+static void run_both_for(uint64_t duration)
+{
+	for (uint64_t until = sim.now + duration; sim.now < until; sim_sleep(SL_MILLISECOND))
+		for (unsigned i = 0; i < 2; i++)
+			sluice_poll(enter(i), NULL, 0, FULL);
+}
+
+/* `count` offers, each of which needs packets from its sender once it is matched. */
+static void flood_with_offers(unsigned count)
+{
+	static char bytes[300];
+
+	begin(UNIT_SETTINGS("UNEXPECTED_MESSAGES=16", "EAGER_MAX=0", "RNDV=copy", "CREDITS=2",
+	                    "RING_SLOTS=0", "VBUF_SIZE=512", "STALL_WARNING=2s"));
+	for (unsigned i = 0; i < count; i++)
+		assert_int_equal(sluice_send(enter(1), peers[1], bytes, sizeof(bytes), i, 0,
+		                             SLUICE_QUIET, NULL),
+		                 0);
+	run_both_for(3 * SL_SECOND);
+	assert_in_range(enter(0)->unexpected.count, 16, 60);
+	assert_contains(logs[1], "for the cap on messages");
+}
+
+static int receive_offer(unsigned tag)
+{
+	static char bytes[300];
+
+	assert_int_equal(sluice_recv(enter(0), peers[0], bytes, sizeof(bytes), tag, 0, 0, NULL), 0);
+	return await(0).status;
+}
+
+UNIT_TEST(a_receive_behind_too_many_messages_fails_and_loses_none)
+{
+	flood_with_offers(200);
+	assert_int_equal(receive_offer(199), -ENOBUFS);
+	assert_contains(logs[0], "from behind");
+	assert_int_equal(sluice_probe(enter(0), peers[0], 199, 0, 0, NULL, 0, NULL), -ENOBUFS);
+	for (unsigned i = 0; i < 200; i++)
+		assert_int_equal(receive_offer(i), 0);
+	end();
+}
+
+UNIT_TEST(closing_delivers_the_injects_that_were_told_to_wait)
+{
+	begin(UNIT_SETTINGS("UNEXPECTED_MESSAGES=16", "CREDITS=2", "RING_SLOTS=0",
+	                    "VBUF_SIZE=512"));
+	for (unsigned i = 0; i < 1000; i++)
+		assert_int_equal(sluice_inject(enter(1), peers[1], NULL, 0, 1, 0, 0), 0);
+	run_both_for(SL_SECOND);
+	assert_in_range(enter(0)->unexpected.count, 16, 500);
+	enter(1);
+	assert_int_equal(sim_rank_close_endpoint(&ranks[1]), 0);
+	assert_int_equal(enter(0)->unexpected.count, 1000);
+	end();
+}
+
+UNIT_TEST(an_endpoint_that_floods_itself_is_refused)
+{
+	char address[SLUICE_ADDRESS_SIZE];
+	sluice_peer self;
+
+	begin(UNIT_SETTINGS("UNEXPECTED_MESSAGES=16"));
+	assert_int_equal(sluice_endpoint_address(enter(0), address), 0);
+	assert_int_equal(sluice_peer_add(enter(0), address, &self), 0);
+	for (unsigned i = 0; i <= 16; i++)
+		assert_int_equal(sluice_inject(enter(0), self, NULL, 0, 1, 0, 0),
+		                 i < 16 ? 0 : -ENOBUFS);
+	assert_contains(logs[0], "SLUICE_UNEXPECTED_MESSAGES");
+	end();
+}
+
+UNIT_TEST(a_peer_killed_while_paused_is_given_up_once_it_is_waited_for)
+{
+	for (unsigned kind = 0; kind < 3; kind++) {
+		uint64_t start;
+
+		begin(UNIT_SETTINGS("PAUSE_LIMIT=3s"));
+		pass_message();
+		sim_sleep(SL_SECOND);
+		enter(0);
+		assert_int_equal(sluice_pause(ranks[0].context, 1000), 0);
+		sim_rank_kill(&ranks[0]);
+		sim_sleep(10 * SL_SECOND);
+		assert_int_equal(sluice_peer_status(enter(1), peers[1]), 0);
+		start = sim.now;
+		if (kind == 0)
+			assert_int_equal(sluice_recv(enter(1), peers[1], NULL, 0, 1, 0, 0, NULL),
+			                 0);
+		else if (kind == 1)
+			assert_int_equal(sluice_send(enter(1), peers[1], NULL, 0, 1, 0, 0, NULL),
+			                 0);
+		else
+			post_put();
+		while (!sluice_peer_status(enter(1), peers[1]) && sim.now < start + 5 * SL_SECOND)
+			sim_sleep(10 * SL_MILLISECOND);
+		assert_in_range(sim.now - start, 2 * SL_SECOND, 4 * SL_SECOND);
+		assert_int_equal(await(1).status, -ECONNRESET);
+		assert_contains(logs[1], "SLUICE_PAUSE_LIMIT");
+		end();
+	}
+}
+
+/* Rank 1 knows all that shows of rank 0, its id and its ports, and not its secret. */
+UNIT_TEST(a_caller_without_the_secret_gets_nothing)
+{
+	begin(UNIT_SETTINGS("OUTAGE_LIMIT=1s"));
+	enter(1)->link.table.addresses[peers[1]].secret[0] ^= 1;
+	assert_int_equal(sluice_send(enter(1), peers[1], NULL, 0, 1, 0, 0, NULL), 0);
+	assert_int_equal(await(1).status, -ECONNRESET);
+	assert_null(enter(0)->link.table.peers[peers[0]]);
+	assert_contains(logs[0], "does not hold this endpoint's address");
+	assert_ptr_equal(strchr(logs[0], '\n'), strrchr(logs[0], '\n'));
+	end();
+}
+
+static void look_for_secrets(struct sim_process *from, struct sim_process *to, uint8_t *data,
+                             uint32_t length)
+{
+	(void)from, (void)to;
+	for (unsigned i = 0; i < 2; i++)
+		assert_null(memmem(data, length, ranks[i].endpoint->link.identity.secret, 4));
+}
+
+UNIT_TEST(no_handshake_shows_a_secret)
+{
+	begin(UNIT_SETTINGS("LOG=warn"));
+	sim_fabric.on_datagram = look_for_secrets;
+	pass_message();
+	sim_fabric.on_datagram = NULL;
+	end();
+}
+
+static unsigned datagrams_read;
+
+static size_t endless_garbage(struct sl_rail *rail, uint8_t data[SL_DATAGRAM_MAX])
+{
+	(void)rail;
+	assert_true(++datagrams_read < 100000);
+	memset(data, 0, 8);
+	return 8;
+}
+
+UNIT_TEST(a_flood_of_datagrams_keeps_nobody)
+{
+	struct sl_rail_ops flooded;
+	const struct sl_rail_ops *honest;
+
+	begin(UNIT_SETTINGS("LOG=warn"));
+	pass_message();
+	honest = enter(0)->link.rails[0]->ops;
+	flooded = *honest;
+	flooded.receive_datagram = endless_garbage;
+	enter(0)->link.rails[0]->ops = &flooded;
+	while (datagrams_read < 2000)
+		sim_sleep(SL_MILLISECOND);
+	assert_true(sim.now < 2 * SL_SECOND);
+	pass_message();
+	enter(0)->link.rails[0]->ops = honest;
+	end();
+}
+
 UNIT_TEST(counters_follow_the_operations)
 {
 	uint64_t succeeded, failed, sent;
@@ -633,6 +794,13 @@ int main(void)
 		cmocka_unit_test(a_put_succeeds_although_its_target_closes_on_seeing_it),
 		cmocka_unit_test(a_refused_access_fails_no_other),
 		cmocka_unit_test(ranks_that_pause_together_meet_again_at_their_old_addresses),
+		cmocka_unit_test(a_receive_behind_too_many_messages_fails_and_loses_none),
+		cmocka_unit_test(closing_delivers_the_injects_that_were_told_to_wait),
+		cmocka_unit_test(an_endpoint_that_floods_itself_is_refused),
+		cmocka_unit_test(a_peer_killed_while_paused_is_given_up_once_it_is_waited_for),
+		cmocka_unit_test(a_caller_without_the_secret_gets_nothing),
+		cmocka_unit_test(no_handshake_shows_a_secret),
+		cmocka_unit_test(a_flood_of_datagrams_keeps_nobody),
 		cmocka_unit_test(counters_follow_the_operations),
 	};
 

@@ -296,8 +296,9 @@ static void fill_address_table(unsigned count)
 		sluice_peer first = 0, peer;
 
 		for (unsigned i = 0; i < count; i++) {
-			address.host = sim_next(&names);
-			address.endpoint = sim_next(&names);
+			uint64_t name = sim_next(&names);
+
+			memcpy(address.secret, &name, sizeof(name));
 			sim_require(!sluice_peer_add(rank->endpoint, &address, &peer),
 			            "cannot add peer %u", i);
 			first = i ? first : peer;
