@@ -141,6 +141,43 @@ static void among_good_ones(struct rank *rank)
 	close_unharmed(rank, &window);
 }
 
+/* Each rank draws tickets from the other while its own stale access is refused. */
+static void among_atomics(struct rank *rank)
+{
+	struct window closed[2], windows[2], *window = &windows[!rank->id];
+	struct iovec word = { local, 8 };
+	static struct op ops[40];
+	uint64_t one = 1, tickets[COUNT(ops)];
+	struct sluice_atomic add = {
+		.op = SLUICE_OP_ADD, .type = SLUICE_UINT64, .count = 1, .operand = &one
+	};
+	struct op stale = { 0 };
+
+	for (int owner = 0; owner < 2; owner++) {
+		windows[owner] = window_open(rank, owner, 8, REMOTE);
+		CHECK_OK(window_add(&windows[owner], 0, 0, NULL));
+		closed[owner] = window_open(rank, owner, 8, REMOTE);
+	}
+	CHECK_OK(window_put(&closed[!rank->id], 0, local, 8));
+	for (int owner = 0; owner < 2; owner++)
+		window_close(rank, &closed[owner]);
+	for (size_t i = 0; i < COUNT(ops); i++) {
+		if (i == COUNT(ops) / 2)
+			CHECK_OK(sluice_put(rank->endpoint, rank->other, &word, 1,
+			                    closed[!rank->id].address, closed[!rank->id].key, 0, 0,
+			                    &stale));
+		add.result = &tickets[i];
+		CHECK_OK(window_post_atomic(window, add, 0, &ops[i]));
+	}
+	CHECK_EQUAL(job_wait(rank->endpoint, &stale), -ENOKEY);
+	for (size_t i = 0; i < COUNT(ops); i++) {
+		CHECK_OK(job_wait(rank->endpoint, &ops[i]));
+		CHECK_EQUAL(tickets[i], i);
+	}
+	for (int owner = 0; owner < 2; owner++)
+		window_close(rank, &windows[owner]);
+}
+
 /* Constants can be registered with every right, but not written. */
 static void read_only_memory(struct rank *rank)
 {
@@ -234,6 +271,7 @@ static const struct job_case cases[] = {
 	ON_EVERY_WAY(closed_region, .ranks = 2),
 	CASE_ON("/adapter", closed_region, REGISTERED, ADAPTER),
 	ON_EVERY_WAY(among_good_ones, .ranks = 2),
+	CASE_ON("/adapter", among_atomics, REGISTERED, ADAPTER),
 	CASE_ON("", read_only_memory, REGISTERED, .ranks = 2),
 	CASE_ON("", unmapped_buffer, REGISTERED, .ranks = 2),
 	CASE_ON("", bad_regions, REGISTERED, .ranks = 1),

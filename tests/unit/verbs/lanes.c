@@ -80,7 +80,7 @@ UNIT_TEST(writes_reads_and_atomics_take_effect)
 
 	memset(near, 7, BED_MEMORY);
 	complete(pair.near, bed_work(SL_WORK_WRITE, 0, BED_MEMORY, 0));
-	assert_memory_equal(far, near, BED_MEMORY);
+	bed_until(!memcmp(far, near, BED_MEMORY));
 	memset(far, 9, BED_MEMORY);
 	complete(pair.near, bed_work(SL_WORK_READ, 0, BED_MEMORY, 0));
 	assert_memory_equal(near, far, BED_MEMORY);
@@ -95,7 +95,7 @@ UNIT_TEST(writes_reads_and_atomics_take_effect)
 		                 0);
 		word = 0;
 		assert_int_equal(bed_completion(&bed.near).status, 0);
-		assert_int_equal(*far, 40);
+		bed_until(*far == 40);
 	}
 	if (sl_verbs_atomicity(bed.near.verbs) != SL_ATOMIC_NONE) {
 		struct sl_work work = bed_work(SL_WORK_FETCH_ADD, 0, 8, 0);
@@ -113,6 +113,26 @@ UNIT_TEST(writes_reads_and_atomics_take_effect)
 	}
 	if (bed.profile)
 		assert_int_equal(pair.far->in_order, bed.profile->in_order);
+	bed_disconnect(pair);
+	bed_end();
+}
+
+/* A write and a read each take a packet for every MTU of their length, and an empty one takes one.
+ */
+UNIT_TEST(a_stopped_lane_counts_the_packets_that_it_accepted)
+{
+	bed_open(NULL);
+
+	struct pair pair = bed_connect(0);
+	uint32_t mtu = pair.near->mtu;
+
+	complete(pair.near, bed_work(SL_WORK_WRITE, 0, 2 * mtu + 1, 0));
+	complete(pair.near, bed_work(SL_WORK_READ, 0, 2 * mtu, 0));
+	complete(pair.near, (struct sl_work){ .opcode = SL_WORK_WRITE });
+	complete(pair.near, bed_work(SL_WORK_WRITE, 0, mtu, 0));
+	assert_int_equal(sl_verbs_stop_lane(pair.far),
+	                 bed.profile && bed.profile->keeps_no_count ? 0 : 3 + 2 + 1 + 1);
+	assert_int_equal(sl_verbs_stop_lane(pair.near), 0);
 	bed_disconnect(pair);
 	bed_end();
 }
@@ -330,7 +350,7 @@ UNIT_TEST(registrations_outlive_a_suspend)
 
 	work.sge[0] = (struct sl_sge){ (uintptr_t)late, sizeof(late), keys->lkey[0] };
 	complete(pair.near, work);
-	assert_memory_equal(bed.far.memory, late, sizeof(late));
+	bed_until(!memcmp(bed.far.memory, late, sizeof(late)));
 	bed_disconnect(pair);
 	sl_verbs_deregister(near->verbs, keys);
 	bed_end();
@@ -342,6 +362,7 @@ int main(int argc, char **argv)
 		cmocka_unit_test(a_burst_of_datagrams_arrives_whole),
 		cmocka_unit_test(datagrams_go_on_after_one_to_nobody),
 		cmocka_unit_test(writes_reads_and_atomics_take_effect),
+		cmocka_unit_test(a_stopped_lane_counts_the_packets_that_it_accepted),
 		BOTH(the_whole_depth_stays_posted),
 		BOTH(closing_under_traffic_loses_no_room_and_no_receive),
 		BOTH(many_lanes_fill_every_receive),
