@@ -1,0 +1,41 @@
+# shellcheck shell=bash disable=SC2154 # The runner sets the rest.
+# The provider in jobs that sluice-run has not prepared.
+
+# unprepared MPI RANKS WORD...: runs the checked program with the provider installed, and nothing
+# more. Any other transport stays on loopback.
+unprepared() {
+    need_mpi "$1"
+    mpi_launcher "$1" "$2"
+    FI_PROVIDER_PATH=$sluice_prefix/lib/libfabric SLUICE_STATS=$scratch/stats \
+        OMPI_MCA_btl_tcp_if_include=lo UCX_TLS=self,sm \
+        "${launcher[@]}" "$sluice_build/checked/$1" "${@:3}" 2>&1 | tee output.txt
+}
+
+merely_installed() {
+    unprepared openmpi5 2 negative-minimum
+    ! compgen -G 'stats.*' || fail "the job ran on Sluice without naming it"
+    ! grep '^sluice' output.txt || fail "Sluice spoke in a job that did not name it"
+}
+
+# Messages take Sluice, and windows do not.
+named_to_open_mpi() {
+    unprepared openmpi5 2 negative-minimum
+    [[ $(grep -c '^sluice.*windows will not use Sluice.*sluice-run' output.txt) == 1 ]]
+    read_stats
+    expect_stats 'processes == 2' 'sent_ring + sent_channel > 0' 'rma_ops + atomic_ops == 0'
+}
+
+# These MPIs are known by their hints, with no word from sluice-run.
+named_to_mpich() {
+    FI_PROVIDER=sluice MPIR_CVAR_CH4_NETMOD=ofi MPIR_CVAR_NOLOCAL=1 FI_SLUICE_MPICH_ATOMICS=on \
+        unprepared "$1" 3 name-operations=1 mixed-accumulates
+    read_stats
+    expect_stats 'processes == 3' 'atomic_ops > 0'
+}
+
+test_case merely-installed timeout=60 merely_installed
+test_case named/openmpi5 timeout=60 FI_PROVIDER=sluice named_to_open_mpi
+test_case included/openmpi5 timeout=60 OMPI_MCA_mtl_ofi_provider_include=sluice named_to_open_mpi
+for mpi in mpich mvapich; do
+    test_case "named/$mpi" timeout=60 SLUICE_PROGRESS=thread named_to_mpich $mpi
+done
