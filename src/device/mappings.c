@@ -48,6 +48,7 @@ static int ask_for_next(FILE *maps, uintptr_t address, struct sl_mapping *mappin
 		.writable = query.flags & QUERY_WRITABLE,
 		.private_anonymous = !(query.flags & QUERY_SHARED) &&
 		                     (!query.inode || !strcmp(name, HUGE_PAGES)),
+		.huge = !strcmp(name, HUGE_PAGES),
 	};
 	return failed ? -errno : 0;
 }
@@ -62,8 +63,8 @@ static void parse_details(const char *text, struct sl_mapping *mapping)
 		return;
 	mapping->readable = mode[0] == 'r';
 	mapping->writable = mode[1] == 'w';
-	mapping->private_anonymous =
-		mode[3] == 'p' && (inode[0] == '0' || !strcmp(text + name, HUGE_PAGES "\n"));
+	mapping->huge = !strcmp(text + name, HUGE_PAGES "\n");
+	mapping->private_anonymous = mode[3] == 'p' && (inode[0] == '0' || mapping->huge);
 }
 
 static int read_to_next(FILE *maps, uintptr_t address, struct sl_mapping *mapping)
@@ -120,13 +121,14 @@ static void join(const struct sl_mapping *next, void *argument)
 	whole->readable &= next->readable;
 	whole->writable &= next->writable;
 	whole->private_anonymous &= next->private_anonymous;
+	whole->huge &= next->huge;
 }
 
 int sl_mappings_around(struct sl_extent range, struct sl_mapping *whole)
 {
 	int error;
 
-	*whole = (struct sl_mapping){ { range.start, range.start }, true, true, true };
+	*whole = (struct sl_mapping){ { range.start, range.start }, true, true, true, true };
 	error = sl_mappings_visit(range, join, whole);
 	return !error && whole->extent.end < range.end ? -EFAULT : error;
 }

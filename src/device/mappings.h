@@ -12,6 +12,7 @@ struct sl_mapping {
 	struct sl_extent extent;
 	bool readable, writable;
 	bool private_anonymous; /* no file and no other process can take its pages away */
+	bool huge;              /* from MAP_HUGETLB */
 };
 
 /* Visits, in order, the mappings that overlap `range`. Returns 0 or a negative errno. */

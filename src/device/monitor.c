@@ -1,8 +1,8 @@
 /* monitor.c: the process's userfaultfd, its thread and its log.
  *
- * Memory is registered for write protection and never protected. That brings the events and no
- * page faults, where registering for missing pages would stall or fail the program's next touch
- * of a discarded page.
+ * Memory is registered for write protection. That brings the events and no page faults, where
+ * registering for missing pages would stall or fail the program's next touch of a discarded page.
+ * Pages are protected only to mark them, and the kernel then resolves their faults by itself.
  */
 #include "device/monitor.h"
 
@@ -18,10 +18,32 @@
 #include <unistd.h>
 
 #include "base/system.h"
+#include "device/marks.h"
 
 #ifndef UFFD_USER_MODE_ONLY
 #define UFFD_USER_MODE_ONLY 1
 #endif
+#ifndef UFFD_FEATURE_WP_ASYNC
+#define UFFD_FEATURE_WP_ASYNC (1 << 15)
+#endif
+#ifndef MADV_GUARD_INSTALL
+#define MADV_GUARD_INSTALL 102
+#define MADV_GUARD_REMOVE 103
+#endif
+
+/* UFFDIO_CONTINUE of Linux 5.13, which the headers at hand may not know. */
+struct continuation {
+	struct uffdio_range range;
+	uint64_t mode, mapped;
+};
+
+#define CONTINUE _IOWR(UFFDIO, 7, struct continuation)
+#define EVENTS (UFFD_FEATURE_EVENT_UNMAP | UFFD_FEATURE_EVENT_REMAP | UFFD_FEATURE_EVENT_REMOVE)
+
+/* Why a kernel will not do, besides the errors of the calls. */
+#define NO_PROTECTION (-EOPNOTSUPP)
+#define LOSES_EVENTS (-EPROTO)
+#define NO_MARKS (-ENODATA)
 
 static const struct sl_extent all_memory = { 0, UINTPTR_MAX };
 
@@ -29,6 +51,9 @@ static struct {
 	pthread_mutex_t life_lock; /* starting and stopping; the thread never takes it */
 	unsigned watchers, generation;
 	int faults, stop_bell;
+	int marks; /* negative on a kernel that needs none */
+	bool may_mark;
+	size_t page_size;
 	void *thread;
 	atomic_bool used; /* some of the program's memory is watched */
 
@@ -36,7 +61,7 @@ static struct {
 	_Atomic uint64_t round; /* advances before the events of a round are read */
 	uint64_t length;
 	struct sl_extent log[SL_MONITOR_LOG_SIZE];
-	bool saw_unsettled;
+	bool on_trial, settled_early;
 } monitor;
 
 /* The kernel. */
@@ -49,6 +74,37 @@ static int probe(void)
 	struct uffdio_writeprotect nothing = { 0 };
 
 	return ioctl(monitor.faults, UFFDIO_WRITEPROTECT, &nothing) ? errno : 0;
+}
+
+/* Returns 0 if all of the range is watched, else EAGAIN as probe() does, or ENOENT. The call has
+ * nothing to do on private memory, and the way in which it fails tells whether one watched mapping
+ * holds the range. It looks at no page, so the range's length costs nothing. */
+static int ask_if_watched(struct sl_extent pages)
+{
+	size_t step = pages.end - pages.start;
+
+	while (pages.start < pages.end) {
+		struct continuation request = { .range = { pages.start, step } };
+		int error = ioctl(monitor.faults, CONTINUE, &request) ? errno : ENOENT;
+
+		if (error == EINVAL || error == EEXIST || error == EFAULT) {
+			pages.start += step;
+			step = SL_MIN(2 * step, pages.end - pages.start);
+		} else if (error == ENOENT && step > monitor.page_size) {
+			step = step / 2 & -monitor.page_size;
+		} else {
+			return error == EAGAIN ? EAGAIN : ENOENT;
+		}
+	}
+	return 0;
+}
+
+static bool protect(struct sl_extent pages)
+{
+	struct uffdio_writeprotect request = { .range = { pages.start, pages.end - pages.start },
+		                               .mode = UFFDIO_WRITEPROTECT_MODE_WP };
+
+	return !ioctl(monitor.faults, UFFDIO_WRITEPROTECT, &request);
 }
 
 static bool watch(struct sl_extent extent)
@@ -69,11 +125,9 @@ static void unwatch(const struct sl_mapping *mapping, __attribute__((unused)) vo
 		ioctl(monitor.faults, UFFDIO_UNREGISTER, &range);
 }
 
-static int open_userfaultfd(void)
+static int open_userfaultfd(uint64_t features)
 {
-	struct uffdio_api api = { .api = UFFD_API,
-		                  .features = UFFD_FEATURE_EVENT_UNMAP | UFFD_FEATURE_EVENT_REMAP |
-		                              UFFD_FEATURE_EVENT_REMOVE };
+	struct uffdio_api api = { .api = UFFD_API, .features = features };
 	int fd = (int)syscall(SYS_userfaultfd, O_CLOEXEC | O_NONBLOCK | UFFD_USER_MODE_ONLY);
 
 	if (fd < 0 && errno == EINVAL)
@@ -83,7 +137,7 @@ static int open_userfaultfd(void)
 	if (!ioctl(fd, UFFDIO_API, &api))
 		return fd;
 	close(fd);
-	return -EOPNOTSUPP;
+	return NO_PROTECTION;
 }
 
 /* The thread. */
@@ -95,27 +149,46 @@ static void log_change(uint64_t start, uint64_t end)
 			(struct sl_extent){ start, end };
 }
 
-/* The thread that made a change resumes as soon as its event is read. By then the round has
- * advanced, so its next look-up waits at the lock until the event is in the log. */
-static void read_events(void)
+/* A look-up that starts from now on waits at the lock, until what follows is in the log. */
+static void begin_round(void)
 {
-	struct uffd_msg events[16];
-	ssize_t size;
-
 	pthread_mutex_lock(&monitor.log_lock);
 	monitor.round++;
-	if (!monitor.saw_unsettled)
-		monitor.saw_unsettled = probe() == EAGAIN;
-	/* NOLINTNEXTLINE(clang-analyzer-unix.BlockInCriticalSection): it does not block. */
-	size = read(monitor.faults, events, sizeof(events));
-	for (const struct uffd_msg *event = events; size > 0; event++, size -= sizeof(*event)) {
-		if (event->event == UFFD_EVENT_REMAP)
-			log_change(event->arg.remap.from,
-			           event->arg.remap.from + event->arg.remap.len);
-		else
-			log_change(event->arg.remove.start, event->arg.remove.end);
-	}
+}
+
+static void end_round(void)
+{
 	pthread_mutex_unlock(&monitor.log_lock);
+}
+
+static uint64_t log_length(void)
+{
+	uint64_t length;
+
+	pthread_mutex_lock(&monitor.log_lock);
+	length = monitor.length;
+	pthread_mutex_unlock(&monitor.log_lock);
+	return length;
+}
+
+/* The thread that made a change resumes as soon as its event is read. */
+static void read_event(void)
+{
+	struct uffd_msg event;
+	ssize_t size;
+
+	begin_round();
+	if (monitor.on_trial && probe() != EAGAIN)
+		monitor.settled_early = true;
+	/* NOLINTNEXTLINE(clang-analyzer-unix.BlockInCriticalSection): it does not block. */
+	size = read(monitor.faults, &event, sizeof(event));
+	if (size > 0 && event.event == UFFD_EVENT_REMAP) {
+		log_change(event.arg.remap.from, event.arg.remap.from + event.arg.remap.len);
+		log_change(event.arg.remap.to, event.arg.remap.to + event.arg.remap.len);
+	} else if (size > 0) {
+		log_change(event.arg.remove.start, event.arg.remove.end);
+	}
+	end_round();
 }
 
 static void *run(__attribute__((unused)) void *argument)
@@ -125,14 +198,100 @@ static void *run(__attribute__((unused)) void *argument)
 	pthread_setname_np(pthread_self(), "sluice-monitor");
 	while (!fds[1].revents && !(fds[0].revents & ~POLLIN))
 		if (poll(fds, SL_COUNT(fds), -1) > 0 && fds[0].revents == POLLIN)
-			read_events();
+			read_event();
 	/* Closed here, because an exiting thread discards its stack, which may be watched. */
 	if (fds[1].revents == POLLIN)
 		close(monitor.faults);
 	return NULL;
 }
 
+/* The trial, which sees this kernel do all that the cache relies on. */
+
+static bool was_reported(uint64_t *length)
+{
+	uint64_t before = *length;
+
+	*length = log_length();
+	return *length != before;
+}
+
+static int try_guard(char *page, struct sl_extent extent)
+{
+	uint64_t length = log_length();
+
+	if (madvise(page, monitor.page_size, MADV_GUARD_INSTALL))
+		return 0;
+	madvise(page, monitor.page_size, MADV_GUARD_REMOVE);
+	if (was_reported(&length))
+		return 0;
+	monitor.marks = sl_marks_open();
+	*(volatile char *)page = 1;
+	if (!monitor.may_mark || !protect(extent) || !sl_marks_intact(monitor.marks, extent))
+		return NO_MARKS;
+	madvise(page, monitor.page_size, MADV_GUARD_INSTALL);
+	if (madvise(page, monitor.page_size, MADV_GUARD_REMOVE))
+		return NO_MARKS;
+	(void)*(volatile char *)page;
+	return sl_marks_intact(monitor.marks, extent) ? NO_MARKS : 0;
+}
+
+/* Moves `*page` to `spare`. That raises two events, and before Linux 5.15 the kernel counts as
+ * settled once the first has been read. */
+static int try_changes(char **page, char *spare)
+{
+	size_t size = monitor.page_size;
+	struct sl_extent extent = { (uintptr_t)*page, (uintptr_t)*page + size };
+	int unwatched = ask_if_watched(extent), error;
+	uint64_t length = log_length();
+
+	/* Under mlockall, the kernel would refuse to discard the page. */
+	munlock(*page, size);
+	if (!watch(extent))
+		return NO_PROTECTION;
+	if (unwatched != ENOENT || ask_if_watched(extent) || madvise(*page, size, MADV_DONTNEED) ||
+	    !was_reported(&length))
+		return LOSES_EVENTS;
+	error = try_guard(*page, extent);
+	if (error)
+		return error;
+	length = log_length();
+	if (mremap(*page, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, spare) != spare)
+		return -ENOMEM;
+	*page = spare;
+	return was_reported(&length) ? 0 : LOSES_EVENTS;
+}
+
+static int hold_trial(void)
+{
+	size_t size = monitor.page_size;
+	char *page =
+		mmap(NULL, 2 * size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	char *spare;
+	uint64_t length;
+	int error;
+
+	if (page == MAP_FAILED)
+		return -ENOMEM;
+	spare = page + size;
+	error = try_changes(&page, spare);
+	length = log_length();
+	munmap(page, (size_t)(spare - page) + size);
+	pthread_mutex_lock(&monitor.log_lock);
+	if (!error && (monitor.length == length || monitor.settled_early || probe() != EINVAL))
+		error = LOSES_EVENTS;
+	monitor.on_trial = false;
+	pthread_mutex_unlock(&monitor.log_lock);
+	return error;
+}
+
 /* Starting and stopping. */
+
+static void close_own_descriptors(void)
+{
+	close(monitor.stop_bell);
+	if (monitor.marks >= 0)
+		close(monitor.marks);
+}
 
 static void stop(void)
 {
@@ -145,31 +304,21 @@ static void stop(void)
 	}
 	sl_linux.bell_ring(&sl_linux, monitor.stop_bell);
 	sl_linux.join_thread(&sl_linux, monitor.thread);
-	close(monitor.stop_bell);
-}
-
-/* Unmaps a watched page, to see this kernel do all that the cache relies on. */
-static bool passes_trial(void)
-{
-	size_t size = (size_t)sysconf(_SC_PAGESIZE);
-	void *page = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-	bool passed;
-
-	if (page == MAP_FAILED)
-		return false;
-	passed = watch((struct sl_extent){ (uintptr_t)page, (uintptr_t)page + size });
-	munmap(page, size);
-	pthread_mutex_lock(&monitor.log_lock);
-	passed = passed && monitor.saw_unsettled && probe() == EINVAL;
-	pthread_mutex_unlock(&monitor.log_lock);
-	return passed;
+	close_own_descriptors();
 }
 
 static int start(void)
 {
 	int error;
 
-	monitor.faults = open_userfaultfd();
+	monitor.page_size = (size_t)sysconf(_SC_PAGESIZE);
+	monitor.marks = -1;
+	monitor.on_trial = true;
+	monitor.settled_early = false;
+	monitor.faults = open_userfaultfd(EVENTS | UFFD_FEATURE_WP_ASYNC);
+	monitor.may_mark = monitor.faults >= 0;
+	if (monitor.faults == NO_PROTECTION)
+		monitor.faults = open_userfaultfd(EVENTS);
 	if (monitor.faults < 0)
 		return monitor.faults;
 	error = monitor.stop_bell = sl_linux.bell_open(&sl_linux);
@@ -180,10 +329,10 @@ static int start(void)
 		close(monitor.faults);
 		return error;
 	}
-	if (passes_trial())
-		return 0;
-	stop();
-	return -EOPNOTSUPP;
+	error = hold_trial();
+	if (error)
+		stop();
+	return error;
 }
 
 static void before_fork(void)
@@ -194,10 +343,9 @@ static void before_fork(void)
 /* Before Linux 5.12, a fork leaves pinned pages with whichever process writes to them last. */
 static void after_fork_in_parent(void)
 {
-	pthread_mutex_lock(&monitor.log_lock);
-	monitor.round++;
+	begin_round();
 	log_change(all_memory.start, all_memory.end);
-	pthread_mutex_unlock(&monitor.log_lock);
+	end_round();
 	pthread_mutex_unlock(&monitor.life_lock);
 }
 
@@ -206,7 +354,7 @@ static void after_fork_in_child(void)
 {
 	if (monitor.watchers) {
 		close(monitor.faults);
-		close(monitor.stop_bell);
+		close_own_descriptors();
 	}
 	monitor.watchers = 0;
 	monitor.used = false;
@@ -262,11 +410,20 @@ const char *sl_watcher_refusal(int error)
 	case -EPERM:
 	case -EACCES:
 	case -ENOSYS:
-		return "userfaultfd is refused; allow it in the container's seccomp profile, or "
-		       "before Linux 5.11 set vm.unprivileged_userfaultfd=1";
-	case -EOPNOTSUPP:
-		return "this kernel's userfaultfd has no write protection; it needs Linux 5.7 on "
+		return "userfaultfd is refused; allow it in the container's seccomp profile, and "
+		       "use "
+		       "Linux 5.15 or later";
+	case NO_PROTECTION:
+		return "this kernel's userfaultfd has no write protection; it needs Linux 5.15 on "
 		       "x86-64, or 6.10 on arm64";
+	case LOSES_EVENTS:
+		return "this kernel's userfaultfd can miss a change of memory; it needs Linux 5.15";
+	case NO_MARKS:
+		return "this kernel drops pages for MADV_GUARD_INSTALL in silence, and "
+		       "/proc/self/pagemap does not show which; mount /proc, and keep the process "
+		       "dumpable";
+	case -ENOMEM:
+		return "there is no memory for trying userfaultfd; check 'ulimit -v'";
 	default:
 		return "the thread that reads userfaultfd cannot start; raise the limits on open "
 		       "files and on processes";
@@ -303,29 +460,83 @@ bool sl_watcher_next(struct sl_watcher *watcher, struct sl_extent *changed)
 	if (!unread)
 		return false;
 
-	for (size_t i = 0; i < SL_COUNT(watcher->known); i++)
-		if (watcher->known[i].start < changed->end &&
-		    changed->start < watcher->known[i].end)
-			watcher->known[i] = (struct sl_extent){ 0 };
+	for (size_t i = 0; i < SL_COUNT(watcher->known); i++) {
+		struct sl_known *known = &watcher->known[i];
+
+		if (known->since < watcher->position &&
+		    known->mapping.extent.start < changed->end &&
+		    changed->start < known->mapping.extent.end)
+			*known = (struct sl_known){ 0 };
+	}
 	return true;
 }
 
-bool sl_watcher_add(struct sl_watcher *watcher, struct sl_extent range)
+static enum sl_watch watch_of(const struct sl_mapping *mapping)
 {
-	struct sl_mapping whole;
+	return monitor.marks >= 0 && !mapping->huge ? SL_WATCHED_IF_MARKED : SL_WATCHED;
+}
 
-	for (size_t i = 0; i < SL_COUNT(watcher->known); i++)
-		if (watcher->known[i].start <= range.start && range.end <= watcher->known[i].end)
-			return true;
+/* Registering what is watched already tells whether it is another userfaultfd's. */
+static bool watch_openly(struct sl_extent extent)
+{
+	bool watched;
+
+	begin_round();
+	if (ask_if_watched(extent))
+		log_change(extent.start, extent.end);
+	watched = watch(extent);
+	end_round();
+	return watched;
+}
+
+enum sl_watch sl_watcher_add(struct sl_watcher *watcher, struct sl_extent pages)
+{
+	struct sl_known found;
+	struct sl_mapping *whole = &found.mapping;
+
+	for (size_t i = 0; i < SL_COUNT(watcher->known); i++) {
+		const struct sl_mapping *known = &watcher->known[i].mapping;
+
+		if (known->extent.start <= pages.start && pages.end <= known->extent.end &&
+		    !ask_if_watched(pages))
+			return watch_of(known);
+	}
 
 	/* Whole mappings, because watching a part would split one, and then mremap refuses it. */
 	monitor.used = true;
-	if (sl_mappings_around(range, &whole) || !whole.private_anonymous || !watch(whole.extent))
-		return false;
+	if (sl_mappings_around(pages, whole) || !whole->private_anonymous ||
+	    !watch_openly(whole->extent))
+		return SL_UNWATCHED;
 	/* Outside the range, another thread may have replaced memory before it was watched. What
 	 * shares a mapping with the range now is certain. */
-	if (sl_mappings_around(range, &whole) || !whole.private_anonymous)
-		return false;
-	watcher->known[watcher->next_known++ % SL_COUNT(watcher->known)] = whole.extent;
-	return true;
+	found.since = log_length();
+	if (sl_mappings_around(pages, whole) || !whole->private_anonymous)
+		return SL_UNWATCHED;
+	watcher->known[watcher->next_known++ % SL_COUNT(watcher->known)] = found;
+	return watch_of(whole);
+}
+
+bool sl_watcher_marked(struct sl_extent pages)
+{
+	return sl_marks_intact(monitor.marks, pages);
+}
+
+bool sl_watcher_mark(struct sl_extent pages, bool were_marked)
+{
+	if (!were_marked) {
+		begin_round();
+		log_change(pages.start, pages.end);
+		end_round();
+	}
+	return protect(pages);
+}
+
+enum sl_verdict sl_watcher_check(const struct sl_watcher *watcher, struct sl_extent pages,
+                                 bool marked)
+{
+	int error = inherited(watcher) ? EAGAIN : ask_if_watched(pages);
+
+	if (error)
+		return error == EAGAIN ? SL_UNSETTLED : SL_CHANGED;
+	return !marked || sl_watcher_marked(pages) ? SL_AS_LOGGED : SL_UNMARKED;
 }

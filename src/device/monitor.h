@@ -5,6 +5,10 @@
  * for nothing but the log's lock, under which nobody allocates, frees or calls verbs. So a watcher
  * may do all three under locks of its own.
  *
+ * Two changes raise no event, so a watcher checks a range before it relies on the log. shmat with
+ * SHM_REMAP leaves a mapping that is not watched. MADV_GUARD_INSTALL leaves pages without marks.
+ * Invariant: whatever hides such a trace, by watching or marking anew, is logged as a change.
+ *
  * One thread at a time uses a watcher, except for sl_watcher_behind().
  */
 #ifndef SL_DEVICE_MONITOR_H
@@ -16,12 +20,30 @@
 
 #define SL_MONITOR_LOG_SIZE 1024
 
+struct sl_known {
+	struct sl_mapping mapping;
+	uint64_t since; /* the log's length before it was looked at */
+};
+
+enum sl_watch {
+	SL_UNWATCHED,
+	SL_WATCHED,
+	SL_WATCHED_IF_MARKED, /* this kernel can drop these pages in silence */
+};
+
+enum sl_verdict {
+	SL_UNSETTLED, /* see sl_watcher_settled() */
+	SL_CHANGED,
+	SL_UNMARKED, /* changed, or only written to */
+	SL_AS_LOGGED,
+};
+
 struct sl_watcher {
 	unsigned generation;    /* of the process: a forked child's is new */
 	_Atomic uint64_t round; /* the monitor's, when the log was last read to its end */
 	uint64_t position;      /* in the log */
 	/* Recent mappings known to be watched, which spare a look at the kernel's list. */
-	struct sl_extent known[16];
+	struct sl_known known[16];
 	unsigned next_known;
 };
 
@@ -39,8 +61,14 @@ bool sl_watcher_behind(const struct sl_watcher *watcher);
 /* Yields the next range that changed: all of memory after a fork, or when the log overran. */
 bool sl_watcher_next(struct sl_watcher *watcher, struct sl_extent *changed);
 
-/* Returns true if changes to the range will be reported from now on. Only private anonymous memory
- * qualifies. The watcher was settled, and has been read to its end since. */
-bool sl_watcher_add(struct sl_watcher *watcher, struct sl_extent range);
+/* Has changes to the range reported from now on. Only private anonymous memory qualifies. The
+ * watcher was settled, and has been read to its end since. May log the range as changed. */
+enum sl_watch sl_watcher_add(struct sl_watcher *watcher, struct sl_extent pages);
+bool sl_watcher_marked(struct sl_extent pages);
+/* Marks watched pages, and logs them as changed unless they were marked earlier in this use. */
+bool sl_watcher_mark(struct sl_extent pages, bool were_marked);
+/* Looks for unreported changes to pages that were added. Read the log after it. */
+enum sl_verdict sl_watcher_check(const struct sl_watcher *watcher, struct sl_extent pages,
+                                 bool marked);
 
 #endif

@@ -1,11 +1,10 @@
 /* regcache.c: finds, makes, evicts and invalidates registrations.
  *
- * Invariant: a registration is in `kept` only if its pages were watched before it was made, and the
- * monitor's log is read to its end before any look-up. One lock covers a miss from the watch to
- * the insertion, so a change in between is still in the log afterwards.
+ * Invariant: a registration is in `kept` only if its pages were watched before it was made, and it
+ * serves a look-up only after the watcher has checked the pages and the log is read to its end.
  *
- * A registration covers the pages asked for and no more. The kernel reports MADV_DONTNEED before it
- * drops the pages, so only pages that the caller is known to be using are safe to register.
+ * A registration covers the pages asked for and no more. The caller is using those, so they cannot
+ * change during a miss. Others can: the kernel reports MADV_DONTNEED before it drops them.
  */
 #include "device/regcache.h"
 
@@ -22,10 +21,22 @@
 
 #define WRITING (SL_ACCESS_LOCAL_WRITE | SL_ACCESS_REMOTE_WRITE | SL_ACCESS_REMOTE_ATOMIC)
 
+/* Marks cost the program a fault for each page that it then writes, which this many hits repay. */
+#define HITS_TO_REPAY 8
+#define LONGEST_REST 1024
+#define REST_BITS 12
+
+/* A buffer that keeps losing its marks goes without, for more and more uses. */
+struct rest {
+	uint16_t left, next;
+};
+
 struct sl_pin {
 	struct sl_range range;
 	struct sl_keys *keys;
 	size_t holds;
+	uint64_t hits;
+	bool marked;
 	bool kept;           /* otherwise it ends with its last hold */
 	struct sl_list idle; /* while kept and not held */
 };
@@ -42,6 +53,7 @@ struct sl_regcache {
 	struct sl_list idle;     /* least recently used first */
 	uint64_t bytes, entries; /* of `kept` */
 	struct sl_watcher watcher;
+	struct rest rests[1 << REST_BITS]; /* by the first page's hash; collisions only cost time */
 };
 
 static struct sl_pin *pin_of(struct sl_range *range)
@@ -85,26 +97,68 @@ static bool evict(struct sl_regcache *cache, uint64_t bytes)
 	return cache->bytes != before;
 }
 
-static void forget_changed(struct sl_regcache *cache)
+static void forget_overlapping(struct sl_regcache *cache, struct sl_extent extent)
 {
-	struct sl_extent changed;
 	struct sl_range *stale;
 
-	while (sl_watcher_next(&cache->watcher, &changed))
-		while ((stale = sl_ranges_overlapping(&cache->kept, changed.start, changed.end)))
-			forget(cache, pin_of(stale));
+	while ((stale = sl_ranges_overlapping(&cache->kept, extent.start, extent.end)))
+		forget(cache, pin_of(stale));
 }
 
-/* Returns whether what is kept can be trusted. */
-static bool catch_up(struct sl_regcache *cache)
+/* Returns whether any registration was forgotten. */
+static bool forget_changed(struct sl_regcache *cache)
 {
-	bool settled;
+	uint64_t before = cache->entries;
+	struct sl_extent changed;
 
-	if (!cache->watching)
-		return cache->keeps;
-	settled = sl_watcher_settled(&cache->watcher);
+	while (cache->watching && sl_watcher_next(&cache->watcher, &changed))
+		forget_overlapping(cache, changed);
+	return cache->entries != before;
+}
+
+/* Buffers that the program writes between transfers. */
+
+static struct rest *rest_of(struct sl_regcache *cache, uintptr_t address)
+{
+	uint64_t page = address & -cache->page_size;
+
+	return &cache->rests[page * UINT64_C(0x9e3779b97f4a7c15) >> (64 - REST_BITS)];
+}
+
+static void begin_rest(struct rest *rest, const struct sl_pin *unmarked)
+{
+	rest->left = unmarked->hits < HITS_TO_REPAY ? rest->next : 0;
+	rest->next = (uint16_t)SL_MIN(4 * SL_MAX(rest->left, 1), LONGEST_REST);
+}
+
+/* Counts one use. */
+static bool is_resting(struct rest *rest)
+{
+	if (!rest->left)
+		return false;
+	rest->left--;
+	return true;
+}
+
+/* Finding registrations. */
+
+static struct sl_pin *find_kept(struct sl_regcache *cache, struct sl_extent pages, unsigned access)
+{
+	enum sl_verdict verdict;
+	struct sl_pin *pin;
+
 	forget_changed(cache);
-	return settled;
+	pin = pin_of(sl_ranges_covering(&cache->kept, pages.start, pages.end, access));
+	if (!pin || !cache->watching)
+		return pin;
+	verdict = sl_watcher_check(&cache->watcher, pages, pin->marked);
+	if (verdict == SL_AS_LOGGED)
+		return forget_changed(cache) ? NULL : pin;
+	if (verdict == SL_UNMARKED)
+		begin_rest(rest_of(cache, pages.start), pin);
+	if (verdict != SL_UNSETTLED)
+		forget_overlapping(cache, pages);
+	return NULL;
 }
 
 /* Making registrations. */
@@ -171,19 +225,35 @@ static bool make_room(struct sl_regcache *cache, size_t length)
 	return true;
 }
 
-static SL_NOINLINE int miss(struct sl_regcache *cache, struct sl_extent wanted, unsigned access,
+static enum sl_watch watch(struct sl_regcache *cache, struct sl_extent pages)
+{
+	if (!cache->keeps || pages.end - pages.start > cache->most_bytes)
+		return SL_UNWATCHED;
+	if (!cache->watching)
+		return SL_WATCHED;
+	if (is_resting(rest_of(cache, pages.start)) || !sl_watcher_settled(&cache->watcher))
+		return SL_UNWATCHED;
+	forget_changed(cache);
+	return sl_watcher_add(&cache->watcher, pages);
+}
+
+static SL_NOINLINE int miss(struct sl_regcache *cache, struct sl_extent pages, unsigned access,
                             bool may_keep, struct sl_pin **pin)
 {
-	struct sl_extent pages = { wanted.start & -cache->page_size,
-		                   sl_align_up(wanted.end, cache->page_size) };
 	size_t length = pages.end - pages.start;
-	bool keep = may_keep && length <= cache->most_bytes &&
-	            (!cache->watching || sl_watcher_add(&cache->watcher, pages)) &&
-	            make_room(cache, length);
+	enum sl_watch watched = may_keep ? watch(cache, pages) : SL_UNWATCHED;
+	bool keep = watched != SL_UNWATCHED && make_room(cache, length);
+	/* Registering for writing clears marks, also on pages that other registrations share. */
+	bool were_marked = keep && watched == SL_WATCHED_IF_MARKED && sl_watcher_marked(pages);
 	int error = create(cache, pages, access, pin);
 
 	if (error || !keep)
 		return error;
+	(*pin)->marked = watched == SL_WATCHED_IF_MARKED && sl_verbs_pins_pages((*pin)->keys);
+	if ((*pin)->marked && !sl_watcher_mark(pages, were_marked))
+		return 0;
+	/* What watching and marking have logged concerns older registrations only. */
+	forget_changed(cache);
 	(*pin)->kept = true;
 	sl_ranges_insert(&cache->kept, &(*pin)->range);
 	cache->bytes += length;
@@ -202,26 +272,26 @@ int sl_regcache_pin(struct sl_regcache *cache, const void *start, size_t length,
                     struct sl_stats *stats, struct sl_pin **pin)
 {
 	struct sl_extent wanted = { (uintptr_t)start, (uintptr_t)start + length };
+	struct sl_extent pages = { wanted.start & -cache->page_size,
+		                   sl_align_up(wanted.end, cache->page_size) };
 	struct sl_pin *found;
-	bool trusted = false;
 	int error = 0;
 
 	if (wraps(cache, start, length))
 		return -EFAULT;
 	pthread_mutex_lock(&cache->lock);
 	found = pin_of(sl_ranges_covering(&cache->regions, wanted.start, wanted.end, access));
-	if (!found)
-		trusted = length && catch_up(cache);
-	if (trusted)
-		found = pin_of(sl_ranges_covering(&cache->kept, wanted.start, wanted.end, access));
+	if (!found && length)
+		found = find_kept(cache, pages, access);
 	if (found) {
 		if (!found->holds++)
 			sl_list_unlink(&found->idle);
+		found->hits++;
 		stats->reg_hits++;
 		*pin = found;
 	} else {
 		stats->reg_misses++;
-		error = miss(cache, wanted, access, trusted, pin);
+		error = miss(cache, pages, access, length > 0, pin);
 	}
 	pthread_mutex_unlock(&cache->lock);
 	return error;
@@ -337,6 +407,18 @@ void sl_regcache_close(struct sl_regcache *cache)
 bool sl_regcache_keeps(const struct sl_regcache *cache)
 {
 	return cache->keeps;
+}
+
+bool sl_regcache_would_keep(struct sl_regcache *cache, const void *start)
+{
+	bool resting;
+
+	if (!cache->watching)
+		return cache->keeps;
+	pthread_mutex_lock(&cache->lock);
+	resting = is_resting(rest_of(cache, (uintptr_t)start));
+	pthread_mutex_unlock(&cache->lock);
+	return !resting;
 }
 
 void sl_regcache_flush(struct sl_regcache *cache)

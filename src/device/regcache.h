@@ -14,6 +14,9 @@ int sl_regcache_open(const struct sl_env *env, struct sl_verbs *verbs, struct sl
 void sl_regcache_close(struct sl_regcache *cache);
 /* False when each use registers anew: userfaultfd is refused, or a cap is 0. */
 bool sl_regcache_keeps(const struct sl_regcache *cache);
+/* Also false while this buffer goes unkept because the program keeps writing to it, on a kernel
+ * where a write looks like a change of pages. Ask once for each transfer. */
+bool sl_regcache_would_keep(struct sl_regcache *cache, const void *start);
 /* Drops the registrations that nobody holds. */
 void sl_regcache_flush(struct sl_regcache *cache);
 /* Drops those whose pages changed, so that they do not stay locked. Cheap if there are none. */

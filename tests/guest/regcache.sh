@@ -41,10 +41,10 @@ regions_stay_level() {
 }
 
 # This kernel is likely older than the host's, and an ordinary user gets a lesser userfaultfd.
-monitor_as_ordinary_user() {
-    cp "$sluice_build/tests/unit/monitor" /dev/shm/monitor
-    setpriv --reuid=65534 --regid=65534 --clear-groups /dev/shm/monitor
-    rm /dev/shm/monitor
+as_ordinary_user() {
+    cp "$sluice_build/tests/unit/$1" "/dev/shm/$1"
+    setpriv --reuid=65534 --regid=65534 --clear-groups "/dev/shm/$1"
+    rm "/dev/shm/$1"
 }
 
 for protocol in get put; do
@@ -54,4 +54,5 @@ for protocol in get put; do
 done
 # A ring is a region too, and would be set up between two of the counts.
 test_case level SLUICE_RING_SLOTS=0 SLUICE_DEVICES=verbs SLUICE_RNDV=get regions_stay_level
-test_case monitor soak=yes monitor_as_ordinary_user
+test_case monitor soak=yes as_ordinary_user monitor
+test_case unreported soak=yes as_ordinary_user unreported

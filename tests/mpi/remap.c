@@ -7,6 +7,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "../tools/silent.h"
+
 #define LEN (512 * KIB)
 #define READ_WRITE (PROT_READ | PROT_WRITE)
 #define PRIVATE (MAP_PRIVATE | MAP_ANONYMOUS)
@@ -53,6 +55,22 @@ static void raw_discard(char *buf)
 	CHECK(!syscall(SYS_madvise, buf, LEN, MADV_DONTNEED), "madvise failed");
 }
 
+static void attach_over_part(char *buf)
+{
+	CHECK(attach_segment(buf + LEN / 2, LEN / 4), "shmat failed");
+}
+
+static void attach_and_restore(char *buf)
+{
+	CHECK(attach_detach_and_map(buf, LEN), "shmat, shmdt or mmap failed");
+}
+
+/* A kernel without guards changes nothing. */
+static void guard_part(char *buf)
+{
+	guard_and_unguard(buf + LEN / 4, LEN / 4);
+}
+
 /* The parent writes while a child still shares the pages, so copy-on-write has to choose. */
 static void write_beside_child(char *buf)
 {
@@ -83,14 +101,15 @@ static void exchange(char *out, char *in)
 void check_remap(void)
 {
 	static void (*const changes[])(char *buf) = {
-		unmap_and_map,     map_over_part, move_other_pages_in, discard,
-		raw_unmap_and_map, raw_discard,   write_beside_child,
+		unmap_and_map,      map_over_part,    move_other_pages_in, discard,
+		raw_unmap_and_map,  raw_discard,      write_beside_child,  guard_part,
+		attach_and_restore, attach_over_part,
 	};
 	char *out = map(NULL, LEN), *in = map(NULL, LEN);
 
 	exchange(out, in);
 	for (size_t i = 0; i < COUNT_OF(changes); i++) {
-		/* This one finds the buffers in the cache. */
+		/* After this one, the buffers are in the cache. */
 		exchange(out, in);
 		changes[i](out);
 		changes[i](in);

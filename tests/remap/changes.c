@@ -9,6 +9,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "../tools/silent.h"
+
 #define HUGE_PAGE ((size_t)2 << 20)
 #define CALL(name, ...) (raw ? syscall(SYS_##name, __VA_ARGS__) : (long)name(__VA_ARGS__))
 
@@ -66,6 +68,29 @@ static void *discard_part(void *buffer, bool raw)
 {
 	REQUIRE(!CALL(madvise, (char *)buffer + LENGTH / 4, LENGTH / 4, MADV_DONTNEED));
 	return buffer;
+}
+
+static void *attach_over_part(void *buffer, __attribute__((unused)) bool raw)
+{
+	REQUIRE(attach_segment((char *)buffer + LENGTH / 2, LENGTH / 4));
+	return buffer;
+}
+
+static void *attach_and_restore(void *buffer, __attribute__((unused)) bool raw)
+{
+	REQUIRE(attach_detach_and_map((char *)buffer + LENGTH / 2, LENGTH / 4));
+	return buffer;
+}
+
+static void *guard_part(void *buffer, __attribute__((unused)) bool raw)
+{
+	REQUIRE(guard_and_unguard((char *)buffer + LENGTH / 2, LENGTH / 4));
+	return buffer;
+}
+
+bool has_guards(void)
+{
+	return guard_and_unguard(map_buffer(), LENGTH);
 }
 
 /* Parent and child both write while they share the pages, which is when the kernel copies them. */
@@ -129,8 +154,11 @@ const struct change changes[] = {
 	{ "mremap-away", map_buffer, move_away, true },
 	{ "mremap-onto", map_buffer, move_onto, true },
 	{ "madvise", map_buffer, discard_part, true },
+	{ "shmat", map_buffer, attach_over_part, false },
+	{ "shmat-and-back", map_buffer, attach_and_restore, false },
 	{ "fork", map_buffer, fork_and_write, true },
 	{ 0 },
 };
 
+const struct change guard_change = { "guard", map_buffer, guard_part, false };
 const struct change huge_page_change = { "huge-page", map_huge_page, map_over_huge_page, false };

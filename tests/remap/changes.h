@@ -15,6 +15,8 @@ struct change {
 
 /* Up to one without a name. */
 extern const struct change changes[];
+extern const struct change guard_change;
+bool has_guards(void);
 /* Needs six free huge pages of 2 MiB. */
 extern const struct change huge_page_change;
 

@@ -40,7 +40,7 @@ static void report(bool right, const char *name, const char *way, const char *si
 		any_wrong = true;
 }
 
-/* Sends until both ends find their buffer in the cache. */
+/* Sends until both ends find their buffer in the cache, which on some kernels a write prevents. */
 static bool warm_up(struct pair *pair, void *const buffers[2])
 {
 	for (int tries = 0;; tries++) {
@@ -48,7 +48,8 @@ static bool warm_up(struct pair *pair, void *const buffers[2])
 		uint64_t misses = pair_statistic(pair, "reg_misses");
 
 		REQUIRE(tries < 100);
-		if (!pair_send_new(pair, buffers))
+		if (!(tries ? pair_send(pair, buffers[SENDER], buffers[RECEIVER])
+		            : pair_send_new(pair, buffers)))
 			return false;
 		if (pair_statistic(pair, "reg_misses") == misses &&
 		    pair_statistic(pair, "reg_hits") >= hits + 2)
@@ -103,6 +104,8 @@ static void try_changes(struct pair *pair)
 {
 	for (const struct change *change = changes; change->name; change++)
 		try_change(pair, change);
+	if (has_guards())
+		try_change(pair, &guard_change);
 }
 
 static void *try_changes_on_own_pair(void *argument)

@@ -3,6 +3,11 @@
 
 #include <sys/mman.h>
 
+#ifndef MADV_POPULATE_READ
+#define MADV_POPULATE_READ 22
+#define MADV_POPULATE_WRITE 23
+#endif
+
 struct registration {
 	struct sl_keys keys;
 	size_t length;
@@ -37,6 +42,10 @@ __attribute__((no_sanitize("address"))) int sl_verbs_register(struct sl_verbs *v
 	registration = calloc(1, sizeof(*registration));
 	if (!registration)
 		return -ENOMEM;
+	/* Pinning takes the faults that the access would. */
+	if (!adapter.on_demand)
+		madvise((void *)((uintptr_t)start & -page), length,
+		        access & SL_ACCESS_LOCAL_WRITE ? MADV_POPULATE_WRITE : MADV_POPULATE_READ);
 	registration->keys.lkey[0] = *(const uint32_t *)start;
 	registration->length = length;
 	verbs->last_access = access;
@@ -44,6 +53,11 @@ __attribute__((no_sanitize("address"))) int sl_verbs_register(struct sl_verbs *v
 	verbs->bytes += length;
 	*keys = &registration->keys;
 	return 0;
+}
+
+bool sl_verbs_pins_pages(__attribute__((unused)) const struct sl_keys *keys)
+{
+	return !adapter.on_demand;
 }
 
 void sl_verbs_deregister(struct sl_verbs *verbs, struct sl_keys *keys)

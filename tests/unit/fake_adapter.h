@@ -18,6 +18,7 @@ struct sl_verbs {
 	int error;                     /* not 0: every registration fails with it */
 	_Atomic unsigned last_access;  /* of the newest registration */
 	enum sl_atomicity atomicity;
+	bool on_demand;
 };
 
 extern struct sl_verbs adapter;

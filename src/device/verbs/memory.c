@@ -170,6 +170,11 @@ void sl_verbs_deregister(struct sl_verbs *verbs, struct sl_keys *keys)
 	sl_free(verbs->env, range);
 }
 
+bool sl_verbs_pins_pages(const struct sl_keys *keys)
+{
+	return SL_OWNER(keys, const struct registration, keys)->pinned;
+}
+
 /* Whole pages, since registration and NUMA placement would else affect their other tenants. */
 static int allocate(struct sl_verbs *verbs, const struct sl_adapter *only, size_t length,
                     unsigned access, void **memory, struct sl_keys **keys)

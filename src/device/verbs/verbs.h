@@ -44,6 +44,8 @@ enum sl_atomicity sl_verbs_atomicity(const struct sl_verbs *verbs);
 /* Registers on every port, or on none; logs nothing. */
 int sl_verbs_register(struct sl_verbs *verbs, void *start, size_t length, unsigned access,
                       struct sl_keys **keys);
+/* False if every adapter pages the range on demand, and so follows its changes. */
+bool sl_verbs_pins_pages(const struct sl_keys *keys);
 void sl_verbs_deregister(struct sl_verbs *verbs, struct sl_keys *keys);
 
 /* Zeroed, page-aligned, registered memory on the NUMA node that suits the ports; logs nothing. */
