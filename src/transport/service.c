@@ -145,10 +145,15 @@ static uint64_t serve(sluice_endpoint *endpoint, uint64_t now)
 /* A token may name an endpoint that has closed since, so it is only ever compared. */
 static void take_token(sluice_context *context, uint64_t token)
 {
-	bool all = token == TOKEN_PORTS && !context->paused && sl_verbs_read_events(context->verbs);
+	const struct sl_system *system = context->env.system;
+	bool all = (token == TOKEN_PORTS || token == TOKEN_BELL) && context->verbs &&
+	           !context->paused && sl_verbs_read_events(context->verbs);
 
-	if (token == TOKEN_BELL)
-		context->env.system->bell_clear(context->env.system, context->service.bell);
+	/* Events that were left unread bring no new edge, so the bell stands in for one. */
+	if (all)
+		system->bell_ring(system, context->service.bell);
+	else if (token == TOKEN_BELL)
+		system->bell_clear(system, context->service.bell);
 	sl_list_each (node, &context->endpoints) {
 		sluice_endpoint *endpoint = SL_OWNER(node, sluice_endpoint, in_context);
 

@@ -155,7 +155,7 @@ static int restart(struct sl_verbs_rail *rail)
 		return status;
 	reap_sends(own);
 	own->completed = own->sent;
-	while (ibv_poll_cq(own->receive_cq.cq, 1, &entry) > 0)
+	for (unsigned i = 0; i < RECEIVES && ibv_poll_cq(own->receive_cq.cq, 1, &entry) > 0; i++)
 		continue;
 	if (own->paths_are_stale)
 		forget_paths(rail);
@@ -268,14 +268,17 @@ int sl_datagram_send(struct sl_rail *base, const struct sl_route *to, const void
 	return 0;
 }
 
-/* Returns the length of the next datagram that is queued, or 0. */
+/* Returns the length of the next datagram that is queued, or 0. It gives up after a whole queue of
+ * useless ones: what is left came later than an arming before the call, and has fired it. */
 static size_t take(struct sl_verbs_rail *rail, uint8_t *data)
 {
 	struct sl_datagrams *own = rail->datagrams;
 	struct ibv_wc entry;
 	size_t length = 0;
 
-	while (!length && ibv_poll_cq(own->receive_cq.cq, 1, &entry) > 0) {
+	for (unsigned i = 0; i < RECEIVES && !length; i++) {
+		if (ibv_poll_cq(own->receive_cq.cq, 1, &entry) <= 0)
+			break;
 		if (entry.status != IBV_WC_SUCCESS) {
 			own->failed = true;
 			continue;

@@ -6,6 +6,7 @@
 
 /* A port that is down is also looked at this often, in case reading its status failed. */
 #define REFRESH_INTERVAL SL_SECOND
+#define EVENTS_PER_CALL 256
 
 int sl_verbs_event_fd(const struct sl_verbs *verbs, unsigned port)
 {
@@ -76,22 +77,21 @@ static bool handle(struct sl_adapter *adapter, const struct ibv_async_event *eve
 static bool read_adapter(struct sl_verbs *verbs, struct sl_adapter *adapter)
 {
 	struct ibv_async_event event;
-	bool any = false, changed = false;
+	unsigned count = 0;
+	bool changed = false;
 
-	while (!verbs->calls.get_async_event(adapter->context, &event)) {
-		any = true;
+	while (count < EVENTS_PER_CALL && !verbs->calls.get_async_event(adapter->context, &event)) {
+		count++;
 		changed |= handle(adapter, &event);
 		verbs->calls.ack_async_event(&event);
 	}
 	/* The kernel has taken the device away. */
-	if (errno == EIO && !adapter->dead) {
-		adapter->dead = true;
-		any = changed = true;
-	}
+	if (count < EVENTS_PER_CALL && errno == EIO && !adapter->dead)
+		adapter->dead = changed = true;
 	for (unsigned i = 0; i < verbs->port_count && changed; i++)
 		if (verbs->ports[i].adapter == adapter)
 			sl_port_refresh(verbs, &verbs->ports[i]);
-	return any;
+	return count || changed;
 }
 
 bool sl_verbs_read_events(struct sl_verbs *verbs)

@@ -29,7 +29,8 @@ int sl_verbs_resume(struct sl_verbs *verbs);
 
 /* Asynchronous events. The service thread watches each port's descriptor (-1 where it shares an
  * earlier port's) and reads them; if that returns true, rails have events to report. A removed
- * adapter's descriptors stay readable, so watch these and the rails' for edges. */
+ * adapter's descriptors stay readable, so watch these and the rails' for edges. One call reads
+ * a bounded number, so after true call again without waiting for an edge. */
 int sl_verbs_event_fd(const struct sl_verbs *verbs, unsigned port);
 bool sl_verbs_read_events(struct sl_verbs *verbs);
 
