@@ -123,15 +123,21 @@ static void *free_mapped_block(void *buffer, __attribute__((unused)) bool raw)
 	return allocate_mapped_block();
 }
 
+static _Thread_local char *heap_block;
+
+/* On pages of its own, since on some kernels a write to a neighbour keeps it out of the cache. */
 static void *allocate_in_heap(void)
 {
+	size_t page = (size_t)sysconf(_SC_PAGESIZE);
+
 	mallopt(M_MMAP_THRESHOLD, 2 * LENGTH);
-	return malloc(LENGTH);
+	heap_block = malloc(LENGTH + page);
+	return heap_block ? heap_block + (-(uintptr_t)heap_block & (page - 1)) : NULL;
 }
 
-static void *free_and_trim(void *buffer, __attribute__((unused)) bool raw)
+static void *free_and_trim(__attribute__((unused)) void *buffer, __attribute__((unused)) bool raw)
 {
-	free(buffer);
+	free(heap_block);
 	malloc_trim(0);
 	return allocate_in_heap();
 }
