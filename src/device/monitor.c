@@ -60,7 +60,7 @@ static struct {
 	pthread_mutex_t log_lock;
 	_Atomic uint64_t round; /* advances before the events of a round are read */
 	uint64_t length;
-	struct sl_extent log[SL_MONITOR_LOG_SIZE];
+	struct sl_change log[SL_MONITOR_LOG_SIZE];
 	bool on_trial, settled_early;
 } monitor;
 
@@ -142,11 +142,15 @@ static int open_userfaultfd(uint64_t features)
 
 /* The thread. */
 
+static void append(struct sl_change change)
+{
+	if (change.extent.start < change.extent.end)
+		monitor.log[monitor.length++ % SL_MONITOR_LOG_SIZE] = change;
+}
+
 static void log_change(uint64_t start, uint64_t end)
 {
-	if (start < end)
-		monitor.log[monitor.length++ % SL_MONITOR_LOG_SIZE] =
-			(struct sl_extent){ start, end };
+	append((struct sl_change){ .extent = { start, end } });
 }
 
 /* A look-up that starts from now on waits at the lock, until what follows is in the log. */
@@ -440,7 +444,7 @@ bool sl_watcher_behind(const struct sl_watcher *watcher)
 	return watcher->round != monitor.round && !inherited(watcher);
 }
 
-bool sl_watcher_next(struct sl_watcher *watcher, struct sl_extent *changed)
+bool sl_watcher_next(struct sl_watcher *watcher, struct sl_change *change)
 {
 	uint64_t unread;
 
@@ -449,10 +453,10 @@ bool sl_watcher_next(struct sl_watcher *watcher, struct sl_extent *changed)
 	pthread_mutex_lock(&monitor.log_lock);
 	unread = monitor.length - watcher->position;
 	if (unread > SL_MONITOR_LOG_SIZE) {
-		*changed = all_memory;
+		*change = (struct sl_change){ .extent = all_memory };
 		watcher->position = monitor.length;
 	} else if (unread) {
-		*changed = monitor.log[watcher->position++ % SL_MONITOR_LOG_SIZE];
+		*change = monitor.log[watcher->position++ % SL_MONITOR_LOG_SIZE];
 	} else {
 		watcher->round = monitor.round;
 	}
@@ -460,12 +464,12 @@ bool sl_watcher_next(struct sl_watcher *watcher, struct sl_extent *changed)
 	if (!unread)
 		return false;
 
-	for (size_t i = 0; i < SL_COUNT(watcher->known); i++) {
+	for (size_t i = 0; i < SL_COUNT(watcher->known) && !change->only_marked; i++) {
 		struct sl_known *known = &watcher->known[i];
 
 		if (known->since < watcher->position &&
-		    known->mapping.extent.start < changed->end &&
-		    changed->start < known->mapping.extent.end)
+		    known->mapping.extent.start < change->extent.end &&
+		    change->extent.start < known->mapping.extent.end)
 			*known = (struct sl_known){ 0 };
 	}
 	return true;
@@ -525,7 +529,7 @@ bool sl_watcher_mark(struct sl_extent pages, bool were_marked)
 {
 	if (!were_marked) {
 		begin_round();
-		log_change(pages.start, pages.end);
+		append((struct sl_change){ .extent = pages, .only_marked = true });
 		end_round();
 	}
 	return protect(pages);
@@ -537,6 +541,6 @@ enum sl_verdict sl_watcher_check(const struct sl_watcher *watcher, struct sl_ext
 	int error = inherited(watcher) ? EAGAIN : ask_if_watched(pages);
 
 	if (error)
-		return error == EAGAIN ? SL_UNSETTLED : SL_CHANGED;
-	return !marked || sl_watcher_marked(pages) ? SL_AS_LOGGED : SL_UNMARKED;
+		return error == EAGAIN ? SL_UNSETTLED : SL_SUSPECT;
+	return !marked || sl_watcher_marked(pages) ? SL_AS_LOGGED : SL_SUSPECT;
 }

@@ -20,6 +20,11 @@
 
 #define SL_MONITOR_LOG_SIZE 1024
 
+struct sl_change {
+	struct sl_extent extent;
+	bool only_marked; /* no event: the pages were marked anew, and may have changed before */
+};
+
 struct sl_known {
 	struct sl_mapping mapping;
 	uint64_t since; /* the log's length before it was looked at */
@@ -33,8 +38,7 @@ enum sl_watch {
 
 enum sl_verdict {
 	SL_UNSETTLED, /* see sl_watcher_settled() */
-	SL_CHANGED,
-	SL_UNMARKED, /* changed, or only written to */
+	SL_SUSPECT,   /* changed, or marked and written to */
 	SL_AS_LOGGED,
 };
 
@@ -59,7 +63,7 @@ bool sl_watcher_settled(const struct sl_watcher *watcher);
 /* Whether sl_watcher_next() may have something to report. Makes no system call. */
 bool sl_watcher_behind(const struct sl_watcher *watcher);
 /* Yields the next range that changed: all of memory after a fork, or when the log overran. */
-bool sl_watcher_next(struct sl_watcher *watcher, struct sl_extent *changed);
+bool sl_watcher_next(struct sl_watcher *watcher, struct sl_change *change);
 
 /* Has changes to the range reported from now on. Only private anonymous memory qualifies. The
  * watcher was settled, and has been read to its end since. May log the range as changed. */

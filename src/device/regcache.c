@@ -26,7 +26,8 @@
 #define LONGEST_REST 1024
 #define REST_BITS 12
 
-/* A buffer that keeps losing its marks goes without, for more and more uses. */
+/* Each time that a buffer is marked, it must miss more often before it is marked again. Enough
+ * hits, or an event that takes its pages, let it start afresh. */
 struct rest {
 	uint16_t left, next;
 };
@@ -66,6 +67,35 @@ static size_t length_of(const struct sl_pin *pin)
 	return pin->range.end - pin->range.start;
 }
 
+/* Buffers that the program writes between transfers. */
+
+static struct rest *rest_of(struct sl_regcache *cache, uintptr_t address)
+{
+	uint64_t page = address & -cache->page_size;
+
+	return &cache->rests[page * UINT64_C(0x9e3779b97f4a7c15) >> (64 - REST_BITS)];
+}
+
+static void lengthen_rest(struct rest *rest)
+{
+	rest->left = rest->next;
+	rest->next = (uint16_t)SL_MIN(4 * SL_MAX(rest->next, 1), LONGEST_REST);
+}
+
+static void end_rests(struct rest *rest)
+{
+	*rest = (struct rest){ 0 };
+}
+
+/* Counts one use. */
+static bool is_resting(struct rest *rest)
+{
+	if (!rest->left)
+		return false;
+	rest->left--;
+	return true;
+}
+
 /* Dropping registrations. */
 
 static void destroy(struct sl_regcache *cache, struct sl_pin *pin)
@@ -97,47 +127,27 @@ static bool evict(struct sl_regcache *cache, uint64_t bytes)
 	return cache->bytes != before;
 }
 
-static void forget_overlapping(struct sl_regcache *cache, struct sl_extent extent)
+static void forget_overlapping(struct sl_regcache *cache, struct sl_change change)
 {
 	struct sl_range *stale;
 
-	while ((stale = sl_ranges_overlapping(&cache->kept, extent.start, extent.end)))
+	while ((stale = sl_ranges_overlapping(&cache->kept, change.extent.start,
+	                                      change.extent.end))) {
+		if (!change.only_marked)
+			end_rests(rest_of(cache, stale->start));
 		forget(cache, pin_of(stale));
+	}
 }
 
 /* Returns whether any registration was forgotten. */
 static bool forget_changed(struct sl_regcache *cache)
 {
 	uint64_t before = cache->entries;
-	struct sl_extent changed;
+	struct sl_change change;
 
-	while (cache->watching && sl_watcher_next(&cache->watcher, &changed))
-		forget_overlapping(cache, changed);
+	while (cache->watching && sl_watcher_next(&cache->watcher, &change))
+		forget_overlapping(cache, change);
 	return cache->entries != before;
-}
-
-/* Buffers that the program writes between transfers. */
-
-static struct rest *rest_of(struct sl_regcache *cache, uintptr_t address)
-{
-	uint64_t page = address & -cache->page_size;
-
-	return &cache->rests[page * UINT64_C(0x9e3779b97f4a7c15) >> (64 - REST_BITS)];
-}
-
-static void begin_rest(struct rest *rest, const struct sl_pin *unmarked)
-{
-	rest->left = unmarked->hits < HITS_TO_REPAY ? rest->next : 0;
-	rest->next = (uint16_t)SL_MIN(4 * SL_MAX(rest->left, 1), LONGEST_REST);
-}
-
-/* Counts one use. */
-static bool is_resting(struct rest *rest)
-{
-	if (!rest->left)
-		return false;
-	rest->left--;
-	return true;
 }
 
 /* Finding registrations. */
@@ -152,13 +162,14 @@ static struct sl_pin *find_kept(struct sl_regcache *cache, struct sl_extent page
 	if (!pin || !cache->watching)
 		return pin;
 	verdict = sl_watcher_check(&cache->watcher, pages, pin->marked);
-	if (verdict == SL_AS_LOGGED)
-		return forget_changed(cache) ? NULL : pin;
-	if (verdict == SL_UNMARKED)
-		begin_rest(rest_of(cache, pages.start), pin);
-	if (verdict != SL_UNSETTLED)
-		forget_overlapping(cache, pages);
-	return NULL;
+	if (verdict == SL_SUSPECT)
+		forget_overlapping(cache,
+		                   (struct sl_change){ .extent = pages, .only_marked = true });
+	if (verdict != SL_AS_LOGGED || forget_changed(cache))
+		return NULL;
+	if (++pin->hits == HITS_TO_REPAY)
+		end_rests(rest_of(cache, pin->range.start));
+	return pin;
 }
 
 /* Making registrations. */
@@ -250,6 +261,8 @@ static SL_NOINLINE int miss(struct sl_regcache *cache, struct sl_extent pages, u
 	if (error || !keep)
 		return error;
 	(*pin)->marked = watched == SL_WATCHED_IF_MARKED && sl_verbs_pins_pages((*pin)->keys);
+	if ((*pin)->marked && !were_marked)
+		lengthen_rest(rest_of(cache, pages.start));
 	if ((*pin)->marked && !sl_watcher_mark(pages, were_marked))
 		return 0;
 	/* What watching and marking have logged concerns older registrations only. */
@@ -286,7 +299,6 @@ int sl_regcache_pin(struct sl_regcache *cache, const void *start, size_t length,
 	if (found) {
 		if (!found->holds++)
 			sl_list_unlink(&found->idle);
-		found->hits++;
 		stats->reg_hits++;
 		*pin = found;
 	} else {
@@ -411,12 +423,15 @@ bool sl_regcache_keeps(const struct sl_regcache *cache)
 
 bool sl_regcache_would_keep(struct sl_regcache *cache, const void *start)
 {
+	uintptr_t address = (uintptr_t)start;
 	bool resting;
 
 	if (!cache->watching)
 		return cache->keeps;
 	pthread_mutex_lock(&cache->lock);
-	resting = is_resting(rest_of(cache, (uintptr_t)start));
+	resting = rest_of(cache, address)->left &&
+	          !sl_ranges_overlapping(&cache->kept, address, address + 1) &&
+	          is_resting(rest_of(cache, address));
 	pthread_mutex_unlock(&cache->lock);
 	return !resting;
 }

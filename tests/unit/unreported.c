@@ -63,39 +63,41 @@ static bool attach_and_move_onto(void *start, size_t length)
 	       mremap(other, length, length, MREMAP_MAYMOVE | MREMAP_FIXED, start) == start;
 }
 
+enum meddler {
+	NOBODY,
+	SAME_CACHE,
+	OTHER_CACHE
+};
+
 /* Before the buffer's next use, `meddler` registers the part, and so watches and marks it anew. */
 static void assert_found_in(bool (*change)(void *, size_t), size_t first, size_t count,
-                            struct sl_regcache *meddler)
+                            enum meddler meddler)
 {
-	struct sl_regcache *own = cache;
+	struct sl_regcache *outer = cache, *own, *other;
 	char *start = map_pages(PAGES), *part = start + first * page;
 
-	/* So many hits that the next buffer at this address starts afresh. */
-	for (int i = 0; i <= 8; i++)
-		assert_int_equal(hits(start, LENGTH, SL_ACCESS_REMOTE_READ), i > 0);
+	assert_int_equal(sl_regcache_open(&unit.env, &adapter, &own), 0);
+	assert_int_equal(sl_regcache_open(&unit.env, &adapter, &other), 0);
+	cache = own;
+	assert_kept(start, LENGTH, SL_ACCESS_REMOTE_READ);
 	assert_true(change(part, count * page));
-	if (meddler) {
-		cache = meddler;
+	cache = meddler == OTHER_CACHE ? other : own;
+	if (meddler != NOBODY)
 		assert_false(hits(part, count * page, WRITING));
-		cache = own;
-	}
+	cache = own;
 	assert_false(hits(start, LENGTH, SL_ACCESS_REMOTE_READ));
 	unmap_pages(start, PAGES);
+	sl_regcache_close(own);
+	sl_regcache_close(other);
+	cache = outer;
 }
 
 static void assert_found(bool (*change)(void *, size_t))
 {
-	struct sl_regcache *other;
-
-	assert_int_equal(sl_regcache_open(&unit.env, &adapter, &other), 0);
-	for (size_t first = 0; first < PAGES; first++) {
-		for (size_t count = 1; first + count <= PAGES; count++) {
-			assert_found_in(change, first, count, NULL);
-			assert_found_in(change, first, count, cache);
-			assert_found_in(change, first, count, other);
-		}
-	}
-	sl_regcache_close(other);
+	for (size_t first = 0; first < PAGES; first++)
+		for (size_t count = 1; first + count <= PAGES; count++)
+			for (enum meddler meddler = NOBODY; meddler <= OTHER_CACHE; meddler++)
+				assert_found_in(change, first, count, meddler);
 }
 
 UNIT_TEST(a_segment_attached_over_any_part_is_found)
@@ -211,6 +213,26 @@ UNIT_TEST(a_buffer_that_is_always_written_is_seldom_marked)
 	close_cache();
 }
 
+/* Marking either one drops the other's registration before any check could see the write. */
+UNIT_TEST(written_buffers_that_share_a_page_are_seldom_marked)
+{
+	size_t half = LENGTH / 2 - 8, marked = 0;
+	char *start;
+
+	begin_with_guards();
+	start = map_pages(PAGES);
+	for (int i = 0; i < 2000; i++) {
+		char *buffer = start + i % 2 * half;
+		long before = faults();
+
+		memset(buffer, i, half);
+		marked += faults() > before;
+		hits(buffer, half, 0);
+	}
+	assert_in_range(marked, 1, 40);
+	close_cache();
+}
+
 UNIT_TEST(a_buffer_that_is_seldom_written_stays_kept)
 {
 	char *start;
@@ -295,6 +317,7 @@ int main(void)
 		cmocka_unit_test(buffers_that_share_pages_all_end_up_kept),
 		cmocka_unit_test(marked_memory_can_be_written_by_the_kernel),
 		cmocka_unit_test(a_buffer_that_is_always_written_is_seldom_marked),
+		cmocka_unit_test(written_buffers_that_share_a_page_are_seldom_marked),
 		cmocka_unit_test(a_buffer_that_is_seldom_written_stays_kept),
 		cmocka_unit_test(writing_costs_nothing_where_no_marks_are_needed),
 		cmocka_unit_test(a_kernel_that_can_miss_a_change_gets_no_cache),
