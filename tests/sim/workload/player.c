@@ -151,20 +151,21 @@ static void wait_for_descriptor(struct sim_player *player, uint64_t limit)
 	system->bell_clear(system, player->bell);
 }
 
+/* These polls take no completion and no virtual time, so they are kept to when traffic is near. */
 static bool spin_until_nap(struct sim_player *player)
 {
 	uint64_t start = sim.now;
 
+	if (sim.now - sim_run.last_progress > 10 * SL_MILLISECOND || !sim_one_in(4))
+		return false;
 	for (unsigned polls = 0; polls < POLLS_TO_NAP && sim.now == start; polls++)
-		if (sim_poll(player))
-			return true;
-	return false;
+		sluice_poll(player->rank.endpoint, NULL, 0, sizeof(struct sluice_completion));
+	return sim_poll(player) || player->poked;
 }
 
 void sim_advance(struct sim_player *player, uint64_t limit)
 {
-	if (sim_poll(player) || player->poked ||
-	    (player->naps && sim_one_in(4) && (spin_until_nap(player) || player->poked))) {
+	if (sim_poll(player) || player->poked || (player->naps && spin_until_nap(player))) {
 		player->poked = false;
 		sim_stir(&player->rank.process);
 		sim_doze(sim_spread(500));
