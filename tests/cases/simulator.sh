@@ -1,5 +1,5 @@
 # shellcheck shell=bash disable=SC2154 # The runner sets the rest.
-# The production engine and verbs device on the simulated fabric.
+# The production engine and devices on the simulated fabric and node.
 
 simulate() {
     "$sluice_build/tests/sim/simulate" "$@"
@@ -35,6 +35,7 @@ bad_usage_is_refused() {
 }
 
 test_case seeds simulate --seed 1 --runs 3000
+test_case marathons simulate --marathons --seed 1 --runs 12
 test_case sanitized timeout=300 sanitized --seed 1 --runs 60
 test_case same-trace same_trace
 test_case usage bad_usage_is_refused
@@ -46,6 +47,7 @@ test_case incast-starved simulate --scale incast --starved
 test_case neighbours-starved simulate --scale neighbours --starved
 
 test_case 100000-seeds soak=yes timeout=1800 simulate --seed 1 --runs 100000
+test_case 600-marathons soak=yes timeout=900 simulate --marathons --seed 1 --runs 600
 test_case 2000-sanitized soak=yes timeout=1800 sanitized --seed 1 --runs 2000
 for pattern in all-to-all incast neighbours; do
     test_case "1024/$pattern" soak=yes timeout=1800 simulate --scale $pattern
