@@ -14,7 +14,7 @@ check_LTLIBRARIES =
 man_MANS =
 TESTS =
 CLEANFILES =
-EXTRA_DIST = autogen.sh LICENSE README.md
+EXTRA_DIST = autogen.sh CHANGELOG.md LICENSE README.md
 
 include src/Makemodule.am
 include src/provider/Makemodule.am

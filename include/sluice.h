@@ -188,7 +188,8 @@ int sluice_statistic(sluice_endpoint *endpoint, const char *name, uint64_t *valu
 
 /* Regions. `access` holds SLUICE_REMOTE_READ and SLUICE_REMOTE_WRITE for peers, SLUICE_READ if
  * receives and gets land in the region, and SLUICE_WRITE if sends and puts leave from it. Transfers
- * inside a region skip registration. Its memory must stay mapped until it is closed. */
+ * inside a region skip registration, unless they need a remote right that it lacks. Its memory must
+ * stay mapped until it is closed. */
 
 int sluice_region_register(sluice_context *context, void *base, size_t length, uint32_t access,
                            sluice_region **region);
