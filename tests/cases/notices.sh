@@ -56,9 +56,11 @@ no_libfabric() {
     need_mpi mpich
     mpi_launcher mpich 2
     echo 'int nothing;' | gcc -shared -o libmpi.so.12 -x c -
+    cp libmpi.so.12 libfabric.so.1
     launcher+=(env "LD_PRELOAD=$scratch/libmpi.so.12" sh -c)
-    notice 'nothing.*did not load libfabric' "${launcher[@]:0:3}" -host "$(uname -n)" \
-        -launcher fork "${launcher[@]:3}" 'sleep 1'
+    notice 'nothing.*did not load libfabric' "${launcher[@]}" 'sleep 1'
+    notice 'nothing.*did not open it' "${launcher[@]}" \
+        "LD_PRELOAD=\"\$LD_PRELOAD $scratch/libfabric.so.1\" exec sleep 1"
     sluice-run "${launcher[@]}" 'sleep 1; exit 3' 2>errors.txt || status=$?
     ((status == 3)) || fail "the status is $status"
     grep 'did not load libfabric' errors.txt
@@ -88,8 +90,8 @@ elsewhere() {
     ln -s mpirun bin/site-agent
     PATH=$scratch/bin:$PATH
     notice nothing mpirun -n 2 ./app
-    notice nothing mpirun -host localhost:2 ./app
-    notice '' mpirun -n 2 -host far ./app
+    notice nothing mpirun -host "localhost:2,$(uname -n)" ./app
+    notice '' mpirun -n 2 -host localhost,far ./app
     notice '' mpirun --hostfile hosts ./app
     PBS_NODEFILE=hosts notice '' mpirun ./app
     notice '' srun ./app

@@ -128,7 +128,7 @@ traffic_within_a_node() {
     expect_nolocal 0
     expect_nolocal 0 --host-shm
     expect_nolocal 1 --all-traffic
-    for devices in shm verbs ' SHM ' Verbs, shm,shm mlx5_0:1,mlx5_1; do
+    for devices in shm verbs ' SHM ' 'Verbs,' shm,shm mlx5_0:1,mlx5_1; do
         SLUICE_DEVICES=$devices expect_nolocal 1
     done
     for devices in '' auto shm,verbs 'mlx5_0, shm' 'not valid'; do

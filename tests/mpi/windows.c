@@ -8,9 +8,10 @@
 /* No other data shares the first page, so a scenario may protect it. */
 static void *allocate_pages(size_t len)
 {
-	void *memory;
+	const size_t page = sysconf(_SC_PAGESIZE);
+	void *memory = aligned_alloc(page, (len + page - 1) / page * page);
 
-	CHECK(!posix_memalign(&memory, sysconf(_SC_PAGESIZE), len), "no memory for a window");
+	CHECK(memory, "no memory for a window");
 	return memset(memory, 0, len);
 }
 

@@ -1,8 +1,10 @@
 #include "command.h"
 
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+#include <unistd.h>
 
 #include "../common/tool.h"
 
@@ -179,6 +181,22 @@ static void read_mca(struct sl_command *command, struct option_words *option)
 	free(list);
 }
 
+/* Takes a list such as "one:4,two". */
+static bool all_here(const char *hosts)
+{
+	char name[HOST_NAME_MAX + 1] = "", *here;
+	bool all = true;
+
+	gethostname(name, sizeof(name) - 1);
+	here = sl_format("localhost 127.0.0.1 %s %.*s", name, (int)strcspn(name, "."), name);
+	for (; all && *hosts; hosts += *hosts == ',') {
+		all = has_word(here, hosts, strcspn(hosts, ":,"), false);
+		hosts += strcspn(hosts, ",");
+	}
+	free(here);
+	return all;
+}
+
 /* Returns the word after the option and its values. */
 static char *const *read_mpi_option(struct sl_command *command, char *const words[])
 {
@@ -203,8 +221,7 @@ static char *const *read_mpi_option(struct sl_command *command, char *const word
 		const char *hosts = take_value(&option);
 
 		command->may_leave_node |=
-			!has_word("localhost", hosts, strcspn(hosts, ":"), false) ||
-			strchr(hosts, ',');
+			!is_in(&option, "H host hosts hostlist") || !all_here(hosts);
 		/* These files hold the programs too. */
 		command->has_program |= is_in(&option, "app configfile");
 	} else if (is_in(&option, pair_options)) {

@@ -88,7 +88,7 @@ static bool launcher_has_it(const struct job *job, const struct signalfd_siginfo
 	/* The decoy may have been stopped with the group, and we alone continued. */
 	if (waitid(P_PID, job->decoy, &state, WSTOPPED | WNOHANG | WNOWAIT) || state.si_pid)
 		return false;
-	return write(job->to_decoy, &number, sizeof(number)) == sizeof(number) &&
+	return send(job->to_decoy, &number, sizeof(number), MSG_NOSIGNAL) == sizeof(number) &&
 	       read(job->to_decoy, &sender, sizeof(sender)) == sizeof(sender) &&
 	       sender == (pid_t)info->ssi_pid && getpgid(job->launcher) == getpgrp();
 }
