@@ -84,15 +84,12 @@ forwarding() {
 
 # Ranks on other nodes cannot be heard, which is no reason to doubt them.
 no_false_notice() {
-    local hosts
     need_mpi mpich
-    for hosts in node2 node1,node2; do
-        mpi_launcher mpich 2 $hosts
-        printf '%q ' exec "${launcher[@]}" -wdir / "$sluice_build/checked/mpich" probes >job
-        sluice-run sh job 2>&1 | tee out.txt
-        grep -q 'probes passed' out.txt
-        ! grep -q ^sluice-run out.txt || fail "a notice for a job on $hosts"
-    done
+    mpi_launcher mpich 2 "$1"
+    printf '%q ' exec "${launcher[@]}" -wdir / "$sluice_build/checked/mpich" probes >job
+    sluice-run sh job 2>&1 | tee out.txt
+    grep -q 'probes passed' out.txt
+    ! grep -q ^sluice-run out.txt || fail "a notice for a job on $1"
 }
 
 shape=(hosts=2 rails=2)
@@ -111,4 +108,5 @@ test_case perf "${shape[@]}" perf_between_hosts
 test_case symmetric-heap "${shape[@]}" SLUICE_DEVICES=verbs example_on_verbs
 test_case forwarding-openmpi4 "${shape[@]}" forwarding openmpi4
 test_case forwarding-openmpi5 "${shape[@]}" forwarding openmpi5
-test_case no-false-notice "${shape[@]}" no_false_notice
+test_case no-false-notice "${shape[@]}" no_false_notice node2
+test_case no-false-notice-on-both "${shape[@]}" soak=yes no_false_notice node1,node2

@@ -44,8 +44,8 @@ between_hosts mvapich/8-ranks soak=yes timeout=600 mixed messages mvapich 8 ligh
 between_hosts openmpi5/2-ranks soak=yes messages openmpi5 2 light=1
 between_hosts mpich/2-ranks soak=yes messages mpich 2 light=1
 
-between_hosts starved "${starved[@]}" messages openmpi4 2 light=1 max=1048576
-between_hosts starved-no-ring "${starved[@]}" messages_without_ring mvapich 2 light=1 max=1048576
+between_hosts starved "${starved[@]}" messages openmpi4 2 light=1 max=1048576 rounds=15
+between_hosts starved-no-ring "${starved[@]}" messages_without_ring mvapich 2 light=1 max=1048576 rounds=15
 between_hosts small-queues small_queues mvapich 2 light=1
 between_hosts mvapich/starved soak=yes "${starved[@]}" messages mvapich 2 light=1
 between_hosts openmpi4/starved-no-ring soak=yes "${starved[@]}" messages_without_ring openmpi4 2 light=1
