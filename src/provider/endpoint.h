@@ -84,20 +84,25 @@ SL_COLD int sl_fi_not_enabled(void);
 /* Tells the engine of the addresses inserted since the last time. Fails unless one is `address`. */
 SL_COLD int sl_fi_learn_peers(struct sl_fi_endpoint *endpoint, fi_addr_t address);
 
+static inline bool sl_fi_knows(struct sl_fi_endpoint *endpoint, fi_addr_t address)
+{
+	return sl_likely(address + 1 <
+	                 atomic_load_explicit(&endpoint->peer_slots, memory_order_acquire));
+}
+
+static inline sluice_peer sl_fi_known_peer(struct sl_fi_endpoint *endpoint, fi_addr_t address)
+{
+	return atomic_load_explicit(&endpoint->peers, memory_order_acquire)->slots[address + 1];
+}
+
 static inline int sl_fi_find_peer(struct sl_fi_endpoint *endpoint, fi_addr_t address,
                                   sluice_peer *peer)
 {
-	const size_t slot = address + 1;
+	const int error = sl_fi_knows(endpoint, address) ? 0 : sl_fi_learn_peers(endpoint, address);
 
-	if (sl_unlikely(slot >=
-	                atomic_load_explicit(&endpoint->peer_slots, memory_order_acquire))) {
-		const int error = sl_fi_learn_peers(endpoint, address);
-
-		if (error)
-			return error;
-	}
-	*peer = atomic_load_explicit(&endpoint->peers, memory_order_acquire)->slots[slot];
-	return 0;
+	if (!error)
+		*peer = sl_fi_known_peer(endpoint, address);
+	return error;
 }
 
 /* The engine's flags for a call's `flags`, of which those in `kept` pass unchanged. */

@@ -1,29 +1,52 @@
 /* message.c: tagged and untagged sends, receives and probes. */
 #include "provider/cq.h"
 
+/* These two are out of line, so that the usual send keeps no argument across a call. */
+
+static SL_COLD ssize_t learn_and_send(struct sl_fi_endpoint *endpoint, fi_addr_t address,
+                                      const void *buffer, size_t length, uint64_t tag,
+                                      uint64_t data, uint32_t flags, void *context)
+{
+	sluice_peer peer;
+	const int error = sl_fi_find_peer(endpoint, address, &peer);
+
+	return error ? error
+	             : sluice_send(endpoint->engine, peer, buffer, length, tag, data, flags,
+	                           context);
+}
+
+static SL_COLD ssize_t learn_and_inject(struct sl_fi_endpoint *endpoint, fi_addr_t address,
+                                        const void *buffer, size_t length, uint64_t tag,
+                                        uint64_t data, uint32_t flags)
+{
+	sluice_peer peer;
+	const int error = sl_fi_find_peer(endpoint, address, &peer);
+
+	return error ? error
+	             : sluice_inject(endpoint->engine, peer, buffer, length, tag, data, flags);
+}
+
 SL_INLINE ssize_t post_send(struct fid_ep *fid, fi_addr_t address, const void *buffer,
                             size_t length, uint64_t tag, uint64_t data, uint32_t flags,
                             void *context)
 {
 	struct sl_fi_endpoint *endpoint = sl_fi_endpoint_of(fid);
-	sluice_peer peer;
-	const int error = sl_fi_find_peer(endpoint, address, &peer);
 
-	if (error)
-		return error;
-	return sluice_send(endpoint->engine, peer, buffer, length, tag, data, flags, context);
+	if (!sl_fi_knows(endpoint, address))
+		return learn_and_send(endpoint, address, buffer, length, tag, data, flags, context);
+	return sluice_send(endpoint->engine, sl_fi_known_peer(endpoint, address), buffer, length,
+	                   tag, data, flags, context);
 }
 
 SL_INLINE ssize_t post_inject(struct fid_ep *fid, fi_addr_t address, const void *buffer,
                               size_t length, uint64_t tag, uint64_t data, uint32_t flags)
 {
 	struct sl_fi_endpoint *endpoint = sl_fi_endpoint_of(fid);
-	sluice_peer peer;
-	const int error = sl_fi_find_peer(endpoint, address, &peer);
 
-	if (error)
-		return error;
-	return sluice_inject(endpoint->engine, peer, buffer, length, tag, data, flags);
+	if (!sl_fi_knows(endpoint, address))
+		return learn_and_inject(endpoint, address, buffer, length, tag, data, flags);
+	return sluice_inject(endpoint->engine, sl_fi_known_peer(endpoint, address), buffer, length,
+	                     tag, data, flags);
 }
 
 static ssize_t post_sendv(struct fid_ep *fid, fi_addr_t address, const struct iovec *iov,
