@@ -2,6 +2,7 @@
  */
 #include "unit.h"
 
+#include <poll.h>
 #include <signal.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
@@ -50,10 +51,12 @@ static void say(const struct end *end, const struct end *to, bool introduce)
 
 static void hear(const struct end *end, struct end *from)
 {
+	struct pollfd control = { .fd = end->rail->control_fd, .events = POLLIN };
 	uint8_t data[SL_DATAGRAM_MAX];
 
+	/* As the service thread does: one that spun would cut every call off. */
 	while (end->rail->ops->receive_datagram(end->rail, data) != sizeof(from->address))
-		continue;
+		assert_int_equal(poll(&control, 1, 10000), 1);
 	memcpy(&from->address, data, sizeof(from->address));
 }
 

@@ -32,6 +32,15 @@ static struct sim_player *some_player(void)
 	return &sim_run.players[sim_below(sim_run.count)];
 }
 
+/* Pauses are short, and chance alone would seldom hit one. */
+static struct sim_player *some_victim(void)
+{
+	sim_each_player (player)
+		if (player->paused)
+			return player;
+	return some_player();
+}
+
 static void repair(struct sim_timer *timer)
 {
 	struct sim_port *port = SL_OWNER(timer, struct outage, repair)->port;
@@ -80,9 +89,9 @@ static void strike_rail(void)
 
 static void kill_player(struct sim_player *player)
 {
-	/* A paused process holds nothing that could show its death. */
-	if (player->state == SIM_GONE || player->paused)
+	if (player->state == SIM_GONE)
 		return;
+	sim.tallies.killed_while_paused += player->paused;
 	sim_tally(peer_killed);
 	sim.tallies.shm_peer_killed += sim_has_neighbour(player);
 	sim_rank_kill(&player->rank);
@@ -137,7 +146,7 @@ void sim_faults_step(void)
 	if (until_rail_fault && !--until_rail_fault)
 		strike_rail();
 	if (until_kill && !--until_kill)
-		kill_player(some_player());
+		kill_player(some_victim());
 	if (until_stop && !--until_stop)
 		stop_player(some_player());
 	if (until_flood && !--until_flood)

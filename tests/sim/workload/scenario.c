@@ -40,7 +40,7 @@ static void choose_features(void)
 	 */
 	run->unmapped = !run->refusals && !run->pauses && !run->crc && sim_one_in(8);
 	run->rail_faults = run->devices == SIM_SHM_ALONE ? 0 : sim_pick(0, 0, 1, 2, 4);
-	run->kills = sim_one_in(run->devices == SIM_SHM_ALONE ? 3 : 8);
+	run->kills = sim_one_in(run->devices == SIM_SHM_ALONE || run->pauses ? 3 : 8);
 	run->stops = sim_one_in(run->devices == SIM_SHM_ALONE ? 5 : 10);
 	run->floods = run->devices != SIM_VERBS_ALONE && sim_one_in(8);
 	run->flips = run->crc && sim_one_in(2);
@@ -289,6 +289,7 @@ void sim_choose_scenario(void)
 		sim_rank_set(rank, "OUTAGE_LIMIT=%jus",
 		             (uintmax_t)(sim_run.outage_limit / SL_SECOND));
 		sim_rank_set(rank, "CLOSE_TIMEOUT=200s");
+		sim_rank_set(rank, "PAUSE_LIMIT=100s");
 		if (sim_run.unmapped)
 			sim_rank_set(rank, "RNDV=%s", by_put ? "put" : "get");
 		if (other_partition)

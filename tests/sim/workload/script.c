@@ -212,7 +212,8 @@ static void mourn(struct sim_player *player)
 	unsigned victim = sim_run.victim->number;
 	struct sim_receive_record *receive;
 
-	if (player->mourning || !sim_run.streams[victim][player->number].received)
+	if (player->mourning || !sim_run.streams[victim][player->number].received ||
+	    sluice_peer_status(player->rank.endpoint, sim_peer(player, victim)))
 		return;
 	receive = sim_receive(player, victim, UNSENT_TAG, 0, 0);
 	player->mourning = receive ? &receive->operation : NULL;

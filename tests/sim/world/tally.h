@@ -86,6 +86,7 @@
 	X(closed_in_flight)      \
 	X(went_silent)           \
 	X(peer_killed)           \
+	X(killed_while_paused)   \
 	X(peer_stopped)          \
 	X(death_reported)        \
 	X(slept)                 \
