@@ -40,6 +40,9 @@ def play() -> None:
     os.setsid()
     keyboard, other_end = pty.openpty()
     job = start_in_foreground(os.open(os.ttyname(other_end), os.O_RDWR))
+    # The test's own time limit does not reach into this session.
+    signal.signal(signal.SIGALRM, lambda *_: sys.exit("the job did not stop"))
+    signal.alarm(40)
     try:
         os.write(keyboard, b"hello\n")
         await_file("typed", "hello")
