@@ -281,21 +281,35 @@ static bool wraps(const struct sl_regcache *cache, const void *start, size_t len
 	return __builtin_add_overflow((uintptr_t)start, length, &end) || end > -cache->page_size;
 }
 
+static struct sl_extent pages_of(const struct sl_regcache *cache, struct iovec run)
+{
+	uintptr_t start = (uintptr_t)run.iov_base;
+
+	return (struct sl_extent){ start & -cache->page_size,
+		                   sl_align_up(start + run.iov_len, cache->page_size) };
+}
+
 int sl_regcache_pin(struct sl_regcache *cache, const void *start, size_t length, unsigned access,
                     struct sl_stats *stats, struct sl_pin **pin)
 {
-	struct sl_extent wanted = { (uintptr_t)start, (uintptr_t)start + length };
-	struct sl_extent pages = { wanted.start & -cache->page_size,
-		                   sl_align_up(wanted.end, cache->page_size) };
+	struct iovec whole = { (void *)start, length };
+
+	return sl_regcache_pin_part(cache, whole, whole, access, stats, pin);
+}
+
+int sl_regcache_pin_part(struct sl_regcache *cache, struct iovec part, struct iovec whole,
+                         unsigned access, struct sl_stats *stats, struct sl_pin **pin)
+{
+	uintptr_t start = (uintptr_t)part.iov_base;
 	struct sl_pin *found;
 	int error = 0;
 
-	if (wraps(cache, start, length))
+	if (wraps(cache, whole.iov_base, whole.iov_len))
 		return -EFAULT;
 	pthread_mutex_lock(&cache->lock);
-	found = pin_of(sl_ranges_covering(&cache->regions, wanted.start, wanted.end, access));
-	if (!found && length)
-		found = find_kept(cache, pages, access);
+	found = pin_of(sl_ranges_covering(&cache->regions, start, start + part.iov_len, access));
+	if (!found && part.iov_len)
+		found = find_kept(cache, pages_of(cache, part), access);
 	if (found) {
 		if (!found->holds++)
 			sl_list_unlink(&found->idle);
@@ -303,7 +317,7 @@ int sl_regcache_pin(struct sl_regcache *cache, const void *start, size_t length,
 		*pin = found;
 	} else {
 		stats->reg_misses++;
-		error = miss(cache, pages, access, length > 0, pin);
+		error = miss(cache, pages_of(cache, whole), access, part.iov_len > 0, pin);
 	}
 	pthread_mutex_unlock(&cache->lock);
 	return error;

@@ -2,6 +2,8 @@
 #ifndef SL_DEVICE_REGCACHE_H
 #define SL_DEVICE_REGCACHE_H
 
+#include <sys/uio.h>
+
 #include "base/stats.h"
 #include "device/verbs/verbs.h"
 
@@ -26,6 +28,10 @@ void sl_regcache_sweep(struct sl_regcache *cache);
  * cannot be registered even after eviction, so copy it. Logs nothing. */
 int sl_regcache_pin(struct sl_regcache *cache, const void *start, size_t length, unsigned access,
                     struct sl_stats *stats, struct sl_pin **pin);
+/* The same for a part of a buffer that is all in use. A hit checks only the part, and a miss
+ * registers the whole. */
+int sl_regcache_pin_part(struct sl_regcache *cache, struct iovec part, struct iovec whole,
+                         unsigned access, struct sl_stats *stats, struct sl_pin **pin);
 /* Registers exactly this range, whose owner keeps it mapped. Until it is released, it also serves
  * sl_regcache_pin(), whatever the caps and the kind of memory. Its rkeys die with its last hold. */
 int sl_regcache_pin_region(struct sl_regcache *cache, void *start, size_t length, unsigned access,

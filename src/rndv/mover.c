@@ -140,8 +140,7 @@ static int pin(struct sl_rndv *rndv, const struct sl_request *request, uint64_t 
 		whole.iov_len = SL_MIN(span, request->transfer.end - start);
 		run->iov_len = SL_MIN(run->iov_len, start + whole.iov_len - offset);
 	}
-	return sl_regcache_pin(rndv->cache, whole.iov_base, whole.iov_len, access,
-	                       &rndv->link->stats, pin);
+	return sl_regcache_pin_part(rndv->cache, *run, whole, access, &rndv->link->stats, pin);
 }
 
 /* Gathers up to `length` bytes of the local buffer into the chunk's work request. */

@@ -138,6 +138,25 @@ UNIT_TEST(a_guard_over_a_whole_page_table_is_found)
 	close_cache();
 }
 
+UNIT_TEST(each_part_of_a_transfer_checks_its_own_pages)
+{
+	struct sl_stats stats = { 0 };
+	struct sl_pin *pin;
+	char *start;
+
+	begin(THIS_KERNEL);
+	start = kept_pages(PAGES);
+	assert_true(attach_detach_and_map(start + 2 * page, page));
+	for (size_t i = 0; i < PAGES; i++) {
+		struct iovec part = { start + i * page, page }, whole = { start, LENGTH };
+
+		assert_int_equal(sl_regcache_pin_part(cache, part, whole, 0, &stats, &pin), 0);
+		sl_regcache_release(cache, pin);
+		assert_int_equal(stats.reg_misses, i >= 2);
+	}
+	close_cache();
+}
+
 UNIT_TEST(a_buffer_over_several_mappings_is_kept)
 {
 	for (enum kernel each = THIS_KERNEL; each <= WITHOUT_GUARDS; each++) {
@@ -313,6 +332,7 @@ int main(void)
 		cmocka_unit_test(a_segment_attached_over_any_part_is_found),
 		cmocka_unit_test(a_guard_over_any_part_is_found),
 		cmocka_unit_test(a_guard_over_a_whole_page_table_is_found),
+		cmocka_unit_test(each_part_of_a_transfer_checks_its_own_pages),
 		cmocka_unit_test(a_buffer_over_several_mappings_is_kept),
 		cmocka_unit_test(buffers_that_share_pages_all_end_up_kept),
 		cmocka_unit_test(marked_memory_can_be_written_by_the_kernel),
