@@ -358,6 +358,8 @@ void sl_connect_handle(struct sl_link *link, struct sl_peer *peer, struct sl_pai
 			sl_widen_on_echo(link, peer, pair, in_lull);
 		else if (peer->state == SL_PEER_PROBING && !peer->on_shm)
 			on_echo(link, peer, pair);
+		else if (peer->state == SL_PEER_PAUSED)
+			sl_connect_start(link, peer);
 		break;
 	case SL_HANDSHAKE_HELLO:
 		on_hello(link, peer, handshake);

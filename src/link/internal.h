@@ -151,10 +151,11 @@ void sl_peer_retry_later(struct sl_link *link, struct sl_peer *peer);
 /* widen.c: for a peer that is up on verbs; the last two also for the endpoint itself. */
 void sl_widen_send_in_lull(struct sl_link *link, struct sl_peer *peer, unsigned type,
                            struct sl_pair pair);
+void sl_widen_send_put_off(struct sl_link *link, struct sl_peer *peer);
 void sl_widen_on_echo(struct sl_link *link, struct sl_peer *peer, struct sl_pair pair,
                       bool in_lull);
 void sl_widen_watch(struct sl_link *link, struct sl_peer *peer, uint64_t elapsed);
-/* Has the connection remade in a lull, because a one-sided path is broken. */
+/* Has the connection remade in a lull, because a one-sided path is broken or missing. */
 void sl_widen_repair(struct sl_link *link, struct sl_peer *peer);
 /* Asks for a path to the peer's first port: -EAGAIN, or -ENETUNREACH past the outage limit. */
 SL_COLD int sl_widen_await_first_port(const struct sl_link *link, struct sl_peer *peer);

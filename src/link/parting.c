@@ -37,7 +37,9 @@ void sl_peer_end(struct sl_link *link, struct sl_peer *peer, int status)
 	sl_list_remove(&peer->due);
 	drop_held(peer);
 	/* A peer that closes wants no more messages; one that is lost may have needed them. */
-	peer->delivery.dropped = status != -EPIPE && !sl_credits_all_returned(&peer->credits);
+	peer->unconsumed =
+		sl_tally_sequence(peer->credits.spent) - sl_tally_sequence(peer->credits.returned);
+	peer->delivery.dropped = status != -EPIPE && peer->unconsumed;
 	peer->credits.returned = peer->credits.spent;
 	sl_list_append(&link->lost, &peer->trouble);
 	link->busy = true;

@@ -147,7 +147,10 @@ static bool has_paths(struct sl_link *link, struct sl_peer *peer, bool one_sided
 	if (!one_sided || (peer->path_count > peer->message_paths &&
 	                   (peer->atomic_paths || !peer->wants_atomics)))
 		return !one_sided || !peer->search.lull;
-	sl_connect_over(link, peer, sl_pairing_in_use(peer));
+	if (peer->path_count == peer->message_paths)
+		sl_connect_over(link, peer, sl_pairing_in_use(peer));
+	else if (!peer->search.repair)
+		sl_widen_repair(link, peer);
 	return false;
 }
 

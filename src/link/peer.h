@@ -65,8 +65,8 @@ struct sl_search {
 	uint64_t without_first_port; /* the time that atomics have waited for a path to it */
 	bool wants_first_port;       /* since the last tick */
 	uint8_t lull;                /* ticks in which no one-sided transfer may start */
-	uint8_t repair; /* ticks for which a broken path still waits for the peer's lull */
-	bool put_off;   /* this datagram waits for those under way to land */
+	uint8_t repair;              /* ticks for which a remake still waits for the peer's lull */
+	bool put_off;                /* this datagram waits for those under way to land */
 	uint8_t type;
 	struct sl_pair pair;
 };
@@ -131,6 +131,7 @@ struct sl_peer {
 	struct sl_list early; /* packets that overtook others, in order */
 	struct sl_list reordering;
 	uint16_t early_count, channel_packets;
+	uint16_t unconsumed; /* our packets that it had not acknowledged when it went */
 	struct sl_ring_store *ring;
 
 	/* Connecting. */

@@ -228,11 +228,21 @@ void sl_link_make_offer(struct sl_link *link, struct sl_peer *peer, struct sl_re
 	link->stats.sent_rndv++;
 }
 
-void sl_link_make_confirm(struct sl_request *request)
+void sl_link_make_confirm(const struct sl_peer *peer, struct sl_request *request,
+                          unsigned packets_to_come)
 {
+	request->offset = (uint16_t)(sl_tally_sequence(peer->credits.spent) + packets_to_come);
 	request->type = SL_MESSAGE_CONFIRM;
 	request->word = request->id;
 	request->next_state = SL_REQUEST_CONFIRMING;
+}
+
+/* A number that has wrapped can make this false, and never true. */
+bool sl_link_was_delivered(const struct sl_peer *peer, const struct sl_request *request)
+{
+	return request->type == SL_MESSAGE_CONFIRM &&
+	       (uint16_t)(sl_tally_sequence(peer->credits.spent) - request->offset) >=
+	               peer->unconsumed;
 }
 
 /* A send is judged when its turn comes, since the peer may have filled up while it waited. */
@@ -282,7 +292,7 @@ static void packed(struct sl_link *link, const struct sl_peer *peer,
 {
 	/* It stays first in the backlog, so the question mostly shares its packet. */
 	if (request->next_state == SL_REQUEST_IDLE && request->traits & SL_TRAIT_CONFIRMED) {
-		sl_link_make_confirm(request);
+		sl_link_make_confirm(peer, request, !(packet->vbuf && packet->vbuf->open));
 		return;
 	}
 	sl_list_remove(&request->node);

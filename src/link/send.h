@@ -51,8 +51,12 @@ size_t sl_link_payload_max(const struct sl_peer *peer, unsigned type);
 /* Turns a send into a rendezvous request whose window is closed. */
 void sl_link_make_offer(struct sl_link *link, struct sl_peer *peer, struct sl_request *request);
 
-/* Turns a send whose bytes have gone into the request for its confirmation. */
-void sl_link_make_confirm(struct sl_request *request);
+/* Turns a send into the request for its confirmation. Its last byte is in a packet that is numbered
+ * already, or that will be among the next `packets_to_come`. */
+void sl_link_make_confirm(const struct sl_peer *peer, struct sl_request *request,
+                          unsigned packets_to_come);
+/* Whether a peer that is gone had taken all of an unconfirmed send. */
+bool sl_link_was_delivered(const struct sl_peer *peer, const struct sl_request *request);
 
 /* Transfers: reads and writes of the peer's own memory, and atomics. On shared memory only where
  * sl_shm_can_copy() allows. A path is good until the link next advances. */

@@ -100,7 +100,7 @@ static unsigned take_chain(struct sl_link *link, struct sl_path *path, struct sl
 			post->first_packet = path->packets;
 			path->packets += packets_of(path, post);
 			post->work.flags |= awaits_response(post) ? SL_WORK_SIGNALLED : 0;
-			needed |= awaits_response(post);
+			needed = true;
 		}
 		post->was_posted = true;
 		posts[count++] = post;
@@ -217,6 +217,9 @@ static void complete(struct sl_link *link, const struct sl_send_completion *comp
 		sl_path_fault(link, path, completion->failure);
 	else if (path->peer->pairs > 1 && load != path->load)
 		measure(link, path, load - path->load);
+	if (sl_unlikely(path->peer->search.put_off) && !path->load &&
+	    sl_peer_can_send(link, path->peer))
+		sl_widen_send_put_off(link, path->peer);
 }
 
 void sl_sendq_complete(struct sl_link *link, struct sl_rail *rail)

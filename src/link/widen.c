@@ -32,6 +32,11 @@ void sl_widen_send_in_lull(struct sl_link *link, struct sl_peer *peer, unsigned 
 		sl_handshake_send(link, peer, type | SL_IN_LULL, pair);
 }
 
+void sl_widen_send_put_off(struct sl_link *link, struct sl_peer *peer)
+{
+	sl_widen_send_in_lull(link, peer, peer->search.type, peer->search.pair);
+}
+
 void sl_widen_repair(struct sl_link *link, struct sl_peer *peer)
 {
 	if (!peer->search.repair)
@@ -118,7 +123,7 @@ void sl_widen_watch(struct sl_link *link, struct sl_peer *peer, uint64_t elapsed
 	if (search->repair && !--search->repair)
 		sl_peer_fault(link, peer);
 	else if (search->put_off)
-		sl_widen_send_in_lull(link, peer, search->type, search->pair);
+		sl_widen_send_put_off(link, peer);
 	else if (search->repair)
 		sl_widen_repair(link, peer);
 	else if (!sl_peer_is_self(peer))

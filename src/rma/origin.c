@@ -120,7 +120,7 @@ static bool move_atomic(struct sl_rma *rma, struct sl_operation *operation,
 		operation->status = -EOPNOTSUPP;
 		return true;
 	}
-	if (target->posted_atomics)
+	if (target->posted_atomics || (sl_peer_is_self(peer) && rma->serial && rma->link->borrowed))
 		return false;
 	if (!may_touch(view, access) || target->asked_atomics || operation->offset)
 		return sl_question_ask(rma, operation, SL_RMA_ATOMIC);

@@ -53,14 +53,15 @@ static int open_window(struct sl_rndv *rndv, const struct sl_peer *peer, struct 
 }
 
 /* Every packet has a CRC, and bytes that the adapter moves by itself have none. */
-static bool may_move_directly(const struct sl_rndv *rndv, const struct sl_peer *peer, size_t length)
+static bool may_move_directly(const struct sl_rndv *rndv, const struct sl_peer *peer,
+                              const struct sl_buffer *buffer, size_t length)
 {
 	const struct sl_config *config = &rndv->link->env->config;
 
 	if (config->rndv == SL_RNDV_COPY || config->crc || peer->crc)
 		return false;
 	return peer->on_shm || config->rndv != SL_RNDV_AUTO || length >= WORTH_REGISTERING ||
-	       sl_regcache_keeps(rndv->cache);
+	       (length && sl_regcache_would_keep(rndv->cache, sl_buffer_run(buffer, 0).iov_base));
 }
 
 static void report_unmapped(const struct sl_rndv *rndv, struct sl_request *request)
@@ -78,7 +79,7 @@ void sl_rndv_send(struct sl_rndv *rndv, struct sl_peer *peer, struct sl_request 
 	struct sl_wire_window window = { 0 };
 
 	sl_link_make_offer(rndv->link, peer, request);
-	if (may_move_directly(rndv, peer, buffer->length) && in_large_pieces(buffer)) {
+	if (may_move_directly(rndv, peer, buffer, buffer->length) && in_large_pieces(buffer)) {
 		window.flags = SL_WINDOW_MAY_PUT | (buffer->pieces ? SL_WINDOW_SCATTERED : 0);
 		if (!buffer->pieces && rndv->link->env->config.rndv != SL_RNDV_PUT &&
 		    open_window(rndv, peer, request, buffer->length, SL_ACCESS_REMOTE_READ,
@@ -102,7 +103,7 @@ static void conclude(struct sl_rndv *rndv, struct sl_peer *peer, struct sl_reque
 		request->word = request->transfer.remote_id;
 		request->next_state = SL_REQUEST_IDLE;
 	} else if (request->traits & SL_TRAIT_CONFIRMED) {
-		sl_link_make_confirm(request);
+		sl_link_make_confirm(peer, request, 0);
 	} else {
 		sl_request_finish(rndv->link->attr.requests, request);
 		return;
@@ -179,7 +180,7 @@ static uint64_t plan(const struct sl_rndv *rndv, struct sl_peer *peer,
 	bool get = offered & SL_WINDOW_OPEN && in_large_pieces(&request->buffer);
 
 	*put = false;
-	if (!may_move_directly(rndv, peer, length))
+	if (!may_move_directly(rndv, peer, &request->buffer, length))
 		return 0;
 	if (peer->on_shm && !crosses_memory(rndv, peer, length))
 		return 0;
@@ -306,6 +307,11 @@ static const char *take_cts(struct sl_rndv *rndv, struct sl_peer *peer, struct s
 	memcpy(transfer->window, &cts.window, sizeof(cts.window));
 	request->offset = cts.from;
 	request->state = SL_REQUEST_SENDING;
+	/* An empty last CTS confirms the send by itself. */
+	if (cts.from == cts.until && request->traits & SL_TRAIT_CONFIRMED) {
+		request->traits &= ~SL_TRAIT_CONFIRMED;
+		peer->delivery.unconfirmed--;
+	}
 	if (cts.from == cts.until)
 		conclude(rndv, peer, request, NO_MESSAGE);
 	else if (request->done.status == -EFAULT)

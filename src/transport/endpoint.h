@@ -34,8 +34,8 @@ struct sl_unexpected {
 	uint32_t count, peak;
 	bool throttling; /* some peer may have been told to wait */
 	bool told_cap, told_jam;
-	uint64_t jammed,
-		looked_at; /* the time that the caller has waited with none of them taken */
+	uint64_t jammed; /* the time that the caller has waited with no receive finishing */
+	uint64_t looked_at, received;
 };
 
 struct sl_waiting {

@@ -4,6 +4,7 @@
  */
 #include <errno.h>
 
+#include "link/send.h"
 #include "transport/deliver.h"
 
 static void fail_request(sluice_endpoint *endpoint, struct sl_peer *peer,
@@ -28,8 +29,11 @@ static void fail_request(sluice_endpoint *endpoint, struct sl_peer *peer,
 	default:
 		break;
 	}
-	peer->delivery.dropped |=
-		!(request->traits & SL_TRAIT_INTERNAL) && request->done.flags & SLUICE_SEND;
+	/* A receiver may close as soon as it has the last byte, before it is asked to confirm. */
+	if (request->traits & SL_TRAIT_CONFIRMED && sl_link_was_delivered(peer, request))
+		status = request->done.status;
+	peer->delivery.dropped |= status && !(request->traits & SL_TRAIT_INTERNAL) &&
+	                          request->done.flags & SLUICE_SEND;
 	if (request->traits & SL_TRAIT_RENDEZVOUS)
 		sl_rndv_abandon(&endpoint->rndv, request);
 	sl_request_fail(&endpoint->requests, request, status);

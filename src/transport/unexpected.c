@@ -48,7 +48,7 @@ static SL_COLD void tell_of_cap(sluice_endpoint *endpoint, const char *sender, c
 	if (!endpoint->unexpected.told_cap)
 		sl_warn(endpoint->link.env,
 		        "%" PRIu32 " messages are unmatched, so further ones from %s %s; post "
-		                   "receives earlier, or raise SLUICE_UNEXPECTED_MESSAGES",
+		        "receives earlier, or raise SLUICE_UNEXPECTED_MESSAGES",
 		        endpoint->unexpected.count, sender, effect);
 	endpoint->unexpected.told_cap = true;
 }
@@ -125,7 +125,7 @@ bool sl_unexpected_blocks(sluice_endpoint *endpoint, const struct sl_peer *peer)
 		sl_error(
 			endpoint->link.env,
 			"a receive or a probe fails: its message would have to come from behind "
-		        "%" PRIu32
+			"%" PRIu32
 			" unmatched ones; receive those first, or raise SLUICE_UNEXPECTED_MESSAGES",
 			unexpected->count);
 	return unexpected->told_jam = true;
@@ -157,6 +157,9 @@ static void watch_jam(sluice_endpoint *endpoint)
 
 	if (!endpoint->link.borrowed || sl_gate_has(&endpoint->gate, SL_DETOUR_ARMED))
 		unexpected->jammed += SL_MIN(now - unexpected->looked_at, SL_SECOND / 2);
+	if (unexpected->received != endpoint->requests.succeeded[SL_COUNT_RECV])
+		unexpected->jammed = 0;
+	unexpected->received = endpoint->requests.succeeded[SL_COUNT_RECV];
 	unexpected->looked_at = now;
 	if (unexpected->jammed >= JAM_LIMIT)
 		fail_blocked_receives(endpoint);

@@ -478,6 +478,78 @@ UNIT_TEST(a_failover_repeats_no_put_and_no_atomic)
 	end();
 }
 
+static void uncounting_port(unsigned number)
+{
+	sim_host_init(&hosts[number], number, &sim_profiles[2], 1, 1);
+	assert_true(hosts[number].profile->keeps_no_count);
+}
+
+static void begin_uncounted_puts(void)
+{
+	sluice_region *region;
+
+	begin_on(uncounting_port, UNIT_SETTINGS("LOG=warn"));
+	enter(0);
+	assert_int_equal(sluice_region_register(ranks[0].context, &word, sizeof(word),
+	                                        SLUICE_REMOTE_READ | SLUICE_REMOTE_WRITE, &region),
+	                 0);
+	word_key = sluice_region_key(region);
+	post_put();
+	assert_int_equal(await(1).status, 0);
+	sim_sleep(SL_SECOND);
+	puts_landed = 0;
+	sim_fabric.on_delivery = count_put;
+}
+
+UNIT_TEST(the_first_atomic_repeats_no_put)
+{
+	begin_uncounted_puts();
+	hosts[0].ports[0].latency = SL_MILLISECOND;
+	post_put();
+	sim_sleep(SL_MILLISECOND / 2);
+	post_increment(1, peers[1]);
+	for (unsigned i = 0; i < 2; i++)
+		assert_int_equal(await(1).status, 0);
+	assert_int_equal(puts_landed, 1);
+	end();
+}
+
+/* The second put has no read behind it until its origin polls. */
+UNIT_TEST(an_acknowledged_put_succeeds_although_its_target_closes)
+{
+	begin_uncounted_puts();
+	post_put();
+	post_put();
+	sim_sleep(SL_MILLISECOND);
+	ranks[1].process.stopped_until = sim.now + SL_MILLISECOND;
+	enter(0);
+	assert_int_equal(sim_rank_close_endpoint(&ranks[0]), 0);
+	for (unsigned i = 0; i < 2; i++)
+		assert_int_equal(await(1).status, 0);
+	end();
+}
+
+/* Its last packet spends the last credit, so the request to confirm it has not left. */
+UNIT_TEST(a_delivered_send_succeeds_although_its_receiver_closes_at_once)
+{
+	static char out[800], in[800];
+	struct sluice_completion done;
+
+	begin(UNIT_SETTINGS("CREDITS=2", "RING_SLOTS=0", "VBUF_SIZE=512", "EAGER_MAX=0",
+	                    "RNDV=copy"));
+	pass_message();
+	assert_int_equal(sluice_recv(enter(0), peers[0], in, sizeof(in), 1, 0, 0, NULL), 0);
+	assert_int_equal(
+		sluice_send(enter(1), peers[1], out, sizeof(out), 1, 0, SLUICE_DELIVERED, NULL), 0);
+	while (!sluice_poll(enter(0), &done, 1, FULL)) {
+		sluice_poll(enter(1), NULL, 0, FULL);
+		sim_sleep(50 * SL_MICROSECOND);
+	}
+	assert_int_equal(sim_rank_close_endpoint(&ranks[0]), 0);
+	assert_int_equal(await(1).status, 0);
+	end();
+}
+
 UNIT_TEST(a_put_succeeds_although_its_target_closes_on_seeing_it)
 {
 	begin_one_sided();
@@ -792,6 +864,9 @@ int main(void)
 		cmocka_unit_test(adding_a_rail_repeats_no_put),
 		cmocka_unit_test(a_failover_repeats_no_put_and_no_atomic),
 		cmocka_unit_test(a_put_succeeds_although_its_target_closes_on_seeing_it),
+		cmocka_unit_test(the_first_atomic_repeats_no_put),
+		cmocka_unit_test(an_acknowledged_put_succeeds_although_its_target_closes),
+		cmocka_unit_test(a_delivered_send_succeeds_although_its_receiver_closes_at_once),
 		cmocka_unit_test(a_refused_access_fails_no_other),
 		cmocka_unit_test(ranks_that_pause_together_meet_again_at_their_old_addresses),
 		cmocka_unit_test(a_receive_behind_too_many_messages_fails_and_loses_none),
