@@ -174,16 +174,24 @@ UNIT_TEST(only_mpich_may_acknowledge_to_a_peer_that_has_closed)
 	}
 }
 
-UNIT_TEST(mpich_hears_of_no_acknowledgement_that_came_too_late)
+/* An empty send with no context, which waits for a match, stands for an inject that is queued. */
+UNIT_TEST(only_mpich_hears_nothing_of_an_acknowledgement_that_was_dropped)
 {
-	open_sides((struct shape){ .host = MPICH });
-	send_tagged("text", 0);
-	assert_ok(fi_close(&sides[1].ep->fid));
-	sides[1].ep = NULL;
-	for (int i = 0; i < 1000; i++)
-		assert_ok(fi_tinject(sides[0].ep, NULL, 0, 1, 0));
-	expect_nothing(sides[0].tx);
-	close_sides();
+	for (enum host host = PLAIN; host <= MPICH; host++) {
+		struct fi_cq_tagged_entry entry;
+
+		open_sides((struct shape){ .host = host, .selective = true });
+		assert_ok(fi_tsendmsg(sides[0].ep, &(struct fi_msg_tagged){ .addr = 1 },
+		                      FI_MATCH_COMPLETE));
+		expect_nothing(sides[0].tx);
+		assert_ok(fi_close(&sides[1].ep->fid));
+		sides[1].ep = NULL;
+		if (host == MPICH)
+			expect_nothing(sides[0].tx);
+		else
+			assert_int_equal(await(sides[0].tx, &entry), -EPIPE);
+		close_sides();
+	}
 }
 
 UNIT_TEST(flags_that_would_not_be_kept_are_refused)
@@ -217,7 +225,7 @@ int main(void)
 		WITH_STRANGER(closing_reports_a_send_that_is_stuck),
 		WITH_STRANGER(closing_reports_a_send_that_was_lost),
 		cmocka_unit_test(only_mpich_may_acknowledge_to_a_peer_that_has_closed),
-		cmocka_unit_test(mpich_hears_of_no_acknowledgement_that_came_too_late),
+		cmocka_unit_test(only_mpich_hears_nothing_of_an_acknowledgement_that_was_dropped),
 		cmocka_unit_test(flags_that_would_not_be_kept_are_refused),
 	};
 
