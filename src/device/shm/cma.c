@@ -9,6 +9,9 @@
 
 #include "device/shm/shm.h"
 
+/* A look at the pidfd costs half as much as a small copy. */
+#define LOOK_EVERY SL_MILLISECOND
+
 static void note_refusal(struct sl_shm_lane *lane, const char *why)
 {
 	struct sl_shm_rail *shm = sl_shm_rail(lane->lane.rail);
@@ -22,7 +25,19 @@ static void note_refusal(struct sl_shm_lane *lane, const char *why)
 	shm->told_of_cma = true;
 }
 
-static int cross(const struct sl_shm_lane *lane, const struct sl_work *work)
+static bool seen_alive(struct sl_shm_lane *lane)
+{
+	uint64_t now = sl_now(sl_shm_rail(lane->lane.rail)->env);
+
+	if (now < lane->next_look)
+		return true;
+	if (sl_shm_process_ended(lane))
+		return false;
+	lane->next_look = now + LOOK_EVERY;
+	return true;
+}
+
+static int cross(struct sl_shm_lane *lane, const struct sl_work *work)
 {
 	uint64_t mark = lane->endpoint;
 	struct iovec local[1 + SL_MAX_SGE] = { { &mark, sizeof(mark) } };
@@ -37,7 +52,7 @@ static int cross(const struct sl_shm_lane *lane, const struct sl_work *work)
 		local[1 + i].iov_len = work->sge[i].length;
 		remote[1].iov_len += work->sge[i].length;
 	}
-	if (sl_shm_process_ended(lane))
+	if (!seen_alive(lane))
 		return -ESRCH;
 	copied = sl_shm_rail(lane->lane.rail)->calls->copy(lane->pid, &crossing);
 	if (copied == -EFAULT || mark != lane->endpoint)

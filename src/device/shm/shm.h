@@ -69,6 +69,7 @@ struct sl_shm_lane {
 	bool met, invited;
 	int call; /* our last, until the lane is connected */
 	uint64_t shut_out_since;
+	uint64_t next_look; /* at the pidfd, before a copy */
 	enum {
 		SL_CMA_UNTRIED,
 		SL_CMA_ALLOWED,

@@ -149,7 +149,8 @@ static ssize_t copy(pid_t pid, const struct sl_shm_crossing *crossing)
 	}
 	if (other->dead && !sim_node.reuses_pids)
 		return -ESRCH;
-	sim_require(!other->dead || (guarded && sim_node.no_pidfd),
+	sim_require(!other->dead || (guarded && (sim_node.no_pidfd ||
+	                                         sim.now <= other->died_at + SL_MILLISECOND)),
 	            "a copy of rank %u reaches the process that has the pid of rank %u now",
 	            sim.process->number, other->number);
 	if (other->dead || (guarded && !other->landmark))

@@ -180,6 +180,7 @@ void sim_process_check_clean(const struct sim_process *process)
 void sim_process_reap(struct sim_process *process)
 {
 	process->dead = true;
+	process->died_at = sim.now;
 	process->mappings = 0;
 	sl_list_each_safe (node, &process->blocks)
 		release(&process->system, SL_OWNER(node, struct block, link) + 1);

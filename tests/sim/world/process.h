@@ -22,6 +22,7 @@ struct sim_process {
 	bool own_pids;       /* it has a pid namespace to itself */
 	bool yields_in_vain; /* as in a scheduling group of its own */
 	bool dead;
+	uint64_t died_at;
 	uint64_t stopped_until; /* as by SIGSTOP: only its adapter works */
 	/* Sees each line of the log; may be NULL. */
 	void (*on_log)(struct sim_process *process, const char *line);
