@@ -19,6 +19,9 @@ void sim_operation_init(struct sim_operation *operation, const char *what, unsig
 
 static bool may_fail(const struct sim_player *player, unsigned peer, int error)
 {
+	/* Nobody can be told to wait for a message to oneself, and a jam takes seconds. */
+	if (error == -ENOBUFS)
+		return sim_run.capped && (peer == player->number || !sim_run.calm);
 	if (error != -EPIPE && error != -ECONNRESET && error != -EHOSTUNREACH &&
 	    !(sim_run.flips && (error == -EBADMSG || error == -EPROTO)))
 		return false;
@@ -237,7 +240,9 @@ static void judge_log(struct sim_process *process, const char *line)
 	bool troubled = sim_run.refusals || sim_run.rail_faults || sim_run.pauses ||
 	                sim_run.unmapped || (sim_run.phase == SIM_CLOSE && !sim_run.calm);
 
-	if (!strstr(line, "] error: "))
+	sim.tallies.sender_throttled += strstr(line, "wait at their sender") != NULL;
+	if (!strstr(line, "] error: ") ||
+	    (!sim_run.calm && strstr(line, "SLUICE_UNEXPECTED_MESSAGES")))
 		return;
 	if (sim_run.refusals && strstr(line, "shared memory: cannot connect"))
 		note_refused_connection(&sim_run.players[process->number], line);

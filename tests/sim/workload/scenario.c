@@ -14,6 +14,7 @@ static void choose_features(void)
 	run->one_sided = sim_one_in(3);
 	run->tricky = sim_one_in(3);
 	run->last_first = sim_one_in(8);
+	run->capped = !run->last_first && sim_one_in(6);
 	run->crc = sim_one_in(6);
 	run->sleepers = sim_one_in(2);
 	run->warms_up = !sim_one_in(4);
@@ -292,6 +293,8 @@ void sim_choose_scenario(void)
 		sim_rank_set(rank, "PAUSE_LIMIT=100s");
 		if (sim_run.unmapped)
 			sim_rank_set(rank, "RNDV=%s", by_put ? "put" : "get");
+		if (sim_run.capped)
+			SET_NUMBER("UNEXPECTED_MESSAGES", 16, 16, 40);
 		if (other_partition)
 			sim_rank_set(rank, "PKEY=0x8001");
 		if (sim_fabric.receives_backed) {

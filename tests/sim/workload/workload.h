@@ -151,6 +151,7 @@ struct sim_run {
 	bool calm; /* nothing is lost or refused, and nobody is away */
 	bool refusals, one_sided, pauses, naps, tricky, crc, unmapped, last_first;
 	bool sleepers;
+	bool capped;   /* few messages may be unmatched */
 	bool warms_up; /* the scripts start once the connections are up */
 	unsigned rail_faults;
 	bool kills, stops, flips, floods;

@@ -69,6 +69,7 @@
 	X(short_header_seen)     \
 	X(flag_lookalike)        \
 	X(flood)                 \
+	X(sender_throttled)      \
 	X(last_wanted_first)     \
 	X(truncated_eager)       \
 	X(truncated_rendezvous)  \
