@@ -98,6 +98,7 @@ static struct write *choose(struct sim_qp *qp)
 {
 	struct write *oldest = write_of(qp->unplaced.next), *chosen = oldest;
 
+	/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): what is freed has left the list. */
 	if (oldest->in_qp.next == &qp->unplaced || !sim_one_in(sim_fabric.weather.tear_odds))
 		return oldest;
 	for (unsigned skip = sim_between(1, REORDER_WINDOW - 1);

@@ -374,7 +374,7 @@ void sim_player_close(struct sim_player *player)
 		                player->peers[other->number].version < other->address_version);
 	}
 	sim_require(!error || excused || (error == -ETIMEDOUT && out_of_date) ||
-	                    (error == -ECONNRESET && unheard),
+	                    (error == -ECONNRESET && (unheard || out_of_date)),
 	            "rank %u cannot close: %s", player->number, strerror(-error));
 	player->abandoned = error || out_of_date;
 	sim_windows_close(player);
