@@ -174,6 +174,25 @@ static void caller_is_replaced(struct rank *rank)
 	_exit(0);
 }
 
+/* Rank 1 calls and closes, all while rank 0 is stopped. */
+static void caller_has_said_goodbye(struct rank *rank)
+{
+	struct op op = { 0 };
+
+	job_barrier(rank);
+	if (rank->id) {
+		stop(job_pid(0));
+		CHECK_OK(sluice_recv(rank->endpoint, rank->other, NULL, 0, 0, 0, 0, &op));
+		job_close(rank);
+		CHECK_OK(kill(job_pid(0), SIGCONT));
+		return;
+	}
+	while (!sluice_peer_status(rank->endpoint, rank->other))
+		job_poll_for(rank->endpoint, 1);
+	CHECK_EQUAL(sluice_peer_status(rank->endpoint, rank->other), -EPIPE);
+	CHECK_EQUAL(job_logged("error"), 0);
+}
+
 enum {
 	DIES,
 	CLOSES,
@@ -276,6 +295,7 @@ int main(int argc, char **argv)
 		ON_SHM("taken/full", name_is_taken, .argument = 1),
 		ON_SHM("replaced/same-user", caller_is_replaced, .killed = 2),
 		ON_SHM("replaced/other-user", caller_is_replaced, .argument = 1, .killed = 2),
+		ON_SHM("goodbye", caller_has_said_goodbye, .ranks = 2),
 		ON_SHM("child/dies", child_keeps_sockets, .argument = DIES, .killed = 2),
 		ON_SHM("child/closes", child_keeps_sockets, .argument = CLOSES),
 		ON_SHM("child/dies-while-called", child_keeps_sockets,

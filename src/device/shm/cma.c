@@ -62,13 +62,14 @@ static int cross(struct sl_shm_lane *lane, const struct sl_work *work)
 	return (size_t)copied == sizeof(mark) + remote[1].iov_len ? 0 : -EFAULT;
 }
 
+/* A peer that has gone refuses nothing: its copies fail, as they would have a moment later. */
 static void try_peer(struct sl_shm_lane *lane)
 {
 	int status = lane->pid ? cross(lane, &(struct sl_work){ .opcode = SL_WORK_READ }) : 0;
 
 	if (!lane->pid)
 		note_refusal(lane, "it is in another pid namespace");
-	else if (status)
+	else if (status && status != -ESRCH)
 		note_refusal(lane, strerror(-status));
 	else
 		lane->cma = SL_CMA_ALLOWED;

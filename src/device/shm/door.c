@@ -79,7 +79,7 @@ static int visit(struct sl_shm_lane *lane, const void *data, size_t length, bool
 	return status;
 }
 
-int sl_door_send(struct sl_shm_lane *lane, const void *data, size_t length, bool introduce)
+static int deliver(struct sl_shm_lane *lane, const void *data, size_t length, bool introduce)
 {
 	struct sl_shm_rail *shm = sl_shm_rail(lane->lane.rail);
 	int status = 0;
@@ -104,6 +104,19 @@ int sl_door_send(struct sl_shm_lane *lane, const void *data, size_t length, bool
 		if ((status = visit(lane, data, length, introduce)) != -EPIPE)
 			break;
 	return status;
+}
+
+/* A caller that has closed may have left its farewell behind its call. That is read before the
+ * next try, so a clean exit is not taken for a loss. */
+int sl_door_send(struct sl_shm_lane *lane, const void *data, size_t length, bool introduce)
+{
+	int status;
+
+	if (lane->refused)
+		return -ECONNREFUSED;
+	status = deliver(lane, data, length, introduce);
+	lane->refused = status == -ECONNREFUSED;
+	return lane->refused && introduce ? -EAGAIN : status;
 }
 
 void sl_door_forget(struct sl_shm_rail *shm)

@@ -66,7 +66,7 @@ struct sl_shm_lane {
 	/* Its process, once `met`. */
 	pid_t pid; /* 0 if it lives in another pid namespace */
 	int pidfd; /* negative if the kernel gives none */
-	bool met, invited;
+	bool met, invited, refused;
 	int call; /* our last, until the lane is connected */
 	uint64_t shut_out_since;
 	uint64_t next_look; /* at the pidfd, before a copy */
