@@ -242,6 +242,8 @@ static void leaves_no_file(struct rank *rank)
 
 	job_open(rank);
 	exchange(rank);
+	/* This acknowledges all that rank 0 has sent, so the kill loses nothing. */
+	(rank->id ? job_send : job_recv)(rank->endpoint, rank->other, 0, 0);
 	each_segment(rank->id, check_private);
 	job_barrier(rank);
 	if (rank->id)

@@ -96,9 +96,9 @@ void sim_place(struct sim_qp *qp, struct sim_mr *mr, uint8_t *to, const uint8_t 
 /* The oldest write, or now and then one that shares no byte with those before it. */
 static struct write *choose(struct sim_qp *qp)
 {
+	/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): what is freed has left the list. */
 	struct write *oldest = write_of(qp->unplaced.next), *chosen = oldest;
 
-	/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): what is freed has left the list. */
 	if (oldest->in_qp.next == &qp->unplaced || !sim_one_in(sim_fabric.weather.tear_odds))
 		return oldest;
 	for (unsigned skip = sim_between(1, REORDER_WINDOW - 1);
