@@ -27,8 +27,12 @@ named_to_open_mpi() {
 
 # These MPIs are known by their hints, with no word from sluice-run.
 named_to_mpich() {
-    FI_PROVIDER=sluice MPIR_CVAR_CH4_NETMOD=ofi MPIR_CVAR_NOLOCAL=1 FI_SLUICE_MPICH_ATOMICS=on \
-        unprepared "$1" 3 name-operations=1 mixed-accumulates
+    export FI_PROVIDER=sluice MPIR_CVAR_CH4_NETMOD=ofi MPIR_CVAR_NOLOCAL=1
+    # Only an endpoint that is known to be theirs reads this switch.
+    FI_SLUICE_MPICH_ATOMICS=maybe expect_failure 'FI_SLUICE_MPICH_ATOMICS=maybe.*on or off' \
+        unprepared "$1" 1 probes
+    rm -f stats.*
+    FI_SLUICE_MPICH_ATOMICS=on unprepared "$1" 3 name-operations=1 mixed-accumulates
     read_stats
     expect_stats 'processes == 3' 'atomic_ops > 0'
 }
