@@ -79,12 +79,14 @@ void sl_link_knock(struct sl_link *link, struct sl_peer *peer)
 static bool is_proven(const struct sl_link *link, const struct sl_handshake *handshake)
 {
 	const struct sl_address *sender;
+	uint32_t index;
 
 	if (handshake->proof == sl_handshake_proof(handshake, link->identity.secret))
 		return true;
-	sender = sl_table_find(&link->table, handshake->from);
-	return sender && sender->magic &&
-	       handshake->proof == sl_handshake_proof(handshake, sender->secret);
+	if (!sl_table_find(&link->table, handshake->from, &index))
+		return false;
+	sender = &link->table.addresses[index];
+	return sender->magic && handshake->proof == sl_handshake_proof(handshake, sender->secret);
 }
 
 static struct sl_peer *find_sender(struct sl_link *link, bool on_shm,

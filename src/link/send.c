@@ -298,7 +298,7 @@ static void packed(struct sl_link *link, const struct sl_peer *peer,
 	sl_list_remove(&request->node);
 	if (request->next_state != SL_REQUEST_IDLE)
 		request->state = request->next_state;
-	else if (peer->on_shm)
+	else if (!packet->vbuf || peer->on_shm)
 		sl_request_finish(link->attr.requests, request);
 	else
 		sl_list_append(&packet->vbuf->departures, &request->node);

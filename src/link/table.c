@@ -43,22 +43,20 @@ static int grow(struct sl_table *table, const struct sl_env *env)
 	return 0;
 }
 
-const struct sl_address *sl_table_find(const struct sl_table *table, uint64_t endpoint)
+bool sl_table_find(const struct sl_table *table, uint64_t endpoint, uint32_t *index)
 {
 	uint32_t known = table->count ? *find_slot(table, endpoint) : 0;
 
-	return known ? &table->addresses[known - 1] : NULL;
+	if (known)
+		*index = known - 1;
+	return known;
 }
 
 int sl_table_add(struct sl_table *table, const struct sl_env *env, uint64_t endpoint,
                  const struct sl_address *address, uint32_t *index)
 {
-	const struct sl_address *known = sl_table_find(table, endpoint);
-
-	if (known) {
-		*index = (uint32_t)(known - table->addresses);
+	if (sl_table_find(table, endpoint, index))
 		return 0;
-	}
 	if (table->count == table->capacity && grow(table, env))
 		return -ENOMEM;
 	*index = table->count++;

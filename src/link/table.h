@@ -14,8 +14,7 @@ struct sl_table {
 	uint32_t *by_endpoint; /* 2 * capacity slots, each 0 or an index plus 1 */
 };
 
-/* The endpoint's address, or NULL. */
-const struct sl_address *sl_table_find(const struct sl_table *table, uint64_t endpoint);
+bool sl_table_find(const struct sl_table *table, uint64_t endpoint, uint32_t *index);
 /* Finds the endpoint, or adds it. A known endpoint's address is left as it is. */
 int sl_table_add(struct sl_table *table, const struct sl_env *env, uint64_t endpoint,
                  const struct sl_address *address, uint32_t *index);

@@ -146,7 +146,8 @@ static void watch_pause(struct sl_link *link, struct sl_peer *peer, uint64_t ela
 		sl_peer_lose(
 			link, peer, -1, -ECONNRESET,
 			"it has paused, and operations have waited %.1f s for it; if it lives, "
-		        "resume it and pass on its new address sooner, or raise SLUICE_PAUSE_LIMIT",
+			"resume it and pass on its new address sooner, or raise "
+			"SLUICE_PAUSE_LIMIT",
 			(double)limit / SL_SECOND);
 }
 

@@ -319,7 +319,7 @@ void sl_rma_finished(struct sl_rma *rma, struct sl_post *post)
 		if (access->kind == SL_RMA_GET && chunk->bounce)
 			sl_buffer_write(&operation->request->buffer, chunk->offset, chunk->bounce,
 			                post->length);
-		else if (access->result)
+		else if (access->result && chunk->bounce)
 			memcpy(access->result, chunk->bounce, sizeof(uint64_t));
 	}
 	if (access->kind == SL_RMA_ATOMIC) {

@@ -112,3 +112,15 @@ bool hits(const void *start, size_t length, unsigned access)
 	sl_regcache_release(cache, pin);
 	return stats.reg_hits;
 }
+
+bool kernel_can_watch(void)
+{
+	struct sl_watcher watcher;
+	int error = sl_watcher_open(&watcher);
+
+	if (error)
+		puts(sl_watcher_refusal(error));
+	else
+		sl_watcher_close(&watcher);
+	return !error;
+}

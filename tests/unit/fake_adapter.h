@@ -10,6 +10,7 @@
 
 #include <stdatomic.h>
 
+#include "device/monitor.h"
 #include "device/regcache.h"
 
 struct sl_verbs {
@@ -26,6 +27,8 @@ extern struct unit_env unit;
 extern struct sl_regcache *cache;
 extern size_t page;
 
+/* Says why if not. */
+bool kernel_can_watch(void);
 /* With `watched`, the cache runs on the real kernel and its monitor. */
 void open_cache(bool watched, const char *const *settings);
 /* Fails if a registration is left. */

@@ -359,13 +359,6 @@ int main(void)
 		cmocka_unit_test(a_raw_child_does_not_hold_up_a_later_unmap),
 		cmocka_unit_test(without_userfaultfd_nothing_is_kept),
 	};
-	struct sl_watcher watcher;
-	int error = sl_watcher_open(&watcher);
 
-	if (error) {
-		puts(sl_watcher_refusal(error));
-		return UNIT_SKIPPED;
-	}
-	sl_watcher_close(&watcher);
-	return UNIT_RUN(tests);
+	return kernel_can_watch() ? UNIT_RUN(tests) : UNIT_SKIPPED;
 }

@@ -344,13 +344,6 @@ int main(void)
 		cmocka_unit_test(guards_without_marks_mean_no_cache),
 		cmocka_unit_test(locked_memory_does_not_mislead_the_trial),
 	};
-	struct sl_watcher watcher;
-	int error = sl_watcher_open(&watcher);
 
-	if (error) {
-		puts(sl_watcher_refusal(error));
-		return UNIT_SKIPPED;
-	}
-	sl_watcher_close(&watcher);
-	return UNIT_RUN(tests);
+	return kernel_can_watch() ? UNIT_RUN(tests) : UNIT_SKIPPED;
 }

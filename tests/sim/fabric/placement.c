@@ -115,18 +115,17 @@ static struct write *choose(struct sim_qp *qp)
 void sim_place_some(struct sim_timer *timer)
 {
 	struct sim_qp *qp = SL_OWNER(timer, struct sim_qp, place);
+	struct write *write = choose(qp);
+	uint64_t hole = UINT64_C(1) << sim_below(64);
 
-	do {
-		struct write *write = choose(qp);
-		uint64_t hole = UINT64_C(1) << sim_below(64);
-
-		if (!sim_one_in(SL_MAX(sim_fabric.weather.tear_odds / 4, 2)))
-			land(write, UINT64_MAX);
-		else if (write->in_order)
-			land(write, hole - 1);
-		else
-			land(write, sim_one_in(2) ? ~hole : sim_random());
-	} while (!sl_list_empty(&qp->unplaced) && !sim_one_in(3));
+	if (!sim_one_in(SL_MAX(sim_fabric.weather.tear_odds / 4, 2)))
+		land(write, UINT64_MAX);
+	else if (write->in_order)
+		land(write, hole - 1);
+	else
+		land(write, sim_one_in(2) ? ~hole : sim_random());
+	if (!sl_list_empty(&qp->unplaced) && !sim_one_in(3))
+		sim_timer_set(timer, 0);
 	place_later(qp);
 }
 
