@@ -81,6 +81,10 @@ static int post_send(struct sim_player *player, struct sim_message *message)
 		(small && sim_one_in(8) ? SLUICE_COPY : 0) | (sim_one_in(16) ? SLUICE_QUIET : 0);
 	if (sim_one_in(16))
 		message->flags |= sim_pick(SLUICE_DELIVERED, SLUICE_MATCHED);
+	/* It would complete late, and nothing shows its place among the empty messages of a
+	 * multi-receive buffer. */
+	if (!message->length && message->flags & SLUICE_UNTAGGED)
+		message->flags &= ~SLUICE_MATCHED;
 	memcpy(iov, buffer->iov, buffer->count * sizeof(iov[0]));
 	if (buffer->count == 1)
 		result = sluice_send(player->rank.endpoint, peer, iov[0].iov_base, message->length,
