@@ -368,6 +368,9 @@ void sim_player_close(struct sim_player *player)
 		excused |= other != player && !sim_guaranteed(player->number, other->number);
 		/* An outage may swallow a peer's last acknowledgement and all its farewells. */
 		unheard |= sim_run.rail_faults && other->state == SIM_GONE;
+		/* And a peer may be stopped between closing its lanes and saying so. */
+		unheard |=
+			other->state == SIM_CLOSING && other->rank.process.stopped_until > sim.now;
 		/* A closing endpoint cannot be told the address of a peer that has resumed. */
 		out_of_date |= other->paused ||
 		               (other->address_version > 1 &&
