@@ -87,6 +87,9 @@ int sluice_resume(sluice_context *context);
 /* For a caller that also updates its regions with plain loads and stores: atomics that come to this
  * endpoint are applied only inside the caller's own calls. */
 #define SLUICE_ENDPOINT_SERIAL_ATOMICS (1U << 3)
+/* For a caller that closes without waiting for its peers: unless SLUICE_CLOSE_TIMEOUT is set,
+ * closing waits for as long as a receiver lives and is not closing too. */
+#define SLUICE_ENDPOINT_LINGER (1U << 4)
 
 struct sluice_endpoint_attr {
 	size_t size;

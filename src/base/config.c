@@ -150,8 +150,10 @@ static const struct sl_knob knobs[] = {
 	{ KNOB("SLUICE_STALL_WARNING", stall_warning, "30s", SL_KNOB_TIME), RANGE(0, LONGEST_TIME),
 	  .help = "How long sends to a peer may stand still before a warning says why. 0 turns the "
 	          "warning off." },
-	{ KNOB("SLUICE_CLOSE_TIMEOUT", close_timeout, "10s", SL_KNOB_TIME), RANGE(0, LONGEST_TIME),
-	  .help = "How long closing an endpoint waits for accepted sends to be delivered." },
+	{ KNOB("SLUICE_CLOSE_TIMEOUT", close_timeout, "auto", SL_KNOB_TIME), RANGE(0, LONGEST_TIME),
+	  .help = "How long closing an endpoint waits for accepted sends to be delivered. auto is "
+	          "10s; under MPICH and MVAPICH it also waits for any receiver that lives and is "
+	          "not closing." },
 };
 
 static int quoted_length(struct sl_text text)

@@ -372,8 +372,13 @@ void sl_connect_handle(struct sl_link *link, struct sl_peer *peer, struct sl_pai
 		if (current && peer->state == SL_PEER_ANSWERING)
 			on_ready(link, peer, handshake);
 		break;
+	case SL_HANDSHAKE_CLOSING:
+		peer->closing = true;
+		break;
 	default:
 		link->knocked = true;
+		if (link->closing)
+			sl_handshake_send(link, peer, SL_HANDSHAKE_CLOSING, pair);
 		if (sl_credits_owed(&peer->credits))
 			sl_link_owe(link, peer);
 	}

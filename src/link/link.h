@@ -124,6 +124,8 @@ bool sl_link_drop_backlog(struct sl_peer *peer);
 /* A peer that the link still has to deliver to, or NULL; with `knock` all such are knocked at.
  * Unmatched sends and the backlog count only if `everything`. */
 struct sl_peer *sl_link_undelivered(struct sl_link *link, bool everything, bool knock);
+/* Whether any such peer is not closing itself, and so may yet receive. */
+bool sl_link_may_yet_deliver(const struct sl_link *link);
 /* Ends the connections and tells the peers: all for BYE, those on verbs for PAUSE. */
 void sl_link_leave(struct sl_link *link, enum sl_handshake_type farewell);
 bool sl_link_has_left(const struct sl_link *link);

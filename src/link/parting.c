@@ -230,3 +230,14 @@ struct sl_peer *sl_link_undelivered(struct sl_link *link, bool everything, bool 
 		sl_list_rotate(&link->contacted, &found->contacted);
 	return found;
 }
+
+bool sl_link_may_yet_deliver(const struct sl_link *link)
+{
+	sl_list_each (node, &link->contacted) {
+		const struct sl_peer *peer = SL_OWNER(node, struct sl_peer, contacted);
+
+		if (has_undelivered(peer, true) && !peer->closing && !link->paused)
+			return true;
+	}
+	return false;
+}

@@ -142,7 +142,7 @@ struct sl_peer {
 	uint16_t proven; /* the same, for pairs that have ever been connected */
 	uint8_t tries, attempts;
 	uint8_t pairs, most_pairs; /* of ports, in the last connection and in the best */
-	bool away, seeking, wants_rma, wants_atomics;
+	bool away, closing, seeking, wants_rma, wants_atomics;
 	int8_t fault_port; /* or -1 */
 	const char *fault; /* why the last connection ended, if it failed */
 	struct sl_rail_address rails[SL_MAX_PORTS];

@@ -127,9 +127,10 @@ static int open_engine(struct sl_fi_endpoint *endpoint)
 	if (may_sleep(&endpoint->tx_cq) || may_sleep(&endpoint->rx_cq))
 		attr.flags |= SLUICE_ENDPOINT_WAIT;
 	/* MPICH applies some accumulates itself, with plain loads and stores, under the lock that
-	 * it also holds around its calls to this endpoint. */
+	 * it also holds around its calls to this endpoint. Its ranks finalize without waiting for
+	 * each other. */
 	if (endpoint->for_mpich)
-		attr.flags |= SLUICE_ENDPOINT_SERIAL_ATOMICS;
+		attr.flags |= SLUICE_ENDPOINT_SERIAL_ATOMICS | SLUICE_ENDPOINT_LINGER;
 	/* Open MPI polls such an endpoint beside the one whose messages would end a doze. */
 	if (!sl_fi_has_messages(endpoint))
 		attr.flags |= SLUICE_ENDPOINT_NO_IDLE;

@@ -9,7 +9,9 @@
 
 #define FLAGS_AGAINST_NAPS \
 	(SLUICE_ENDPOINT_THREAD_SAFE | SLUICE_ENDPOINT_WAIT | SLUICE_ENDPOINT_NO_IDLE)
-#define ENDPOINT_FLAGS (FLAGS_AGAINST_NAPS | SLUICE_ENDPOINT_SERIAL_ATOMICS)
+#define ENDPOINT_FLAGS \
+	(FLAGS_AGAINST_NAPS | SLUICE_ENDPOINT_SERIAL_ATOMICS | SLUICE_ENDPOINT_LINGER)
+#define USUAL_CLOSE_TIMEOUT (10 * SL_SECOND)
 #define FIRST_KNOCK (2 * SL_MILLISECOND)
 #define LONGEST_KNOCK (200 * SL_MILLISECOND)
 
@@ -66,6 +68,8 @@ static void init(sluice_endpoint *endpoint, sluice_context *context,
 	endpoint->idle.secondary = attr->flags & SLUICE_ENDPOINT_NO_IDLE;
 	endpoint->idle.may_nap = endpoint->idle.on_node && env->config.idle == SL_IDLE_AUTO &&
 	                         !(attr->flags & FLAGS_AGAINST_NAPS);
+	endpoint->closing.lingers =
+		attr->flags & SLUICE_ENDPOINT_LINGER && env->config.close_timeout == SL_AUTO;
 	endpoint->link.head_flags = env->config.unexpected_max ? 0 : SL_HEAD_FULL;
 	sl_gate_init(&endpoint->gate, env->system, attr->flags & SLUICE_ENDPOINT_THREAD_SAFE);
 	sl_requests_init(&endpoint->requests, env);
@@ -195,11 +199,17 @@ static bool has_closed(void *argument)
 		return sl_link_has_left(link);
 	if (!link->closing) {
 		endpoint->closing.deadline =
-			now + 1 + (link->paused ? 0 : link->env->config.close_timeout);
+			now + 1 +
+			(link->paused ? 0
+		                      : sl_config_or(link->env->config.close_timeout,
+		                                     USUAL_CLOSE_TIMEOUT));
 		sl_throttle_begin_closing(link);
 	}
 	peer = sl_endpoint_drain(endpoint, true);
 	if (peer || !sl_rma_idle(endpoint->rma, NULL)) {
+		if (now >= endpoint->closing.deadline && endpoint->closing.lingers &&
+		    sl_link_may_yet_deliver(link))
+			endpoint->closing.deadline = now + USUAL_CLOSE_TIMEOUT;
 		if (now < endpoint->closing.deadline)
 			return false;
 		endpoint->closing.timed_out = true;

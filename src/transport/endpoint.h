@@ -70,7 +70,7 @@ struct sluice_endpoint {
 		uint64_t until;
 	} serving;
 	struct {
-		bool timed_out;
+		bool lingers, timed_out;
 		uint64_t deadline, knock_at, knock_period;
 	} closing;
 };

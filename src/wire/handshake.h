@@ -19,12 +19,13 @@ _Static_assert(SL_WINDOW_MAX <= SL_IMMEDIATE_SEQUENCE_MASK / 2, "an immediate's 
 #define SL_PACKET_SIZE_MAX 32768
 
 enum sl_handshake_type {
-	SL_HANDSHAKE_PROBE,  /* does this pair of ports work? */
-	SL_HANDSHAKE_ECHO,   /* it does */
-	SL_HANDSHAKE_HELLO,  /* the caller's lanes, for a new epoch */
-	SL_HANDSHAKE_ACCEPT, /* the answerer's */
-	SL_HANDSHAKE_READY,  /* the caller's lanes are connected */
-	SL_HANDSHAKE_KNOCK,  /* advance, and acknowledge, even if the application is away */
+	SL_HANDSHAKE_PROBE,   /* does this pair of ports work? */
+	SL_HANDSHAKE_ECHO,    /* it does */
+	SL_HANDSHAKE_HELLO,   /* the caller's lanes, for a new epoch */
+	SL_HANDSHAKE_ACCEPT,  /* the answerer's */
+	SL_HANDSHAKE_READY,   /* the caller's lanes are connected */
+	SL_HANDSHAKE_KNOCK,   /* advance, and acknowledge, even if the application is away */
+	SL_HANDSHAKE_CLOSING, /* answers KNOCK: the sender will post no more receives */
 	SL_HANDSHAKE_PAUSE,
 	SL_HANDSHAKE_BYE,
 	SL_HANDSHAKE_NOTED,  /* answers PAUSE and BYE */

@@ -262,6 +262,25 @@ static void close_gives_up(struct rank *rank)
 			-EPIPE);
 }
 
+/* Takes over ten seconds. With `argument`, both close with a send that the other never wants. */
+static void close_lingers(struct rank *rank)
+{
+	static char bytes[MIB];
+
+	job_fill(bytes, MIB, 1);
+	if (rank->id == VICTIM || rank->argument) {
+		int status;
+
+		CHECK_OK(sluice_send(rank->endpoint, rank->other, bytes, MIB, 1, 0, 0, NULL));
+		status = sluice_endpoint_close(rank->endpoint);
+		rank->endpoint = NULL;
+		CHECK(rank->argument ? status == -ETIMEDOUT || status == -EPIPE : !status);
+	} else {
+		job_sleep(11000);
+		job_recv(rank->endpoint, rank->other, MIB, 1);
+	}
+}
+
 static void first_send_leaves_without_its_sender(struct rank *rank)
 {
 	(rank->id ? job_recv : job_send)(rank->endpoint, rank->other, 8, 1);
@@ -294,6 +313,10 @@ int main(int argc, char **argv)
 		{ "close/delivers", .run = close_delivers },
 		{ "close/unaided", .run = close_needs_no_help },
 		{ "close/gives-up", close_gives_up, .settings = "SLUICE_CLOSE_TIMEOUT=300ms" },
+		{ "close/lingers", close_lingers, .endpoint_flags = SLUICE_ENDPOINT_LINGER,
+		  .on_request = true },
+		{ "close/both-linger", close_lingers, .argument = true,
+		  .endpoint_flags = SLUICE_ENDPOINT_LINGER, .on_request = true },
 		{ "first-send", .run = first_send_leaves_without_its_sender },
 	};
 

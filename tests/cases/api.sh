@@ -22,3 +22,4 @@ for protocol in auto copy; do
     test_case "4-gib/$protocol" soak=yes timeout=300 api paths "4-gib/$protocol"
 done
 test_case stopped-30s soak=yes api parting stopped/30s
+test_case linger soak=yes api parting close/lingers close/both-linger

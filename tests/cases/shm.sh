@@ -22,6 +22,7 @@ for mpi in "${all_mpis[@]}"; do
     test_case "$mpi/sleeping" SLUICE_IDLE=sleep messages "$mpi" 2 light=1 idle
     test_case "$mpi/flood" run_checked "$mpi" 2 flood
     test_case "$mpi/last-first" run_checked "$mpi" 2 last-first
+    test_case "$mpi/late-receiver" soak=yes run_checked "$mpi" 2 late-receiver
     test_case "$mpi/8-ranks-in-full" soak=yes timeout=600 messages "$mpi" 8
     test_case "$mpi/long-mix" soak=yes timeout=600 run_checked "$mpi" 4 seed=2 rounds=20000 mix
     test_case "$mpi/long-accumulates" soak=yes timeout=600 accumulates "$mpi" 4 turns=5000

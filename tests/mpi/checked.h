@@ -80,6 +80,7 @@ void check_threads(void);
 /* progress.c */
 void check_sender_away(void);
 void check_receiver_away(void);
+void check_late_receiver(void);
 void check_unread_frame(void);
 void check_both_away(void);
 void check_idle(void);

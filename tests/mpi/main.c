@@ -31,6 +31,7 @@ static const struct scenario {
 	{ "threads", check_threads },
 	{ "sender-away", check_sender_away },
 	{ "receiver-away", check_receiver_away },
+	{ "late-receiver", check_late_receiver },
 	{ "unread-frame", check_unread_frame },
 	{ "both-away", check_both_away },
 	{ "idle", check_idle },

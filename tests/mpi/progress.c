@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -228,4 +229,23 @@ void check_last_first(void)
 	}
 	free(sends);
 	free(buf);
+}
+
+/* Ends the job: rank 0 finalizes with a send that rank 1 asks for only after the close timeout. */
+void check_late_receiver(void)
+{
+	static char bytes[1 << 20];
+	MPI_Request send;
+
+	if (rank == 0) {
+		memset(bytes, 7, sizeof(bytes));
+		MPI_Isend(bytes, sizeof(bytes), MPI_CHAR, 1, 0, WORLD, &send);
+		MPI_Request_free(&send);
+	} else if (rank == 1) {
+		sleep(11);
+		MPI_Recv(bytes, sizeof(bytes), MPI_CHAR, 0, 0, WORLD, MPI_STATUS_IGNORE);
+		CHECK(bytes[0] == 7 && !memcmp(bytes, bytes + 1, sizeof(bytes) - 1), "wrong bytes");
+	}
+	/* NOLINTNEXTLINE(clang-analyzer-optin.mpi.MPI-Checker): the request was freed. */
+	exit(MPI_Finalize());
 }
