@@ -93,7 +93,8 @@ void sim_place(struct sim_qp *qp, struct sim_mr *mr, uint8_t *to, const uint8_t 
 	place_later(qp);
 }
 
-/* The oldest write, or now and then one that shares no byte with those before it. */
+/* The oldest write, or now and then one that shares no byte with those before it. One that starts
+ * where an ordered one ends may be its next packet, and waits too. */
 static struct write *choose(struct sim_qp *qp)
 {
 	/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): what is freed has left the list. */
@@ -106,7 +107,7 @@ static struct write *choose(struct sim_qp *qp)
 		chosen = write_of(chosen->in_qp.next);
 	for (struct write *write = oldest; write != chosen; write = write_of(write->in_qp.next))
 		if (write->to < chosen->to + chosen->length &&
-		    chosen->to < write->to + write->length)
+		    chosen->to < write->to + write->length + write->in_order)
 			return oldest;
 	sim_tally(write_overtaken);
 	return chosen;
