@@ -64,6 +64,7 @@ static void probe(struct sl_link *link, struct sl_peer *peer)
 {
 	bool all = peer->tries >= TRIES_OF_LIKELY_PAIRS && !peer->most_pairs;
 
+	peer->faltered = false;
 	sl_pairing_broadcast(link, peer, SL_HANDSHAKE_PROBE, all);
 	sl_peer_retry_later(link, peer);
 }
@@ -82,6 +83,7 @@ static void falter(struct sl_link *link, struct sl_peer *peer, int status)
 		sl_paths_close(link, peer);
 		sl_peer_enter(peer, SL_PEER_PROBING);
 		peer->echoes = 0;
+		peer->faltered = true;
 		peer->tries = peer->attempts += peer->attempts < 8;
 		sl_peer_retry_later(link, peer);
 	}
@@ -187,6 +189,9 @@ static void on_echo(struct sl_link *link, struct sl_peer *peer, struct sl_pair p
 	struct sl_pair pairs[SL_MAX_PORTS];
 	bool first = !peer->echoes;
 
+	/* A late echo would start the next round at once, and each round leaves one. */
+	if (peer->faltered)
+		return;
 	peer->echoes |= sl_pair_bit(pair.port, pair.peer_port);
 	if (sl_pairing_choose(link, peer, pairs) >= sl_pairing_possible(link, peer)) {
 		call(link, peer);

@@ -143,6 +143,7 @@ struct sl_peer {
 	uint8_t tries, attempts;
 	uint8_t pairs, most_pairs; /* of ports, in the last connection and in the best */
 	bool away, closing, seeking, wants_rma, wants_atomics;
+	bool faltered; /* its lanes could not be made, and the next probe waits for the timer */
 	int8_t fault_port; /* or -1 */
 	const char *fault; /* why the last connection ended, if it failed */
 	struct sl_rail_address rails[SL_MAX_PORTS];

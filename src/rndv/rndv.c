@@ -328,6 +328,9 @@ static const char *take_cts(struct sl_rndv *rndv, struct sl_peer *peer, struct s
 void sl_mover_stopped(struct sl_rndv *rndv, struct sl_peer *peer, struct sl_request *request,
                       int fault)
 {
+	/* The rest is to be copied, and another fault may have hidden a hole in the buffer. */
+	if (fault && !sl_rndv_mapped(rndv, &request->buffer, request->offset, request->transfer.end))
+		fault = -EFAULT;
 	if (fault == -EFAULT)
 		report_unmapped(rndv, request);
 	if (request->done.flags & SLUICE_SEND)
