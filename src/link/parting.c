@@ -31,6 +31,9 @@ void sl_peer_end(struct sl_link *link, struct sl_peer *peer, int status)
 	if (peer->status)
 		return;
 	peer->status = status;
+	if (peer->on_shm && peer->paths && peer->last_word)
+		sl_credits_return(&peer->credits, (union sl_tally){ .both = sl_shm_their_last_word(
+									    peer->paths->lane) });
 	sl_paths_close(link, peer);
 	sl_peer_enter(peer, SL_PEER_GONE);
 	sl_offer_withdraw(link, peer);

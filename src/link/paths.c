@@ -3,6 +3,7 @@
 #include <float.h>
 
 #include "link/internal.h"
+#include "link/receive.h"
 #include "link/send.h"
 
 /* Chunks in flight on a path: enough to keep it busy, few for a small message to wait behind. */
@@ -61,8 +62,11 @@ int sl_paths_connect(struct sl_peer *peer, const struct sl_wire_lane *lanes)
 		if (status)
 			return status;
 	}
-	if (peer->on_shm)
+	if (peer->on_shm) {
 		peer->napping = &sl_shm_lane(peer->paths->lane)->segment->napping;
+		peer->last_word = sl_shm_our_last_word(peer->paths->lane);
+		sl_link_show_consumed(peer);
+	}
 	return 0;
 }
 

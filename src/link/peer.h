@@ -106,6 +106,7 @@ struct sl_peer {
 	const _Atomic uint32_t *napping; /* in its segment, once connected on shared memory */
 
 	struct sl_ring_reader reader;
+	_Atomic uint32_t *last_word; /* in our segment, once connected on shared memory */
 	struct sl_delivery delivery;
 	uint64_t full; /* SL_HEAD_FULL, if its last head had that */
 	/* The ring's; 0 if its frames have a CRC or an immediate to wait for. */
@@ -143,7 +144,7 @@ struct sl_peer {
 	uint8_t tries, attempts;
 	uint8_t pairs, most_pairs; /* of ports, in the last connection and in the best */
 	bool away, closing, seeking, wants_rma, wants_atomics;
-	bool faltered; /* its lanes could not be made, and the next probe waits for the timer */
+	bool faltered;     /* its lanes could not be made, and the next probe waits for the timer */
 	int8_t fault_port; /* or -1 */
 	const char *fault; /* why the last connection ended, if it failed */
 	struct sl_rail_address rails[SL_MAX_PORTS];

@@ -383,6 +383,8 @@ void sl_link_consume(struct sl_link *link, const struct sl_packet *packet)
 		forget_early(link, peer);
 	if (sl_credits_consume_credit(&peer->credits) || packet->head & SL_HEAD_URGENT)
 		sl_link_owe(link, peer);
+	if (peer->on_shm)
+		sl_link_show_consumed(peer);
 	if (!peer->ring && ++peer->channel_packets >= link->env->config.ring_after)
 		sl_offer_ring(link, peer);
 }

@@ -113,6 +113,13 @@ SL_INLINE bool sl_link_frame_is_plain(const struct sl_peer *peer, bool on_shm, u
 /* Yields the next frame of a peer that has a ring, if it is whole and its turn has come. */
 bool sl_link_read_ring(struct sl_link *link, struct sl_peer *peer, struct sl_packet *packet);
 
+/* Acknowledgements are lazy. Should this process die, its peer on the node still learns from this
+ * whether a message was lost. */
+SL_INLINE void sl_link_show_consumed(const struct sl_peer *peer)
+{
+	atomic_store_explicit(peer->last_word, peer->credits.consumed.both, memory_order_relaxed);
+}
+
 SL_INLINE void sl_link_consume_frame(struct sl_link *link, struct sl_peer *peer, bool on_shm,
                                      uint64_t head)
 {
@@ -121,6 +128,8 @@ SL_INLINE void sl_link_consume_frame(struct sl_link *link, struct sl_peer *peer,
 	sl_ring_step(&peer->reader);
 	if (sl_unlikely(sl_credits_consume_slot(&peer->credits)))
 		sl_link_owe(link, peer);
+	if (on_shm)
+		sl_link_show_consumed(peer);
 }
 
 /* False if the rails have neither a send completion nor an arrival. One port is polled here. */

@@ -147,6 +147,17 @@ static void close_reports_the_loss(struct rank *rank)
 	CHECK_EQUAL(job_logged("closing with sends lost"), 1);
 }
 
+/* The peer took the message, and died before it had acknowledged it. */
+static void close_reports_no_false_loss(struct rank *rank)
+{
+	job_warm_up(rank);
+	(rank->id ? job_recv : job_send)(rank->endpoint, rank->other, 8, 1);
+	if (rank->id)
+		raise(SIGKILL);
+	while (!sluice_peer_status(rank->endpoint, rank->other))
+		CHECK_EQUAL(job_poll(rank->endpoint), 0);
+}
+
 #define LOSS(name, loss)                                                                       \
 	{                                                                                      \
 		"lost/" name, close_reports_the_loss,                                          \
@@ -166,6 +177,9 @@ int main(int argc, char **argv)
 		{ "injects/unconnected", .run = injects_wait_for_nobody },
 		{ "injects/connected", injects_wait_for_nobody, .argument = true },
 		LOSS("in-the-ring", IN_THE_RING),
+		{ "lost/nothing", close_reports_no_false_loss, .killed = 2, .shm_only = true },
+		{ "lost/nothing/channel", close_reports_no_false_loss, "SLUICE_RING_SLOTS=0",
+		  .killed = 2, .shm_only = true },
 		LOSS("queued", QUEUED),
 		LOSS("while-closing", WHILE_CLOSING),
 	};

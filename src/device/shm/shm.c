@@ -26,8 +26,25 @@ static uint32_t mailbox_packets(const struct sl_env *env)
 
 static size_t mailbox_size(uint32_t packets)
 {
-	return sl_align_up(offsetof(struct sl_shm_mailbox, packets) + packets * sizeof(uint64_t),
+	return sl_align_up(offsetof(struct sl_shm_mailbox, packets) + packets * sizeof(uint64_t) +
+	                           SL_CACHE_LINE,
 	                   (size_t)2 * SL_CACHE_LINE);
+}
+
+/* It has a cache line to itself, which the writer leaves alone for as long as the owner lives. */
+static _Atomic uint32_t *last_word(struct sl_shm_mailbox *mailbox, uint16_t mask)
+{
+	return (_Atomic uint32_t *)(void *)((uint8_t *)mailbox + mailbox_size(mask + 1U)) - 1;
+}
+
+_Atomic uint32_t *sl_shm_our_last_word(struct sl_lane *lane)
+{
+	return last_word(sl_shm_lane(lane)->inbox, sl_shm_lane(lane)->inbox_mask);
+}
+
+uint32_t sl_shm_their_last_word(struct sl_lane *lane)
+{
+	return atomic_load(last_word(sl_shm_lane(lane)->outbox, sl_shm_lane(lane)->outbox_mask));
 }
 
 static int reserve(const struct sl_shm_rail *shm, size_t offset, size_t length)

@@ -133,6 +133,10 @@ static inline uint8_t *sl_shm_reach(struct sl_lane *lane, uint64_t offset, size_
 	return (uint8_t *)shm->segment + offset;
 }
 
+/* A word for each end of a connected lane, which the other can still read after its death. */
+_Atomic uint32_t *sl_shm_our_last_word(struct sl_lane *lane);
+uint32_t sl_shm_their_last_word(struct sl_lane *lane);
+
 void sl_shm_send(struct sl_lane *lane, uint64_t offset);
 /* Replaces any update that the peer has not read. `head` is not 0. */
 void sl_shm_send_update(struct sl_lane *lane, uint64_t head);
