@@ -66,7 +66,9 @@ struct sl_search {
 	bool wants_first_port;       /* since the last tick */
 	uint8_t lull;                /* ticks in which no one-sided transfer may start */
 	uint8_t repair;              /* ticks for which a remake still waits for the peer's lull */
-	bool put_off;                /* this datagram waits for those under way to land */
+	bool asked;   /* for a lull, since the last tick: a peer that cannot give one echoes plainly
+	               */
+	bool put_off; /* this datagram waits for those under way to land */
 	uint8_t type;
 	struct sl_pair pair;
 };

@@ -59,10 +59,12 @@ void sl_widen_on_echo(struct sl_link *link, struct sl_peer *peer, struct sl_pair
 	peer->echoes |= sl_pair_bit(pair.port, pair.peer_port);
 	if (!vital && sl_pairing_choose(link, peer, pairs) <= peer->pairs)
 		return;
-	if (in_lull && begin_lull(peer))
+	if (in_lull && begin_lull(peer)) {
 		sl_connect_over(link, peer, peer->echoes);
-	else
+	} else if (in_lull || !peer->search.asked) {
+		peer->search.asked = true;
 		sl_widen_send_in_lull(link, peer, SL_HANDSHAKE_PROBE, pair);
+	}
 }
 
 int sl_widen_await_first_port(const struct sl_link *link, struct sl_peer *peer)
@@ -116,7 +118,7 @@ void sl_widen_watch(struct sl_link *link, struct sl_peer *peer, uint64_t elapsed
 	struct sl_search *search = &peer->search;
 	bool first_port = search->wants_first_port;
 
-	search->wants_first_port = false;
+	search->wants_first_port = search->asked = false;
 	search->lull -= search->lull > 0;
 	if (first_port)
 		miss_first_port(link, peer, elapsed);

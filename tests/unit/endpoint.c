@@ -799,6 +799,47 @@ UNIT_TEST(no_handshake_shows_a_secret)
 	end();
 }
 
+static unsigned datagrams_sent;
+
+/* NOLINTNEXTLINE(readability-non-const-parameter): the hook may change datagrams. */
+static void count_datagram(struct sim_process *from, struct sim_process *to, uint8_t *data,
+                           uint32_t length)
+{
+	(void)from, (void)to, (void)data, (void)length;
+	assert_true(++datagrams_sent < 500);
+}
+
+static void count_datagrams_for(uint64_t duration)
+{
+	datagrams_sent = 0;
+	sim_fabric.on_datagram = count_datagram;
+	sim_sleep(duration);
+	sim_fabric.on_datagram = NULL;
+	assert_true(datagrams_sent > 0);
+}
+
+UNIT_TEST(a_rank_that_cannot_make_lanes_probes_by_its_timer)
+{
+	begin_one_sided();
+	ranks[1].process.refusal_odds = 1;
+	sl_path_fault(&enter(1)->link, enter(1)->link.table.peers[peers[1]]->paths, NULL);
+	count_datagrams_for(2 * SL_SECOND);
+	ranks[1].process.refusal_odds = 0;
+	pass_message();
+	end();
+}
+
+/* Each takes the other for being in another connection, and so gives it no lull. */
+UNIT_TEST(a_lull_that_is_not_given_is_asked_for_by_the_timer)
+{
+	begin_without_port(two_ports, 1);
+	hosts[0].ports[1].mute = false;
+	enter(0)->link.table.peers[peers[0]]->epoch++;
+	count_datagrams_for(3 * SL_SECOND);
+	enter(0)->link.table.peers[peers[0]]->epoch--;
+	end();
+}
+
 static unsigned datagrams_read;
 
 static size_t endless_garbage(struct sl_rail *rail, uint8_t data[SL_DATAGRAM_MAX])
@@ -875,6 +916,8 @@ int main(void)
 		cmocka_unit_test(a_peer_killed_while_paused_is_given_up_once_it_is_waited_for),
 		cmocka_unit_test(a_caller_without_the_secret_gets_nothing),
 		cmocka_unit_test(no_handshake_shows_a_secret),
+		cmocka_unit_test(a_rank_that_cannot_make_lanes_probes_by_its_timer),
+		cmocka_unit_test(a_lull_that_is_not_given_is_asked_for_by_the_timer),
 		cmocka_unit_test(a_flood_of_datagrams_keeps_nobody),
 		cmocka_unit_test(counters_follow_the_operations),
 	};
