@@ -1,6 +1,7 @@
 /* Directed runs on the simulated fabric: groups, shortages of memory, odd peers and late rails. */
 #include "unit.h"
 
+#include "link/sendq.h"
 #include "rank.h"
 #include "transport/endpoint.h"
 #include "world/task.h"
@@ -375,18 +376,31 @@ UNIT_TEST(an_owner_without_its_first_port_does_not_wait_for_ever)
 	end();
 }
 
+static void post_fetch(unsigned number, uint64_t *to, uint64_t key, uint64_t *old)
+{
+	uint64_t one = 1;
+	struct sluice_atomic atomic = {
+		sizeof(atomic), SLUICE_OP_ADD, SLUICE_UINT64, 1, (uintptr_t)to, key,
+		&one,           NULL,          NULL
+	};
+
+	atomic.result = old;
+	assert_int_equal(sluice_atomic(enter(number), peers[number], &atomic, 0, old), 0);
+}
+
 /* Either rank may be the one that seeks, and an atomic is under way at all times. */
 UNIT_TEST(adding_a_rail_leaves_no_atomic_in_doubt)
 {
 	for (unsigned seeker = 0; seeker < 2; seeker++) {
-		uint64_t count = 0;
+		uint64_t count = 0, old;
 
 		begin_without_port(two_ports, 1);
 		hosts[0].ports[1].mute = false;
 		hosts[0].ports[0].latency = hosts[1].ports[0].latency = SL_MILLISECOND;
-		for (post_increment(1, peers[1]); sim.now < connected_at + 3 * SL_SECOND; count++) {
+		post_fetch(1, &word, word_key, &old);
+		for (; sim.now < connected_at + 3 * SL_SECOND; count++) {
 			enter(!seeker)->link.table.peers[peers[!seeker]]->search.due_in = SL_NEVER;
-			post_increment(1, peers[1]);
+			post_fetch(1, &word, word_key, &old);
 			assert_int_equal(await(1).status, 0);
 		}
 		assert_int_equal(await(1).status, 0);
@@ -564,18 +578,6 @@ UNIT_TEST(a_put_succeeds_although_its_target_closes_on_seeing_it)
 	assert_int_equal(sim_rank_close_endpoint(&ranks[0]), 0);
 	assert_int_equal(await(1).status, 0);
 	end();
-}
-
-static void post_fetch(unsigned number, uint64_t *to, uint64_t key, uint64_t *old)
-{
-	uint64_t one = 1;
-	struct sluice_atomic atomic = {
-		sizeof(atomic), SLUICE_OP_ADD, SLUICE_UINT64, 1, (uintptr_t)to, key,
-		&one,           NULL,          NULL
-	};
-
-	atomic.result = old;
-	assert_int_equal(sluice_atomic(enter(number), peers[number], &atomic, 0, old), 0);
 }
 
 static bool any_access(uint64_t address)
@@ -799,6 +801,29 @@ UNIT_TEST(no_handshake_shows_a_secret)
 	end();
 }
 
+/* An update from before the first packet arrives after it, with a tally of any age. */
+UNIT_TEST(an_update_that_packets_have_passed_is_not_believed)
+{
+	struct sl_wire_update update = {
+		sl_head_make((union sl_tally){ .credits = 20000 }, 0, 0) | SL_HEAD_FULL, 0
+	};
+	struct sl_work work = { .opcode = SL_WORK_SEND,
+		                .sge_count = 1,
+		                .sge[0] = { (uintptr_t)&update, sizeof(update), 0 } };
+	const struct sl_work *chain = &work;
+	struct sl_path *path;
+
+	begin(UNIT_SETTINGS("LOG=warn"));
+	pass_message();
+	path = enter(1)->link.table.peers[peers[1]]->paths;
+	work.flags = (uint8_t)(SL_WORK_INLINE | sl_sendq_signal(path, 1, true));
+	assert_int_equal(sl_verbs_post(path->lane, &chain, 1), 0);
+	run_both_for(5 * SL_MILLISECOND);
+	assert_int_equal(enter(0)->link.table.peers[peers[0]]->full, 0);
+	pass_message();
+	end();
+}
+
 static unsigned datagrams_sent;
 
 /* NOLINTNEXTLINE(readability-non-const-parameter): the hook may change datagrams. */
@@ -918,6 +943,7 @@ int main(void)
 		cmocka_unit_test(no_handshake_shows_a_secret),
 		cmocka_unit_test(a_rank_that_cannot_make_lanes_probes_by_its_timer),
 		cmocka_unit_test(a_lull_that_is_not_given_is_asked_for_by_the_timer),
+		cmocka_unit_test(an_update_that_packets_have_passed_is_not_believed),
 		cmocka_unit_test(a_flood_of_datagrams_keeps_nobody),
 		cmocka_unit_test(counters_follow_the_operations),
 	};
