@@ -391,14 +391,18 @@ static void post_fetch(unsigned number, uint64_t *to, uint64_t key, uint64_t *ol
 /* Either rank may be the one that seeks, and an atomic is under way at all times. */
 UNIT_TEST(adding_a_rail_leaves_no_atomic_in_doubt)
 {
-	for (unsigned seeker = 0; seeker < 2; seeker++) {
+	for (unsigned run = 0; run < 16; run++) {
+		unsigned seeker = run % 2;
 		uint64_t count = 0, old;
 
 		begin_without_port(two_ports, 1);
-		hosts[0].ports[1].mute = false;
 		hosts[0].ports[0].latency = hosts[1].ports[0].latency = SL_MILLISECOND;
+		/* A result that is lost on its way can be had only from the old queue pair. */
+		sim_fabric.weather.loss_odds = 2 + run / 2;
 		post_fetch(1, &word, word_key, &old);
-		for (; sim.now < connected_at + 3 * SL_SECOND; count++) {
+		for (; sim.now < connected_at + 6 * SL_SECOND; count++) {
+			/* The rail comes once the lanes for atomics are busy. */
+			hosts[0].ports[1].mute = sim.now < connected_at + SL_SECOND / 2;
 			enter(!seeker)->link.table.peers[peers[!seeker]]->search.due_in = SL_NEVER;
 			post_fetch(1, &word, word_key, &old);
 			assert_int_equal(await(1).status, 0);
