@@ -248,8 +248,8 @@ static int try_changes(char **page, char *spare)
 	int unwatched = ask_if_watched(extent), error;
 	uint64_t length = log_length();
 
-	/* Under mlockall, the kernel would refuse to discard the page. */
-	munlock(*page, size);
+	/* Under mlockall, the kernel would refuse to discard the page. Sanitizers stub munlock. */
+	syscall(SYS_munlock, *page, size);
 	if (!watch(extent))
 		return NO_PROTECTION;
 	if (unwatched != ENOENT || ask_if_watched(extent) || madvise(*page, size, MADV_DONTNEED) ||

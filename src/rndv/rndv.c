@@ -329,7 +329,8 @@ void sl_mover_stopped(struct sl_rndv *rndv, struct sl_peer *peer, struct sl_requ
                       int fault)
 {
 	/* The rest is to be copied, and another fault may have hidden a hole in the buffer. */
-	if (fault && !sl_rndv_mapped(rndv, &request->buffer, request->offset, request->transfer.end))
+	if (fault &&
+	    !sl_rndv_mapped(rndv, &request->buffer, request->offset, request->transfer.end))
 		fault = -EFAULT;
 	if (fault == -EFAULT)
 		report_unmapped(rndv, request);

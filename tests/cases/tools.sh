@@ -16,10 +16,10 @@ knobs_page() {
         diff "$source_dir/docs/knobs.md" - || fail "docs/knobs.md is stale: run 'make knobs-doc'"
 }
 
-# Each message that the page's tables quote is one that the library or sluice-run can print.
+# Each message that the page's tables quote is one that Sluice can print.
 troubleshooting_page() {
     local text count=0
-    cat "$sluice_prefix"/{lib/libsluice.so,bin/sluice-run} >programs
+    cat "$sluice_prefix"/{lib/libsluice.so,lib/libfabric/libsluice-fi.so,bin/sluice-run} >programs
     while read -r text; do
         grep -qaF -- "${text/libsluice-fi.so/%s}" programs || fail "nothing prints: $text"
         count=$((count + 1))
