@@ -19,7 +19,10 @@ make_check() {
 for test in $(make -s -C "$sluice_build" --eval 'list-tests: ; @echo $(TESTS)' list-tests); do
     name=${test#tests/}
     # These mostly wait, and once, under the sanitizers, is enough for every run.
-    case $name in api/parting | api/pause | api/pressure | api/waiting) soak=yes ;; *) soak=no ;; esac
+    case $name in
+    api/delivery | api/parting | api/pause | api/pressure | api/strangers | api/waiting) soak=yes ;;
+    *) soak=no ;;
+    esac
     test_case "plain/$name" soak=$soak timeout=300 make_check default "$test"
     case $name in unit/* | api/*) test_case "asan/$name" timeout=300 make_check asan "$test" ;; esac
     case $name in api/*thread*) test_case "tsan/$name" timeout=300 make_check tsan "$test" ;; esac

@@ -6,5 +6,6 @@ on_verbs() {
 }
 
 for program in transfers atomics refusals threads; do
-    test_case $program hosts=2 rails=2 timeout=240 on_verbs $program
+    case $program in transfers | threads) soak=yes ;; *) soak=no ;; esac
+    test_case $program hosts=2 rails=2 soak=$soak timeout=240 on_verbs $program
 done

@@ -103,7 +103,7 @@ test_case check-shared-memory "${shape[@]}" finds 'shared memory' \
 test_case check-cross-memory "${shape[@]}" finds 'cross-memory calls' "$refuse" process_vm_readv
 test_case check-userfaultfd "${shape[@]}" finds userfaultfd "$refuse" userfaultfd
 test_case check-provider "${shape[@]}" broken_provider
-test_case check-loopback "${shape[@]}" dead_rail
+test_case check-loopback "${shape[@]}" soak=yes dead_rail
 test_case perf "${shape[@]}" perf_between_hosts
 test_case symmetric-heap "${shape[@]}" SLUICE_DEVICES=verbs example_on_verbs
 test_case forwarding-openmpi4 "${shape[@]}" forwarding openmpi4

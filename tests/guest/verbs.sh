@@ -45,7 +45,7 @@ between_hosts openmpi5/2-ranks soak=yes messages openmpi5 2 light=1
 between_hosts mpich/2-ranks soak=yes messages mpich 2 light=1
 
 between_hosts starved "${starved[@]}" messages openmpi4 2 light=1 max=1048576 rounds=15
-between_hosts starved-no-ring "${starved[@]}" messages_without_ring mvapich 2 light=1 max=1048576 rounds=15
+between_hosts starved-no-ring soak=yes "${starved[@]}" messages_without_ring mvapich 2 light=1 max=1048576 rounds=15
 between_hosts small-queues small_queues mvapich 2 light=1
 between_hosts mvapich/starved soak=yes "${starved[@]}" messages mvapich 2 light=1
 between_hosts openmpi4/starved-no-ring soak=yes "${starved[@]}" messages_without_ring openmpi4 2 light=1
@@ -54,10 +54,10 @@ between_hosts openmpi4/starved-no-ring soak=yes "${starved[@]}" messages_without
 for protocol in get put; do
     between_hosts "rendezvous/$protocol" cached $protocol mvapich 2 light=1 max=1048576 count=300 mib=40 huge
 done
-between_hosts rendezvous/copy rendezvous copy mvapich 2 light=1 max=4194304 count=300
+between_hosts rendezvous/copy soak=yes rendezvous copy mvapich 2 light=1 max=4194304 count=300
 between_hosts rendezvous/auto soak=yes rendezvous auto openmpi4 2 light=1 max=1048576 count=300
 
-between_hosts openmpi5/windows mixed windows openmpi5 4 light=1
+between_hosts openmpi5/windows soak=yes mixed windows openmpi5 4 light=1
 between_hosts mpich/windows mixed windows mpich 4 light=1
 between_hosts openmpi4/windows windows openmpi4 2 light=1 dynamic=0
 between_hosts openmpi4/windows-by-messages soak=yes windows_by_messages openmpi4 2 light=1
@@ -71,7 +71,7 @@ between_hosts sleeping soak=yes SLUICE_IDLE=sleep run_checked mvapich 2 light=1 
 
 between_hosts osu soak=yes timeout=480 osu_point_to_point mvapich -m 1:32768 -i 2 -x 1
 between_hosts osu-in-full soak=yes timeout=1800 osu_point_to_point mvapich -m 1:1048576 -i 2 -x 1
-between_hosts netpipe netpipe -n 2 -u 1048576
+between_hosts netpipe soak=yes netpipe -n 2 -u 1048576
 
 between_hosts plain-adapter soak=yes SLUICE_SRQ=off SLUICE_INLINE_SIZE=0 SLUICE_REG_CACHE_ENTRIES=0 \
     SLUICE_RAIL_POLICY=round_robin messages mvapich 2 light=1 max=262144 count=300
