@@ -53,8 +53,7 @@ static const struct sl_knob knobs[] = {
 	{ KNOB("SLUICE_UNEXPECTED_MESSAGES", unexpected_messages, "2097152", SL_KNOB_NUMBER),
 	  RANGE(16, 1 << 30),
 	  .help = "Unmatched messages that an endpoint keeps, at about 320 bytes each. Beyond "
-	          "that, "
-	          "the peers that have sent the most are told to wait." },
+	          "that, the peers that have sent the most are told to wait." },
 	{ KNOB("SLUICE_VBUF_SIZE", vbuf_size, "auto", SL_KNOB_SIZE), RANGE(512, 32 * SL_KIB),
 	  .multiple = 64,
 	  .help = "The size of a channel buffer. A longer eager message takes several." },
@@ -145,8 +144,7 @@ static const struct sl_knob knobs[] = {
 	  .help = "How long a peer may be out of reach before its operations fail." },
 	{ KNOB("SLUICE_PAUSE_LIMIT", pause_limit, "auto", SL_KNOB_TIME), RANGE(0, LONGEST_TIME),
 	  .help = "How long operations wait for a peer that has paused before they fail. auto is "
-	          "ten "
-	          "times SLUICE_OUTAGE_LIMIT." },
+	          "ten times SLUICE_OUTAGE_LIMIT." },
 	{ KNOB("SLUICE_STALL_WARNING", stall_warning, "30s", SL_KNOB_TIME), RANGE(0, LONGEST_TIME),
 	  .help = "How long sends to a peer may stand still before a warning says why. 0 turns the "
 	          "warning off." },

@@ -415,8 +415,7 @@ const char *sl_watcher_refusal(int error)
 	case -EACCES:
 	case -ENOSYS:
 		return "userfaultfd is refused; allow it in the container's seccomp profile, and "
-		       "use "
-		       "Linux 5.15 or later";
+		       "use Linux 5.15 or later";
 	case NO_PROTECTION:
 		return "this kernel's userfaultfd has no write protection; it needs Linux 5.15 on "
 		       "x86-64, or 6.10 on arm64";

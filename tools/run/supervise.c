@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <poll.h>
 #include <signal.h>
-#include <stdio.h>
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -27,7 +26,7 @@ void sl_become(char *const command[])
 
 	execvp(command[0], command);
 	error = errno;
-	fprintf(stderr, "%s: cannot run %s: %s\n", sl_tool_name, command[0], strerror(error));
+	sl_say("cannot run %s: %s", command[0], strerror(error));
 	_exit(error == ENOENT ? 127 : 126);
 }
 

@@ -3,7 +3,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "../common/tool.h"
@@ -15,10 +14,7 @@
 
 static long now_ms(void)
 {
-	struct timespec now;
-
-	clock_gettime(CLOCK_MONOTONIC, &now);
-	return now.tv_sec * 1000 + now.tv_nsec / 1000000;
+	return (long)(sl_linux.now(&sl_linux) / SL_MILLISECOND);
 }
 
 void sl_watch_begin(struct sl_watch *watch)
@@ -131,9 +127,8 @@ static void explain_silence(const struct sl_watch *watch, const struct sl_comman
 		       "ch4:ofi");
 	else if (succeeded && transport == (SL_LIBRARY_MPI | SL_LIBRARY_FABRIC))
 		sl_say("Sluice carried nothing: the program's MPI did not open it; see that "
-		       "nothing "
-		       "between sluice-run and the program changes FI_PROVIDER, FI_PROVIDER_PATH, "
-		       "MPIR_CVAR_CH4_NETMOD or I_MPI_FABRICS");
+		       "nothing between sluice-run and the program changes FI_PROVIDER, "
+		       "FI_PROVIDER_PATH, MPIR_CVAR_CH4_NETMOD or I_MPI_FABRICS");
 	else if (succeeded && ran_here(watch, command))
 		sl_say("Sluice carried nothing: no process on this node opened it, so the program "
 		       "is no MPI program, or its MPI lacks libfabric, as MPICH with ch3 does; use "
