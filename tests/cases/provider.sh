@@ -12,7 +12,7 @@ unprepared() {
 }
 
 merely_installed() {
-    unprepared openmpi5 2 negative-minimum
+    unprepared "$1" 2 negative-minimum
     ! compgen -G 'stats.*' || fail "the job ran on Sluice without naming it"
     ! grep '^sluice' output.txt || fail "Sluice spoke in a job that did not name it"
 }
@@ -37,7 +37,7 @@ named_to_mpich() {
     expect_stats 'processes == 3' 'atomic_ops > 0'
 }
 
-test_case merely-installed timeout=60 merely_installed
+for mpi in "${all_mpis[@]}"; do test_case "merely-installed/$mpi" timeout=60 merely_installed "$mpi"; done
 test_case named/openmpi5 timeout=60 FI_PROVIDER=sluice named_to_open_mpi
 test_case included/openmpi5 timeout=60 OMPI_MCA_mtl_ofi_provider_include=sluice named_to_open_mpi
 for mpi in mpich mvapich; do

@@ -59,17 +59,5 @@ two_cliques() {
     expect_stats 'rma_ops > 0'
 }
 
-# Sluice is on libfabric's path, and nobody has asked for it.
-merely_installed() {
-    need_mpi "$1"
-    mpi_launcher "$1" 2
-    FI_PROVIDER_PATH=$(echo "$sluice_prefix"/lib*/libfabric) SLUICE_STATS=$scratch/stats \
-        "${launcher[@]}" "$sluice_build/checked/$1" negative-minimum
-    ! compgen -G 'stats.*.json' || fail "the job ran on Sluice without asking for it"
-}
-
-for mpi in "${all_mpis[@]}"; do
-    test_case "$mpi/shared-window" one_node "$mpi"
-    test_case "$mpi/merely-installed" merely_installed "$mpi"
-done
+for mpi in "${all_mpis[@]}"; do test_case "$mpi/shared-window" one_node "$mpi"; done
 for mpi in mpich mvapich; do test_case "$mpi/two-cliques" two_cliques $mpi; done
