@@ -22,16 +22,13 @@ include tools/Makemodule.am
 include examples/Makemodule.am
 include man/Makemodule.am
 include tests/unit/Makemodule.am
+include tests/simulation/Makemodule.am
 include tests/api/Makemodule.am
-include tests/sim/Makemodule.am
-include tests/fuzz/Makemodule.am
-include tests/cost/Makemodule.am
-include tests/remap/Makemodule.am
+include tests/hosts/Makemodule.am
+include tests/tools/Makemodule.am
 
-# Folders that make does not build go into the tarball whole.
-EXTRA_DIST += .ci .clang-format .clang-tidy bench debian docs scripts \
-	tests/cases tests/conformance tests/guest tests/model tests/mpi tests/mutants \
-	tests/packaging tests/runner tests/sim/.clang-format
+# These go into the tarball whole, with what make does not build.
+EXTRA_DIST += .ci .clang-format .clang-tidy bench debian docs scripts tests/runner
 
 dist-hook:
 	find "$(distdir)" -name __pycache__ -prune -exec rm -rf {} +

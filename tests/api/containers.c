@@ -12,7 +12,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "../tools/refuse.h"
+#include "../runner/refuse.h"
 #include "job.h"
 
 #define NOBODY 65534

@@ -37,12 +37,12 @@ use_variant() {
     touch "$test_dir/built-$variant"
 }
 
-# compile_checked MPI [FLAG...]: builds tests/mpi into one program, if a source has changed.
+# compile_checked MPI [FLAG...]: builds tests/hosts/mpi into one program, if a source has changed.
 compile_checked() {
     local mpi=$1 program=$build_root/${variant:-default}/checked/$1
     shift
-    [[ -x $program && -z $(find "$source_dir/tests/mpi" -newer "$program") ]] ||
-        mpi_compile "$mpi" "$program" "$@" "$source_dir"/tests/mpi/*.c
+    [[ -x $program && -z $(find "$source_dir/tests/hosts/mpi" -newer "$program") ]] ||
+        mpi_compile "$mpi" "$program" "$@" "$source_dir"/tests/hosts/mpi/*.c
 }
 
 need_mpi() {
@@ -88,7 +88,7 @@ run_mpi() {
     expect_stats "processes == $2" 'sent_ring + sent_channel + sent_rndv + rma_ops + atomic_ops > 0'
 }
 
-# run_checked MPI RANKS [SETTING=VALUE...] SCENARIO...: runs scenarios of tests/mpi.
+# run_checked MPI RANKS [SETTING=VALUE...] SCENARIO...: runs scenarios of tests/hosts/mpi.
 run_checked() {
     run_mpi "$1" "$2" "$sluice_build/checked/$1" "${@:3}"
 }

@@ -4,7 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "refuse.h"
+#include "../runner/refuse.h"
 
 static const struct {
 	const char *name;

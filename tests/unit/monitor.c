@@ -12,7 +12,7 @@
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
-#include "../tools/refuse.h"
+#include "../runner/refuse.h"
 #include "device/monitor.h"
 
 #define PAGES 4

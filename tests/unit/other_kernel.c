@@ -9,7 +9,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "../tools/silent.h"
+#include "../runner/silent.h"
 
 _Atomic enum kernel kernel;
 

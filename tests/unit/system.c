@@ -10,7 +10,7 @@
 #include <sys/random.h>
 #include <sys/wait.h>
 
-#include "../tools/refuse.h"
+#include "../runner/refuse.h"
 #include "base/checksum.h"
 
 static const struct sl_system *const os = &sl_linux;

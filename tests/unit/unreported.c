@@ -5,7 +5,7 @@
 #include <sys/resource.h>
 #include <sys/syscall.h>
 
-#include "../tools/silent.h"
+#include "../runner/silent.h"
 #include "device/monitor.h"
 #include "other_kernel.h"
 

@@ -7,7 +7,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "../tools/silent.h"
+#include "../../runner/silent.h"
 
 #define LEN (512 * KIB)
 #define READ_WRITE (PROT_READ | PROT_WRITE)

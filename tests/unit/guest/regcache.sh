@@ -1,10 +1,10 @@
 # shellcheck shell=bash disable=SC2154 # The runner sets the rest.
-# The registration cache on a kernel that really pins pages. tests/remap has the trials.
+# The registration cache on a kernel that really pins pages. tests/unit/remap has the trials.
 
 # remap SCENARIO...: every trial is right, and its messages went over verbs.
 remap() {
     rm -f stats.*.json
-    SLUICE_STATS=$scratch/stats "$sluice_build/tests/remap/remap" "$@" | tee trials.txt
+    SLUICE_STATS=$scratch/stats "$sluice_build/tests/unit/remap/remap" "$@" | tee trials.txt
     read_stats
     expect_stats 'sent_rndv > 0' 'bytes_shm == 0'
 }
@@ -22,7 +22,7 @@ never_stale() {
 # A fork leaves pinned pages with the parent, so only those trials replace nothing.
 stale_without_invalidation() {
     local status=0
-    "$sluice_build/tests/remap/remap-blind" changes | tee trials.txt || status=$?
+    "$sluice_build/tests/unit/remap/remap-blind" changes | tee trials.txt || status=$?
     ((status == 1)) || fail "the trials ended with status $status"
     ! grep -v ' fork ' trials.txt | grep -v '^wrong ' || fail "these trials missed a stale cache"
 }

@@ -5,7 +5,7 @@
 search() {
     local check=()
     while [[ $1 != -- ]]; do check+=("$1") && shift; done
-    "$source_dir/tests/model/check" "${check[@]}" "CREDITS=$2" "SLOTS=$3" "SQ=$4" "VBUFS=$5" \
+    "$source_dir/tests/simulation/model/check" "${check[@]}" "CREDITS=$2" "SLOTS=$3" "SQ=$4" "VBUFS=$5" \
         "RESERVE=$6" "${@:7}"
 }
 

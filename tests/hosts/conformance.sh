@@ -13,7 +13,7 @@ one_export() {
 
 pingpong() {
     export_provider
-    SLUICE_STATS=$scratch/stats "$source_dir/tests/conformance/run-fabtest" 60 '' fi_pingpong -e rdm -c -I 10
+    SLUICE_STATS=$scratch/stats "$source_dir/tests/hosts/conformance/run-fabtest" 60 '' fi_pingpong -e rdm -c -I 10
     read_stats
     expect_stats 'processes == 2' 'sent_rndv > 0'
 }

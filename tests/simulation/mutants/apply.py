@@ -18,7 +18,7 @@ def locate(sources: dict[Path, str], name: str, old: str) -> tuple[Path, re.Matc
     pattern = re.compile(r"\s*".join(map(re.escape, re.findall(r"\w+|\S", old))))
     found = [(path, match) for path, text in sources.items() for match in pattern.finditer(text)]
     if len(found) != 1:
-        sys.exit(f"{name}: '{old}' occurs {len(found)} times; bring tests/mutants/faults up to date")
+        sys.exit(f"{name}: '{old}' occurs {len(found)} times; bring tests/simulation/mutants/faults up to date")
     return found[0]
 
 

@@ -4,8 +4,8 @@
 # `make check` plays the fuzzer's seeds in the plain build only.
 sanitized_seeds() {
     use_variant asan
-    logged make.txt make -C "$sluice_build" -j"$(nproc)" tests/fuzz/seeds
-    "$sluice_build/tests/fuzz/seeds"
+    logged make.txt make -C "$sluice_build" -j"$(nproc)" tests/simulation/fuzz/seeds
+    "$sluice_build/tests/simulation/fuzz/seeds"
 }
 
 script() {

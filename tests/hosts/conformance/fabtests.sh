@@ -18,7 +18,7 @@ build_fabtests() {
 }
 
 list_fabtests() {
-    sed -E 's/ *#.*//; /^$/d' "$source_dir/tests/conformance/fabtests.list"
+    sed -E 's/ *#.*//; /^$/d' "$source_dir/tests/hosts/conformance/fabtests.list"
 }
 
 # judge_fabtest PROGRAM ARGUMENT...: sets verdict and reason. The programs named *_test open no
@@ -26,10 +26,10 @@ list_fabtests() {
 judge_fabtest() {
     local status=0
     reason=$(awk -F ' *# *' -v test="$*" '$1 == test { print $2 }' \
-        "$source_dir/tests/conformance/fabtests.list")
+        "$source_dir/tests/hosts/conformance/fabtests.list")
     [[ -z $reason ]] || { verdict=skip && return; }
     "${each[@]}" env FI_PROVIDER=sluice FI_PROVIDER_PATH="$prefix/lib/libfabric" \
-        PATH="$fabtests/bin:$PATH" "$source_dir/tests/conformance/run-fabtest" "${limit:-180}" \
+        PATH="$fabtests/bin:$PATH" "$source_dir/tests/hosts/conformance/run-fabtest" "${limit:-180}" \
         "$nodes" "$@" </dev/null >"$log.sluice" 2>&1 || status=$?
     if ((status == 124)) && [[ -n $limit ]]; then
         verdict="cut"

@@ -2,12 +2,12 @@
 # The production engine and devices on the simulated fabric and node.
 
 simulate() {
-    "$sluice_build/tests/sim/simulate" "$@"
+    "$sluice_build/tests/simulation/simulate" "$@"
 }
 
 sanitized() {
     use_variant asan
-    logged make.txt make -C "$sluice_build" -j"$(nproc)" tests/sim/simulate
+    logged make.txt make -C "$sluice_build" -j"$(nproc)" tests/simulation/simulate
     simulate "$@"
 }
 

@@ -2,7 +2,7 @@
  *
  * Both applications send without end, or stop at any point, and no timer ever fires. The state is
  * finite because each tally is kept relative to what its sender has got back. docs/deadlock.md
- * names the functions for which each part stands, and tests/model/check sets the sizes:
+ * names the functions for which each part stands, and tests/simulation/model/check sets the sizes:
  *
  *   CREDITS, SLOTS   the window; SLOTS may be 0
  *   SQ               posts that the send queue and the completion queue admit

@@ -9,7 +9,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "../tools/silent.h"
+#include "../../runner/silent.h"
 
 #define HUGE_PAGE ((size_t)2 << 20)
 #define CALL(name, ...) (raw ? syscall(SYS_##name, __VA_ARGS__) : (long)name(__VA_ARGS__))

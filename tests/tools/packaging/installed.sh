@@ -14,7 +14,7 @@ run_example() {
 
 # The program must find the provider through sluice-run alone.
 run_job() {
-    mpi_compile openmpi4 "$PWD/checked" "$source_dir"/tests/mpi/*.c
+    mpi_compile openmpi4 "$PWD/checked" "$source_dir"/tests/hosts/mpi/*.c
     mpi_launcher openmpi4 2
     env -u LD_LIBRARY_PATH SLUICE_STATS="$PWD/stats" timeout 120 \
         sluice-run "${launcher[@]}" ./checked light=1 sizes
