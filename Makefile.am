@@ -17,7 +17,7 @@ CLEANFILES =
 EXTRA_DIST = autogen.sh CHANGELOG.md LICENSE README.md
 
 include src/Makemodule.am
-include src/provider/Makemodule.am
+include src/hosts/libfabric/Makemodule.am
 include tools/Makemodule.am
 include examples/Makemodule.am
 include man/Makemodule.am

@@ -3,7 +3,7 @@
 # Give it paths from the top of the checkout.
 
 BEGIN {
-    count = split("base wire device credit,vbuf link rndv,rma transport provider", rows, " ")
+    count = split("base wire device memory credit,vbuf link connection rndv,rma transport hosts", rows, " ")
     for (row = 1; row <= count; row++)
         for (i = split(rows[row], names, ","); i > 0; i--)
             level[names[i]] = row
@@ -35,7 +35,7 @@ FNR == 1 {
         complain(layer " may not include " header ", which lies above it")
     else if (folder == "infiniband" && FILENAME !~ /^src\/device\/verbs\//)
         complain("only device/verbs may see verbs")
-    else if (header ~ /^rdma\/(fabric|fi_|providers)/ && layer != "provider")
+    else if (header ~ /^rdma\/(fabric|fi_|providers)/ && FILENAME !~ /^src\/hosts\/libfabric\//)
         complain("only the provider may see libfabric")
     else if (header == "mpi.h")
         complain("the library may not see MPI")

@@ -20,9 +20,9 @@
 #include "wire/packet.h"
 
 struct sl_credits {
-	union sl_tally spent, returned, limit;        /* as a sender */
-	union sl_tally consumed, reported, threshold; /* as a receiver */
-	uint64_t taken;                               /* packets consumed */
+	union sl_counts spent, returned, limit;        /* as a sender */
+	union sl_counts consumed, reported, threshold; /* as a receiver */
+	uint64_t taken;                                /* packets consumed */
 	uint64_t heard; /* the packets that were numbered before the latest update that was believed
 	                 */
 	/* Requests that wait, by reference, in order. Nothing but a credit update overtakes them.
@@ -37,16 +37,16 @@ enum sl_return {
 };
 
 /* Every connection crosses the wrap within its first packets, so the wrap is always under test. */
-#define SL_TALLY_START ((union sl_tally){ .credits = 0xfff8, .slots = 0xfff8 })
+#define SL_COUNTS_START ((union sl_counts){ .credits = 0xfff8, .slots = 0xfff8 })
 
 static inline void sl_credits_init(struct sl_credits *credits)
 {
-	credits->spent = credits->returned = SL_TALLY_START;
-	credits->consumed = credits->reported = SL_TALLY_START;
+	credits->spent = credits->returned = SL_COUNTS_START;
+	credits->consumed = credits->reported = SL_COUNTS_START;
 	credits->limit.both = 0;
 	credits->taken = credits->heard = 0;
 	sl_list_init(&credits->backlog);
-	credits->threshold = (union sl_tally){ .credits = 1, .slots = 1 };
+	credits->threshold = (union sl_counts){ .credits = 1, .slots = 1 };
 }
 
 static inline uint16_t sl_credits_threshold(unsigned limit)
@@ -54,7 +54,7 @@ static inline uint16_t sl_credits_threshold(unsigned limit)
 	return (uint16_t)((limit + 1) / 2);
 }
 
-SL_INLINE uint16_t sl_tally_sequence(union sl_tally tally)
+SL_INLINE uint16_t sl_counts_sequence(union sl_counts tally)
 {
 	return (uint16_t)(tally.credits + tally.slots);
 }
@@ -97,7 +97,7 @@ static inline bool sl_credits_hear(struct sl_credits *credits, uint64_t packets_
 
 /* Takes a tally from the peer. One from a handshake, or from a packet that is read again, may be
  * stale. */
-SL_INLINE enum sl_return sl_credits_return(struct sl_credits *credits, union sl_tally tally)
+SL_INLINE enum sl_return sl_credits_return(struct sl_credits *credits, union sl_counts tally)
 {
 	uint16_t new_credits = tally.credits - credits->returned.credits;
 	uint16_t new_slots = tally.slots - credits->returned.slots;
@@ -113,7 +113,7 @@ SL_INLINE enum sl_return sl_credits_return(struct sl_credits *credits, union sl_
 }
 
 /* The tally for a head that is about to leave. */
-SL_INLINE union sl_tally sl_credits_report(struct sl_credits *credits)
+SL_INLINE union sl_counts sl_credits_report(struct sl_credits *credits)
 {
 	return credits->reported = credits->consumed;
 }

@@ -271,7 +271,7 @@ static bool take_terms(struct sl_link *link, struct sl_peer *peer,
 	if (!peer->granted)
 		settle_terms(link, peer, handshake);
 	peer->flush_word = handshake->flush;
-	return sl_link_take_tally(link, peer, handshake->consumed);
+	return sl_link_take_ack(link, peer, handshake->consumed);
 }
 
 static void on_hello(struct sl_link *link, struct sl_peer *peer, const struct sl_handshake *hello)

@@ -19,7 +19,7 @@ static uint64_t report(const struct sl_link *link, struct sl_peer *peer)
 static uint64_t update_head(const struct sl_link *link, struct sl_peer *peer)
 {
 	return report(link, peer) |
-	       sl_head_make((union sl_tally){ 0 }, sl_tally_sequence(peer->credits.spent), 0);
+	       sl_head_make((union sl_counts){ 0 }, sl_counts_sequence(peer->credits.spent), 0);
 }
 
 /* Completes a packet whose body has `length` bytes so far, and returns `head` with the rest. */
@@ -28,7 +28,7 @@ static uint64_t finish_body(const struct sl_peer *peer, uint8_t *frame, uint64_t
 {
 	bool crc = peer->crc && length;
 
-	head |= sl_head_make((union sl_tally){ 0 }, sequence,
+	head |= sl_head_make((union sl_counts){ 0 }, sequence,
 	                     length + (crc ? SL_TRAILER_SIZE : 0)) |
 	        (urgent ? SL_HEAD_URGENT : 0);
 	if (crc) {
@@ -47,7 +47,7 @@ static void emit_shm(struct sl_link *link, struct sl_peer *peer, const struct sl
 	              (peer->held_count % SL_VBUFS_PER_UPDATE == 0 ||
 	               peer->held_count >= peer->granted || sl_vbuf_pool_pressed(peer->pool));
 	uint64_t head = finish_body(peer, packet->frame, report(link, peer),
-	                            sl_tally_sequence(credits->spent), packet->length, urgent);
+	                            sl_counts_sequence(credits->spent), packet->length, urgent);
 	uint8_t *slot = packet->frame;
 
 	if (packet->vbuf && packet->way == SL_WAY_CHANNEL) {
@@ -104,7 +104,7 @@ void sl_emit_shm_update(struct sl_link *link, struct sl_peer *peer)
 	uint64_t head = update_head(link, peer) | SL_HEAD_LAP;
 
 	if (ring->shape.slots) {
-		head |= sl_head_make((union sl_tally){ 0 }, 0,
+		head |= sl_head_make((union sl_counts){ 0 }, 0,
 		                     ++ring->updates * 8U % SL_PACKET_SIZE_MAX);
 		sl_publish_frame(
 			peer, (uint8_t *)(uintptr_t)ring->base + sl_ring_update_offset(ring->shape),
@@ -164,7 +164,7 @@ void sl_emit_seal(struct sl_link *link, struct sl_path *path, struct sl_vbuf *vb
 	if (vbuf->way == SL_WAY_IMMEDIATE) {
 		memcpy(&work->immediate, vbuf->data, sizeof(work->immediate));
 		work->immediate |= SL_IMMEDIATE_DONE |
-		                   (sl_tally_sequence(vbuf->spent) & SL_IMMEDIATE_SEQUENCE_MASK)
+		                   (sl_counts_sequence(vbuf->spent) & SL_IMMEDIATE_SEQUENCE_MASK)
 		                           << SL_IMMEDIATE_ID_BITS;
 		work->opcode = SL_WORK_WRITE_IMMEDIATE;
 		return;
@@ -177,7 +177,7 @@ void sl_emit_seal(struct sl_link *link, struct sl_path *path, struct sl_vbuf *vb
 		head = update.head;
 		peer->update_queued = false;
 	} else {
-		head = finish_body(peer, vbuf->data, vbuf->report, sl_tally_sequence(vbuf->spent),
+		head = finish_body(peer, vbuf->data, vbuf->report, sl_counts_sequence(vbuf->spent),
 		                   vbuf->length, sl_vbuf_pool_pressed(peer->pool));
 		size = SL_HEAD_SIZE + sl_head_length(head);
 	}

@@ -20,12 +20,12 @@ static struct early *early_of(struct sl_list *node)
 
 void sl_link_returned(struct sl_link *link, struct sl_peer *peer)
 {
-	uint16_t acknowledged = sl_tally_sequence(peer->credits.returned);
+	uint16_t acknowledged = sl_counts_sequence(peer->credits.returned);
 
 	while (peer->held_count) {
 		struct sl_vbuf *vbuf = sl_vbuf_of(peer->held.next);
 
-		if (!sl_sequence_before(sl_tally_sequence(vbuf->spent), acknowledged))
+		if (!sl_sequence_before(sl_counts_sequence(vbuf->spent), acknowledged))
 			break;
 		sl_list_unlink(&vbuf->node);
 		peer->held_count--;
@@ -55,7 +55,7 @@ void sl_link_owe(struct sl_link *link, struct sl_peer *peer)
 
 static bool take_head(struct sl_link *link, struct sl_peer *peer, uint64_t head)
 {
-	if (!sl_link_take_tally(link, peer, sl_head_tally(head)))
+	if (!sl_link_take_ack(link, peer, sl_head_ack(head)))
 		return false;
 	if (peer->full != (head & SL_HEAD_FULL)) {
 		peer->full = head & SL_HEAD_FULL;
@@ -80,7 +80,7 @@ static bool take_update(struct sl_link *link, struct sl_peer *peer, struct sl_wi
 static struct sl_wire_update widen_update(const struct sl_peer *peer, uint64_t head)
 {
 	int16_t lead =
-		(int16_t)(sl_head_sequence(head) - sl_tally_sequence(peer->credits.consumed));
+		(int16_t)(sl_head_sequence(head) - sl_counts_sequence(peer->credits.consumed));
 
 	return (struct sl_wire_update){ head, peer->credits.taken + (uint64_t)(int64_t)lead };
 }
@@ -135,7 +135,7 @@ static bool admit(struct sl_link *link, struct sl_packet *packet, unsigned port)
 /* How far a packet is ahead of the next to be consumed, or -1 if it cannot have been sent. */
 static int lead_of(const struct sl_peer *peer, uint16_t sequence)
 {
-	uint16_t lead = sequence - sl_tally_sequence(peer->credits.consumed);
+	uint16_t lead = sequence - sl_counts_sequence(peer->credits.consumed);
 
 	return lead < peer->granted + peer->reader.shape.slots ? lead : -1;
 }
@@ -277,7 +277,7 @@ static const char *keep_early(struct sl_link *link, struct sl_path *path, uint64
 static const char *take_immediate(struct sl_link *link, struct sl_path *path, uint32_t immediate)
 {
 	struct sl_peer *peer = path->peer;
-	uint16_t expected = sl_tally_sequence(peer->credits.consumed);
+	uint16_t expected = sl_counts_sequence(peer->credits.consumed);
 	uint16_t lead =
 		((immediate >> SL_IMMEDIATE_ID_BITS) - expected) & SL_IMMEDIATE_SEQUENCE_MASK;
 	struct sl_wire_message done = { .type = SL_MESSAGE_DONE,
@@ -320,7 +320,7 @@ static bool examine_arrival(struct sl_link *link, struct sl_packet *packet)
 		flaw = "a packet shorter than its head says";
 	} else if (!sl_head_length(head)) {
 		flaw = take_channel_update(link, peer, head);
-	} else if (sl_head_sequence(head) == sl_tally_sequence(peer->credits.consumed)) {
+	} else if (sl_head_sequence(head) == sl_counts_sequence(peer->credits.consumed)) {
 		*packet = (struct sl_packet){ peer, arrival->data + SL_HEAD_SIZE,
 			                      sl_head_length(head), SL_FROM_CHANNEL, head };
 		return admit(link, packet, path->port);

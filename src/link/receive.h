@@ -27,7 +27,7 @@ void sl_link_returned(struct sl_link *link, struct sl_peer *peer);
 void sl_link_owe(struct sl_link *link, struct sl_peer *peer);
 
 /* Applies the peer's tally; false if that was the end of the peer. */
-SL_INLINE bool sl_link_take_tally(struct sl_link *link, struct sl_peer *peer, union sl_tally tally)
+SL_INLINE bool sl_link_take_ack(struct sl_link *link, struct sl_peer *peer, union sl_counts tally)
 {
 	if (tally.both == peer->credits.returned.both)
 		return true;
@@ -41,11 +41,11 @@ SL_INLINE bool sl_link_take_tally(struct sl_link *link, struct sl_peer *peer, un
 }
 
 /* The same for the head of the next packet. */
-SL_INLINE bool sl_link_take_packet_tally(struct sl_link *link, struct sl_peer *peer, uint64_t head)
+SL_INLINE bool sl_link_take_packet_ack(struct sl_link *link, struct sl_peer *peer, uint64_t head)
 {
-	return sl_head_tally(head).both == peer->credits.returned.both ||
+	return sl_head_ack(head).both == peer->credits.returned.both ||
 	       sl_credits_superseded(&peer->credits) ||
-	       sl_link_take_tally(link, peer, sl_head_tally(head));
+	       sl_link_take_ack(link, peer, sl_head_ack(head));
 }
 
 SL_INLINE bool sl_link_has_ring(const struct sl_peer *peer)
@@ -104,7 +104,7 @@ SL_INLINE void sl_link_fetch_packet(const void *start, uint64_t head)
  */
 SL_INLINE bool sl_link_frame_is_plain(const struct sl_peer *peer, bool on_shm, uint64_t head)
 {
-	return sl_head_sequence(head) == sl_tally_sequence(peer->credits.consumed) &&
+	return sl_head_sequence(head) == sl_counts_sequence(peer->credits.consumed) &&
 	       sl_head_length(head) - 1 < peer->plain_capacity &&
 	       !((head ^ peer->full) & (SL_HEAD_FULL | SL_HEAD_URGENT | SL_HEAD_REFERENCE)) &&
 	       (on_shm || sl_ring_confirm(&peer->reader, peer->credits.consumed.slots, head));

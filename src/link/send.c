@@ -231,7 +231,7 @@ void sl_link_make_offer(struct sl_link *link, struct sl_peer *peer, struct sl_re
 void sl_link_make_confirm(const struct sl_peer *peer, struct sl_request *request,
                           unsigned packets_to_come)
 {
-	request->offset = (uint16_t)(sl_tally_sequence(peer->credits.spent) + packets_to_come);
+	request->offset = (uint16_t)(sl_counts_sequence(peer->credits.spent) + packets_to_come);
 	request->type = SL_MESSAGE_CONFIRM;
 	request->word = request->id;
 	request->next_state = SL_REQUEST_CONFIRMING;
@@ -241,7 +241,7 @@ void sl_link_make_confirm(const struct sl_peer *peer, struct sl_request *request
 bool sl_link_was_delivered(const struct sl_peer *peer, const struct sl_request *request)
 {
 	return request->type == SL_MESSAGE_CONFIRM &&
-	       (uint16_t)(sl_tally_sequence(peer->credits.spent) - request->offset) >=
+	       (uint16_t)(sl_counts_sequence(peer->credits.spent) - request->offset) >=
 	               peer->unconsumed;
 }
 

@@ -105,7 +105,7 @@ SL_INLINE uint32_t sl_write_small(struct sl_link *link, struct sl_peer *peer, ui
 SL_INLINE uint64_t sl_spend_slot(struct sl_link *link, struct sl_peer *peer, uint32_t length)
 {
 	uint64_t head = sl_head_make(sl_credits_report(&peer->credits),
-	                             sl_tally_sequence(peer->credits.spent), length);
+	                             sl_counts_sequence(peer->credits.spent), length);
 
 	return head | link->head_flags |
 	       sl_ring_lap(&peer->writer.shape, peer->credits.spent.slots++);
@@ -163,7 +163,7 @@ SL_INLINE void sl_claim_ahead(const struct sl_link *link, const struct sl_peer *
  * way while the caller handles the frame. */
 SL_INLINE void sl_claim_for_reply(const struct sl_peer *peer, uint64_t head)
 {
-	uint16_t answered = sl_head_tally(head).slots;
+	uint16_t answered = sl_head_ack(head).slots;
 
 	if (answered == peer->credits.spent.slots && answered != peer->credits.returned.slots &&
 	    peer->direct_limit)

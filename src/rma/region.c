@@ -5,8 +5,8 @@
 #include <pthread.h>
 #include <unistd.h>
 
-#include "device/mappings.h"
 #include "device/shm/shm.h"
+#include "memory/mappings.h"
 #include "rma/atomic.h"
 
 #define KNOWN_ACCESS (SLUICE_READ | SLUICE_WRITE | SLUICE_REMOTE_READ | SLUICE_REMOTE_WRITE)

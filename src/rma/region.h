@@ -10,7 +10,7 @@
 #include <stdatomic.h>
 
 #include "base/list.h"
-#include "device/regcache.h"
+#include "memory/regcache.h"
 #include "wire/rma.h"
 
 struct sl_regions;

@@ -8,8 +8,8 @@
 #ifndef SL_RNDV_RNDV_H
 #define SL_RNDV_RNDV_H
 
-#include "device/regcache.h"
 #include "link/link.h"
+#include "memory/regcache.h"
 
 struct sl_rndv {
 	struct sl_link *link;

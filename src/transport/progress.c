@@ -83,7 +83,7 @@ SL_INLINE bool take_plain_frame(sluice_endpoint *endpoint, struct sl_peer *peer,
 	struct sl_message message;
 
 	if (sl_unlikely(!sl_link_frame_is_plain(peer, on_shm, head) ||
-	                !sl_link_take_packet_tally(link, peer, head) ||
+	                !sl_link_take_packet_ack(link, peer, head) ||
 	                sl_message_parse_small(sl_link_next_frame(peer) + SL_HEAD_SIZE, &message) !=
 	                        sl_head_length(head) ||
 	                !sl_deliver_plainly(endpoint, peer, &message)))

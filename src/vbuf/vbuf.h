@@ -17,8 +17,8 @@ struct sl_vbuf {
 	struct sl_list node; /* in the pool, or among its peer's unacknowledged packets */
 	uint8_t *data;
 	uint64_t report; /* its head's tally and SL_HEAD_FULL, as they were when it was numbered */
-	union sl_tally spent; /* its peer's, just before it */
-	uint16_t length;      /* of the body */
+	union sl_counts spent; /* its peer's, just before it */
+	uint16_t length;       /* of the body */
 	uint8_t way;
 	uint8_t holds;             /* the peer's acknowledgement and the send queue, one each */
 	bool open;                 /* it has never been posted, so more messages may join it */

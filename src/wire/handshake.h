@@ -70,7 +70,7 @@ struct sl_handshake {
 	uint64_t from, to;
 	uint32_t epoch;       /* counts the connections between the two */
 	uint32_t incarnation; /* counts the sender's resumes */
-	union sl_tally consumed;
+	union sl_counts consumed;
 	uint16_t credits, ring_slots;
 	uint32_t packet_size, eager_max;
 	char name[SL_NAME_SIZE];

@@ -10,7 +10,7 @@
 #include "wire/address.h"
 
 /* Running totals of packets, by the way they went. Their sum is a sequence number. */
-union sl_tally {
+union sl_counts {
 	struct {
 		uint16_t credits, slots;
 	};
@@ -26,14 +26,14 @@ union sl_tally {
 #define SL_HEAD_REFERENCE (UINT64_C(1) << 62) /* the frame holds the offset of the packet */
 #define SL_HEAD_LAP (UINT64_C(1) << 63)       /* a ring's head flag: it flips with each lap */
 
-SL_INLINE uint64_t sl_head_make(union sl_tally consumed, uint16_t sequence, uint32_t length)
+SL_INLINE uint64_t sl_head_make(union sl_counts consumed, uint16_t sequence, uint32_t length)
 {
 	return consumed.both | (uint64_t)sequence << 32 | (uint64_t)length << (48 - 3);
 }
 
-SL_INLINE union sl_tally sl_head_tally(uint64_t head)
+SL_INLINE union sl_counts sl_head_ack(uint64_t head)
 {
-	return (union sl_tally){ .both = (uint32_t)head };
+	return (union sl_counts){ .both = (uint32_t)head };
 }
 
 SL_INLINE uint16_t sl_head_sequence(uint64_t head)

@@ -17,7 +17,7 @@ void sim_rank_audit(const struct sim_rank *rank)
 /* A store to shared memory is no call, so the node has to be told, or the reader would idle on. */
 void sim_rank_show_writes(struct sim_rank *rank)
 {
-	const uint64_t none = (uint64_t)SL_TALLY_START.both << 32 | SL_TALLY_START.both;
+	const uint64_t none = (uint64_t)SL_COUNTS_START.both << 32 | SL_COUNTS_START.both;
 	const struct sl_link *link;
 
 	if (!rank->context || rank->context->heap_fd < 0 ||

@@ -8,7 +8,7 @@
 struct pipe {
 	struct sl_credits sender, receiver;
 	bool by_ring[IN_FLIGHT]; /* by sequence number */
-	union sl_tally updates[IN_FLIGHT];
+	union sl_counts updates[IN_FLIGHT];
 	unsigned update_count;
 };
 
@@ -18,7 +18,7 @@ static bool try_send(struct pipe *pipe, bool by_ring)
 
 	if (by_ring ? !sl_credits_have_slot(sender) : !sl_credits_have_credit(sender))
 		return false;
-	pipe->by_ring[sl_tally_sequence(sender->spent) % IN_FLIGHT] = by_ring;
+	pipe->by_ring[sl_counts_sequence(sender->spent) % IN_FLIGHT] = by_ring;
 	++*(by_ring ? &sender->spent.slots : &sender->spent.credits);
 	return true;
 }
@@ -26,9 +26,9 @@ static bool try_send(struct pipe *pipe, bool by_ring)
 static bool try_consume(struct pipe *pipe)
 {
 	struct sl_credits *receiver = &pipe->receiver;
-	uint16_t sequence = sl_tally_sequence(receiver->consumed);
+	uint16_t sequence = sl_counts_sequence(receiver->consumed);
 
-	if (!sl_sequence_before(sequence, sl_tally_sequence(pipe->sender.spent)) ||
+	if (!sl_sequence_before(sequence, sl_counts_sequence(pipe->sender.spent)) ||
 	    pipe->update_count == IN_FLIGHT)
 		return false;
 	if (pipe->by_ring[sequence % IN_FLIGHT] ? sl_credits_consume_slot(receiver)
@@ -39,16 +39,16 @@ static bool try_consume(struct pipe *pipe)
 
 static bool try_update(struct pipe *pipe, uint64_t choice)
 {
-	uint16_t before = sl_tally_sequence(pipe->sender.returned);
-	union sl_tally *update;
+	uint16_t before = sl_counts_sequence(pipe->sender.returned);
+	union sl_counts *update;
 
 	if (!pipe->update_count)
 		return false;
 	update = &pipe->updates[choice % pipe->update_count];
 	assert_int_equal(sl_credits_return(&pipe->sender, *update),
-	                 sl_sequence_before(sl_tally_sequence(*update), before) ? SL_RETURN_STALE
-	                                                                        : SL_RETURN_NEW);
-	assert_false(sl_sequence_before(sl_tally_sequence(pipe->sender.returned), before));
+	                 sl_sequence_before(sl_counts_sequence(*update), before) ? SL_RETURN_STALE
+	                                                                         : SL_RETURN_NEW);
+	assert_false(sl_sequence_before(sl_counts_sequence(pipe->sender.returned), before));
 	*update = pipe->updates[--pipe->update_count];
 	return true;
 }
@@ -60,7 +60,7 @@ static void stream(uint16_t credits, uint16_t slots)
 
 	sl_credits_init(&pipe.sender);
 	sl_credits_init(&pipe.receiver);
-	pipe.sender.limit = (union sl_tally){ .credits = credits, .slots = slots };
+	pipe.sender.limit = (union sl_counts){ .credits = credits, .slots = slots };
 	pipe.receiver.threshold.credits = sl_credits_threshold(credits);
 	pipe.receiver.threshold.slots = sl_credits_threshold(slots);
 	for (unsigned sent = 0; sent < 150000;) {
@@ -93,7 +93,7 @@ UNIT_TEST(streams_never_stall_or_overrun)
 
 UNIT_TEST(credits_that_were_never_spent_are_impossible)
 {
-	union sl_tally tally = SL_TALLY_START;
+	union sl_counts tally = SL_COUNTS_START;
 	struct sl_credits credits;
 
 	sl_credits_init(&credits);

@@ -809,7 +809,7 @@ UNIT_TEST(no_handshake_shows_a_secret)
 UNIT_TEST(an_update_that_packets_have_passed_is_not_believed)
 {
 	struct sl_wire_update update = {
-		sl_head_make((union sl_tally){ .credits = 20000 }, 0, 0) | SL_HEAD_FULL, 0
+		sl_head_make((union sl_counts){ .credits = 20000 }, 0, 0) | SL_HEAD_FULL, 0
 	};
 	struct sl_work work = { .opcode = SL_WORK_SEND,
 		                .sge_count = 1,

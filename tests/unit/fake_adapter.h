@@ -10,8 +10,8 @@
 
 #include <stdatomic.h>
 
-#include "device/monitor.h"
-#include "device/regcache.h"
+#include "memory/monitor.h"
+#include "memory/regcache.h"
 
 struct sl_verbs {
 	_Atomic size_t regions, bytes; /* registered now */

@@ -13,7 +13,7 @@
 #include <sys/wait.h>
 
 #include "../runner/refuse.h"
-#include "device/monitor.h"
+#include "memory/monitor.h"
 
 #define PAGES 4
 #define LENGTH (PAGES * page)

@@ -1,7 +1,7 @@
 /* Checks the interval tree against a plain list, and that it stays shallow. */
 #include "unit.h"
 
-#include "device/ranges.h"
+#include "memory/ranges.h"
 
 static struct sl_range nodes[4096];
 

@@ -13,7 +13,7 @@ static size_t make_frame(const struct sl_ring_shape *shape, uint16_t count, uint
 	uint32_t words = 1 + (uint32_t)(unit_random(seed) >> 8) % (shape->capacity / 8U);
 
 	frame[0] =
-		sl_head_make((union sl_tally){ 0 }, count, 8 * words) | sl_ring_lap(shape, count);
+		sl_head_make((union sl_counts){ 0 }, count, 8 * words) | sl_ring_lap(shape, count);
 	for (uint32_t i = 1; i <= words; i++)
 		frame[i] = SL_RING_TAIL;
 	frame[words] ^= count % 3 ? 0 : unit_random(seed);

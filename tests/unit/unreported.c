@@ -6,7 +6,7 @@
 #include <sys/syscall.h>
 
 #include "../runner/silent.h"
-#include "device/monitor.h"
+#include "memory/monitor.h"
 #include "other_kernel.h"
 
 #define PAGES 8

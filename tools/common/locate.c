@@ -45,8 +45,8 @@ static bool installed_dir(const char *tool_dir, char dir[PATH_MAX])
 bool sl_locate_provider(char found[PATH_MAX])
 {
 	/* Libtool runs an uninstalled program from tools/.libs. */
-	static const char *const build_tree[] = { "../src/provider/.libs",
-		                                  "../../src/provider/.libs" };
+	static const char *const build_tree[] = { "../src/hosts/libfabric/.libs",
+		                                  "../../src/hosts/libfabric/.libs" };
 	char self[PATH_MAX], expected[PATH_MAX] = SL_PROVIDERDIR, dir[PATH_MAX];
 
 	if (realpath("/proc/self/exe", self)) {

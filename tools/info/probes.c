@@ -15,8 +15,8 @@
 
 #include "../common/locate.h"
 #include "../common/tool.h"
-#include "device/monitor.h"
 #include "device/shm/shm.h"
+#include "memory/monitor.h"
 
 #define LEAST_LOCKED (8 * SL_MIB)
 #define LEAST_SHARED (16 * SL_MIB)

@@ -7,7 +7,7 @@ struct side sides[2];
 
 struct fi_provider *load_provider(void)
 {
-	void *module = dlopen("src/provider/.libs/libsluice-fi.so", RTLD_NOW);
+	void *module = dlopen("src/hosts/libfabric/.libs/libsluice-fi.so", RTLD_NOW);
 
 	if (!module)
 		fail_msg("%s", dlerror());

@@ -181,7 +181,7 @@ inline owe()
 }
 
 /* What comes back is taken off every count in that direction, so a superseded tally is 0. */
-inline take_tally(at)
+inline take_ack(at)
 {
 	back[CHANNEL] = ME.in[at].credits;
 	back[RING] = ME.in[at].slots;
@@ -213,7 +213,7 @@ inline set_packet(to, new_way, new_urgent, new_credits, new_slots)
 
 inline take(at)
 {
-	take_tally(at);
+	take_ack(at);
 	way = ME.in[at].way;
 	ME.filled = ME.filled - (way != RING);
 	if

@@ -44,8 +44,8 @@ bool sim_is_user_memory(uint64_t address)
 
 static uint64_t flag_lookalike(uint64_t bits)
 {
-	uint16_t sequence = sl_tally_sequence(SL_TALLY_START) + (bits >> 8) % 64;
-	uint64_t head = sl_head_make(SL_TALLY_START, sequence, 8 * ((bits >> 16) % 8));
+	uint16_t sequence = sl_counts_sequence(SL_COUNTS_START) + (bits >> 8) % 64;
+	uint64_t head = sl_head_make(SL_COUNTS_START, sequence, 8 * ((bits >> 16) % 8));
 	const uint64_t words[] = {
 		SL_RING_TAIL, SL_RING_TAIL, SL_RING_TAIL, SL_RING_TAIL, head, head | SL_HEAD_LAP, 0,
 		UINT64_MAX

@@ -11,16 +11,16 @@
 
 /* One direction between two players. */
 struct account {
-	union sl_tally spent;
-	union sl_tally returned; /* the most that the receiver has put on the wire */
-	bool counted[1 << 12];   /* by the low bits of a sequence number, which a replay repeats */
+	union sl_counts spent;
+	union sl_counts returned; /* the most that the receiver has put on the wire */
+	bool counted[1 << 12];    /* by the low bits of a sequence number, which a replay repeats */
 	bool greeted;
 };
 
 static struct account accounts[SIM_PLAYERS_MAX][SIM_PLAYERS_MAX];
 static const struct sim_message *marked;
 
-static void note_return(struct account *account, union sl_tally tally)
+static void note_return(struct account *account, union sl_counts tally)
 {
 	if (sl_sequence_before(account->returned.credits, tally.credits))
 		account->returned.credits = tally.credits;
@@ -69,7 +69,7 @@ static void on_post(const struct sim_transfer *transfer)
 	                 sim_in_shared_file(transfer->remote)))
 		return;
 	memcpy(&head, transfer->data, sizeof(head));
-	note_return(&accounts[transfer->to->number][transfer->from->number], sl_head_tally(head));
+	note_return(&accounts[transfer->to->number][transfer->from->number], sl_head_ack(head));
 	if (!sl_head_length(head))
 		return;
 	note_packet(transfer, sl_head_sequence(head), !is_send);
@@ -133,8 +133,8 @@ void sim_watch_wire(void)
 	sim_each_player (from)
 		sim_each_player (to)
 			accounts[from->number][to->number] =
-				(struct account){ .spent = SL_TALLY_START,
-				                  .returned = SL_TALLY_START };
+				(struct account){ .spent = SL_COUNTS_START,
+				                  .returned = SL_COUNTS_START };
 	marked = NULL;
 	sim_node.on_datagram = on_node_datagram;
 	sim_node.on_transfer = on_node_transfer;

@@ -15,7 +15,7 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
-#include "device/regcache.h"
+#include "memory/regcache.h"
 #include "pair.h"
 
 #define ROUNDS 15

@@ -1,0 +1,323 @@
+/* atomic.c: libfabric's three families of atomics, each in three spellings, as one engine call. */
+#include <stdlib.h>
+
+#include "hosts/libfabric/endpoint.h"
+
+/* Both lists are in libfabric's order. */
+SL_FI_SAME(SLUICE_INT8, FI_INT8);
+SL_FI_SAME(SLUICE_UINT32, FI_UINT32);
+SL_FI_SAME(SLUICE_DOUBLE, FI_DOUBLE);
+SL_FI_SAME(SLUICE_OP_MIN, FI_MIN);
+SL_FI_SAME(SLUICE_OP_OR, FI_BOR);
+SL_FI_SAME(SLUICE_OP_LOAD, FI_ATOMIC_READ);
+SL_FI_SAME(SLUICE_OP_SWAP, FI_ATOMIC_WRITE);
+SL_FI_SAME(SLUICE_OP_COMPARE_SWAP, FI_CSWAP);
+SL_FI_SAME(SLUICE_OP_COMPARE_SWAP_NE, FI_CSWAP_NE);
+SL_FI_SAME(SLUICE_OP_COMPARE_SWAP_LE, FI_CSWAP_LE);
+SL_FI_SAME(SLUICE_OP_COMPARE_SWAP_LT, FI_CSWAP_LT);
+SL_FI_SAME(SLUICE_OP_COMPARE_SWAP_GE, FI_CSWAP_GE);
+SL_FI_SAME(SLUICE_OP_COMPARE_SWAP_GT, FI_CSWAP_GT);
+SL_FI_SAME(SLUICE_OP_MASKED_SWAP, FI_MSWAP);
+
+/* The families are 0, FI_FETCH_ATOMIC and FI_COMPARE_ATOMIC. */
+struct pieces {
+	const struct fi_ioc *list;
+	size_t count;
+};
+
+struct call {
+	uint64_t family;
+	struct pieces operand, compare, result;
+	fi_addr_t target;
+	uint64_t address, key;
+	enum fi_datatype type;
+	enum fi_op op;
+	void *context;
+};
+
+static size_t size_of(enum fi_datatype type)
+{
+	static const unsigned char sizes[] = { 1, 1, 2, 2, 4, 4, 8, 8, 4, 8 };
+
+	return (size_t)type < SL_COUNT(sizes) ? sizes[type] : 0;
+}
+
+static bool is_known(uint64_t family, enum fi_datatype type, enum fi_op op)
+{
+	if (!size_of(type))
+		return false;
+	if (family == FI_COMPARE_ATOMIC)
+		return op >= FI_CSWAP && op <= FI_MSWAP;
+	return (unsigned)op < FI_CSWAP && (family || op != FI_ATOMIC_READ);
+}
+
+static int find_limit(struct sl_fi_domain *domain, uint64_t family, enum fi_datatype type,
+                      enum fi_op op, size_t *count)
+{
+	*count =
+		is_known(family, type, op) ? sluice_atomic_max_count(domain->context, op, type) : 0;
+	return *count ? 0 : -FI_EOPNOTSUPP;
+}
+
+int sl_fi_query_atomic(struct fid_domain *domain_fid, enum fi_datatype type, enum fi_op op,
+                       struct fi_atomic_attr *attr, uint64_t flags)
+{
+	if (flags && flags != FI_FETCH_ATOMIC && flags != FI_COMPARE_ATOMIC)
+		return flags & FI_TAGGED ? -FI_EOPNOTSUPP : -FI_EBADFLAGS;
+	attr->size = size_of(type);
+	return find_limit((struct sl_fi_domain *)domain_fid, flags, type, op, &attr->count);
+}
+
+static size_t count_elements(struct pieces pieces)
+{
+	size_t count = 0;
+
+	for (size_t i = 0; i < pieces.count; i++)
+		count += pieces.list[i].count;
+	return count;
+}
+
+static bool is_contiguous(struct pieces pieces, size_t size)
+{
+	for (size_t i = 1; i < pieces.count; i++)
+		if (pieces.list[i].addr !=
+		    (char *)pieces.list[i - 1].addr + pieces.list[i - 1].count * size)
+			return false;
+	return true;
+}
+
+/* Returns the pieces as one array, which is `room` if they had to be copied. */
+static const void *gather(struct pieces pieces, size_t size, char *room)
+{
+	char *end = room;
+
+	if (!pieces.count || !room)
+		return pieces.count ? pieces.list->addr : NULL;
+	for (size_t i = 0; i < pieces.count; i++)
+		end = mempcpy(end, pieces.list[i].addr, pieces.list[i].count * size);
+	return room;
+}
+
+static ssize_t post(struct fid_ep *fid, struct call *call, uint32_t flags)
+{
+	struct sl_fi_endpoint *endpoint = sl_fi_endpoint_of(fid);
+	const size_t size = size_of(call->type);
+	const size_t count = count_elements(call->family ? call->result : call->operand);
+	struct sluice_atomic atomic = {
+		.size = sizeof(atomic),
+		.op = call->op,
+		.type = call->type,
+		.count = count,
+		.address = call->address,
+		.key = call->key,
+		.result = call->result.count ? call->result.list->addr : NULL,
+	};
+	char *room = NULL;
+	sluice_peer peer;
+	int error = sl_fi_find_target(endpoint, call->target, &peer);
+
+	if (error)
+		return error;
+	if (!is_known(call->family, call->type, call->op))
+		return -FI_EOPNOTSUPP;
+	if (call->op == FI_ATOMIC_READ)
+		call->operand.count = 0;
+	else if (!count || count_elements(call->operand) != count ||
+	         (call->family == FI_COMPARE_ATOMIC && count_elements(call->compare) != count))
+		return sl_fi_refuse(-FI_EINVAL,
+		                    "an atomic's arrays must be equally long, and not empty");
+	if (!is_contiguous(call->result, size))
+		return sl_fi_refuse(-FI_EOPNOTSUPP, "an atomic's results must be contiguous");
+	if ((call->operand.count > 1 || call->compare.count > 1) &&
+	    !(room = calloc(count, 2 * size)))
+		return -FI_ENOMEM;
+	atomic.operand = gather(call->operand, size, room);
+	atomic.compare = gather(call->compare, size, room ? room + count * size : NULL);
+	error = sluice_atomic(endpoint->engine, peer, &atomic, flags & ~SLUICE_COPY, call->context);
+	free(room);
+	return error;
+}
+
+static ssize_t post_with_defaults(struct fid_ep *fid, struct call *call)
+{
+	return post(fid, call, sl_fi_endpoint_of(fid)->tx.flags);
+}
+
+static ssize_t post_msg(struct fid_ep *fid, const struct fi_msg_atomic *msg, uint64_t flags,
+                        struct call *call)
+{
+	call->operand = (struct pieces){ msg->msg_iov, msg->iov_count };
+	if (sl_fi_check_one_sided_flags(sl_fi_endpoint_of(fid), flags))
+		return -FI_EBADFLAGS;
+	if (flags & FI_REMOTE_CQ_DATA)
+		return sl_fi_refuse(-FI_EBADFLAGS, "an atomic carries no completion data");
+	if (msg->rma_iov_count != 1 ||
+	    msg->rma_iov->count < count_elements(call->family ? call->result : call->operand))
+		return sl_fi_refuse(-FI_EINVAL,
+		                    "an atomic needs one remote range of its own length");
+	call->target = msg->addr;
+	call->address = msg->rma_iov->addr;
+	call->key = msg->rma_iov->key;
+	call->type = msg->datatype;
+	call->op = msg->op;
+	call->context = msg->context;
+	return post(fid, call, sl_fi_flags(&sl_fi_endpoint_of(fid)->tx, flags, SLUICE_FENCE));
+}
+
+/* The parameters that the calls below name alike. */
+#define PLACE .target = target, .address = address, .key = key, .type = type, .op = op
+#define ONE_PIECE(buffer) (&(struct fi_ioc){ (void *)(buffer), count })
+
+static ssize_t update_vector(struct fid_ep *fid, const struct fi_ioc *iov, void **descriptors,
+                             size_t count, fi_addr_t target, uint64_t address, uint64_t key,
+                             enum fi_datatype type, enum fi_op op, void *context)
+{
+	struct call call = { .operand = { iov, count }, PLACE, .context = context };
+
+	return post_with_defaults(fid, &call);
+}
+
+static ssize_t update(struct fid_ep *fid, const void *operand, size_t count, void *descriptor,
+                      fi_addr_t target, uint64_t address, uint64_t key, enum fi_datatype type,
+                      enum fi_op op, void *context)
+{
+	return update_vector(fid, ONE_PIECE(operand), NULL, 1, target, address, key, type, op,
+	                     context);
+}
+
+static ssize_t update_msg(struct fid_ep *fid, const struct fi_msg_atomic *msg, uint64_t flags)
+{
+	struct call call = { .family = 0 };
+
+	return post_msg(fid, msg, flags, &call);
+}
+
+static ssize_t inject(struct fid_ep *fid, const void *operand, size_t count, fi_addr_t target,
+                      uint64_t address, uint64_t key, enum fi_datatype type, enum fi_op op)
+{
+	struct call call = { .operand = { ONE_PIECE(operand), 1 }, PLACE };
+
+	return post(fid, &call, SLUICE_QUIET);
+}
+
+static ssize_t fetch_vector(struct fid_ep *fid, const struct fi_ioc *iov, void **descriptors,
+                            size_t count, struct fi_ioc *results, void **result_descriptors,
+                            size_t result_count, fi_addr_t target, uint64_t address, uint64_t key,
+                            enum fi_datatype type, enum fi_op op, void *context)
+{
+	struct call call = {
+		.family = FI_FETCH_ATOMIC,
+		.operand = { iov, count },
+		.result = { results, result_count },
+		PLACE,
+		.context = context,
+	};
+
+	return post_with_defaults(fid, &call);
+}
+
+static ssize_t fetch(struct fid_ep *fid, const void *operand, size_t count, void *descriptor,
+                     void *result, void *result_descriptor, fi_addr_t target, uint64_t address,
+                     uint64_t key, enum fi_datatype type, enum fi_op op, void *context)
+{
+	return fetch_vector(fid, ONE_PIECE(operand), NULL, 1, ONE_PIECE(result), NULL, 1, target,
+	                    address, key, type, op, context);
+}
+
+static ssize_t fetch_msg(struct fid_ep *fid, const struct fi_msg_atomic *msg,
+                         struct fi_ioc *results, void **result_descriptors, size_t result_count,
+                         uint64_t flags)
+{
+	struct call call = { .family = FI_FETCH_ATOMIC, .result = { results, result_count } };
+
+	return post_msg(fid, msg, flags, &call);
+}
+
+static ssize_t compare_vector(struct fid_ep *fid, const struct fi_ioc *iov, void **descriptors,
+                              size_t count, const struct fi_ioc *expected,
+                              void **expected_descriptors, size_t expected_count,
+                              struct fi_ioc *results, void **result_descriptors,
+                              size_t result_count, fi_addr_t target, uint64_t address, uint64_t key,
+                              enum fi_datatype type, enum fi_op op, void *context)
+{
+	struct call call = {
+		.family = FI_COMPARE_ATOMIC,
+		.operand = { iov, count },
+		.compare = { expected, expected_count },
+		.result = { results, result_count },
+		PLACE,
+		.context = context,
+	};
+
+	return post_with_defaults(fid, &call);
+}
+
+static ssize_t compare(struct fid_ep *fid, const void *operand, size_t count, void *descriptor,
+                       const void *expected, void *expected_descriptor, void *result,
+                       void *result_descriptor, fi_addr_t target, uint64_t address, uint64_t key,
+                       enum fi_datatype type, enum fi_op op, void *context)
+{
+	return compare_vector(fid, ONE_PIECE(operand), NULL, 1, ONE_PIECE(expected), NULL, 1,
+	                      ONE_PIECE(result), NULL, 1, target, address, key, type, op, context);
+}
+
+static ssize_t compare_msg(struct fid_ep *fid, const struct fi_msg_atomic *msg,
+                           const struct fi_ioc *expected, void **expected_descriptors,
+                           size_t expected_count, struct fi_ioc *results, void **result_descriptors,
+                           size_t result_count, uint64_t flags)
+{
+	struct call call = {
+		.family = FI_COMPARE_ATOMIC,
+		.compare = { expected, expected_count },
+		.result = { results, result_count },
+	};
+
+	return post_msg(fid, msg, flags, &call);
+}
+
+/* MPICH files these answers by libfabric's operation and looks them up by MPI's, so it reads those
+ * to questions that have no meaning, and on any refusal has the target's application do all atomics
+ * of that type. With FI_SLUICE_MPICH_ATOMICS, a type that has all of its operations refuses none.
+ */
+static int answer_valid(struct fid_ep *fid, uint64_t family, enum fi_datatype type, enum fi_op op,
+                        size_t *count)
+{
+	const struct sl_fi_endpoint *endpoint = sl_fi_endpoint_of(fid);
+	int error = find_limit(endpoint->domain, family, type, op, count);
+
+	if (error && endpoint->mpich_atomics)
+		return find_limit(endpoint->domain, 0, type, FI_PROD, count);
+	return error;
+}
+
+static int update_valid(struct fid_ep *fid, enum fi_datatype type, enum fi_op op, size_t *count)
+{
+	return answer_valid(fid, 0, type, op, count);
+}
+
+static int fetch_valid(struct fid_ep *fid, enum fi_datatype type, enum fi_op op, size_t *count)
+{
+	return answer_valid(fid, FI_FETCH_ATOMIC, type, op, count);
+}
+
+static int compare_valid(struct fid_ep *fid, enum fi_datatype type, enum fi_op op, size_t *count)
+{
+	return answer_valid(fid, FI_COMPARE_ATOMIC, type, op, count);
+}
+
+struct fi_ops_atomic sl_fi_atomic_ops = {
+	.size = sizeof(sl_fi_atomic_ops),
+	.write = update,
+	.writev = update_vector,
+	.writemsg = update_msg,
+	.inject = inject,
+	.readwrite = fetch,
+	.readwritev = fetch_vector,
+	.readwritemsg = fetch_msg,
+	.compwrite = compare,
+	.compwritev = compare_vector,
+	.compwritemsg = compare_msg,
+	.writevalid = update_valid,
+	.readwritevalid = fetch_valid,
+	.compwritevalid = compare_valid,
+};

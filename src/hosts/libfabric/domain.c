@@ -1,0 +1,183 @@
+/* domain.c: a domain, which is a context, and its memory regions. */
+#include <stdlib.h>
+
+#include "hosts/libfabric/cq.h"
+#include "hosts/libfabric/host.h"
+
+struct memory_region {
+	struct fid_mr fid;
+	struct sl_fi_domain *domain; /* NULL once that has closed, and the region with it */
+	struct sl_list node;
+	sluice_region *region;
+};
+
+void sl_fi_bindable_init(struct sl_fi_bindable *bindable, struct fid_domain *domain_fid)
+{
+	bindable->domain = (struct sl_fi_domain *)domain_fid;
+	bindable->domain->users++;
+	pthread_mutex_init(&bindable->lock, NULL);
+	sl_list_init(&bindable->bindings);
+}
+
+int sl_fi_bindable_destroy(struct sl_fi_bindable *bindable)
+{
+	if (bindable->users)
+		return -FI_EBUSY;
+	pthread_mutex_destroy(&bindable->lock);
+	bindable->domain->users--;
+	return 0;
+}
+
+static int close_region(struct fid *fid)
+{
+	struct memory_region *mr = (struct memory_region *)fid;
+
+	if (mr->domain) {
+		const int error = sluice_region_close(mr->region);
+
+		if (error)
+			return error;
+		pthread_mutex_lock(&mr->domain->lock);
+		sl_list_unlink(&mr->node);
+		pthread_mutex_unlock(&mr->domain->lock);
+	}
+	free(mr);
+	return 0;
+}
+
+static struct fi_ops region_object_ops = SL_FI_OBJECT_OPS(close_region, sl_fi_no_control);
+
+static uint32_t region_access(uint64_t access)
+{
+	return (access & (FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE)) |
+	       (access & FI_RECV ? SLUICE_READ : 0) | (access & FI_SEND ? SLUICE_WRITE : 0);
+}
+
+static int register_buffer(struct fid *fid, const void *base, size_t length, uint64_t access,
+                           uint64_t offset, uint64_t requested_key, uint64_t flags,
+                           struct fid_mr **result, void *context)
+{
+	struct sl_fi_domain *domain = (struct sl_fi_domain *)fid;
+	struct memory_region *mr;
+	int error;
+
+	if (flags)
+		return -FI_EBADFLAGS;
+	mr = calloc(1, sizeof(*mr));
+	if (!mr)
+		return -FI_ENOMEM;
+	error = sluice_region_register(domain->context, (void *)base, length, region_access(access),
+	                               &mr->region);
+	if (error) {
+		free(mr);
+		return error;
+	}
+	mr->fid.fid = (struct fid){ FI_CLASS_MR, context, &region_object_ops };
+	mr->fid.mem_desc = mr;
+	mr->fid.key = sluice_region_key(mr->region);
+	mr->domain = domain;
+	domain->one_sided_used = true;
+	pthread_mutex_lock(&domain->lock);
+	sl_list_append(&domain->regions, &mr->node);
+	pthread_mutex_unlock(&domain->lock);
+	*result = &mr->fid;
+	return 0;
+}
+
+static int register_vector(struct fid *fid, const struct iovec *iov, size_t count, uint64_t access,
+                           uint64_t offset, uint64_t requested_key, uint64_t flags,
+                           struct fid_mr **result, void *context)
+{
+	if (count != 1)
+		return sl_fi_refuse(-FI_EINVAL, "a memory region is one buffer, not %zu", count);
+	return register_buffer(fid, iov->iov_base, iov->iov_len, access, offset, requested_key,
+	                       flags, result, context);
+}
+
+/* attr->iface has a meaning only with FI_HMEM, which is not offered. */
+static int register_attr(struct fid *fid, const struct fi_mr_attr *attr, uint64_t flags,
+                         struct fid_mr **result)
+{
+	return register_vector(fid, attr->mr_iov, attr->iov_count, attr->access, attr->offset,
+	                       attr->requested_key, flags, result, attr->context);
+}
+
+static int close_domain(struct fid *fid)
+{
+	struct sl_fi_domain *domain = (struct sl_fi_domain *)fid;
+	const int error = domain->users ? -FI_EBUSY : sluice_context_close(domain->context);
+
+	if (error)
+		return error;
+	sl_list_each (node, &domain->regions)
+		SL_OWNER(node, struct memory_region, node)->domain = NULL;
+	pthread_mutex_destroy(&domain->lock);
+	domain->fabric->users--;
+	free(domain);
+	return 0;
+}
+
+static struct fi_ops object_ops = SL_FI_OBJECT_OPS(close_domain, sl_fi_no_control);
+
+static struct fi_ops_domain domain_ops = {
+	.size = sizeof(domain_ops),
+	.av_open = sl_fi_av_open,
+	.cq_open = sl_fi_cq_open,
+	.endpoint = sl_fi_endpoint_open,
+	.cntr_open = sl_fi_counter_open,
+	.query_atomic = sl_fi_query_atomic,
+	SL_FI_UNSUPPORTED(fi_ops_domain, scalable_ep),
+	SL_FI_UNSUPPORTED(fi_ops_domain, poll_open),
+	SL_FI_UNSUPPORTED(fi_ops_domain, stx_ctx),
+	SL_FI_UNSUPPORTED(fi_ops_domain, srx_ctx),
+	SL_FI_UNSUPPORTED(fi_ops_domain, query_collective),
+};
+
+static struct fi_ops_mr mr_ops = {
+	.size = sizeof(mr_ops),
+	.reg = register_buffer,
+	.regv = register_vector,
+	.regattr = register_attr,
+};
+
+/* Open MPI 4 opens two domains, and a bad setting or a missing device is worth one message. */
+static int open_context(enum fi_progress progress, sluice_context **context)
+{
+	static const char *const automatic[] = { "SLUICE_PROGRESS=thread", NULL };
+	static atomic_int lasting_error;
+	const struct sluice_context_attr attr = {
+		.size = sizeof(attr),
+		.settings = progress == FI_PROGRESS_AUTO ? automatic : NULL,
+	};
+	int error = lasting_error ? lasting_error : sl_fi_settings_error();
+
+	if (!error)
+		error = sluice_context_open(&attr, context);
+	if (error == -EINVAL || error == -ENODEV)
+		lasting_error = error;
+	return error;
+}
+
+int sl_fi_domain_open(struct fid_fabric *fabric_fid, struct fi_info *info,
+                      struct fid_domain **result, void *context)
+{
+	struct sl_fi_domain *domain = calloc(1, sizeof(*domain));
+	const int error = domain ? open_context(info->domain_attr->data_progress, &domain->context)
+	                         : -FI_ENOMEM;
+
+	if (error) {
+		free(domain);
+		return error;
+	}
+	domain->fid.fid = (struct fid){ FI_CLASS_DOMAIN, context, &object_ops };
+	domain->fid.ops = &domain_ops;
+	domain->fid.mr = &mr_ops;
+	domain->fabric = (struct sl_fi_fabric *)fabric_fid;
+	domain->fabric->users++;
+	domain->threading = info->domain_attr->threading;
+	pthread_mutex_init(&domain->lock, NULL);
+	sl_list_init(&domain->endpoints);
+	sl_list_init(&domain->regions);
+	*result = &domain->fid;
+	return 0;
+}

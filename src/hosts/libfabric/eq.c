@@ -1,0 +1,164 @@
+/* eq.c: an event queue. Sluice raises no events, so it holds only what the caller writes. */
+#include <stdlib.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include "hosts/libfabric/provider.h"
+
+struct event {
+	struct sl_list node;
+	uint32_t type;
+	size_t length;
+	char bytes[];
+};
+
+struct event_queue {
+	struct fid_eq fid;
+	struct sl_fi_fabric *fabric;
+	pthread_mutex_t lock;
+	struct sl_list events;
+	int fd; /* readable exactly while there are events */
+};
+
+static struct event_queue *queue_of(void *fid)
+{
+	return fid;
+}
+
+static ssize_t read_event(struct fid_eq *fid, uint32_t *type, void *buffer, size_t length,
+                          uint64_t flags)
+{
+	struct event_queue *queue = queue_of(fid);
+	struct event *event;
+	ssize_t result;
+
+	pthread_mutex_lock(&queue->lock);
+	event = SL_OWNER(queue->events.next, struct event, node);
+	if (sl_list_empty(&queue->events)) {
+		result = -FI_EAGAIN;
+	} else if (length < event->length) {
+		result = -FI_ETOOSMALL;
+	} else {
+		*type = event->type;
+		memcpy(buffer, event->bytes, event->length);
+		result = (ssize_t)event->length;
+		if (!(flags & FI_PEEK))
+			free(SL_OWNER(sl_list_pop(&queue->events), struct event, node));
+		if (sl_list_empty(&queue->events))
+			sl_fi_lower(queue->fd);
+	}
+	pthread_mutex_unlock(&queue->lock);
+	return result;
+}
+
+static ssize_t read_error(struct fid_eq *fid, struct fi_eq_err_entry *entry, uint64_t flags)
+{
+	return -FI_EAGAIN;
+}
+
+static ssize_t write_event(struct fid_eq *fid, uint32_t type, const void *buffer, size_t length,
+                           uint64_t flags)
+{
+	struct event_queue *queue = queue_of(fid);
+	struct event *event = malloc(sizeof(*event) + length);
+
+	if (!event)
+		return -FI_ENOMEM;
+	event->type = type;
+	event->length = length;
+	memcpy(event->bytes, buffer, length);
+	pthread_mutex_lock(&queue->lock);
+	sl_list_append(&queue->events, &event->node);
+	sl_fi_raise(queue->fd);
+	pthread_mutex_unlock(&queue->lock);
+	return (ssize_t)length;
+}
+
+static ssize_t await_event(struct fid_eq *fid, uint32_t *type, void *buffer, size_t length,
+                           int timeout_ms, uint64_t flags)
+{
+	const uint64_t deadline = sl_fi_deadline(timeout_ms);
+
+	for (;;) {
+		const ssize_t result = read_event(fid, type, buffer, length, flags);
+		const int left = sl_fi_milliseconds_left(deadline);
+
+		if (result != -FI_EAGAIN || !left)
+			return result;
+		sl_fi_sleep_on(queue_of(fid)->fd, left);
+	}
+}
+
+int sl_fi_eq_trywait(struct fid *fid)
+{
+	struct event_queue *queue = queue_of(fid);
+	bool empty;
+
+	pthread_mutex_lock(&queue->lock);
+	empty = sl_list_empty(&queue->events);
+	pthread_mutex_unlock(&queue->lock);
+	return empty ? 0 : -FI_EAGAIN;
+}
+
+static const char *describe_error(struct fid_eq *fid, int error, const void *data, char *buffer,
+                                  size_t length)
+{
+	return sl_fi_describe_error(error, buffer, length);
+}
+
+static int control(struct fid *fid, int command, void *argument)
+{
+	return sl_fi_wait_control(queue_of(fid)->fd, command, argument);
+}
+
+static int close_queue(struct fid *fid)
+{
+	struct event_queue *queue = queue_of(fid);
+
+	sl_list_each_safe (node, &queue->events)
+		free(SL_OWNER(node, struct event, node));
+	close(queue->fd);
+	pthread_mutex_destroy(&queue->lock);
+	queue->fabric->users--;
+	free(queue);
+	return 0;
+}
+
+static struct fi_ops object_ops = SL_FI_OBJECT_OPS(close_queue, control);
+
+static struct fi_ops_eq queue_ops = {
+	.size = sizeof(queue_ops),
+	.read = read_event,
+	.readerr = read_error,
+	.write = write_event,
+	.sread = await_event,
+	.strerror = describe_error,
+};
+
+int sl_fi_eq_open(struct fid_fabric *fabric_fid, struct fi_eq_attr *attr, struct fid_eq **result,
+                  void *context)
+{
+	struct event_queue *queue;
+	int fd;
+
+	if (attr->wait_obj == FI_WAIT_SET || attr->wait_obj == FI_WAIT_MUTEX_COND ||
+	    attr->wait_obj == FI_WAIT_POLLFD)
+		return -FI_ENOSYS;
+	fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+	if (fd < 0)
+		return -errno;
+	queue = calloc(1, sizeof(*queue));
+	if (!queue) {
+		close(fd);
+		return -FI_ENOMEM;
+	}
+	queue->fid.fid = (struct fid){ FI_CLASS_EQ, context, &object_ops };
+	queue->fid.ops = &queue_ops;
+	queue->fabric = (struct sl_fi_fabric *)fabric_fid;
+	queue->fabric->users++;
+	queue->fd = fd;
+	pthread_mutex_init(&queue->lock, NULL);
+	sl_list_init(&queue->events);
+	*result = &queue->fid;
+	return 0;
+}

@@ -1,0 +1,34 @@
+/* host.h: who asks for the provider, and what its environment says.
+ *
+ * An MPI is known by its hints, which are the same under every launcher and way of linking.
+ */
+#ifndef SL_LIBFABRIC_HOST_H
+#define SL_LIBFABRIC_HOST_H
+
+#include "hosts/libfabric/provider.h"
+
+enum sl_fi_host {
+	SL_FI_OTHER,
+	SL_FI_MPICH,        /* and the MPIs made from it, such as MVAPICH */
+	SL_FI_OPEN_MPI_MTL, /* messages */
+	SL_FI_OPEN_MPI_BTL, /* windows */
+};
+
+/* The protocol in the answer to MPICH, by which its endpoints are known when they are opened. */
+#define SL_FI_PROTO_MPICH (FI_PROV_SPECIFIC | 1)
+
+/* `hints` may be NULL in these two. */
+enum sl_fi_host sl_fi_recognise(const struct fi_info *hints);
+/* Whether the user or the caller has asked for Sluice by name. */
+bool sl_fi_is_named(const struct fi_info *hints);
+/* Whether Open MPI has the settings with which its windows give right results. Warns if not. */
+bool sl_fi_suits_open_mpi_windows(void);
+/* Returns 0, or an error for a bad SLUICE_* variable, which has been printed once. */
+int sl_fi_settings_error(void);
+/* Whether this process can reach other nodes. */
+bool sl_fi_has_adapter(void);
+void sl_fi_warn_of_no_adapter(void);
+/* Reads a variable that is on or off, and off if unset. A bad value is printed and refused. */
+int sl_fi_read_switch(const char *name, bool *on);
+
+#endif

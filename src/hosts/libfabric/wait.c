@@ -1,0 +1,148 @@
+/* wait.c: deadlines, descriptors, and sleeping on a completion queue. */
+#include <poll.h>
+#include <sched.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "hosts/libfabric/cq.h"
+
+/* A reply often comes sooner than a sleep and its wake-up would take. */
+#define READS_BEFORE_SLEEP 200
+
+static uint64_t now(void)
+{
+	struct timespec time;
+
+	clock_gettime(CLOCK_MONOTONIC, &time);
+	return time.tv_sec * SL_SECOND + time.tv_nsec;
+}
+
+uint64_t sl_fi_deadline(int timeout_ms)
+{
+	return timeout_ms < 0 ? SL_NEVER : now() + timeout_ms * SL_MILLISECOND;
+}
+
+int sl_fi_milliseconds_left(uint64_t deadline)
+{
+	uint64_t time;
+
+	if (deadline == SL_NEVER)
+		return -1;
+	time = now();
+	return time < deadline ? (int)((deadline - time - 1) / SL_MILLISECOND) + 1 : 0;
+}
+
+void sl_fi_sleep_on(int fd, int timeout_ms)
+{
+	poll(&(struct pollfd){ .fd = fd, .events = POLLIN }, 1, timeout_ms);
+}
+
+void sl_fi_raise(int fd)
+{
+	eventfd_write(fd, 1);
+}
+
+void sl_fi_lower(int fd)
+{
+	eventfd_t count;
+
+	eventfd_read(fd, &count);
+}
+
+int sl_fi_wait_control(int fd, int command, void *argument)
+{
+	if (command != FI_GETWAIT && command != FI_GETWAITOBJ)
+		return -FI_ENOSYS;
+	if (fd < 0)
+		return -FI_ENODATA;
+	if (command == FI_GETWAIT)
+		*(int *)argument = fd;
+	else
+		*(enum fi_wait_obj *)argument = FI_WAIT_FD;
+	return 0;
+}
+
+int sl_fi_cq_open_wait(struct sl_fi_cq *cq)
+{
+	struct epoll_event event = { .events = EPOLLIN };
+
+	cq->wait_fd = cq->event_fd = -1;
+	if (cq->wait_object == FI_WAIT_NONE || cq->wait_object == FI_WAIT_YIELD)
+		return 0;
+	if (cq->wait_object != FI_WAIT_UNSPEC && cq->wait_object != FI_WAIT_FD)
+		return -FI_ENOSYS;
+	cq->event_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+	if (cq->event_fd < 0)
+		return -errno;
+	cq->wait_fd = epoll_create1(EPOLL_CLOEXEC);
+	if (cq->wait_fd < 0 || epoll_ctl(cq->wait_fd, EPOLL_CTL_ADD, cq->event_fd, &event))
+		return -errno;
+	return 0;
+}
+
+void sl_fi_cq_close_wait(struct sl_fi_cq *cq)
+{
+	if (cq->wait_fd >= 0)
+		close(cq->wait_fd);
+	if (cq->event_fd >= 0)
+		close(cq->event_fd);
+}
+
+int sl_fi_cq_trywait(struct sl_fi_cq *cq)
+{
+	int error;
+
+	if (cq->wait_fd < 0)
+		return -FI_EINVAL;
+	/* Armed first: a reader of the endpoint's other queue may bring an entry at any time. */
+	pthread_mutex_lock(&cq->held_lock);
+	sl_fi_lower(cq->event_fd);
+	cq->armed = !cq->count;
+	error = cq->armed ? 0 : -FI_EAGAIN;
+	pthread_mutex_unlock(&cq->held_lock);
+
+	pthread_mutex_lock(&cq->bindable.lock);
+	sl_list_each (node, &cq->bindable.bindings)
+		if (!error)
+			error = sluice_arm(
+				SL_OWNER(node, struct sl_fi_binding, node)->endpoint->engine);
+	pthread_mutex_unlock(&cq->bindable.lock);
+	return error;
+}
+
+/* A threshold in `condition` is a hint, and the first entry ends the wait. */
+ssize_t sl_fi_cq_sread(struct fid_cq *fid, void *entries, size_t count, const void *condition,
+                       int timeout_ms)
+{
+	struct sl_fi_cq *cq = sl_fi_cq_of(fid);
+	const uint64_t deadline = sl_fi_deadline(timeout_ms);
+
+	if (cq->wait_object == FI_WAIT_NONE)
+		return -FI_ENOSYS;
+	for (uint64_t reads = 0;; reads++) {
+		const ssize_t found = fi_cq_read(fid, entries, count);
+		int left;
+
+		if (found != -FI_EAGAIN)
+			return found;
+		left = sl_fi_milliseconds_left(deadline);
+		if (!left || atomic_exchange(&cq->signalled, false))
+			return -FI_EAGAIN;
+		if (cq->wait_fd < 0)
+			sched_yield();
+		else if (reads >= READS_BEFORE_SLEEP && !sl_fi_cq_trywait(cq) && !cq->signalled)
+			sl_fi_sleep_on(cq->wait_fd, left);
+	}
+}
+
+int sl_fi_cq_signal(struct fid_cq *fid)
+{
+	struct sl_fi_cq *cq = sl_fi_cq_of(fid);
+
+	cq->signalled = true;
+	if (cq->event_fd >= 0)
+		sl_fi_raise(cq->event_fd);
+	return 0;
+}
