@@ -207,11 +207,11 @@ static bool has_undelivered(const struct sl_peer *peer, bool everything)
 {
 	if (peer->status || peer->state == SL_PEER_SELF || (!everything && peer->away))
 		return false;
-	if (!sl_credits_all_returned(&peer->credits) || peer->rndv.transfers > peer->rndv.offers)
+	if (!sl_credits_all_returned(&peer->credits) || peer->rndv.transfers > peer->rndv.unmatched)
 		return true;
 	return everything &&
-	       (peer->rndv.offers || peer->delivery.unconfirmed || !sl_list_empty(&peer->parked) ||
-	        !sl_list_empty(&peer->credits.backlog));
+	       (peer->rndv.unmatched || peer->delivery.unconfirmed ||
+	        !sl_list_empty(&peer->parked) || !sl_list_empty(&peer->credits.backlog));
 }
 
 struct sl_peer *sl_link_undelivered(struct sl_link *link, bool everything, bool knock)

@@ -203,9 +203,9 @@ void sl_link_address(const struct sl_link *link, struct sl_address *address)
 
 static void init_lists(struct sl_peer *peer)
 {
-	struct sl_list *lists[] = { &peer->held,        &peer->due,         &peer->early,
-		                    &peer->reordering,  &peer->timer,       &peer->trouble,
-		                    &peer->rndv.movers, &peer->rndv.moving, &peer->parked };
+	struct sl_list *lists[] = { &peer->held,       &peer->due,         &peer->early,
+		                    &peer->reordering, &peer->timer,       &peer->trouble,
+		                    &peer->rndv.queue, &peer->rndv.active, &peer->parked };
 
 	for (size_t i = 0; i < SL_COUNT(lists); i++)
 		sl_list_init(lists[i]);

@@ -98,7 +98,7 @@ void sl_offer_ring(struct sl_link *link, struct sl_peer *peer)
 	link->stats.rings++;
 
 	sl_offer_describe(link, peer, &offer);
-	memcpy(request->header, &offer, sizeof(offer));
+	request->out.header.ring = offer;
 	sl_link_make_internal(peer, request, SL_MESSAGE_RING, 0);
 	sl_link_send(link, peer, request);
 }

@@ -7,9 +7,9 @@
 #ifndef SL_LINK_PEER_H
 #define SL_LINK_PEER_H
 
-#include "base/request.h"
 #include "credit/credit.h"
 #include "link/ring.h"
+#include "request/request.h"
 #include "vbuf/vbuf.h"
 #include "wire/handshake.h"
 
@@ -84,13 +84,13 @@ struct sl_delivery {
 	bool dropped; /* sends were lost with the peer, and no completion has shown its error */
 };
 
-/* rndv/'s part. The link counts the sends that it turns into offers, and says what they wait for.
+/* rndv/'s part. The link counts the sends that it turns into an RTS, and says what they wait for.
  */
 struct sl_rendezvous {
-	struct sl_list movers, moving;
-	uint32_t transfers;       /* in either direction */
-	uint32_t offers, answers; /* sends that are unmatched, and that ever were matched */
-	struct sl_gauge *gauge;
+	struct sl_list queue, active;
+	uint32_t transfers;          /* in either direction */
+	uint32_t unmatched, matched; /* sends that wait for a match, and that ever had one */
+	struct sl_tuner *tuner;
 };
 
 /* The layers above use their own parts, and read the few facts that scripts/lib/layers.awk lists.

@@ -211,50 +211,49 @@ ssize_t sl_link_send_now(struct sl_link *link, struct sl_peer *peer,
 	return (ssize_t)length;
 }
 
-void sl_link_make_offer(struct sl_link *link, struct sl_peer *peer, struct sl_request *request)
+void sl_link_make_rts(struct sl_link *link, struct sl_peer *peer, struct sl_request *request)
 {
 	struct sl_wire_rts rts = { .envelope = { request->done.tag, request->done.data },
 		                   .length = request->buffer.length };
 
-	memcpy(request->header, &rts, sizeof(rts));
-	request->type = SL_MESSAGE_RTS;
-	request->word = request->id;
-	request->next_state = SL_REQUEST_OFFERED;
+	request->out.header.rts = rts;
+	request->out.type = SL_MESSAGE_RTS;
+	request->out.word = request->id;
+	request->out.next_state = SL_REQUEST_AWAITING_CTS;
 	request->traits |= SL_TRAIT_RENDEZVOUS;
-	request->transfer = (struct sl_transfer){ .expecting = true };
-	sl_list_init(&request->transfer.node);
+	request->rndv = (struct sl_request_rndv){ .expecting = true };
+	sl_list_init(&request->rndv.node);
 	peer->rndv.transfers++;
-	peer->rndv.offers++;
+	peer->rndv.unmatched++;
 	link->stats.sent_rndv++;
 }
 
 void sl_link_make_confirm(const struct sl_peer *peer, struct sl_request *request,
                           unsigned packets_to_come)
 {
-	request->offset = (uint16_t)(sl_counts_sequence(peer->credits.spent) + packets_to_come);
-	request->type = SL_MESSAGE_CONFIRM;
-	request->word = request->id;
-	request->next_state = SL_REQUEST_CONFIRMING;
+	request->out.header.sequence =
+		(uint16_t)(sl_counts_sequence(peer->credits.spent) + packets_to_come);
+	sl_request_set_out(request, SL_MESSAGE_CONFIRM, request->id, SL_REQUEST_CONFIRMING);
 }
 
 /* A number that has wrapped can make this false, and never true. */
 bool sl_link_was_delivered(const struct sl_peer *peer, const struct sl_request *request)
 {
-	return request->type == SL_MESSAGE_CONFIRM &&
-	       (uint16_t)(sl_counts_sequence(peer->credits.spent) - request->offset) >=
+	return request->out.type == SL_MESSAGE_CONFIRM &&
+	       (uint16_t)(sl_counts_sequence(peer->credits.spent) - request->out.header.sequence) >=
 	               peer->unconsumed;
 }
 
 /* A send is judged when its turn comes, since the peer may have filled up while it waited. */
 static void reconsider(struct sl_link *link, struct sl_peer *peer, struct sl_request *request)
 {
-	if (request->type != SL_MESSAGE_EAGER || request->offset ||
+	if (request->out.type != SL_MESSAGE_EAGER || request->offset ||
 	    request->buffer.length <= SLUICE_INJECT_MAX)
 		return;
 	link->stats.held_back += peer->full != 0;
 	if (peer->full || request->buffer.length > peer->eager_max ||
 	    next_path(link, peer, SL_WAY_CHANNEL)->waiting_count >= CONGESTED)
-		sl_link_make_offer(link, peer, request);
+		sl_link_make_rts(link, peer, request);
 }
 
 static bool has_backlog(const struct sl_link *link, struct sl_peer *peer)
@@ -268,20 +267,20 @@ static bool has_backlog(const struct sl_link *link, struct sl_peer *peer)
 static struct sl_passing next_message(struct sl_link *link, struct sl_peer *peer,
                                       struct sl_request *request)
 {
-	struct sl_passing message = { .header = request->header, .buffer = &request->buffer };
+	struct sl_passing message = { .header = &request->out.header, .buffer = &request->buffer };
 
 	reconsider(link, peer, request);
-	message.type = request->type;
-	message.word = request->word;
-	message.flags = request->message_flags;
-	if (request->type == SL_MESSAGE_EAGER) {
-		request->header[0] = request->done.tag;
-		request->header[1] = request->done.data;
+	message.type = request->out.type;
+	message.word = request->out.word;
+	message.flags = request->out.flags;
+	if (request->out.type == SL_MESSAGE_EAGER) {
+		request->out.header.envelope.tag = request->done.tag;
+		request->out.header.envelope.data = request->done.data;
 		message.type = request->offset ? SL_MESSAGE_MORE : SL_MESSAGE_EAGER;
 		message.word = (uint32_t)request->buffer.length;
 		message.offset = request->offset;
 	}
-	if (request->type == SL_MESSAGE_EAGER || request->type == SL_MESSAGE_RMA)
+	if (request->out.type == SL_MESSAGE_EAGER || request->out.type == SL_MESSAGE_RMA)
 		message.length = request->buffer.length - message.offset;
 	return message;
 }
@@ -291,13 +290,13 @@ static void packed(struct sl_link *link, const struct sl_peer *peer,
                    const struct sl_outgoing *packet, struct sl_request *request)
 {
 	/* It stays first in the backlog, so the question mostly shares its packet. */
-	if (request->next_state == SL_REQUEST_IDLE && request->traits & SL_TRAIT_CONFIRMED) {
+	if (request->out.next_state == SL_REQUEST_IDLE && request->traits & SL_TRAIT_CONFIRMED) {
 		sl_link_make_confirm(peer, request, !(packet->vbuf && packet->vbuf->open));
 		return;
 	}
 	sl_list_remove(&request->node);
-	if (request->next_state != SL_REQUEST_IDLE)
-		request->state = request->next_state;
+	if (request->out.next_state != SL_REQUEST_IDLE)
+		request->state = request->out.next_state;
 	else if (!packet->vbuf || peer->on_shm)
 		sl_request_finish(link->attr.requests, request);
 	else
@@ -331,12 +330,13 @@ static bool finish_by_immediate(struct sl_link *link, struct sl_peer *peer,
 
 	/* An immediate has no head. So it cannot ask for its vbuf back at once, nor stand in for an
 	 * update that it passes on another rail. */
-	if (request->type != SL_MESSAGE_DONE || peer->on_shm || sl_vbuf_pool_pressed(peer->pool) ||
-	    link->env->config.rail_policy != SL_RAIL_FIXED ||
-	    request->word >> SL_IMMEDIATE_ID_BITS || !open_packet(link, peer, SIZE_MAX, &packet))
+	if (request->out.type != SL_MESSAGE_DONE || peer->on_shm ||
+	    sl_vbuf_pool_pressed(peer->pool) || link->env->config.rail_policy != SL_RAIL_FIXED ||
+	    request->out.word >> SL_IMMEDIATE_ID_BITS ||
+	    !open_packet(link, peer, SIZE_MAX, &packet))
 		return false;
 	packet.way = SL_WAY_IMMEDIATE;
-	memcpy(packet.frame, &request->word, sizeof(request->word));
+	memcpy(packet.frame, &request->out.word, sizeof(request->out.word));
 	packed(link, peer, &packet, request);
 	sl_emit_packet(link, peer, &packet);
 	return true;

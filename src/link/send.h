@@ -4,9 +4,9 @@
 
 #include "link/sendq.h"
 
-/* Sends `request->type`, after all that went before, and never refuses. An eager message takes its
- * envelope from `done`; others have `header` and `word`. The buffer is the payload of an eager or
- * one-sided message, and that of a one-sided one must fit a packet. The request then enters
+/* Sends `request->out.type`, after all that went before, and never refuses. An eager message takes
+ * its envelope from `done`; others have `header` and `word`. The buffer is the payload of an eager
+ * or one-sided message, and that of a one-sided one must fit a packet. The request then enters
  * `next_state`, or is finished. If the peer is gone, it stays in the backlog. */
 void sl_link_send(struct sl_link *link, struct sl_peer *peer, struct sl_request *request);
 
@@ -16,9 +16,7 @@ static inline void sl_link_make_internal(const struct sl_peer *peer, struct sl_r
 {
 	request->done.peer = peer->index;
 	request->traits |= SL_TRAIT_INTERNAL;
-	request->type = (uint8_t)type;
-	request->word = word;
-	request->next_state = SL_REQUEST_IDLE;
+	sl_request_set_out(request, type, word, SL_REQUEST_IDLE);
 	request->offset = 0;
 }
 
@@ -49,7 +47,7 @@ static inline void sl_link_note_refused_inject(struct sl_link *link, struct sl_p
 size_t sl_link_payload_max(const struct sl_peer *peer, unsigned type);
 
 /* Turns a send into a rendezvous request whose window is closed. */
-void sl_link_make_offer(struct sl_link *link, struct sl_peer *peer, struct sl_request *request);
+void sl_link_make_rts(struct sl_link *link, struct sl_peer *peer, struct sl_request *request);
 
 /* Turns a send into the request for its confirmation. Its last byte is in a packet that is numbered
  * already, or that will be among the next `packets_to_come`. */

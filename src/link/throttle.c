@@ -15,7 +15,7 @@ void sl_throttle_set(struct sl_link *link, struct sl_peer *peer, bool on)
 	}
 	if (sl_throttle_is_set(peer) == on || !(request = sl_request_new(link->attr.requests)))
 		return;
-	if (before != backlog && sl_request_of(before)->type == SL_MESSAGE_EAGER &&
+	if (before != backlog && sl_request_of(before)->out.type == SL_MESSAGE_EAGER &&
 	    sl_request_of(before)->offset)
 		before = before->next;
 	sl_link_make_internal(peer, request, SL_MESSAGE_THROTTLE, ++peer->throttling);
@@ -48,8 +48,8 @@ void sl_throttle_park(const struct sl_link *link, struct sl_peer *peer)
 	while (!sl_list_empty(&peer->credits.backlog)) {
 		struct sl_request *request = sl_request_of(peer->credits.backlog.next);
 
-		if (request->type == SL_MESSAGE_EAGER ? request->offset
-		                                      : request->type != SL_MESSAGE_RTS)
+		if (request->out.type == SL_MESSAGE_EAGER ? request->offset
+		                                          : request->out.type != SL_MESSAGE_RTS)
 			return;
 		if (link->closing && request->traits & SL_TRAIT_INJECT &&
 		    sl_list_empty(&peer->parked))

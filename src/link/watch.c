@@ -92,8 +92,8 @@ static void watch_liveness(struct sl_link *link, struct sl_peer *peer, uint64_t 
 static const char *obstacle(const struct sl_link *link, const struct sl_peer *peer, uint32_t *mark)
 {
 	bool queued = !sl_list_empty(&peer->credits.backlog) || peer->inject_blocked ||
-	              peer->delivery.unconfirmed > peer->rndv.offers ||
-	              !sl_list_empty(&peer->rndv.movers);
+	              peer->delivery.unconfirmed > peer->rndv.unmatched ||
+	              !sl_list_empty(&peer->rndv.queue);
 	uint32_t waiting = 0;
 
 	*mark = peer->credits.spent.both + peer->credits.returned.both +
@@ -103,7 +103,7 @@ static const char *obstacle(const struct sl_link *link, const struct sl_peer *pe
 		*mark += peer->paths[i].waiting_count ? peer->paths[i].lane->completed : 0;
 		*mark += (uint32_t)peer->paths[i].load;
 	}
-	if (!queued && !waiting && sl_list_empty(&peer->parked) && !peer->rndv.offers &&
+	if (!queued && !waiting && sl_list_empty(&peer->parked) && !peer->rndv.unmatched &&
 	    (peer->paths || !peer->held_count))
 		return NULL;
 	if (peer->away || link->paused)
@@ -120,7 +120,7 @@ static const char *obstacle(const struct sl_link *link, const struct sl_peer *pe
 		return "a vbuf: other peers hold them all; raise SLUICE_VBUF_MAX or 'ulimit -l'";
 	if (queued)
 		return "credits: the peer is not taking packets; it may be stopped";
-	*mark = peer->rndv.answers;
+	*mark = peer->rndv.matched;
 	if (peer->full)
 		return "the memory cap: the peer holds SLUICE_UNEXPECTED_MAX of unmatched "
 		       "messages; "

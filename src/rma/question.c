@@ -10,7 +10,7 @@
 void sl_rma_send(struct sl_rma *rma, struct sl_peer *peer, struct sl_request *request,
                  const struct sl_wire_rma *header, uint32_t number)
 {
-	memcpy(request->header, header, sizeof(*header));
+	request->out.header.rma = *header;
 	sl_link_make_internal(peer, request, SL_MESSAGE_RMA, number);
 	sl_link_send(rma->link, peer, request);
 }

@@ -47,10 +47,10 @@ static bool overruns_window(const struct sl_rma *rma, const struct sl_rma_peer *
 	const struct sl_request *sample = sl_request_by_id(rma->requests, origin->sample_id);
 
 	return origin->served % SL_RMA_WINDOW == 0 && sample &&
-	       sample->state == SL_REQUEST_QUEUED && sample->type == SL_MESSAGE_RMA &&
+	       sample->state == SL_REQUEST_QUEUED && sample->out.type == SL_MESSAGE_RMA &&
 	       sample->done.peer == origin->peer->index &&
-	       (uint8_t)sample->header[0] == SL_RMA_ANSWER &&
-	       sample->word == origin->served - SL_RMA_WINDOW;
+	       sample->out.header.rma.kind == SL_RMA_ANSWER &&
+	       sample->out.word == origin->served - SL_RMA_WINDOW;
 }
 
 struct sluice_region *sl_target_hold(const struct sl_rma *rma, uint64_t key, struct sl_view *view)
@@ -158,7 +158,7 @@ static int defer(struct sl_rma *rma, struct sl_rma_peer *origin, const struct sl
 		sl_request_free(rma->requests, copy);
 		return -ENOMEM;
 	}
-	memcpy(copy->header, question, sizeof(*question));
+	copy->deferred = *question;
 	sl_copy(copy->buffer.bytes, message->payload, message->fixed.length);
 	sl_list_append(&origin->deferred, &copy->node);
 	origin->deferred_count++;
@@ -187,12 +187,10 @@ void sl_target_resume(struct sl_rma *rma)
 
 		while (origin->deferred_count && !rma->link->borrowed && !origin->peer->status) {
 			const struct sl_request *copy = sl_request_of(origin->deferred.next);
-			struct sl_wire_rma question;
 
-			memcpy(&question, copy->header, sizeof(question));
 			if (overruns_window(rma, origin))
 				sl_link_reject(rma->link, origin->peer, OVERRUN);
-			else if (answer_question(rma, origin, &question, copy->buffer.bytes))
+			else if (answer_question(rma, origin, &copy->deferred, copy->buffer.bytes))
 				break;
 			forget_deferred(rma, origin);
 			rma->link->events++;

@@ -3,7 +3,7 @@
 #include <errno.h>
 
 #include "link/send.h"
-#include "rndv/gauge.h"
+#include "rndv/tuner.h"
 
 #define STEPS_PER_TURN 8
 /* A cached registration covers this many chunks; the next is made while those are on the wire. */
@@ -56,15 +56,15 @@ bool sl_rndv_mapped(const struct sl_rndv *rndv, const struct sl_buffer *buffer, 
 
 static void enlist(struct sl_rndv *rndv, struct sl_peer *peer, struct sl_request *request)
 {
-	sl_list_append_once(&peer->rndv.movers, &request->transfer.node);
-	sl_list_append_once(&rndv->moving, &peer->rndv.moving);
+	sl_list_append_once(&peer->rndv.queue, &request->rndv.node);
+	sl_list_append_once(&rndv->moving, &peer->rndv.active);
 	rndv->link->busy = true;
 }
 
 void sl_mover_start(struct sl_rndv *rndv, struct sl_peer *peer, struct sl_request *request,
                     enum sl_rndv_choice protocol, uint64_t end)
 {
-	struct sl_transfer *transfer = &request->transfer;
+	struct sl_request_rndv *transfer = &request->rndv;
 
 	transfer->protocol = (uint8_t)protocol;
 	transfer->end = transfer->rewind = end;
@@ -76,7 +76,7 @@ void sl_mover_start(struct sl_rndv *rndv, struct sl_peer *peer, struct sl_reques
 /* With nothing in flight, goes back to the first chunk that failed, or stops. */
 static void settle(struct sl_rndv *rndv, struct sl_peer *peer, struct sl_request *request)
 {
-	struct sl_transfer *transfer = &request->transfer;
+	struct sl_request_rndv *transfer = &request->rndv;
 	int fault = transfer->fault;
 
 	if (!fault && request->offset < transfer->end)
@@ -93,7 +93,7 @@ static void settle(struct sl_rndv *rndv, struct sl_peer *peer, struct sl_request
 	sl_mover_stopped(rndv, peer, request, fault);
 }
 
-static void note_fault(struct sl_transfer *transfer, uint64_t offset, int fault)
+static void note_fault(struct sl_request_rndv *transfer, uint64_t offset, int fault)
 {
 	transfer->rewind = SL_MIN(transfer->rewind, offset);
 	if (!transfer->fault || transfer->fault == -ECANCELED || fault == -EFAULT)
@@ -119,8 +119,8 @@ void sl_rndv_finished(struct sl_rndv *rndv, struct sl_post *post)
 	    sl_rndv_mapped(rndv, &request->buffer, chunk->offset, chunk->offset + post->length))
 		fault = -EACCES;
 	if (fault)
-		note_fault(&request->transfer, chunk->offset, fault);
-	request->transfer.flying--;
+		note_fault(&request->rndv, chunk->offset, fault);
+	request->rndv.flying--;
 	recycle(rndv, chunk);
 	settle(rndv, rndv->link->table.peers[request->done.peer], request);
 }
@@ -130,14 +130,14 @@ static int pin(struct sl_rndv *rndv, const struct sl_request *request, uint64_t 
                struct iovec *run, struct sl_pin **pin)
 {
 	uint64_t span = CHUNKS_PER_PIN * rndv->link->env->config.rndv_chunk;
-	unsigned access = request->transfer.protocol == SL_RNDV_GET ? SL_ACCESS_LOCAL_WRITE : 0;
+	unsigned access = request->rndv.protocol == SL_RNDV_GET ? SL_ACCESS_LOCAL_WRITE : 0;
 	struct iovec whole = *run;
 
 	if (!request->buffer.pieces && sl_regcache_keeps(rndv->cache)) {
 		uint64_t start = offset / span * span;
 
 		whole.iov_base = request->buffer.bytes + start;
-		whole.iov_len = SL_MIN(span, request->transfer.end - start);
+		whole.iov_len = SL_MIN(span, request->rndv.end - start);
 		run->iov_len = SL_MIN(run->iov_len, start + whole.iov_len - offset);
 	}
 	return sl_regcache_pin_part(rndv->cache, *run, whole, access, &rndv->link->stats, pin);
@@ -181,17 +181,17 @@ static size_t chunk_length(const struct sl_rndv *rndv, const struct sl_peer *pee
 	if (peer->on_shm)
 		length *= CHUNKS_PER_CALL;
 	else if (peer->pairs > 1)
-		length = SL_MIN(length, SL_MAX(request->transfer.end / ((uint64_t)2 * peer->pairs),
+		length = SL_MIN(length, SL_MAX(request->rndv.end / ((uint64_t)2 * peer->pairs),
 		                               SMALLEST_STRIPE));
-	return SL_MIN(length, request->transfer.end - request->offset);
+	return SL_MIN(length, request->rndv.end - request->offset);
 }
 
 static enum step post_chunk(struct sl_rndv *rndv, struct sl_peer *peer, struct sl_request *request)
 {
-	struct sl_transfer *transfer = &request->transfer;
+	struct sl_request_rndv *transfer = &request->rndv;
 	size_t length = chunk_length(rndv, peer, request);
 	struct sl_path *path = sl_link_transfer_path(rndv->link, peer, false, length);
-	struct sl_wire_window window;
+	struct sl_wire_window window = transfer->window;
 	struct chunk *chunk;
 	int status = -ESTALE;
 	uint64_t start;
@@ -203,7 +203,6 @@ static enum step post_chunk(struct sl_rndv *rndv, struct sl_peer *peer, struct s
 	                : SL_OWNER(sl_list_pop(&rndv->spare), struct chunk, post.node);
 	if (!chunk)
 		return BLOCKED;
-	memcpy(&window, transfer->window, sizeof(window));
 	*chunk = (struct chunk){ .request = request, .offset = request->offset };
 	chunk->post.owner = SL_POST_RNDV;
 	chunk->post.work.opcode = transfer->protocol == SL_RNDV_GET ? SL_WORK_READ : SL_WORK_WRITE;
@@ -218,12 +217,12 @@ static enum step post_chunk(struct sl_rndv *rndv, struct sl_peer *peer, struct s
 	}
 	request->offset += chunk->post.length;
 	transfer->flying++;
-	start = peer->rndv.gauge ? sl_now(rndv->link->env) : 0;
+	start = peer->rndv.tuner ? sl_now(rndv->link->env) : 0;
 	sl_link_transfer(rndv->link, path, &chunk->post);
 	/* The sender copies as much meanwhile: the other half, or a message of ours. */
-	if (peer->rndv.gauge && transfer->protocol == SL_RNDV_GET && !chunk->post.status)
-		sl_gauge_record(peer->rndv.gauge, request->done.length, SL_BY_CROSS_MEMORY,
-		                sl_gauge_cost(sl_now(rndv->link->env) - start,
+	if (peer->rndv.tuner && transfer->protocol == SL_RNDV_GET && !chunk->post.status)
+		sl_tuner_record(peer->rndv.tuner, request->done.length, SL_BY_CROSS_MEMORY,
+		                sl_tuner_cost(sl_now(rndv->link->env) - start,
 		                              2 * (size_t)chunk->post.length));
 	return STEPPED;
 }
@@ -232,11 +231,11 @@ static enum step copy_packet(struct sl_rndv *rndv, struct sl_peer *peer, struct 
 {
 	struct sl_wire_data header = { .offset = request->offset };
 	struct sl_passing data = { .type = SL_MESSAGE_DATA,
-		                   .word = request->transfer.remote_id,
+		                   .word = request->rndv.remote_id,
 		                   .header = &header,
 		                   .buffer = &request->buffer,
 		                   .offset = request->offset,
-		                   .length = request->transfer.end - request->offset };
+		                   .length = request->rndv.end - request->offset };
 	ssize_t sent = sl_link_send_now(rndv->link, peer, &data);
 
 	if (sent < 0)
@@ -250,19 +249,19 @@ static void serve(struct sl_rndv *rndv, struct sl_peer *peer)
 {
 	uint64_t turn = rndv->link->env->config.rndv_chunk;
 
-	for (unsigned step = 0; step < STEPS_PER_TURN && !sl_list_empty(&peer->rndv.movers);
+	for (unsigned step = 0; step < STEPS_PER_TURN && !sl_list_empty(&peer->rndv.queue);
 	     step++) {
 		struct sl_request *request =
-			SL_OWNER(peer->rndv.movers.next, struct sl_request, transfer.node);
-		bool copying = request->transfer.protocol == SL_RNDV_COPY;
+			SL_OWNER(peer->rndv.queue.next, struct sl_request, rndv.node);
+		bool copying = request->rndv.protocol == SL_RNDV_COPY;
 		uint64_t before = request->offset;
 
 		if ((copying ? copy_packet : post_chunk)(rndv, peer, request) == BLOCKED)
 			return;
 		rndv->link->events++;
 		if (before / turn != request->offset / turn) {
-			sl_list_unlink(&request->transfer.node);
-			sl_list_append(&peer->rndv.movers, &request->transfer.node);
+			sl_list_unlink(&request->rndv.node);
+			sl_list_append(&peer->rndv.queue, &request->rndv.node);
 		}
 		settle(rndv, peer, request);
 		if (peer->on_shm && !copying)
@@ -273,10 +272,10 @@ static void serve(struct sl_rndv *rndv, struct sl_peer *peer)
 void sl_rndv_advance(struct sl_rndv *rndv)
 {
 	sl_list_each_safe (node, &rndv->moving) {
-		struct sl_peer *peer = SL_OWNER(node, struct sl_peer, rndv.moving);
+		struct sl_peer *peer = SL_OWNER(node, struct sl_peer, rndv.active);
 
 		serve(rndv, peer);
-		if (sl_list_empty(&peer->rndv.movers))
+		if (sl_list_empty(&peer->rndv.queue))
 			sl_list_remove(node);
 		else
 			rndv->link->busy = true;

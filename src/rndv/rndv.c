@@ -3,8 +3,8 @@
 #include <errno.h>
 
 #include "link/send.h"
-#include "rndv/gauge.h"
 #include "rndv/mover.h"
+#include "rndv/tuner.h"
 
 /* Pieces smaller than this, on average, are cheaper to pack than to register. */
 #define LARGE_PIECE (16 * SL_KIB)
@@ -14,11 +14,6 @@
 #define WORTH_TIMING (8 * SL_KIB)
 #define NO_MESSAGE SL_MESSAGE_TYPES
 
-_Static_assert(sizeof(struct sl_wire_rts) <= SL_REQUEST_HEADER_SIZE &&
-                       sizeof(struct sl_wire_cts) <= SL_REQUEST_HEADER_SIZE &&
-                       sizeof(struct sl_wire_window) == sizeof(((struct sl_transfer *)0)->window),
-               "a request has room for what it sends");
-
 static bool in_large_pieces(const struct sl_buffer *buffer)
 {
 	return !buffer->pieces || buffer->length / buffer->pieces >= LARGE_PIECE;
@@ -26,9 +21,9 @@ static bool in_large_pieces(const struct sl_buffer *buffer)
 
 static void unpin(struct sl_rndv *rndv, struct sl_request *request)
 {
-	if (request->transfer.pin)
-		sl_regcache_release(rndv->cache, request->transfer.pin);
-	request->transfer.pin = NULL;
+	if (request->rndv.pin)
+		sl_regcache_release(rndv->cache, request->rndv.pin);
+	request->rndv.pin = NULL;
 }
 
 /* Lays the first `length` bytes of a buffer in one piece open to the peer. */
@@ -37,14 +32,13 @@ static int open_window(struct sl_rndv *rndv, const struct sl_peer *peer, struct 
 {
 	if (!peer->on_shm) {
 		int status = sl_regcache_pin(rndv->cache, request->buffer.bytes, length, access,
-		                             &rndv->link->stats, &request->transfer.pin);
+		                             &rndv->link->stats, &request->rndv.pin);
 
 		if (status) {
-			request->transfer.pin = NULL;
+			request->rndv.pin = NULL;
 			return status;
 		}
-		memcpy(window->rkey, sl_pin_keys(request->transfer.pin)->rkey,
-		       sizeof(window->rkey));
+		memcpy(window->rkey, sl_pin_keys(request->rndv.pin)->rkey, sizeof(window->rkey));
 	}
 	window->address = (uintptr_t)request->buffer.bytes;
 	window->incarnation = rndv->link->incarnation;
@@ -78,7 +72,7 @@ void sl_rndv_send(struct sl_rndv *rndv, struct sl_peer *peer, struct sl_request 
 	const struct sl_buffer *buffer = &request->buffer;
 	struct sl_wire_window window = { 0 };
 
-	sl_link_make_offer(rndv->link, peer, request);
+	sl_link_make_rts(rndv->link, peer, request);
 	if (may_move_directly(rndv, peer, buffer, buffer->length) && in_large_pieces(buffer)) {
 		window.flags = SL_WINDOW_MAY_PUT | (buffer->pieces ? SL_WINDOW_SCATTERED : 0);
 		if (!buffer->pieces && rndv->link->env->config.rndv != SL_RNDV_PUT &&
@@ -87,8 +81,7 @@ void sl_rndv_send(struct sl_rndv *rndv, struct sl_peer *peer, struct sl_request 
 			report_unmapped(rndv, request);
 	}
 	/* An unmapped buffer is offered too, or the receive that matches it would wait for ever. */
-	memcpy((uint8_t *)request->header + offsetof(struct sl_wire_rts, window), &window,
-	       sizeof(window));
+	request->out.header.rts.window = window;
 	sl_link_send(rndv->link, peer, request);
 }
 
@@ -99,9 +92,7 @@ static void conclude(struct sl_rndv *rndv, struct sl_peer *peer, struct sl_reque
 	unpin(rndv, request);
 	peer->rndv.transfers--;
 	if (type != NO_MESSAGE) {
-		request->type = (uint8_t)type;
-		request->word = request->transfer.remote_id;
-		request->next_state = SL_REQUEST_IDLE;
+		sl_request_set_out(request, type, request->rndv.remote_id, SL_REQUEST_IDLE);
 	} else if (request->traits & SL_TRAIT_CONFIRMED) {
 		sl_link_make_confirm(peer, request, 0);
 	} else {
@@ -116,25 +107,23 @@ static void conclude(struct sl_rndv *rndv, struct sl_peer *peer, struct sl_reque
 static void ask(struct sl_rndv *rndv, struct sl_peer *peer, struct sl_request *request,
                 struct sl_wire_cts *cts)
 {
-	struct sl_transfer *transfer = &request->transfer;
+	struct sl_request_rndv *transfer = &request->rndv;
 
 	cts->receive_id = request->id;
-	memcpy(request->header, cts, sizeof(*cts));
+	request->out.header.cts = *cts;
 	transfer->from = cts->from;
 	transfer->until = cts->until;
 	transfer->last = cts->last;
 	transfer->expecting = true;
 	transfer->writable = cts->window.flags & SL_WINDOW_OPEN;
-	request->type = SL_MESSAGE_CTS;
-	request->word = transfer->remote_id;
-	request->next_state = SL_REQUEST_RECEIVING;
+	sl_request_set_out(request, SL_MESSAGE_CTS, transfer->remote_id, SL_REQUEST_RECEIVING);
 	sl_link_send(rndv->link, peer, request);
 }
 
 /* Called whenever our own reading or the sender's part has ended. */
 static void continue_receive(struct sl_rndv *rndv, struct sl_peer *peer, struct sl_request *request)
 {
-	struct sl_transfer *transfer = &request->transfer;
+	struct sl_request_rndv *transfer = &request->rndv;
 	struct sl_stats *stats = &rndv->link->stats;
 	struct sl_wire_cts cts = { .last = true };
 
@@ -148,14 +137,14 @@ static void continue_receive(struct sl_rndv *rndv, struct sl_peer *peer, struct 
 		ask(rndv, peer, request, &cts);
 		return;
 	}
-	if (peer->rndv.gauge)
-		sl_gauge_end(peer->rndv.gauge, rndv->link->env, request->done.length,
+	if (peer->rndv.tuner)
+		sl_tuner_end(peer->rndv.tuner, rndv->link->env, request->done.length,
 		             transfer->protocol == SL_RNDV_COPY ? SL_BY_PIPELINE
 		                                                : SL_BY_CROSS_MEMORY);
 	stats->rndv_get += transfer->protocol == SL_RNDV_GET;
 	stats->rndv_put += transfer->protocol == SL_RNDV_PUT;
 	stats->rndv_copy += transfer->protocol == SL_RNDV_COPY;
-	memcpy(request->header, &cts, sizeof(cts));
+	request->out.header.cts = cts;
 	conclude(rndv, peer, request, transfer->last ? NO_MESSAGE : SL_MESSAGE_CTS);
 }
 
@@ -167,8 +156,8 @@ static bool crosses_memory(const struct sl_rndv *rndv, struct sl_peer *peer, uin
 		return false;
 	return sl_shm_can_copy(sl_peer_shm_lane(peer)) &&
 	       (env->config.rndv != SL_RNDV_AUTO || env->config.cma_min != SL_AUTO ||
-	        (length >= WORTH_TIMING && peer->rndv.gauge &&
-	         sl_gauge_choose(peer->rndv.gauge, length, sl_now(env)) == SL_BY_CROSS_MEMORY));
+	        (length >= WORTH_TIMING && peer->rndv.tuner &&
+	         sl_tuner_choose(peer->rndv.tuner, length, sl_now(env)) == SL_BY_CROSS_MEMORY));
 }
 
 /* The bytes that the receiver reads itself; `put` says whether the rest may be written to it. */
@@ -188,7 +177,7 @@ static uint64_t plan(const struct sl_rndv *rndv, struct sl_peer *peer,
 	if (config->rndv == SL_RNDV_PUT)
 		return 0;
 	/* On shared memory both cores copy, unless the other has messages of ours to read. */
-	if (config->rndv == SL_RNDV_AUTO && peer->on_shm && get && *put && !peer->rndv.offers)
+	if (config->rndv == SL_RNDV_AUTO && peer->on_shm && get && *put && !peer->rndv.unmatched)
 		return length / 2 / SL_CACHE_LINE * SL_CACHE_LINE;
 	*put &= config->rndv == SL_RNDV_AUTO && offered & SL_WINDOW_SCATTERED;
 	return get ? length : 0;
@@ -197,25 +186,24 @@ static uint64_t plan(const struct sl_rndv *rndv, struct sl_peer *peer,
 void sl_rndv_receive(struct sl_rndv *rndv, struct sl_peer *peer, struct sl_request *request,
                      const struct sl_wire_window *window, uint32_t send_id)
 {
-	struct sl_transfer *transfer = &request->transfer;
+	struct sl_request_rndv *transfer = &request->rndv;
 	struct sl_wire_cts cts = { .until = request->done.length };
 	bool put;
 
-	*transfer = (struct sl_transfer){ .remote_id = send_id };
+	*transfer = (struct sl_request_rndv){ .remote_id = send_id, .window = *window };
 	sl_list_init(&transfer->node);
-	memcpy(transfer->window, window, sizeof(*window));
 	request->traits |= SL_TRAIT_RENDEZVOUS;
 	request->state = SL_REQUEST_RECEIVING;
 	request->offset = 0;
 	peer->rndv.transfers++;
 	/* Without the memory for one, nothing is timed and the pipeline is used. */
-	if (peer->on_shm && !peer->rndv.gauge)
-		peer->rndv.gauge = sl_gauge_new(rndv->link->env, rndv->link->cpu == SL_CPU_MESH
+	if (peer->on_shm && !peer->rndv.tuner)
+		peer->rndv.tuner = sl_tuner_new(rndv->link->env, rndv->link->cpu == SL_CPU_MESH
 		                                                         ? SL_BY_CROSS_MEMORY
 		                                                         : SL_BY_PIPELINE);
-	if (peer->rndv.gauge)
-		sl_gauge_begin(peer->rndv.gauge, rndv->link->env, cts.until,
-		               peer->rndv.transfers - peer->rndv.offers == 1 &&
+	if (peer->rndv.tuner)
+		sl_tuner_begin(peer->rndv.tuner, rndv->link->env, cts.until,
+		               peer->rndv.transfers - peer->rndv.unmatched == 1 &&
 		                       cts.until >= WORTH_TIMING);
 
 	cts.from = plan(rndv, peer, request, window->flags, &put);
@@ -238,7 +226,7 @@ void sl_rndv_receive(struct sl_rndv *rndv, struct sl_peer *peer, struct sl_reque
 static const char *take_data(struct sl_rndv *rndv, struct sl_peer *peer, struct sl_request *request,
                              const struct sl_message *message)
 {
-	struct sl_transfer *transfer = &request->transfer;
+	struct sl_request_rndv *transfer = &request->rndv;
 	struct sl_wire_data data;
 	uint64_t offset;
 
@@ -255,8 +243,8 @@ static const char *take_data(struct sl_rndv *rndv, struct sl_peer *peer, struct 
 		transfer->protocol = SL_RNDV_COPY;
 	if (request->done.status != -EFAULT)
 		sl_buffer_write(&request->buffer, offset, message->payload, message->fixed.length);
-	if (peer->rndv.gauge)
-		sl_gauge_packet(peer->rndv.gauge, rndv->link->env, request->done.length,
+	if (peer->rndv.tuner)
+		sl_tuner_packet(peer->rndv.tuner, rndv->link->env, request->done.length,
 		                message->fixed.length, rndv->link->events);
 	transfer->from = offset + message->fixed.length;
 	transfer->expecting = transfer->from < transfer->until;
@@ -268,7 +256,7 @@ static const char *take_data(struct sl_rndv *rndv, struct sl_peer *peer, struct 
 static void continue_send(struct sl_rndv *rndv, struct sl_peer *peer, struct sl_request *request,
                           int fault)
 {
-	struct sl_transfer *transfer = &request->transfer;
+	struct sl_request_rndv *transfer = &request->rndv;
 	unsigned word = transfer->protocol == SL_RNDV_PUT ? SL_MESSAGE_DONE : NO_MESSAGE;
 
 	if (fault == -EFAULT) {
@@ -280,11 +268,9 @@ static void continue_send(struct sl_rndv *rndv, struct sl_peer *peer, struct sl_
 	if (transfer->last) {
 		conclude(rndv, peer, request, word);
 	} else if (word == NO_MESSAGE) {
-		request->state = SL_REQUEST_OFFERED;
+		request->state = SL_REQUEST_AWAITING_CTS;
 	} else {
-		request->type = (uint8_t)word;
-		request->word = transfer->remote_id;
-		request->next_state = SL_REQUEST_OFFERED;
+		sl_request_set_out(request, word, transfer->remote_id, SL_REQUEST_AWAITING_CTS);
 		sl_link_send(rndv->link, peer, request);
 	}
 }
@@ -292,19 +278,19 @@ static void continue_send(struct sl_rndv *rndv, struct sl_peer *peer, struct sl_
 static const char *take_cts(struct sl_rndv *rndv, struct sl_peer *peer, struct sl_request *request,
                             const struct sl_message *message)
 {
-	struct sl_transfer *transfer = &request->transfer;
+	struct sl_request_rndv *transfer = &request->rndv;
 	struct sl_wire_cts cts;
 
 	memcpy(&cts, message->header, sizeof(cts));
 	if (cts.from > cts.until || cts.until > request->buffer.length ||
 	    (cts.from == cts.until && !cts.last))
 		return "a request for bytes outside the message";
-	peer->rndv.offers -= transfer->expecting;
-	peer->rndv.answers += transfer->expecting;
+	peer->rndv.unmatched -= transfer->expecting;
+	peer->rndv.matched += transfer->expecting;
 	transfer->expecting = false;
 	transfer->remote_id = cts.receive_id;
 	transfer->last = cts.last;
-	memcpy(transfer->window, &cts.window, sizeof(cts.window));
+	transfer->window = cts.window;
 	request->offset = cts.from;
 	request->state = SL_REQUEST_SENDING;
 	/* An empty last CTS confirms the send by itself. */
@@ -329,8 +315,7 @@ void sl_mover_stopped(struct sl_rndv *rndv, struct sl_peer *peer, struct sl_requ
                       int fault)
 {
 	/* The rest is to be copied, and another fault may have hidden a hole in the buffer. */
-	if (fault &&
-	    !sl_rndv_mapped(rndv, &request->buffer, request->offset, request->transfer.end))
+	if (fault && !sl_rndv_mapped(rndv, &request->buffer, request->offset, request->rndv.end))
 		fault = -EFAULT;
 	if (fault == -EFAULT)
 		report_unmapped(rndv, request);
@@ -350,17 +335,17 @@ const char *sl_rndv_handle(struct sl_rndv *rndv, struct sl_peer *peer,
 
 	if (!request || !(request->traits & SL_TRAIT_RENDEZVOUS) ||
 	    request->done.peer != peer->index ||
-	    request->state != (type == SL_MESSAGE_CTS ? SL_REQUEST_OFFERED : SL_REQUEST_RECEIVING))
+	    request->state !=
+	            (type == SL_MESSAGE_CTS ? SL_REQUEST_AWAITING_CTS : SL_REQUEST_RECEIVING))
 		return "word of a rendezvous that is not waiting for it";
 	if (type == SL_MESSAGE_CTS)
 		return take_cts(rndv, peer, request, message);
-	if (!request->transfer.expecting ||
-	    (type == SL_MESSAGE_DONE && !request->transfer.writable))
+	if (!request->rndv.expecting || (type == SL_MESSAGE_DONE && !request->rndv.writable))
 		return "rendezvous data that was not asked for";
 	if (type == SL_MESSAGE_DATA)
 		flaw = take_data(rndv, peer, request, message);
 	else
-		request->transfer.expecting = false;
+		request->rndv.expecting = false;
 	if (type == SL_MESSAGE_ABORT)
 		request->done.status = -EFAULT;
 	if (!flaw)
@@ -371,12 +356,12 @@ const char *sl_rndv_handle(struct sl_rndv *rndv, struct sl_peer *peer,
 void sl_rndv_abandon(struct sl_rndv *rndv, struct sl_request *request)
 {
 	unpin(rndv, request);
-	sl_list_remove(&request->transfer.node);
+	sl_list_remove(&request->rndv.node);
 }
 
 void sl_rndv_lose(struct sl_rndv *rndv, struct sl_peer *peer)
 {
-	peer->rndv.transfers = peer->rndv.offers = 0;
-	sl_free(rndv->link->env, peer->rndv.gauge);
-	peer->rndv.gauge = NULL;
+	peer->rndv.transfers = peer->rndv.unmatched = 0;
+	sl_free(rndv->link->env, peer->rndv.tuner);
+	peer->rndv.tuner = NULL;
 }

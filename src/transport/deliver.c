@@ -45,26 +45,25 @@ static int take_receive(sluice_endpoint *endpoint, const struct sl_envelope *env
 	return 0;
 }
 
-/* Queues an unexpected message, with room for its payload unless it is only `offered`. */
+/* Queues an unexpected message, with room for its payload unless it is an `rts`. */
 static struct sl_request *keep(sluice_endpoint *endpoint, const struct sl_envelope *envelope,
-                               bool offered)
+                               bool rts)
 {
 	struct sl_request *message = sl_request_new(&endpoint->requests);
 
 	if (!message)
 		return NULL;
-	message->buffer = (struct sl_buffer){ .bytes = (uint8_t *)message->header,
-		                              .length = offered ? 0 : envelope->length };
-	if (message->buffer.length > sizeof(message->header) &&
+	message->buffer = (struct sl_buffer){ .bytes = message->unexpected.bytes,
+		                              .length = rts ? 0 : envelope->length };
+	if (message->buffer.length > sizeof(message->unexpected.bytes) &&
 	    sl_request_alloc_bytes(&endpoint->requests, message, envelope->length)) {
 		sl_request_free(&endpoint->requests, message);
 		return NULL;
 	}
 	describe(message, envelope);
-	message->message_flags = envelope->flags;
-	message->traits |= offered ? SL_TRAIT_RENDEZVOUS : 0;
+	message->traits |= rts ? SL_TRAIT_RENDEZVOUS : 0;
 	message->state = SL_REQUEST_UNEXPECTED;
-	message->parent = NULL;
+	message->unexpected.own_send = NULL;
 	sl_list_append(&endpoint->matchers[envelope->flags & SL_MESSAGE_UNTAGGED].unexpected,
 	               &message->node);
 	sl_unexpected_add(endpoint, endpoint->link.table.peers[envelope->peer],
@@ -122,8 +121,8 @@ static int take_eager(sluice_endpoint *endpoint, struct sl_peer *peer,
 	return 0;
 }
 
-static int take_offer(sluice_endpoint *endpoint, struct sl_peer *peer,
-                      const struct sl_message *message)
+static int take_rts(sluice_endpoint *endpoint, struct sl_peer *peer,
+                    const struct sl_message *message)
 {
 	struct sl_wire_rts rts;
 	struct sl_envelope envelope;
@@ -141,8 +140,8 @@ static int take_offer(sluice_endpoint *endpoint, struct sl_peer *peer,
 	request = keep(endpoint, &envelope, true);
 	if (!request)
 		return -ENOMEM;
-	memcpy(request->header, &rts.window, sizeof(rts.window));
-	request->word = message->fixed.word;
+	request->unexpected.window = rts.window;
+	request->unexpected.send_id = message->fixed.word;
 	return 0;
 }
 
@@ -183,7 +182,7 @@ int sl_deliver(sluice_endpoint *endpoint, struct sl_peer *peer, const struct sl_
 		flaw = take_more(endpoint, peer, message);
 		break;
 	case SL_MESSAGE_RTS:
-		status = take_offer(endpoint, peer, message);
+		status = take_rts(endpoint, peer, message);
 		break;
 	case SL_MESSAGE_RING:
 		flaw = sl_link_take_ring(&endpoint->link, peer, message);
@@ -222,7 +221,7 @@ int sl_deliver_to_self(sluice_endpoint *endpoint, const struct sl_peer *self,
                        struct sl_request *send, bool synchronous)
 {
 	struct sl_envelope envelope = { send->done.tag, send->done.data, send->buffer.length,
-		                        send->done.peer, send->message_flags };
+		                        send->done.peer, send->out.flags };
 	bool waits =
 		synchronous || (envelope.length > SLUICE_INJECT_MAX &&
 	                        (endpoint->link.head_flags || envelope.length > self->eager_max));
@@ -237,7 +236,7 @@ int sl_deliver_to_self(sluice_endpoint *endpoint, const struct sl_peer *self,
 	} else if (!(request = keep(endpoint, &envelope, waits))) {
 		return -ENOMEM;
 	} else if (waits) {
-		request->parent = send;
+		request->unexpected.own_send = send;
 	} else {
 		sl_buffer_read(&send->buffer, 0, request->buffer.bytes, envelope.length);
 		request->offset = envelope.length;
@@ -252,21 +251,21 @@ void sl_deliver_unexpected(sluice_endpoint *endpoint, struct sl_request *message
 {
 	const struct sluice_completion *found = &message->done;
 	struct sl_envelope envelope = { found->tag, found->data, found->message_length, found->peer,
-		                        message->message_flags };
+		                        sl_message_flags(found->flags) };
 	struct sl_peer *peer = endpoint->link.table.peers[found->peer];
-	bool offered = message->traits & SL_TRAIT_RENDEZVOUS;
+	bool rts = message->traits & SL_TRAIT_RENDEZVOUS;
 
 	bind_receive(receive, &envelope);
 	if (discarding)
 		receive->done.status = 0;
-	if (message->parent) {
-		hand_over(endpoint, message->parent, receive);
-	} else if (peer->status && (offered || message->offset < envelope.length)) {
+	if (message->unexpected.own_send) {
+		hand_over(endpoint, message->unexpected.own_send, receive);
+	} else if (peer->status && (rts || message->offset < envelope.length)) {
 		receive->done.length = 0;
 		sl_request_fail(&endpoint->requests, receive, peer->status);
-	} else if (offered) {
-		sl_rndv_receive(&endpoint->rndv, peer, receive, (const void *)message->header,
-		                message->word);
+	} else if (rts) {
+		sl_rndv_receive(&endpoint->rndv, peer, receive, &message->unexpected.window,
+		                message->unexpected.send_id);
 	} else {
 		take_part(endpoint, peer, receive, message->buffer.bytes, message->offset);
 	}

@@ -23,7 +23,8 @@ static void fail_request(sluice_endpoint *endpoint, struct sl_peer *peer,
 		return;
 	case SL_REQUEST_QUEUED:
 		/* A receive that only had to release its sender has all its bytes. */
-		if (request->type == SL_MESSAGE_CTS && request->next_state == SL_REQUEST_IDLE)
+		if (request->out.type == SL_MESSAGE_CTS &&
+		    request->out.next_state == SL_REQUEST_IDLE)
 			status = request->done.status;
 		break;
 	default:

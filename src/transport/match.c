@@ -69,12 +69,15 @@ static void add(struct sl_matcher *matcher, struct sl_buckets *buckets, struct s
 {
 	struct sl_list *list = by_source(matcher, buckets, request->done.peer, request->done.tag);
 
-	if (buckets == &matcher->messages)
-		sl_list_append(by_tag(matcher, request->done.tag), &request->match.by_tag);
-	else if (request->ignore & ~matcher->usual_ignore)
-		list = &matcher->wild;
-	sl_list_append(list, &request->match.by_source);
-	request->match.order = matcher->order++;
+	if (buckets == &matcher->messages) {
+		sl_list_append(list, &request->unexpected.by_source);
+		sl_list_append(by_tag(matcher, request->done.tag), &request->unexpected.by_tag);
+	} else {
+		if (request->posted.ignore & ~matcher->usual_ignore)
+			list = &matcher->wild;
+		sl_list_append(list, &request->posted.by_source);
+		request->posted.order = matcher->order++;
+	}
 	request->traits |= SL_TRAIT_INDEXED;
 	buckets->count++;
 }
@@ -115,9 +118,9 @@ static struct sl_request *older_receive(struct sl_list *list, struct sl_request 
                                         uint32_t peer, uint64_t tag)
 {
 	sl_list_each (node, list) {
-		struct sl_request *receive = SL_OWNER(node, struct sl_request, match.by_source);
+		struct sl_request *receive = SL_OWNER(node, struct sl_request, posted.by_source);
 
-		if (best && best->match.order <= receive->match.order)
+		if (best && best->posted.order <= receive->posted.order)
 			break;
 		if (sl_receive_matches(receive, peer, tag))
 			return receive;
@@ -161,8 +164,8 @@ struct sl_request *sl_match_message(struct sl_matcher *matcher, uint32_t peer, u
 	list = any ? by_tag(matcher, tag) : by_source(matcher, buckets, peer, tag);
 	for (node = list->next; node != list; node = node->next) {
 		struct sl_request *message =
-			any ? SL_OWNER(node, struct sl_request, match.by_tag)
-			    : SL_OWNER(node, struct sl_request, match.by_source);
+			any ? SL_OWNER(node, struct sl_request, unexpected.by_tag)
+			    : SL_OWNER(node, struct sl_request, unexpected.by_source);
 
 		if (sl_matches(peer, tag, ignore, message->done.peer, message->done.tag))
 			return message;
@@ -179,8 +182,8 @@ void sl_match_remove(struct sl_matcher *matcher, struct sl_request *request)
 	if (!(request->traits & SL_TRAIT_INDEXED))
 		return;
 	request->traits &= ~SL_TRAIT_INDEXED;
-	sl_list_unlink(&request->match.by_source);
+	sl_list_unlink(is_message ? &request->unexpected.by_source : &request->posted.by_source);
 	if (is_message)
-		sl_list_unlink(&request->match.by_tag);
+		sl_list_unlink(&request->unexpected.by_tag);
 	(is_message ? &matcher->messages : &matcher->receives)->count--;
 }

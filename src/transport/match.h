@@ -6,7 +6,7 @@
 #ifndef SL_TRANSPORT_MATCH_H
 #define SL_TRANSPORT_MATCH_H
 
-#include "base/request.h"
+#include "request/request.h"
 
 struct sl_buckets {
 	struct sl_list *lists;
@@ -37,7 +37,7 @@ SL_INLINE bool sl_matches(uint32_t wanted_peer, uint64_t wanted_tag, uint64_t ig
 
 SL_INLINE bool sl_receive_matches(const struct sl_request *receive, uint32_t peer, uint64_t tag)
 {
-	return sl_matches(receive->done.peer, receive->done.tag, receive->ignore, peer, tag);
+	return sl_matches(receive->done.peer, receive->done.tag, receive->posted.ignore, peer, tag);
 }
 
 /* Each finds the oldest match, or NULL, and leaves it in its queue. */

@@ -16,7 +16,7 @@ SL_INLINE void describe(struct sl_request *receive, sluice_peer peer, uint64_t t
 		SLUICE_RECV | (flags & SLUICE_UNTAGGED ? SLUICE_UNTAGGED : SLUICE_TAGGED);
 	receive->done.peer = peer;
 	receive->done.tag = flags & SLUICE_UNTAGGED ? 0 : tag;
-	receive->ignore = flags & SLUICE_UNTAGGED ? 0 : ignore;
+	receive->posted.ignore = flags & SLUICE_UNTAGGED ? 0 : ignore;
 }
 
 SL_INLINE void post(struct sl_matcher *matcher, struct sl_request *receive)
@@ -43,7 +43,7 @@ static int new_receive(sluice_endpoint *endpoint, const struct iovec *iov, size_
 	receive->done.buffer = count ? iov->iov_base : NULL;
 	if (flags & SLUICE_MULTI_RECV) {
 		receive->traits |= SL_TRAIT_MULTI;
-		receive->offset = receive->children = 0;
+		receive->multi = (struct sl_request_multi){ 0 };
 	} else if (flags & SLUICE_QUIET) {
 		receive->traits |= SL_TRAIT_QUIET;
 	}
@@ -53,7 +53,8 @@ static int new_receive(sluice_endpoint *endpoint, const struct iovec *iov, size_
 
 static struct sl_request *find_message(struct sl_matcher *matcher, const struct sl_request *receive)
 {
-	return sl_match_message(matcher, receive->done.peer, receive->done.tag, receive->ignore);
+	return sl_match_message(matcher, receive->done.peer, receive->done.tag,
+	                        receive->posted.ignore);
 }
 
 /* If memory runs out half way, the buffer is released early: no later message may pass these. */
@@ -68,7 +69,7 @@ static int fill_multi(sluice_endpoint *endpoint, struct sl_matcher *matcher,
 		child = sl_multi_recv_carve(endpoint, buffer, message->done.message_length);
 		if (!child) {
 			sl_match_remove(matcher, buffer);
-			return buffer->children ? 0 : -ENOMEM;
+			return buffer->multi.children ? 0 : -ENOMEM;
 		}
 		sl_match_remove(matcher, message);
 		sl_deliver_unexpected(endpoint, message, child, false);

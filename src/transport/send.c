@@ -74,7 +74,7 @@ static int start_send(sluice_endpoint *endpoint, struct sl_peer *peer, struct sl
 		return 0;
 	}
 	if (flags & SLUICE_MATCHED)
-		sl_link_make_offer(&endpoint->link, peer, request);
+		sl_link_make_rts(&endpoint->link, peer, request);
 	sl_link_send(&endpoint->link, peer, request);
 	return 0;
 }
@@ -96,9 +96,9 @@ static int post_send(sluice_endpoint *endpoint, struct sl_peer *peer, const stru
 		request->traits |= (send->flags & SLUICE_QUIET ? SL_TRAIT_QUIET : 0) |
 		                   (inject ? SL_TRAIT_INJECT : 0);
 		requests->injects += inject;
-		request->message_flags = sl_message_flags(send->flags);
-		request->type = SL_MESSAGE_EAGER;
-		request->next_state = SL_REQUEST_IDLE;
+		request->out.flags = sl_message_flags(send->flags);
+		request->out.type = SL_MESSAGE_EAGER;
+		request->out.next_state = SL_REQUEST_IDLE;
 		request->offset = 0;
 		status = start_send(endpoint, peer, request, send->flags);
 	}

@@ -10,7 +10,7 @@
 /* A flood smaller than this keeps its memory, for the next one. */
 #define WORTH_GIVING_BACK 65536
 
-/* Injects cannot be turned into offers, so their payload is outside the cap on bytes. */
+/* Injects cannot be turned into an RTS, so their payload is outside the cap on bytes. */
 static size_t cost_of(size_t length)
 {
 	return length > SLUICE_INJECT_MAX ? length + sizeof(struct sl_request) : 0;

@@ -1,4 +1,4 @@
-#include "base/request.h"
+#include "request/request.h"
 
 #include <errno.h>
 #include <malloc.h>

@@ -3,24 +3,24 @@
  * A finished request is its own entry in the completion queue, so finishing cannot fail.
  * Invariant: a free request has no traits, a status of 0 and a buffer in one piece.
  */
-#ifndef SL_BASE_REQUEST_H
-#define SL_BASE_REQUEST_H
+#ifndef SL_REQUEST_REQUEST_H
+#define SL_REQUEST_REQUEST_H
 
 #include "base/buffer.h"
 #include "base/env.h"
 #include "base/list.h"
-#include "sluice.h"
+#include "wire/rma.h"
 
 enum sl_request_state {
-	SL_REQUEST_IDLE,       /* free, finished, or in its maker's hands */
-	SL_REQUEST_POSTED,     /* a receive that waits for a match */
-	SL_REQUEST_UNEXPECTED, /* a message that waits for a match */
-	SL_REQUEST_CLAIMED,    /* a message taken out of matching */
-	SL_REQUEST_QUEUED,     /* has something to send, which has not left yet */
-	SL_REQUEST_OFFERED,    /* a rendezvous send that waits for the receiver's word */
-	SL_REQUEST_SENDING,    /* a rendezvous send that moves its bytes */
-	SL_REQUEST_RECEIVING,  /* a matched rendezvous receive */
-	SL_REQUEST_CONFIRMING, /* a send that waits for the receiver to confirm it */
+	SL_REQUEST_IDLE,         /* free, finished, or being set up */
+	SL_REQUEST_POSTED,       /* a receive that waits for a match */
+	SL_REQUEST_UNEXPECTED,   /* a message that waits for a match */
+	SL_REQUEST_CLAIMED,      /* a message taken out of matching */
+	SL_REQUEST_QUEUED,       /* its outgoing message has not left yet */
+	SL_REQUEST_AWAITING_CTS, /* a rendezvous send that waits for the receiver */
+	SL_REQUEST_SENDING,      /* a rendezvous send that moves its bytes */
+	SL_REQUEST_RECEIVING,    /* a matched receive that has more bytes to come */
+	SL_REQUEST_CONFIRMING,   /* a send that waits for the receiver to confirm it */
 	SL_REQUEST_ONE_SIDED,
 };
 
@@ -31,16 +31,73 @@ enum sl_request_trait {
 	SL_TRAIT_CELL = 1 << 3,       /* the same, from the pool's cells */
 	SL_TRAIT_INDEXED = 1 << 4,    /* in the matcher's hash tables */
 	SL_TRAIT_MULTI = 1 << 5,      /* a multi-receive buffer */
-	SL_TRAIT_CHILD = 1 << 6,      /* one message in `parent`, a multi-receive buffer */
-	SL_TRAIT_RENDEZVOUS = 1 << 7, /* `transfer` is in use; or a message that is only offered */
-	SL_TRAIT_CONFIRMED =
-		1 << 8,           /* a send that finishes only when the receiver has confirmed it */
-	SL_TRAIT_INJECT = 1 << 9, /* counted, but never queued as a completion */
+	SL_TRAIT_CHILD = 1 << 6,      /* one message in `multi_buffer` */
+	SL_TRAIT_RENDEZVOUS = 1 << 7, /* `rndv` is in use; or an unexpected message is an RTS */
+	SL_TRAIT_CONFIRMED = 1 << 8,  /* a send that finishes only when the receiver confirms it */
+	SL_TRAIT_INJECT = 1 << 9,     /* counted, but never queued as a completion */
 };
 
-#define SL_REQUEST_HEADER_SIZE 56
-
 struct sl_pin;
+struct sl_request;
+
+/* A receive that waits for a match. Its source and tag are in `done`. */
+struct sl_request_posted {
+	uint64_t ignore;
+	struct sl_list by_source; /* while SL_TRAIT_INDEXED */
+	uint64_t order;           /* of posting, to choose between hash lists */
+};
+
+/* A multi-receive buffer. It outlives its posting until its last child has been reported. */
+struct sl_request_multi {
+	uint64_t used;
+	uint32_t children;
+};
+
+/* A message that waits for a match. Its envelope is in `done`. */
+struct sl_request_unexpected {
+	struct sl_list by_source, by_tag; /* while SL_TRAIT_INDEXED */
+	struct sl_request *own_send; /* a send to ourselves that waits for the match, or NULL */
+	union {
+		uint8_t bytes[56]; /* the buffer of a short message */
+		struct {           /* with SL_TRAIT_RENDEZVOUS */
+			struct sl_wire_window window;
+			uint32_t send_id;
+		};
+	};
+};
+
+/* The message that a request sends next. */
+struct sl_request_out {
+	union {
+		struct sl_wire_envelope envelope;
+		struct sl_wire_rts rts;
+		struct sl_wire_cts cts;
+		struct sl_wire_ring ring;
+		struct sl_wire_rma rma;
+		uint16_t sequence; /* SL_MESSAGE_CONFIRM: one past the send's last packet */
+	} header;
+	uint32_t word;
+	uint8_t type, flags;
+	uint8_t next_state; /* once the message has left; SL_REQUEST_IDLE finishes the request */
+};
+
+/* Either side of a rendezvous. */
+struct sl_request_rndv {
+	struct sl_list node; /* in its peer's queue while it has bytes to move */
+	struct sl_pin *pin;
+	uint64_t end;                 /* this side moves [offset, end) */
+	uint64_t rewind;              /* where the first chunk that failed began */
+	uint64_t from, until;         /* the sender owes these bytes */
+	struct sl_wire_window window; /* the peer's buffer */
+	uint32_t remote_id;
+	uint32_t flying; /* chunks posted and not back */
+	int fault;
+	uint8_t protocol;
+	bool moving;
+	bool expecting; /* a message or bytes from the other side */
+	bool writable;  /* those bytes may come by put */
+	bool last;      /* the sender needs no further CTS */
+};
 
 struct sl_request {
 	struct sluice_completion done;
@@ -50,38 +107,25 @@ struct sl_request {
 	uint16_t traits;
 	uint8_t state;
 	uint64_t offset; /* bytes sent, arrived or moved so far */
-	uint64_t ignore;
 
-	uint64_t header[SL_REQUEST_HEADER_SIZE / 8];
-	uint32_t word;
-	/* What it sends next, and its state once that has left: SL_REQUEST_IDLE finishes it. */
-	uint8_t type, next_state;
-	uint8_t message_flags;
-	uint32_t children;
-	struct sl_request *parent;
+	/* Each kind has its own part. A receive leaves `posted` for `rndv` when it matches an RTS.
+	 */
 	union {
 		struct {
-			struct sl_list by_source, by_tag;
-			uint64_t order;
-		} match;
-		struct sl_transfer {
-			struct sl_list node; /* on its peer's list while it has bytes to move */
-			struct sl_pin *pin;
-			uint64_t end;         /* this side moves [offset, end) */
-			uint64_t rewind;      /* where the first chunk that failed began */
-			uint64_t from, until; /* the sender owes these bytes */
-			uint64_t window[4];   /* the peer's buffer */
-			uint32_t remote_id;
-			uint32_t flying; /* chunks posted and not back */
-			int fault;
-			uint8_t protocol;
-			bool moving;
-			bool expecting; /* word or bytes from the other side */
-			bool writable;  /* those bytes may come by put */
-			bool last;      /* the sender needs no further word */
-		} transfer;
+			struct sl_request_posted posted;
+			struct sl_request_multi multi;
+		};
+		struct sl_request_unexpected unexpected;
+		struct {
+			struct sl_request_out out;
+			struct sl_request_rndv rndv;
+		};
+		struct sl_wire_rma deferred; /* a peer's one-sided request, not served yet */
 	};
+	struct sl_request *multi_buffer; /* with SL_TRAIT_CHILD, in every state */
 } __attribute__((aligned(SL_CACHE_LINE)));
+
+_Static_assert(sizeof(struct sl_request) == 5 * SL_CACHE_LINE, "a flood's memory is so bounded");
 
 enum sl_count_kind {
 	SL_COUNT_SEND,
@@ -141,6 +185,16 @@ SL_INLINE void sl_request_return(struct sl_requests *pool, struct sl_request *re
 }
 
 void sl_request_free(struct sl_requests *pool, struct sl_request *request);
+
+/* Sets the message that the request sends next, but for its header. */
+static inline void sl_request_set_out(struct sl_request *request, unsigned type, uint32_t word,
+                                      enum sl_request_state next_state)
+{
+	request->out.type = (uint8_t)type;
+	request->out.flags = 0;
+	request->out.word = word;
+	request->out.next_state = (uint8_t)next_state;
+}
 
 /* Points the buffer at the caller's pieces, and copies their list. */
 int sl_request_set_iov(struct sl_requests *pool, struct sl_request *request,

@@ -1,9 +1,9 @@
 /* The choice between the two ways of copying within a node follows whichever is faster. */
 #include "unit.h"
 
-#include "rndv/gauge.h"
+#include "rndv/tuner.h"
 
-static struct sl_gauge gauge;
+static struct sl_tuner tuner;
 static uint64_t now;
 
 /* Moves 1,000 messages at these costs, and returns how many took the pipeline. */
@@ -12,20 +12,20 @@ static unsigned pipelined(size_t length, uint32_t cross_memory, uint32_t pipelin
 	unsigned count = 0;
 
 	for (unsigned i = 0; i < 1000; i++) {
-		enum sl_node_copy way = sl_gauge_choose(&gauge, length, now);
+		enum sl_node_copy way = sl_tuner_choose(&tuner, length, now);
 		uint64_t taken =
 			(way == SL_BY_PIPELINE ? pipeline : cross_memory) * length / SL_MIB;
 
 		now += taken;
 		count += way == SL_BY_PIPELINE;
-		sl_gauge_record(&gauge, length, way, sl_gauge_cost(taken, length));
+		sl_tuner_record(&tuner, length, way, sl_tuner_cost(taken, length));
 	}
 	return count;
 }
 
 UNIT_TEST(it_follows_the_faster_way_and_keeps_trying_the_other)
 {
-	gauge = (struct sl_gauge){ 0 };
+	tuner = (struct sl_tuner){ 0 };
 	assert_in_range(pipelined(SL_MIB, 60000, 30000), 950, 999);
 	assert_in_range(pipelined(SL_MIB, 60000, 180000), 1, 50);
 	assert_in_range(pipelined(SL_MIB, 60000, 30000), 300, 999);
@@ -34,7 +34,7 @@ UNIT_TEST(it_follows_the_faster_way_and_keeps_trying_the_other)
 
 UNIT_TEST(sizes_are_judged_apart)
 {
-	gauge = (struct sl_gauge){ 0 };
+	tuner = (struct sl_tuner){ 0 };
 	for (unsigned round = 0; round < 2; round++) {
 		assert_in_range(pipelined(32 * SL_KIB, 60000, 30000), 950, 1000);
 		assert_in_range(pipelined(64 * SL_MIB, 30000, 60000), 0, 50);
@@ -43,25 +43,25 @@ UNIT_TEST(sizes_are_judged_apart)
 
 UNIT_TEST(one_interruption_does_not_turn_it)
 {
-	gauge = (struct sl_gauge){ 0 };
+	tuner = (struct sl_tuner){ 0 };
 	pipelined(SL_MIB, 60000, 30000);
-	sl_gauge_record(&gauge, SL_MIB, SL_BY_PIPELINE, sl_gauge_cost(100 * SL_SECOND, SL_MIB));
+	sl_tuner_record(&tuner, SL_MIB, SL_BY_PIPELINE, sl_tuner_cost(100 * SL_SECOND, SL_MIB));
 	assert_in_range(pipelined(SL_MIB, 60000, 30000), 950, 999);
 }
 
 UNIT_TEST(page_faults_at_the_start_are_forgotten)
 {
-	gauge = (struct sl_gauge){ 0 };
-	sl_gauge_record(&gauge, SL_MIB, SL_BY_PIPELINE, 3000000);
+	tuner = (struct sl_tuner){ 0 };
+	sl_tuner_record(&tuner, SL_MIB, SL_BY_PIPELINE, 3000000);
 	assert_in_range(pipelined(SL_MIB, 60000, 30000), 930, 999);
 }
 
 UNIT_TEST(a_size_that_is_seldom_used_gets_no_trial)
 {
-	gauge = (struct sl_gauge){ 0 };
+	tuner = (struct sl_tuner){ 0 };
 	for (unsigned i = 0; i < 10; i++) {
-		assert_int_equal(sl_gauge_choose(&gauge, SL_MIB, now += SL_SECOND), SL_BY_PIPELINE);
-		sl_gauge_record(&gauge, SL_MIB, SL_BY_PIPELINE, 30000);
+		assert_int_equal(sl_tuner_choose(&tuner, SL_MIB, now += SL_SECOND), SL_BY_PIPELINE);
+		sl_tuner_record(&tuner, SL_MIB, SL_BY_PIPELINE, 30000);
 	}
 }
 
@@ -77,15 +77,15 @@ UNIT_TEST(only_unbroken_runs_of_packets_time_the_pipeline)
 	const struct sl_env env = { .system = &system };
 	uint32_t event = 0;
 
-	gauge = (struct sl_gauge){ 0 };
+	tuner = (struct sl_tuner){ 0 };
 	for (unsigned i = 0; i < 1000; i++) {
 		bool interrupted = i % 16 == 0;
 
 		now += interrupted ? SL_SECOND : 1000;
 		event += 1 + interrupted;
-		sl_gauge_packet(&gauge, &env, 64 * SL_MIB, 16 * SL_KIB, event);
+		sl_tuner_packet(&tuner, &env, 64 * SL_MIB, 16 * SL_KIB, event);
 	}
-	assert_in_range(gauge.classes[SL_COUNT(gauge.classes) - 1].cost[SL_BY_PIPELINE], 64000,
+	assert_in_range(tuner.classes[SL_COUNT(tuner.classes) - 1].cost[SL_BY_PIPELINE], 64000,
 	                64002);
 }
 
@@ -97,19 +97,19 @@ static unsigned pipelined_alone(uint64_t cross_memory, uint64_t pipeline)
 	const size_t length = 32 * SL_KIB;
 	unsigned count = 0;
 
-	gauge = (struct sl_gauge){ 0 };
+	tuner = (struct sl_tuner){ 0 };
 	for (unsigned i = 0; i < 1000; i++) {
-		enum sl_node_copy way = sl_gauge_choose(&gauge, length, now += 10000);
+		enum sl_node_copy way = sl_tuner_choose(&tuner, length, now += 10000);
 
-		sl_gauge_begin(&gauge, &env, length, true);
+		sl_tuner_begin(&tuner, &env, length, true);
 		now += way == SL_BY_PIPELINE ? pipeline : cross_memory;
 		if (way == SL_BY_PIPELINE) {
-			sl_gauge_packet(&gauge, &env, length, length / 2, 10 * i);
-			sl_gauge_packet(&gauge, &env, length, length / 2, 10 * i + 1);
+			sl_tuner_packet(&tuner, &env, length, length / 2, 10 * i);
+			sl_tuner_packet(&tuner, &env, length, length / 2, 10 * i + 1);
 		} else {
-			sl_gauge_record(&gauge, length, way, sl_gauge_cost(100, length));
+			sl_tuner_record(&tuner, length, way, sl_tuner_cost(100, length));
 		}
-		sl_gauge_end(&gauge, &env, length, way);
+		sl_tuner_end(&tuner, &env, length, way);
 		count += way == SL_BY_PIPELINE;
 	}
 	return count;

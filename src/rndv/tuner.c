@@ -1,4 +1,4 @@
-#include "rndv/gauge.h"
+#include "rndv/tuner.h"
 
 /* The first transfer of a trial finds the caches as the other way left them. */
 #define TRIAL_LENGTH 3
@@ -14,25 +14,25 @@
 /* The end of a size class, so that the two ways are always timed alike. */
 #define TIMED_WHOLE_BELOW (256 * SL_KIB)
 
-static struct sl_gauge_class *class_of(struct sl_gauge *gauge, size_t length)
+static struct sl_tuner_class *class_of(struct sl_tuner *tuner, size_t length)
 {
 	size_t at = 0;
 
-	while (at + 1 < SL_COUNT(gauge->classes) && length >= 64 * SL_KIB << 2 * at)
+	while (at + 1 < SL_COUNT(tuner->classes) && length >= 64 * SL_KIB << 2 * at)
 		at++;
-	return &gauge->classes[at];
+	return &tuner->classes[at];
 }
 
-struct sl_gauge *sl_gauge_new(const struct sl_env *env, enum sl_node_copy guess)
+struct sl_tuner *sl_tuner_new(const struct sl_env *env, enum sl_node_copy guess)
 {
-	struct sl_gauge *gauge = sl_zalloc(env, sizeof(*gauge));
+	struct sl_tuner *tuner = sl_zalloc(env, sizeof(*tuner));
 
-	for (size_t i = 0; gauge && i < SL_COUNT(gauge->classes); i++)
-		gauge->classes[i].favourite = (uint8_t)guess;
-	return gauge;
+	for (size_t i = 0; tuner && i < SL_COUNT(tuner->classes); i++)
+		tuner->classes[i].favourite = (uint8_t)guess;
+	return tuner;
 }
 
-uint32_t sl_gauge_cost(uint64_t nanoseconds, size_t bytes)
+uint32_t sl_tuner_cost(uint64_t nanoseconds, size_t bytes)
 {
 	return (uint32_t)SL_MIN(nanoseconds * SL_MIB / SL_MAX(bytes, 1), UINT32_MAX / 2) + 1;
 }
@@ -42,9 +42,9 @@ static uint64_t duration(size_t length, uint32_t cost)
 	return length / SL_KIB * cost / SL_KIB;
 }
 
-enum sl_node_copy sl_gauge_choose(struct sl_gauge *gauge, size_t length, uint64_t now)
+enum sl_node_copy sl_tuner_choose(struct sl_tuner *tuner, size_t length, uint64_t now)
 {
-	struct sl_gauge_class *sized = class_of(gauge, length);
+	struct sl_tuner_class *sized = class_of(tuner, length);
 	enum sl_node_copy other = !sized->favourite;
 
 	if (sized->messages < MESSAGES_BEFORE_TRIALS) {
@@ -72,12 +72,12 @@ enum sl_node_copy sl_gauge_choose(struct sl_gauge *gauge, size_t length, uint64_
 }
 
 /* A running mean that follows good news quickly, and that one interruption cannot spoil. */
-void sl_gauge_record(struct sl_gauge *gauge, size_t length, enum sl_node_copy way, uint32_t cost)
+void sl_tuner_record(struct sl_tuner *tuner, size_t length, enum sl_node_copy way, uint32_t cost)
 {
-	struct sl_gauge_class *sized = class_of(gauge, length);
+	struct sl_tuner_class *sized = class_of(tuner, length);
 	uint32_t *known = &sized->cost[way];
 
-	if (gauge->lone_start)
+	if (tuner->lone_start)
 		return;
 	if (!*known || cost < *known / 2)
 		*known = cost;
@@ -88,42 +88,42 @@ void sl_gauge_record(struct sl_gauge *gauge, size_t length, enum sl_node_copy wa
 			(uint32_t)((7 * (uint64_t)*known + SL_MIN(cost, 2 * (uint64_t)*known)) / 8);
 }
 
-void sl_gauge_begin(struct sl_gauge *gauge, const struct sl_env *env, size_t length, bool alone)
+void sl_tuner_begin(struct sl_tuner *tuner, const struct sl_env *env, size_t length, bool alone)
 {
-	gauge->lone_start = alone && length < TIMED_WHOLE_BELOW ? sl_now(env) : 0;
+	tuner->lone_start = alone && length < TIMED_WHOLE_BELOW ? sl_now(env) : 0;
 }
 
-void sl_gauge_end(struct sl_gauge *gauge, const struct sl_env *env, size_t length,
+void sl_tuner_end(struct sl_tuner *tuner, const struct sl_env *env, size_t length,
                   enum sl_node_copy way)
 {
 	uint64_t taken;
 
-	if (!gauge->lone_start)
+	if (!tuner->lone_start)
 		return;
-	taken = sl_now(env) - gauge->lone_start;
-	gauge->lone_start = 0;
+	taken = sl_now(env) - tuner->lone_start;
+	tuner->lone_start = 0;
 	/* It leaves lines of each caller's buffer in the other's cache, for the caller to fetch. */
 	if (way == SL_BY_CROSS_MEMORY)
 		taken += taken / 2;
-	sl_gauge_record(gauge, length, way, sl_gauge_cost(taken, length));
+	sl_tuner_record(tuner, length, way, sl_tuner_cost(taken, length));
 }
 
-void sl_gauge_packet(struct sl_gauge *gauge, const struct sl_env *env, size_t length,
+void sl_tuner_packet(struct sl_tuner *tuner, const struct sl_env *env, size_t length,
                      uint32_t bytes, uint32_t event)
 {
-	bool unbroken = event == gauge->next_event && gauge->run_start;
+	bool unbroken = event == tuner->next_event && tuner->run_start;
 	uint64_t now;
 
-	if (gauge->lone_start)
+	if (tuner->lone_start)
 		return;
-	gauge->next_event = event + 1;
-	gauge->run_bytes += bytes;
-	if (unbroken && gauge->run_bytes < RUN_BYTES)
+	tuner->next_event = event + 1;
+	tuner->run_bytes += bytes;
+	if (unbroken && tuner->run_bytes < RUN_BYTES)
 		return;
 	now = sl_now(env);
 	if (unbroken)
-		sl_gauge_record(gauge, length, SL_BY_PIPELINE,
-		                sl_gauge_cost(now - gauge->run_start, gauge->run_bytes));
-	gauge->run_start = now;
-	gauge->run_bytes = 0;
+		sl_tuner_record(tuner, length, SL_BY_PIPELINE,
+		                sl_tuner_cost(now - tuner->run_start, tuner->run_bytes));
+	tuner->run_start = now;
+	tuner->run_bytes = 0;
 }
