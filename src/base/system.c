@@ -249,21 +249,21 @@ static int linux_poller_wait(UNUSED_TABLE, int poller, uint64_t *tokens, int cap
 	return count == -EINTR ? 0 : count;
 }
 
-static int linux_bell_open(UNUSED_TABLE)
+static int linux_eventfd_open(UNUSED_TABLE)
 {
 	return or_errno(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
 }
 
-static void linux_bell_ring(UNUSED_TABLE, int bell)
+static void linux_eventfd_signal(UNUSED_TABLE, int fd)
 {
-	eventfd_write(bell, 1);
+	eventfd_write(fd, 1);
 }
 
-static void linux_bell_clear(UNUSED_TABLE, int bell)
+static void linux_eventfd_clear(UNUSED_TABLE, int fd)
 {
-	eventfd_t rings;
+	eventfd_t count;
 
-	eventfd_read(bell, &rings);
+	eventfd_read(fd, &count);
 }
 
 static void linux_close(UNUSED_TABLE, int fd)
@@ -296,9 +296,9 @@ const struct sl_system sl_linux = {
 	.poller_add = linux_poller_add,
 	.poller_remove = linux_poller_remove,
 	.poller_wait = linux_poller_wait,
-	.bell_open = linux_bell_open,
-	.bell_ring = linux_bell_ring,
-	.bell_clear = linux_bell_clear,
+	.eventfd_open = linux_eventfd_open,
+	.eventfd_signal = linux_eventfd_signal,
+	.eventfd_clear = linux_eventfd_clear,
 	.close = linux_close,
 	.set_nonblocking = linux_set_nonblocking,
 };

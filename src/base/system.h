@@ -50,10 +50,10 @@ struct sl_system {
 	void (*poller_remove)(const struct sl_system *system, int poller, int fd);
 	int (*poller_wait)(const struct sl_system *system, int poller, uint64_t *tokens,
 	                   int capacity, uint64_t timeout);
-	/* A bell is an eventfd: readable from a ring until it is cleared. Neither call blocks. */
-	int (*bell_open)(const struct sl_system *system);
-	void (*bell_ring)(const struct sl_system *system, int bell);
-	void (*bell_clear)(const struct sl_system *system, int bell);
+	/* An eventfd is readable from a signal until it is cleared. Neither call blocks. */
+	int (*eventfd_open)(const struct sl_system *system);
+	void (*eventfd_signal)(const struct sl_system *system, int fd);
+	void (*eventfd_clear)(const struct sl_system *system, int fd);
 	/* Closes any descriptor; ignores a negative one. */
 	void (*close)(const struct sl_system *system, int fd);
 	int (*set_nonblocking)(const struct sl_system *system, int fd);

@@ -27,7 +27,7 @@ void sl_link_wake_by(struct sl_link *link, uint64_t deadline)
 	if (deadline >= atomic_load(&link->deadline))
 		return;
 	atomic_store(&link->deadline, deadline);
-	link->env->system->bell_ring(link->env->system, link->attr.service_bell);
+	link->env->system->eventfd_signal(link->env->system, link->attr.service_eventfd);
 }
 
 void sl_link_suspend(struct sl_link *link)

@@ -25,7 +25,7 @@ struct sl_link_attr {
 	struct sl_verbs *verbs; /* or NULL */
 	const char *no_verbs;   /* then why, for as long as the link lives */
 	int heap_fd;            /* negative: no shared memory */
-	int service_bell;       /* rung when `deadline` moves closer */
+	int service_eventfd;    /* signalled when `deadline` moves closer */
 	bool may_sleep;
 };
 

@@ -50,7 +50,7 @@ static const struct sl_extent all_memory = { 0, UINTPTR_MAX };
 static struct {
 	pthread_mutex_t life_lock; /* starting and stopping; the thread never takes it */
 	unsigned watchers, generation;
-	int faults, stop_bell;
+	int faults, stop_fd;
 	int marks; /* negative on a kernel that needs none */
 	bool may_mark;
 	size_t page_size;
@@ -197,7 +197,7 @@ static void read_event(void)
 
 static void *run(__attribute__((unused)) void *argument)
 {
-	struct pollfd fds[] = { { monitor.faults, POLLIN, 0 }, { monitor.stop_bell, POLLIN, 0 } };
+	struct pollfd fds[] = { { monitor.faults, POLLIN, 0 }, { monitor.stop_fd, POLLIN, 0 } };
 
 	pthread_setname_np(pthread_self(), "sluice-monitor");
 	while (!fds[1].revents && !(fds[0].revents & ~POLLIN))
@@ -292,7 +292,7 @@ static int hold_trial(void)
 
 static void close_own_descriptors(void)
 {
-	close(monitor.stop_bell);
+	close(monitor.stop_fd);
 	if (monitor.marks >= 0)
 		close(monitor.marks);
 }
@@ -306,7 +306,7 @@ static void stop(void)
 		while (probe() == EAGAIN)
 			sched_yield();
 	}
-	sl_linux.bell_ring(&sl_linux, monitor.stop_bell);
+	sl_linux.eventfd_signal(&sl_linux, monitor.stop_fd);
 	sl_linux.join_thread(&sl_linux, monitor.thread);
 	close_own_descriptors();
 }
@@ -325,11 +325,11 @@ static int start(void)
 		monitor.faults = open_userfaultfd(EVENTS);
 	if (monitor.faults < 0)
 		return monitor.faults;
-	error = monitor.stop_bell = sl_linux.bell_open(&sl_linux);
+	error = monitor.stop_fd = sl_linux.eventfd_open(&sl_linux);
 	if (error >= 0)
 		error = sl_linux.start_thread(&sl_linux, run, NULL, &monitor.thread);
 	if (error) {
-		sl_linux.close(&sl_linux, monitor.stop_bell);
+		sl_linux.close(&sl_linux, monitor.stop_fd);
 		close(monitor.faults);
 		return error;
 	}

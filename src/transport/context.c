@@ -3,10 +3,10 @@
 #include <errno.h>
 #include <stdio.h>
 
-/* Idle steps that only yield, and then the range of the naps between steps. */
+/* Idle steps that only yield, and then the range of the sleeps between steps. */
 #define YIELDS 64
-#define FIRST_NAP (20 * SL_MICROSECOND)
-#define LONGEST_NAP SL_MILLISECOND
+#define FIRST_SLEEP (20 * SL_MICROSECOND)
+#define LONGEST_SLEEP SL_MILLISECOND
 
 const char *sluice_version(void)
 {
@@ -135,7 +135,7 @@ int sl_context_open(const struct sl_system *system, const char *const *settings,
 	}
 	context->env = env;
 	context->heap_fd = context->empty_poller = -1;
-	context->service.poller = context->service.bell = -1;
+	context->service.poller = context->service.eventfd = -1;
 	sl_list_init(&context->endpoints);
 	pthread_mutex_init(&context->lock, NULL);
 	status = open_devices(context);
@@ -175,7 +175,7 @@ int sl_context_repeat(sluice_context *context, enum sl_step (*step)(void *argume
                       int timeout_ms)
 {
 	const struct sl_system *system = context->env.system;
-	uint64_t deadline = 0, nap = FIRST_NAP, token;
+	uint64_t deadline = 0, sleep_time = FIRST_SLEEP, token;
 	unsigned idle = 0;
 	enum sl_step result;
 
@@ -189,12 +189,12 @@ int sl_context_repeat(sluice_context *context, enum sl_step (*step)(void *argume
 			return -ETIMEDOUT;
 		if (result == SL_STEP_WORKED) {
 			idle = 0;
-			nap = FIRST_NAP;
+			sleep_time = FIRST_SLEEP;
 		} else if (++idle <= YIELDS) {
 			system->yield(system);
 		} else {
-			system->poller_wait(system, context->empty_poller, &token, 1, nap);
-			nap = SL_MIN(2 * nap, LONGEST_NAP);
+			system->poller_wait(system, context->empty_poller, &token, 1, sleep_time);
+			sleep_time = SL_MIN(2 * sleep_time, LONGEST_SLEEP);
 		}
 	}
 	return 0;

@@ -8,7 +8,7 @@
 #include "rma/rma.h"
 
 struct sl_service {
-	int poller, bell;
+	int poller, eventfd;
 	void *thread;
 	bool started;
 	_Atomic bool stopping;
@@ -41,7 +41,8 @@ enum sl_step {
 	SL_STEP_IDLE
 };
 
-/* Repeats `step`, resting more and more while it is idle. A negative timeout has no end. */
+/* Repeats `step`, backing off while it is idle. It is for the slow calls that wait for timers, or
+ * on several endpoints, so that no wake-up would do. A negative timeout has no end. */
 int sl_context_repeat(sluice_context *context, enum sl_step (*step)(void *argument), void *argument,
                       int timeout_ms);
 

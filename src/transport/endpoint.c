@@ -18,8 +18,8 @@
 void sl_endpoint_lock(sluice_endpoint *endpoint)
 {
 	sl_gate_lock(&endpoint->gate);
-	if (sl_gate_has(&endpoint->gate, SL_DETOUR_MAIL)) {
-		sl_endpoint_attend(endpoint);
+	if (sl_gate_has(&endpoint->gate, SL_GATE_PENDING)) {
+		sl_endpoint_handle_events(endpoint);
 		endpoint->link.knocked = false;
 	}
 }
@@ -30,9 +30,9 @@ void sl_endpoint_unlock(sluice_endpoint *endpoint)
 
 	sl_wait_notify(endpoint);
 	/* The application is back, and may leave work that no arrival will announce. */
-	if (sl_gate_has(&endpoint->gate, SL_DETOUR_WATCHED)) {
-		sl_wait_disarm(endpoint, SL_DETOUR_WATCHED);
-		system->bell_ring(system, endpoint->context->service.bell);
+	if (sl_gate_has(&endpoint->gate, SL_GATE_ASYNC_ARMED)) {
+		sl_wait_disarm(endpoint, SL_GATE_ASYNC_ARMED);
+		system->eventfd_signal(system, endpoint->context->service.eventfd);
 	}
 	sl_gate_step_out(&endpoint->gate);
 	sl_gate_unlock(&endpoint->gate);
@@ -62,7 +62,7 @@ static void init(sluice_endpoint *endpoint, sluice_context *context,
 
 	endpoint->context = context;
 	endpoint->multi_recv_min = SLUICE_DEFAULT_MULTI_RECV_MIN;
-	endpoint->waiting.poller = endpoint->waiting.bell = -1;
+	endpoint->waiting.poller = endpoint->waiting.eventfd = -1;
 	endpoint->idle.policy = (uint8_t)env->config.idle;
 	endpoint->idle.on_node = context->heap_fd >= 0;
 	endpoint->idle.secondary = attr->flags & SLUICE_ENDPOINT_NO_IDLE;
@@ -87,7 +87,7 @@ static int open_link(sluice_endpoint *endpoint, uint64_t flags)
 		                     .verbs = context->verbs,
 		                     .no_verbs = context->no_verbs,
 		                     .heap_fd = context->heap_fd,
-		                     .service_bell = context->service.bell,
+		                     .service_eventfd = context->service.eventfd,
 		                     .may_sleep = flags & SLUICE_ENDPOINT_WAIT ||
 		                                  config->idle == SL_IDLE_SLEEP ||
 		                                  config->progress == SL_PROGRESS_THREAD };

@@ -39,7 +39,7 @@ struct sl_unexpected {
 };
 
 struct sl_waiting {
-	int poller, bell;
+	int poller, eventfd;
 	uint32_t events;   /* the link's, when it was armed */
 	uint32_t sleepers; /* in Sluice's own calls */
 	bool by_caller;    /* armed by sluice_arm(), so its sleepers cannot be counted */
@@ -66,8 +66,9 @@ struct sluice_endpoint {
 	struct sl_list in_context, in_group;
 	/* The service thread's own. */
 	struct {
-		bool signalled, woken;
-		uint64_t until;
+		bool signalled; /* by a datagram or a device event */
+		bool woken;     /* by an arrival */
+		uint64_t until; /* it keeps polling */
 	} serving;
 	struct {
 		bool lingers, timed_out;
@@ -97,10 +98,10 @@ SL_INLINE void sl_leave(sluice_endpoint *endpoint, bool fast)
 
 /* One pass of the progress engine. Returns whether it did any work. */
 bool sl_endpoint_progress(sluice_endpoint *endpoint);
-/* The slow work that the service thread's mail asks for. */
-void sl_endpoint_attend(sluice_endpoint *endpoint);
-/* Has the service thread look in while injects are queued, since their caller need not call again:
- * soon if they are `moving`, and otherwise ever more rarely. */
+/* The slow work behind SL_GATE_PENDING: datagrams, device events and timers. */
+void sl_endpoint_handle_events(sluice_endpoint *endpoint);
+/* Sets a timer while injects are queued, since their caller need not call again. It backs off
+ * unless they are `moving`. */
 void sl_endpoint_watch_injects(sluice_endpoint *endpoint, bool moving);
 
 /* From outside the endpoint, advances it until `done`, which is called inside. */

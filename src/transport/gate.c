@@ -2,8 +2,8 @@
 
 void sl_gate_init(struct sl_gate *gate, const struct sl_system *system, bool many_threads)
 {
-	atomic_init(&gate->detours,
-	            many_threads || system->fence_threads(system) ? SL_DETOUR_LOCKED : 0);
+	atomic_init(&gate->flags,
+	            many_threads || system->fence_threads(system) ? SL_GATE_LOCKED : 0);
 	pthread_mutex_init(&gate->mutex, NULL);
 	pthread_mutex_init(&gate->turnstile, NULL);
 }
@@ -50,11 +50,11 @@ static bool is_inside(struct sl_gate *gate)
 
 bool sl_gate_borrow(struct sl_gate *gate, const struct sl_system *system)
 {
-	if (sl_gate_has(gate, SL_DETOUR_LOCKED))
+	if (sl_gate_has(gate, SL_GATE_LOCKED))
 		return sl_gate_try_lock(gate);
 	if (is_inside(gate) || !sl_gate_try_lock(gate))
 		return false;
-	sl_gate_set(gate, SL_DETOUR_BORROWED);
+	sl_gate_set(gate, SL_GATE_BORROWED);
 	if (!system->fence_threads(system) && !is_inside(gate))
 		return true;
 	sl_gate_give_back(gate);
@@ -63,6 +63,6 @@ bool sl_gate_borrow(struct sl_gate *gate, const struct sl_system *system)
 
 void sl_gate_give_back(struct sl_gate *gate)
 {
-	sl_gate_clear(gate, SL_DETOUR_BORROWED);
+	sl_gate_clear(gate, SL_GATE_BORROWED);
 	sl_gate_unlock(gate);
 }

@@ -1,9 +1,9 @@
 /* gate.h: one thread at a time runs an endpoint.
  *
- * A single-threaded application takes no lock: it notes that it is inside, and then checks that no
- * detour is set. The service thread, which runs the endpoint when the application is away, does the
- * opposite: it sets a detour, forces a barrier on every thread, and then checks that nobody is
- * inside. So one always sees the other, and only the rare side pays. A detour leads to the mutex.
+ * The gate is a lock that is biased towards the application. A single-threaded caller marks itself
+ * inside, and goes ahead if no flag is set; otherwise it takes the mutex. The service thread sets a
+ * flag, forces a barrier on every thread, and goes ahead if nobody is inside. So one always sees
+ * the other, and only the rare side pays.
  */
 #ifndef SL_TRANSPORT_GATE_H
 #define SL_TRANSPORT_GATE_H
@@ -19,16 +19,16 @@ enum sl_presence {
 	SL_JUST_LEFT
 };
 
-enum sl_detour {
-	SL_DETOUR_LOCKED = 1,   /* for good: many threads, or no way to force the barrier */
-	SL_DETOUR_BORROWED = 2, /* the service thread has it */
-	SL_DETOUR_MAIL = 4,     /* the service thread has seen work for whoever enters next */
-	SL_DETOUR_ARMED = 8,    /* a caller may be asleep on the endpoint's descriptor */
-	SL_DETOUR_WATCHED = 16, /* the progress thread is asleep on it */
+enum sl_gate_flag {
+	SL_GATE_LOCKED = 1, /* always set with many threads, or with no way to force the barrier */
+	SL_GATE_BORROWED = 2, /* the service thread is inside */
+	SL_GATE_PENDING = 4,  /* a datagram, a device event or a timer awaits whoever enters next */
+	SL_GATE_ARMED = 8,    /* a caller may be asleep on the endpoint's descriptor */
+	SL_GATE_ASYNC_ARMED = 16, /* the service thread is asleep on its arrivals */
 };
 
 struct sl_gate {
-	_Atomic uint8_t presence, detours;
+	_Atomic uint8_t presence, flags;
 	_Atomic uint32_t waiters;
 	pthread_mutex_t mutex, turnstile;
 };
@@ -46,25 +46,25 @@ SL_INLINE bool sl_gate_step_in(struct sl_gate *gate)
 {
 	atomic_store_explicit(&gate->presence, SL_INSIDE, memory_order_relaxed);
 	atomic_signal_fence(memory_order_seq_cst);
-	if (sl_likely(!atomic_load_explicit(&gate->detours, memory_order_acquire)))
+	if (sl_likely(!atomic_load_explicit(&gate->flags, memory_order_acquire)))
 		return true;
 	sl_gate_step_out(gate);
 	return false;
 }
 
-static inline bool sl_gate_has(const struct sl_gate *gate, unsigned detours)
+static inline bool sl_gate_has(const struct sl_gate *gate, unsigned flags)
 {
-	return atomic_load_explicit(&gate->detours, memory_order_relaxed) & detours;
+	return atomic_load_explicit(&gate->flags, memory_order_relaxed) & flags;
 }
 
-static inline void sl_gate_set(struct sl_gate *gate, unsigned detours)
+static inline void sl_gate_set(struct sl_gate *gate, unsigned flags)
 {
-	atomic_fetch_or(&gate->detours, (uint8_t)detours);
+	atomic_fetch_or(&gate->flags, (uint8_t)flags);
 }
 
-static inline void sl_gate_clear(struct sl_gate *gate, unsigned detours)
+static inline void sl_gate_clear(struct sl_gate *gate, unsigned flags)
 {
-	atomic_fetch_and(&gate->detours, (uint8_t)~detours);
+	atomic_fetch_and(&gate->flags, (uint8_t)~flags);
 }
 
 /* Fair: a thread that has just unlocked queues behind those that wait. */

@@ -34,8 +34,7 @@ static bool abstains(sluice_endpoint *endpoint)
 	struct sl_pollers *pollers = &endpoint->pollers;
 	uint16_t left;
 
-	if (endpoint->idle.policy != SL_IDLE_AUTO ||
-	    !sl_gate_has(&endpoint->gate, SL_DETOUR_LOCKED))
+	if (endpoint->idle.policy != SL_IDLE_AUTO || !sl_gate_has(&endpoint->gate, SL_GATE_LOCKED))
 		return false;
 	left = atomic_load_explicit(&pollers->abstaining, memory_order_relaxed);
 	if (pollers->last && pollers->last != &thread)
@@ -91,10 +90,10 @@ static bool help_group(sluice_endpoint *endpoint, bool arm)
 			active = true;
 			continue;
 		}
-		if (sl_gate_has(&member->gate, SL_DETOUR_MAIL))
-			sl_endpoint_attend(member);
+		if (sl_gate_has(&member->gate, SL_GATE_PENDING))
+			sl_endpoint_handle_events(member);
 		active |= sl_endpoint_progress(member);
-		if (arm && !active && !sl_wait_arm(member, SL_DETOUR_ARMED)) {
+		if (arm && !active && !sl_wait_arm(member, SL_GATE_ARMED)) {
 			sl_gate_unlock(&member->gate);
 			continue;
 		}

@@ -207,16 +207,16 @@ void sl_endpoint_watch_injects(sluice_endpoint *endpoint, bool moving)
 }
 
 /* Packets first: a peer's farewell must not overtake what it sent before. */
-void sl_endpoint_attend(sluice_endpoint *endpoint)
+void sl_endpoint_handle_events(sluice_endpoint *endpoint)
 {
 	uint32_t injects = endpoint->requests.injects;
 
-	sl_gate_clear(&endpoint->gate, SL_DETOUR_MAIL);
+	sl_gate_clear(&endpoint->gate, SL_GATE_PENDING);
 	sl_endpoint_progress(endpoint);
 	sl_link_control(&endpoint->link);
 	sl_endpoint_progress(endpoint);
 	sl_report_orphans(endpoint);
-	sl_unexpected_attend(endpoint);
+	sl_unexpected_tick(endpoint);
 	if (endpoint->link.has_paused_peer)
 		sl_mark_awaited(endpoint);
 	if (endpoint->requests.injects)

@@ -1,9 +1,10 @@
 /* service.c: the context's service thread.
  *
- * It sleeps on the rails' datagrams, the adapters' events and the links' timers. For each it leaves
- * mail at the endpoint's gate, which the application's next call attends to. If the application is
- * away, it borrows the endpoint and attends itself. It stays on for a peer that has knocked; and as
- * the progress thread it also sleeps on the arrivals of an endpoint that nobody is polling.
+ * It sleeps on the rails' datagrams, the devices' events and the links' timers. For each it marks
+ * the endpoint's gate as pending, and the application's next call handles the event. If the
+ * application is away, the thread borrows the endpoint and handles the event itself, and keeps
+ * polling if a peer asked for that. With SLUICE_PROGRESS=thread (async progress) it also sleeps on
+ * the arrivals of any endpoint that nobody is polling.
  */
 #include <errno.h>
 
@@ -11,16 +12,18 @@
 
 /* An endpoint's tokens are its address plus one of the last two. */
 enum {
-	TOKEN_BELL,
+	TOKEN_EVENTFD,
 	TOKEN_PORTS,
 	TOKEN_DATAGRAM = 0,
 	TOKEN_ARRIVAL = 1
 };
 
-#define LOOK_AGAIN SL_MILLISECOND
+/* Between tries at an endpoint that the application is using. */
+#define RETRY_PERIOD SL_MILLISECOND
 /* It keeps polling for this long after the last work, and for at most a slice at a time. */
-#define LINGER (50 * SL_MICROSECOND)
+#define SPIN_TIME (50 * SL_MICROSECOND)
 #define SLICE (500 * SL_MICROSECOND)
+/* A deadline this close is not worth a sleep. */
 #define AT_ONCE (5 * SL_MICROSECOND)
 
 static int watch(const struct sl_system *system, bool on, int poller, int fd, uint64_t token,
@@ -66,11 +69,13 @@ int sl_service_watch_rails(sluice_endpoint *endpoint, bool on)
 			               token + TOKEN_ARRIVAL, true);
 	}
 	endpoint->serving.signalled = true;
-	env->system->bell_ring(env->system, service->bell);
+	env->system->eventfd_signal(env->system, service->eventfd);
 	return status;
 }
 
-static void linger(sluice_endpoint *endpoint, uint64_t now)
+/* Polls until `serving.until`, unless the application wants the endpoint or the clock stands still.
+ */
+static void spin(sluice_endpoint *endpoint, uint64_t now)
 {
 	uint64_t end = now + SLICE, before = 0;
 
@@ -81,64 +86,64 @@ static void linger(sluice_endpoint *endpoint, uint64_t now)
 		before = now;
 		now = sl_now(endpoint->link.env);
 		if (worked)
-			endpoint->serving.until = now + LINGER;
+			endpoint->serving.until = now + SPIN_TIME;
 	}
 	if (atomic_load_explicit(&endpoint->gate.waiters, memory_order_relaxed))
 		endpoint->serving.until = 0;
 }
 
-/* Runs a borrowed endpoint; with `away`, as its progress thread. */
-static void stand_in(sluice_endpoint *endpoint, bool away, uint64_t now)
+/* With `async`, it also makes progress and then arms the endpoint. */
+static void run_borrowed(sluice_endpoint *endpoint, bool async, uint64_t now)
 {
 	const struct sl_env *env = endpoint->link.env;
 
-	if (sl_gate_has(&endpoint->gate, SL_DETOUR_WATCHED))
-		sl_wait_disarm(endpoint, SL_DETOUR_WATCHED);
-	if (sl_gate_has(&endpoint->gate, SL_DETOUR_MAIL))
-		sl_endpoint_attend(endpoint);
+	if (sl_gate_has(&endpoint->gate, SL_GATE_ASYNC_ARMED))
+		sl_wait_disarm(endpoint, SL_GATE_ASYNC_ARMED);
+	if (sl_gate_has(&endpoint->gate, SL_GATE_PENDING))
+		sl_endpoint_handle_events(endpoint);
 	now = SL_MAX(now, sl_now(env));
-	if (endpoint->link.knocked || (away && sl_endpoint_progress(endpoint)))
-		endpoint->serving.until = now + LINGER;
+	if (endpoint->link.knocked || (async && sl_endpoint_progress(endpoint)))
+		endpoint->serving.until = now + SPIN_TIME;
 	endpoint->link.knocked = false;
-	linger(endpoint, now);
+	spin(endpoint, now);
 	sl_wait_notify(endpoint);
-	if (away && sl_now(env) >= endpoint->serving.until &&
-	    sl_wait_arm(endpoint, SL_DETOUR_WATCHED)) {
-		endpoint->serving.until = sl_now(env) + LINGER;
+	if (async && sl_now(env) >= endpoint->serving.until &&
+	    sl_wait_arm(endpoint, SL_GATE_ASYNC_ARMED)) {
+		endpoint->serving.until = sl_now(env) + SPIN_TIME;
 		sl_wait_notify(endpoint);
 	}
 }
 
-/* Returns when the endpoint must be looked at again. */
+/* Returns when the endpoint must be served again. */
 static uint64_t serve(sluice_endpoint *endpoint, uint64_t now)
 {
 	const struct sl_env *env = endpoint->link.env;
 	struct sl_gate *gate = &endpoint->gate;
-	bool threaded = env->config.progress == SL_PROGRESS_THREAD;
+	bool async = env->config.progress == SL_PROGRESS_THREAD;
 	bool urgent = endpoint->serving.signalled || endpoint->serving.until, away;
 
 	if (endpoint->serving.signalled || now >= atomic_load(&endpoint->link.deadline))
-		sl_gate_set(gate, SL_DETOUR_MAIL);
+		sl_gate_set(gate, SL_GATE_PENDING);
 	endpoint->serving.signalled = false;
-	if (!urgent && !sl_gate_has(gate, SL_DETOUR_MAIL) &&
-	    (!threaded || (sl_gate_has(gate, SL_DETOUR_WATCHED) && !endpoint->serving.woken)))
+	if (!urgent && !sl_gate_has(gate, SL_GATE_PENDING) &&
+	    (!async || (sl_gate_has(gate, SL_GATE_ASYNC_ARMED) && !endpoint->serving.woken)))
 		return atomic_load(&endpoint->link.deadline);
 	away = !sl_gate_in_use(gate);
 	if ((!away && !urgent) || !sl_gate_borrow(gate, env->system)) {
 		endpoint->serving.until = 0;
-		return now + LOOK_AGAIN;
+		return now + RETRY_PERIOD;
 	}
 	endpoint->serving.woken = false;
 	endpoint->link.borrowed = true;
-	stand_in(endpoint, threaded && away, now);
+	run_borrowed(endpoint, async && away, now);
 	endpoint->link.borrowed = false;
 	sl_gate_give_back(gate);
 	now = sl_now(env);
 	if (now < endpoint->serving.until)
 		return now + AT_ONCE;
 	endpoint->serving.until = 0;
-	if (threaded && !sl_gate_has(gate, SL_DETOUR_WATCHED))
-		return now + LOOK_AGAIN;
+	if (async && !sl_gate_has(gate, SL_GATE_ASYNC_ARMED))
+		return now + RETRY_PERIOD;
 	return atomic_load(&endpoint->link.deadline);
 }
 
@@ -146,14 +151,14 @@ static uint64_t serve(sluice_endpoint *endpoint, uint64_t now)
 static void take_token(sluice_context *context, uint64_t token)
 {
 	const struct sl_system *system = context->env.system;
-	bool all = (token == TOKEN_PORTS || token == TOKEN_BELL) && context->verbs &&
+	bool all = (token == TOKEN_PORTS || token == TOKEN_EVENTFD) && context->verbs &&
 	           !context->paused && sl_verbs_read_events(context->verbs);
 
-	/* Events that were left unread bring no new edge, so the bell stands in for one. */
+	/* Events that were left unread bring no new edge, so the eventfd brings the thread back. */
 	if (all)
-		system->bell_ring(system, context->service.bell);
-	else if (token == TOKEN_BELL)
-		system->bell_clear(system, context->service.bell);
+		system->eventfd_signal(system, context->service.eventfd);
+	else if (token == TOKEN_EVENTFD)
+		system->eventfd_clear(system, context->service.eventfd);
 	sl_list_each (node, &context->endpoints) {
 		sluice_endpoint *endpoint = SL_OWNER(node, sluice_endpoint, in_context);
 
@@ -205,11 +210,11 @@ int sl_service_open(sluice_context *context)
 	int status;
 
 	service->poller = system->poller_open(system);
-	service->bell = system->bell_open(system);
-	status = SL_MIN(0, SL_MIN(service->poller, service->bell));
+	service->eventfd = system->eventfd_open(system);
+	status = SL_MIN(0, SL_MIN(service->poller, service->eventfd));
 	if (!status)
-		status = system->poller_add(system, service->poller, service->bell, TOKEN_BELL,
-		                            false);
+		status = system->poller_add(system, service->poller, service->eventfd,
+		                            TOKEN_EVENTFD, false);
 	if (!status)
 		status = sl_service_watch_ports(context, true);
 	if (!status)
@@ -225,9 +230,9 @@ void sl_service_close(sluice_context *context)
 
 	if (service->started) {
 		atomic_store(&service->stopping, true);
-		system->bell_ring(system, service->bell);
+		system->eventfd_signal(system, service->eventfd);
 		system->join_thread(system, service->thread);
 	}
 	system->close(system, service->poller);
-	system->close(system, service->bell);
+	system->close(system, service->eventfd);
 }

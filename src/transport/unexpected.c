@@ -155,7 +155,7 @@ static void watch_jam(sluice_endpoint *endpoint)
 	struct sl_unexpected *unexpected = &endpoint->unexpected;
 	uint64_t now = sl_now(endpoint->link.env);
 
-	if (!endpoint->link.borrowed || sl_gate_has(&endpoint->gate, SL_DETOUR_ARMED))
+	if (!endpoint->link.borrowed || sl_gate_has(&endpoint->gate, SL_GATE_ARMED))
 		unexpected->jammed += SL_MIN(now - unexpected->looked_at, SL_SECOND / 2);
 	if (unexpected->received != endpoint->requests.succeeded[SL_COUNT_RECV])
 		unexpected->jammed = 0;
@@ -165,7 +165,7 @@ static void watch_jam(sluice_endpoint *endpoint)
 		fail_blocked_receives(endpoint);
 }
 
-void sl_unexpected_attend(sluice_endpoint *endpoint)
+void sl_unexpected_tick(sluice_endpoint *endpoint)
 {
 	struct sl_unexpected *unexpected = &endpoint->unexpected;
 

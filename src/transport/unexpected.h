@@ -18,6 +18,6 @@ int sl_unexpected_admit_own(sluice_endpoint *endpoint, const struct sl_peer *sel
  * be held back, and the caller has long made no room. */
 bool sl_unexpected_blocks(sluice_endpoint *endpoint, const struct sl_peer *peer);
 /* The slow work: fails such receives, and gives back the memory of a flood that is over. */
-void sl_unexpected_attend(sluice_endpoint *endpoint);
+void sl_unexpected_tick(sluice_endpoint *endpoint);
 
 #endif

@@ -11,10 +11,10 @@ int sl_wait_open(sluice_endpoint *endpoint)
 	struct sl_waiting *waiting = &endpoint->waiting;
 
 	waiting->poller = system->poller_open(system);
-	waiting->bell = system->bell_open(system);
-	if (waiting->poller < 0 || waiting->bell < 0)
-		return SL_MIN(waiting->poller, waiting->bell);
-	return system->poller_add(system, waiting->poller, waiting->bell, 0, false);
+	waiting->eventfd = system->eventfd_open(system);
+	if (waiting->poller < 0 || waiting->eventfd < 0)
+		return SL_MIN(waiting->poller, waiting->eventfd);
+	return system->poller_add(system, waiting->poller, waiting->eventfd, 0, false);
 }
 
 void sl_wait_close(sluice_endpoint *endpoint)
@@ -22,7 +22,7 @@ void sl_wait_close(sluice_endpoint *endpoint)
 	const struct sl_system *system = endpoint->context->env.system;
 
 	system->close(system, endpoint->waiting.poller);
-	system->close(system, endpoint->waiting.bell);
+	system->close(system, endpoint->waiting.eventfd);
 }
 
 static bool has_completion(const sluice_endpoint *endpoint)
@@ -30,11 +30,11 @@ static bool has_completion(const sluice_endpoint *endpoint)
 	return !sl_list_empty(&endpoint->requests.finished);
 }
 
-void sl_wait_disarm(sluice_endpoint *endpoint, enum sl_detour detour)
+void sl_wait_disarm(sluice_endpoint *endpoint, enum sl_gate_flag flag)
 {
-	sl_gate_clear(&endpoint->gate, detour);
+	sl_gate_clear(&endpoint->gate, flag);
 	if (endpoint->link.shm &&
-	    !sl_gate_has(&endpoint->gate, SL_DETOUR_ARMED | SL_DETOUR_WATCHED))
+	    !sl_gate_has(&endpoint->gate, SL_GATE_ARMED | SL_GATE_ASYNC_ARMED))
 		sl_shm_disarm(endpoint->link.shm);
 }
 
@@ -42,29 +42,29 @@ static void wake_callers(sluice_endpoint *endpoint)
 {
 	const struct sl_system *system = endpoint->link.env->system;
 
-	system->bell_ring(system, endpoint->waiting.bell);
+	system->eventfd_signal(system, endpoint->waiting.eventfd);
 	endpoint->waiting.by_caller = false;
-	sl_wait_disarm(endpoint, SL_DETOUR_ARMED);
+	sl_wait_disarm(endpoint, SL_GATE_ARMED);
 }
 
 void sl_wait_notify(sluice_endpoint *endpoint)
 {
-	if (sl_gate_has(&endpoint->gate, SL_DETOUR_ARMED) &&
+	if (sl_gate_has(&endpoint->gate, SL_GATE_ARMED) &&
 	    (has_completion(endpoint) || endpoint->link.busy ||
 	     endpoint->link.events != endpoint->waiting.events))
 		wake_callers(endpoint);
 }
 
-int sl_wait_arm(sluice_endpoint *endpoint, enum sl_detour detour)
+int sl_wait_arm(sluice_endpoint *endpoint, enum sl_gate_flag flag)
 {
 	const struct sl_system *system = endpoint->link.env->system;
-	bool for_caller = detour == SL_DETOUR_ARMED, quiet = false;
+	bool for_caller = flag == SL_GATE_ARMED, quiet = false;
 	struct sl_rail *rail;
 
 	if (for_caller && has_completion(endpoint))
 		return -EAGAIN;
 	if (for_caller)
-		system->bell_clear(system, endpoint->waiting.bell);
+		system->eventfd_clear(system, endpoint->waiting.eventfd);
 	for (unsigned i = 0; (rail = sl_link_rail(&endpoint->link, i)); i++)
 		rail->ops->arm(rail);
 	for (unsigned pass = 0; pass < PASSES && !quiet; pass++)
@@ -72,15 +72,15 @@ int sl_wait_arm(sluice_endpoint *endpoint, enum sl_detour detour)
 	if (quiet && endpoint->link.busy)
 		sl_rma_advance(endpoint->rma, true);
 	if (for_caller && (!quiet || has_completion(endpoint))) {
-		/* Another sleeper's ring may have been cleared above. */
+		/* Another sleeper's signal may have been cleared above. */
 		wake_callers(endpoint);
 		return -EAGAIN;
 	}
 	if (!quiet)
 		return -EAGAIN;
-	sl_gate_set(&endpoint->gate, detour);
+	sl_gate_set(&endpoint->gate, flag);
 	endpoint->waiting.events = endpoint->link.events;
-	if (has_completion(endpoint) && sl_gate_has(&endpoint->gate, SL_DETOUR_ARMED))
+	if (has_completion(endpoint) && sl_gate_has(&endpoint->gate, SL_GATE_ARMED))
 		wake_callers(endpoint);
 	return 0;
 }
@@ -93,14 +93,14 @@ bool sl_wait_sleep(sluice_endpoint *endpoint, int poller, uint64_t timeout)
 	bool ready;
 
 	sl_endpoint_lock(endpoint);
-	if (!sl_endpoint_progress(endpoint) && timeout && !sl_wait_arm(endpoint, SL_DETOUR_ARMED)) {
+	if (!sl_endpoint_progress(endpoint) && timeout && !sl_wait_arm(endpoint, SL_GATE_ARMED)) {
 		waiting->sleepers++;
 		endpoint->link.stats.sleeps++;
 		sl_gate_unlock(&endpoint->gate);
 		system->poller_wait(system, poller, &token, 1, timeout);
 		sl_endpoint_lock(endpoint);
 		if (!--waiting->sleepers && !waiting->by_caller)
-			sl_wait_disarm(endpoint, SL_DETOUR_ARMED);
+			sl_wait_disarm(endpoint, SL_GATE_ARMED);
 		sl_endpoint_progress(endpoint);
 	}
 	ready = has_completion(endpoint);
@@ -145,7 +145,7 @@ int sluice_arm(sluice_endpoint *endpoint)
 	if (check_may_sleep(endpoint))
 		return -EINVAL;
 	sl_endpoint_lock(endpoint);
-	if (sl_wait_arm(endpoint, SL_DETOUR_ARMED)) {
+	if (sl_wait_arm(endpoint, SL_GATE_ARMED)) {
 		sl_endpoint_unlock(endpoint);
 		return -EAGAIN;
 	}

@@ -15,26 +15,26 @@
 
 static const struct sl_system *const os = &sl_linux;
 
-UNIT_TEST(a_bell_is_heard_until_cleared)
+UNIT_TEST(an_eventfd_is_readable_until_cleared)
 {
-	int poller = os->poller_open(os), level = os->bell_open(os), edge = os->bell_open(os);
+	int poller = os->poller_open(os), level = os->eventfd_open(os), edge = os->eventfd_open(os);
 	uint64_t tokens[100];
 
 	assert_int_equal(os->poller_add(os, poller, level, 11, false), 0);
 	assert_int_equal(os->poller_add(os, poller, edge, UINT64_MAX, true), 0);
 	assert_int_equal(os->poller_add(os, poller, -1, 0, true), -EBADF);
-	os->bell_clear(os, level);
-	os->bell_ring(os, edge);
+	os->eventfd_clear(os, level);
+	os->eventfd_signal(os, edge);
 	assert_int_equal(os->poller_wait(os, poller, tokens, 100, SL_NEVER), 1);
 	assert_int_equal(tokens[0], UINT64_MAX);
-	os->bell_ring(os, level);
+	os->eventfd_signal(os, level);
 	for (int i = 0; i < 2; i++) {
 		assert_int_equal(os->poller_wait(os, poller, tokens, 100, SL_NEVER - 1), 1);
 		assert_int_equal(tokens[0], 11);
 	}
-	os->bell_clear(os, level);
+	os->eventfd_clear(os, level);
 	assert_int_equal(os->poller_wait(os, poller, tokens, 100, 0), 0);
-	os->bell_ring(os, level);
+	os->eventfd_signal(os, level);
 	os->poller_remove(os, poller, level);
 	assert_int_equal(os->poller_wait(os, poller, tokens, 100, 0), 0);
 	os->close(os, level);
@@ -174,7 +174,7 @@ UNIT_TEST(yield_notices_a_rival_on_its_core)
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
-		cmocka_unit_test(a_bell_is_heard_until_cleared),
+		cmocka_unit_test(an_eventfd_is_readable_until_cleared),
 		cmocka_unit_test(a_short_wait_is_not_rounded_down),
 		cmocka_unit_test(holes_are_not_mapped),
 		cmocka_unit_test(memory_is_zeroed_and_aligned),

@@ -10,12 +10,12 @@
 
 #define SMALL 8
 #define LARGE (1 << 20)
-#define PATIENCE (10 * SL_SECOND)
+#define TIMEOUT (10 * SL_SECOND)
 
 /* Returns 0 once each endpoint has completed one operation. */
 static int await_both(sluice_endpoint *const ends[2])
 {
-	const uint64_t deadline = sl_linux.now(&sl_linux) + PATIENCE;
+	const uint64_t deadline = sl_linux.now(&sl_linux) + TIMEOUT;
 
 	for (int turn = 0, left = 2; left; turn = !turn) {
 		struct sluice_completion done;

@@ -47,7 +47,7 @@ static sigset_t only(int number)
 static noreturn void be_decoy(int fd, char *argv[])
 {
 	/* A batch system signals a job's processes one by one. */
-	static const struct timespec patience = { .tv_nsec = 20L * 1000 * 1000 };
+	static const struct timespec timeout = { .tv_nsec = 20L * 1000 * 1000 };
 	int number;
 
 	/* Whoever signals sluice-run by name must miss this process. */
@@ -57,7 +57,7 @@ static noreturn void be_decoy(int fd, char *argv[])
 	while (read(fd, &number, sizeof(number)) == sizeof(number)) {
 		const sigset_t wanted = only(number);
 		siginfo_t info;
-		const pid_t sender = sigtimedwait(&wanted, &info, &patience) > 0 ? info.si_pid : -1;
+		const pid_t sender = sigtimedwait(&wanted, &info, &timeout) > 0 ? info.si_pid : -1;
 
 		if (write(fd, &sender, sizeof(sender)) < 0)
 			break;

@@ -41,14 +41,14 @@ void sl_watch_begin(struct sl_watch *watch)
 static void hear(struct sl_watch *watch, int fd)
 {
 	/* The record follows the connection at once, unless its sender has been stopped. */
-	static const struct timeval patience = { .tv_sec = 1 };
+	static const struct timeval timeout = { .tv_sec = 1 };
 	struct sl_testimony record, *sum = &watch->heard;
 	struct ucred sender;
 	socklen_t len = sizeof(sender);
 
 	if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &sender, &len) || sender.uid != geteuid())
 		return;
-	setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience));
+	setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof(timeout));
 	if (recv(fd, &record, sizeof(record), 0) != sizeof(record)) {
 		watch->census.out_of_earshot = true;
 		return;

@@ -91,8 +91,8 @@ static int open_without_queues(struct sl_verbs_rail *rail)
 
 	rail->alerts = SL_ALERT_FATAL;
 	rail->sends.poll = rail->receiver.batch.poll = poll_nothing;
-	rail->base.control_fd = system->bell_open(system);
-	rail->base.wake_fd = system->bell_open(system);
+	rail->base.control_fd = system->eventfd_open(system);
+	rail->base.wake_fd = system->eventfd_open(system);
 	return SL_MIN(0, SL_MIN(rail->base.control_fd, rail->base.wake_fd));
 }
 

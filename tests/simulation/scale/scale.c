@@ -11,7 +11,7 @@
 #define RANKS_MAX 2047
 #define WINDOW 32
 #define LARGE 20000
-#define PATIENCE (300 * SL_SECOND)
+#define TIMEOUT (300 * SL_SECOND)
 
 /* What the design promises, in bytes of Sluice's memory. */
 #define UNCONTACTED_PEER_MAX 128
@@ -232,7 +232,7 @@ static void await_all(const unsigned *count, const char *what)
 {
 	last_progress = sim.now;
 	while (*count < size)
-		sim_require(sim_step(last_progress + PATIENCE),
+		sim_require(sim_step(last_progress + TIMEOUT),
 		            "deadlock: only %u of %u ranks have %s", *count, size, what);
 }
 

@@ -151,7 +151,7 @@ static void wait_for_descriptor(struct sim_player *player, uint64_t limit)
 		sim_idle(&player->rank.process, SL_MIN(limit, SL_SECOND));
 	else
 		system->poller_wait(system, player->poller, tokens, SL_COUNT(tokens), limit);
-	system->bell_clear(system, player->bell);
+	system->eventfd_clear(system, player->eventfd);
 }
 
 /* These polls take no completion and no virtual time, so they are kept to when traffic is near. */
@@ -195,7 +195,7 @@ void sim_poke(struct sim_player *player)
 	player->poked = true;
 	sim_stir(process);
 	if (player->asleep && player->waiting == SIM_WATCHES_DESCRIPTOR) {
-		process->system.bell_ring(&process->system, player->bell);
+		process->system.eventfd_signal(&process->system, player->eventfd);
 	} else if (player->asleep && player->waiting == SIM_WAITS &&
 	           player->attr.flags & SLUICE_ENDPOINT_THREAD_SAFE) {
 		struct sluice_completion nothing = { 0 };
@@ -291,8 +291,8 @@ void sim_player_open(struct sim_player *player)
 	player->rank.endpoint->link.cpu = sim_pick(SL_CPU_PLAIN, SL_CPU_STRINGS, SL_CPU_MESH);
 	if (player->waiting == SIM_WATCHES_DESCRIPTOR) {
 		player->poller = system->poller_open(system);
-		player->bell = system->bell_open(system);
-		system->poller_add(system, player->poller, player->bell, 0, false);
+		player->eventfd = system->eventfd_open(system);
+		system->poller_add(system, player->poller, player->eventfd, 0, false);
 		system->poller_add(system, player->poller, sluice_wait_fd(player->rank.endpoint), 1,
 		                   false);
 	}
@@ -360,7 +360,7 @@ void sim_player_close(struct sim_player *player)
 	add_statistics(player->rank.endpoint);
 	if (player->waiting == SIM_WATCHES_DESCRIPTOR) {
 		system->close(system, player->poller);
-		system->close(system, player->bell);
+		system->close(system, player->eventfd);
 	}
 	error = sim_rank_close_endpoint(&player->rank);
 	sim_trace("rank %lu has closed, error %lu", player->number, -error);

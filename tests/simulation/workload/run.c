@@ -6,8 +6,8 @@
 
 /* How long a run may stand still. In a calm one, only a lost wake-up or a lost update could make
  * anything wait for one of the engine's timers. */
-#define PATIENCE (400 * SL_SECOND)
-#define CALM_PATIENCE (50 * SL_MILLISECOND)
+#define TIMEOUT (400 * SL_SECOND)
+#define CALM_TIMEOUT (50 * SL_MILLISECOND)
 #define STEPS_MAX 5000000
 #define SETTLING_TIME (4 * SL_SECOND)
 #define SILENCE (6 * SL_SECOND)
@@ -146,13 +146,13 @@ static bool step(uint64_t deadline)
 	return sim_step(deadline);
 }
 
-static void await(bool (*done)(void), uint64_t patience, const char *what)
+static void await(bool (*done)(void), uint64_t timeout, const char *what)
 {
 	sim_progress();
 	while (!done()) {
-		sim_require(step(sim_run.last_progress + patience),
+		sim_require(step(sim_run.last_progress + timeout),
 		            "deadlock: %s has stood still for %g s", what,
-		            (double)patience / SL_SECOND);
+		            (double)timeout / SL_SECOND);
 		sim_faults_step();
 	}
 }
@@ -211,11 +211,11 @@ static void begin(uint64_t seed, bool marathon)
 void sim_run_seed(uint64_t seed, bool marathon)
 {
 	begin(seed, marathon);
-	await(all_open, PATIENCE, "opening");
+	await(all_open, TIMEOUT, "opening");
 	sim_run.phase = SIM_PLAY;
 	sim_faults_begin();
 	sim_poke_all();
-	await(all_satisfied, sim_run.calm && !sim_run.marathon ? CALM_PATIENCE : PATIENCE,
+	await(all_satisfied, sim_run.calm && !sim_run.marathon ? CALM_TIMEOUT : TIMEOUT,
 	      "the traffic");
 	if (!sim_run.flips && sim_one_in(4)) {
 		sim_faults_end();
@@ -223,7 +223,7 @@ void sim_run_seed(uint64_t seed, bool marathon)
 	}
 	sim_run.phase = SIM_CLOSE;
 	sim_poke_all();
-	await(all_gone, PATIENCE, "closing");
+	await(all_gone, TIMEOUT, "closing");
 	sim_faults_end();
 	sim.explain = NULL;
 	sim_each_player (player) {

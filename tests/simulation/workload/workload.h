@@ -91,8 +91,8 @@ struct sim_player {
 
 	struct sluice_endpoint_attr attr;
 	enum sim_waiting waiting;
-	int poller, bell;   /* for SIM_WATCHES_DESCRIPTOR */
-	unsigned pace_odds; /* after one action in so many, it lets the fabric catch up */
+	int poller, eventfd; /* for SIM_WATCHES_DESCRIPTOR */
+	unsigned pace_odds;  /* after one action in so many, it lets the fabric catch up */
 	bool asleep, poked, paused;
 	bool has_shm;
 	bool naps; /* it spins for long enough to nap */

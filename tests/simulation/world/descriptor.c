@@ -245,16 +245,16 @@ static int poller_wait(const struct sl_system *system, int poller, uint64_t *tok
 	return count;
 }
 
-static void bell_ring(const struct sl_system *system, int bell)
+static void eventfd_signal(const struct sl_system *system, int fd)
 {
 	(void)system;
-	sim_descriptor_raise(bell);
+	sim_descriptor_raise(fd);
 }
 
-static void bell_clear(const struct sl_system *system, int bell)
+static void eventfd_clear(const struct sl_system *system, int fd)
 {
 	(void)system;
-	sim_descriptor_lower(bell);
+	sim_descriptor_lower(fd);
 }
 
 static void close_descriptor(const struct sl_system *system, int fd)
@@ -277,9 +277,9 @@ void sim_descriptor_calls(struct sl_system *system)
 	system->poller_add = poller_add;
 	system->poller_remove = poller_remove;
 	system->poller_wait = poller_wait;
-	system->bell_open = open_descriptor;
-	system->bell_ring = bell_ring;
-	system->bell_clear = bell_clear;
+	system->eventfd_open = open_descriptor;
+	system->eventfd_signal = eventfd_signal;
+	system->eventfd_clear = eventfd_clear;
 	system->close = close_descriptor;
 	system->set_nonblocking = set_nonblocking;
 }

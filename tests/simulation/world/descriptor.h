@@ -25,7 +25,7 @@ bool sim_descriptor_blocks(int fd);
 /* Calls `notify` at each arrival; NULL stops that. */
 void sim_descriptor_watch(int fd, void (*notify)(void *), void *argument);
 
-/* Fills the table's pollers and bells. */
+/* Fills the table's pollers and eventfds. */
 void sim_descriptor_calls(struct sl_system *system);
 /* Closes those of a process that was killed. */
 void sim_descriptor_close_all(struct sim_process *process);

@@ -3,7 +3,7 @@
 #include "world/task.h"
 
 #define MOMENT (200 * SL_MICROSECOND)
-#define PATIENCE (20 * SL_SECOND)
+#define TIMEOUT (20 * SL_SECOND)
 #define EVERY_ACCESS                                                              \
 	(SL_ACCESS_LOCAL_WRITE | SL_ACCESS_REMOTE_READ | SL_ACCESS_REMOTE_WRITE | \
 	 SL_ACCESS_REMOTE_ATOMIC)
@@ -36,7 +36,7 @@ void bed_begin(unsigned ports, unsigned ports_per_adapter, const char *const *se
 	bed.near.env.system = system;
 	assert_int_equal(sl_config_read(&bed.near.env.config, system, settings), 0);
 	bed.far.env = bed.near.env;
-	deadline = sl_now(&bed.near.env) + PATIENCE;
+	deadline = sl_now(&bed.near.env) + TIMEOUT;
 }
 
 int bed_open_end(struct end *end)
