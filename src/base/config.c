@@ -4,7 +4,6 @@
 #include <errno.h>
 #include <stdatomic.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "base/checksum.h"
 #include "base/env.h"
@@ -41,12 +40,17 @@ static const struct sl_knob knobs[] = {
 	          "their own." },
 	{ KNOB("SLUICE_CRC", crc, "off", SL_KNOB_SWITCH),
 	  .help = "Checks the data from end to end with CRC32C." },
+	{ KNOB("SLUICE_TUNING", tuning, "auto", SL_KNOB_KEYWORD),
+	  .keywords = "auto|generic|zen5|sapphire_rapids",
+	  .help = "The CPU for which copies within a node are tuned. Each runs on any CPU, and "
+	          "auto "
+	          "gives later models the profile of their forerunner." },
 	{ KNOB("SLUICE_CREDITS", credits, "32", SL_KNOB_NUMBER), RANGE(2, 512),
 	  .help = "Packets that one peer may send on the channel before it waits for the "
 	          "receiver." },
 	{ KNOB("SLUICE_EAGER_MAX", eager_max, "auto", SL_KNOB_SIZE), RANGE(0, GIB),
 	  .help = "The largest message that is sent without a rendezvous. auto is 16K, and 128K "
-	          "on the shared memory of an AMD Zen 5 or later." },
+	          "on shared memory with the tuning for zen5." },
 	{ KNOB("SLUICE_UNEXPECTED_MAX", unexpected_max, "32M", SL_KNOB_SIZE), RANGE(0, TIB),
 	  .help = "Bytes of unmatched payload that an endpoint keeps. Beyond that, the data waits "
 	          "at its sender." },
@@ -268,7 +272,7 @@ static bool well_formed(const struct sl_env *env, const char *const *settings)
 int sl_config_read(struct sl_config *config, const struct sl_system *system,
                    const char *const *settings)
 {
-	const char *const *environment = system->simulated ? NULL : (const char *const *)environ;
+	const char *const *environment = system->environment(system);
 	struct sl_env env = { .system = system };
 	struct sl_text values[SL_COUNT(knobs)];
 	bool valid = well_formed(&env, settings);

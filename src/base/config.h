@@ -38,6 +38,12 @@ enum sl_atomics_choice {
 	SL_ATOMICS_CPU,
 	SL_ATOMICS_ADAPTER
 };
+enum sl_tuning_choice {
+	SL_TUNING_AUTO,
+	SL_TUNING_GENERIC,
+	SL_TUNING_ZEN5,
+	SL_TUNING_SAPPHIRE_RAPIDS
+};
 
 /* SLUICE_DEVICES. With `verbs` and no names, the nearest active ports are used. */
 struct sl_device_choice {
@@ -54,7 +60,7 @@ struct sl_device_choice {
 struct sl_config {
 	struct sl_device_choice devices;
 	char stats[1024];
-	uint64_t log, idle, progress, crc;
+	uint64_t log, idle, progress, crc, tuning;
 
 	uint64_t credits, eager_max, unexpected_max, unexpected_messages, vbuf_size, vbuf_max;
 	uint64_t ring_slots, ring_slot_size, ring_peers, ring_after;

@@ -1,4 +1,4 @@
-/* env.c: the log, and zeroed memory. */
+/* env.c: the log, the environment, and zeroed memory. */
 #include "base/env.h"
 
 #include <errno.h>
@@ -26,6 +26,16 @@ void sl_log(const struct sl_env *env, enum sl_log_level level, const char *forma
 			*at = '?';
 	env->system->log(env->system, line);
 	errno = saved_errno;
+}
+
+const char *sl_getenv(const struct sl_env *env, const char *name)
+{
+	size_t length = strlen(name);
+
+	for (const char *const *at = env->system->environment(env->system); at && *at; at++)
+		if (!strncmp(*at, name, length) && (*at)[length] == '=')
+			return *at + length + 1;
+	return NULL;
 }
 
 void *sl_zalloc(const struct sl_env *env, size_t size)

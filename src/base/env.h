@@ -18,6 +18,9 @@ SL_COLD SL_PRINTF(3) void sl_log(const struct sl_env *env, enum sl_log_level lev
 #define sl_info(env, ...) sl_log(env, SL_LOG_INFO, __VA_ARGS__)
 #define sl_debug(env, ...) sl_log(env, SL_LOG_DEBUG, __VA_ARGS__)
 
+/* getenv, in the system's environment. */
+const char *sl_getenv(const struct sl_env *env, const char *name);
+
 /* Zeroed and aligned to a cache line, or NULL. */
 void *sl_zalloc(const struct sl_env *env, size_t size);
 

@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <linux/capability.h>
 #include <linux/membarrier.h>
 #include <poll.h>
 #include <pthread.h>
@@ -87,6 +88,22 @@ static void linux_process_name(UNUSED_TABLE, char *name, size_t size)
 	snprintf(name, size, "%s:%d", host, getpid());
 }
 
+static const char *const *linux_environment(UNUSED_TABLE)
+{
+	return (const char *const *)environ;
+}
+
+static bool linux_is_numa(UNUSED_TABLE)
+{
+	FILE *file = fopen("/sys/devices/system/node/has_cpu", "re");
+	char nodes[16];
+	bool several = file && fgets(nodes, sizeof(nodes), file) && strpbrk(nodes, ",-");
+
+	if (file)
+		fclose(file);
+	return several;
+}
+
 static void linux_log(UNUSED_TABLE, const char *line)
 {
 	/* One write, so that the lines of many ranks do not mix. */
@@ -118,6 +135,23 @@ static bool linux_is_mapped(UNUSED_TABLE, const void *start, size_t length)
 		return false;
 	/* An asynchronous msync does nothing but look for holes. */
 	return !msync((char *)start - offset, length + offset, MS_ASYNC) || errno != ENOMEM;
+}
+
+static struct sl_memory_limits linux_memory_limits(UNUSED_TABLE)
+{
+	struct __user_cap_header_struct header = { .version = _LINUX_CAPABILITY_VERSION_3 };
+	struct __user_cap_data_struct caps[_LINUX_CAPABILITY_U32S_3] = { 0 };
+	struct rlimit limit;
+
+	syscall(SYS_capget, &header, caps);
+	return (struct sl_memory_limits){
+		.physical = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE),
+		.locked = getrlimit(RLIMIT_MEMLOCK, &limit) || limit.rlim_cur == RLIM_INFINITY
+		                  ? UINT64_MAX
+		                  : limit.rlim_cur,
+		.privileged =
+			caps[CAP_TO_INDEX(CAP_IPC_LOCK)].effective & CAP_TO_MASK(CAP_IPC_LOCK),
+	};
 }
 
 static int linux_start_thread(UNUSED_TABLE, void *(*run)(void *), void *argument, void **thread)
@@ -284,10 +318,13 @@ const struct sl_system sl_linux = {
 	.random = linux_random,
 	.host_id = linux_host_id,
 	.process_name = linux_process_name,
+	.environment = linux_environment,
+	.is_numa = linux_is_numa,
 	.log = linux_log,
 	.alloc = linux_alloc,
 	.free = linux_free,
 	.is_mapped = linux_is_mapped,
+	.memory_limits = linux_memory_limits,
 	.start_thread = linux_start_thread,
 	.join_thread = linux_join_thread,
 	.fence_threads = linux_fence_threads,

@@ -10,8 +10,16 @@
 
 #define SL_PROCESS_NAME_SIZE 96
 
+struct sl_memory_calls;
 struct sl_shm_calls;
 struct sl_verbs_calls;
+
+/* In bytes. */
+struct sl_memory_limits {
+	uint64_t physical;
+	uint64_t locked; /* RLIMIT_MEMLOCK; UINT64_MAX if there is none */
+	bool privileged; /* CAP_IPC_LOCK, which lifts that limit outside a user namespace */
+};
 
 struct sl_system {
 	/* A monotonic clock. */
@@ -23,6 +31,10 @@ struct sl_system {
 	uint64_t (*host_id)(const struct sl_system *system);
 	/* Writes "HOST:PID" for messages; always terminated. */
 	void (*process_name)(const struct sl_system *system, char *name, size_t size);
+	/* "NAME=value" strings up to a NULL. May be NULL. */
+	const char *const *(*environment)(const struct sl_system *system);
+	/* Whether CPUs lie on more than one NUMA node. */
+	bool (*is_numa)(const struct sl_system *system);
 	/* Writes one finished line, which has no newline yet. */
 	void (*log)(const struct sl_system *system, const char *line);
 
@@ -31,6 +43,7 @@ struct sl_system {
 	void (*free)(const struct sl_system *system, void *memory);
 	/* Whether every page of the range is mapped. */
 	bool (*is_mapped)(const struct sl_system *system, const void *start, size_t length);
+	struct sl_memory_limits (*memory_limits)(const struct sl_system *system);
 
 	/* The thread has all signals blocked. A simulator starts none, and steps its work. */
 	int (*start_thread)(const struct sl_system *system, void *(*run)(void *), void *argument,
@@ -62,9 +75,7 @@ struct sl_system {
 	const struct sl_verbs_calls *verbs;
 	/* NULL: Linux's own. */
 	const struct sl_shm_calls *shm;
-	/* The machine is made up: ignore the environment, the topology and the locked-memory limit,
-	 * and take mappings never to change, so that the registration cache needs no monitor. */
-	bool simulated;
+	const struct sl_memory_calls *memory;
 };
 
 extern const struct sl_system sl_linux;

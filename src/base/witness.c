@@ -73,7 +73,7 @@ static void testify(const struct sl_env *env, bool opened, bool carried)
 {
 	/* A call waits only while the listener's queue is full. */
 	static const struct timeval patience = { .tv_sec = 1 };
-	const char *name = env->system->simulated ? NULL : getenv(SL_WITNESS_VARIABLE);
+	const char *name = sl_getenv(env, SL_WITNESS_VARIABLE);
 	const int fd = name ? socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0) : -1;
 	struct sl_testimony testimony;
 	struct sockaddr_un address;
@@ -100,7 +100,7 @@ void sl_witness_open(const struct sl_env *env)
 {
 	static _Atomic pid_t reported;
 
-	if (!env->system->simulated && atomic_exchange(&reported, getpid()) != getpid())
+	if (atomic_exchange(&reported, getpid()) != getpid())
 		testify(env, true, false);
 }
 

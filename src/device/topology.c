@@ -2,7 +2,6 @@
 #include "device/topology.h"
 
 #include <hwloc.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -40,20 +39,8 @@ static struct sl_topology *load(const struct sl_env *env)
 
 struct sl_topology *sl_topology_load(const struct sl_env *env)
 {
-	if (env->system->simulated)
-		return NULL;
-	if (getenv("HWLOC_XMLFILE"))
-		return load(env);
+	bool several = sl_getenv(env, "HWLOC_XMLFILE") || env->system->is_numa(env->system);
 
-	FILE *file = fopen("/sys/devices/system/node/has_cpu", "re");
-	char nodes[16];
-
-	if (!file)
-		return NULL;
-
-	bool several = fgets(nodes, sizeof(nodes), file) && strpbrk(nodes, ",-");
-
-	fclose(file);
 	return several ? load(env) : NULL;
 }
 
@@ -109,7 +96,7 @@ const char *sl_distance_name(enum sl_distance distance)
 }
 
 /* Without a launcher, neighbours in a job mostly have neighbouring process ids. */
-static unsigned local_rank(void)
+static unsigned local_rank(const struct sl_env *env)
 {
 	static const char *const variables[] = {
 		"OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "MV2_COMM_WORLD_LOCAL_RANK",
@@ -117,7 +104,7 @@ static unsigned local_rank(void)
 	};
 
 	for (size_t i = 0; i < SL_COUNT(variables); i++) {
-		const char *value = getenv(variables[i]);
+		const char *value = sl_getenv(env, variables[i]);
 
 		if (value && *value)
 			return strtoul(value, NULL, 10);
@@ -128,10 +115,7 @@ static unsigned local_rank(void)
 unsigned sl_topology_turn(const struct sl_env *env, const struct sl_topology *topology,
                           unsigned count)
 {
-	if (env->system->simulated)
-		return 0;
-
-	unsigned rank = local_rank();
+	unsigned rank = local_rank(env);
 	int nodes = topology ? hwloc_get_nbobjs_by_type(topology->machine, HWLOC_OBJ_NUMANODE) : 1;
 	unsigned period = count;
 

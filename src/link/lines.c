@@ -1,8 +1,4 @@
-/* lines.c: where a sender puts the cache lines of shared memory, on SL_CPU_MESH.
- *
- * There even a string copy waits for each line that the reader still has, and a reader gets a line
- * sooner from the shared cache than from the writer's own. All of this is only hints.
- */
+/* lines.c: where a sender puts the cache lines of shared memory, where the tuning asks. */
 #include "link/send.h"
 
 /* Claiming more would push the caller's own data out of its cache. */
@@ -31,7 +27,7 @@ void sl_lines_after_message(const struct sl_link *link, const struct sl_peer *pe
 {
 	unsigned count = 0;
 
-	if (!peer->on_shm || link->cpu != SL_CPU_MESH)
+	if (!peer->on_shm || !link->tuning.moves_lines)
 		return;
 	sl_list_each (node, &peer->held) {
 		const struct sl_vbuf *coming = sl_vbuf_rested_next(peer->pool, count);

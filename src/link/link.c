@@ -11,9 +11,6 @@
 #define SHM_VBUF_SIZE (16 * SL_KIB + 2 * SL_CACHE_LINE)
 #define SHM_VBUF_MAX 1024
 #define EAGER_MAX (16 * SL_KIB)
-/* On shared memory an eager message is a pipeline too, and saves the rendezvous' round trip. With
- * slower copies than strings, the rendezvous repays it by its choice of a cross-memory copy. */
-#define STRINGS_EAGER_MAX (128 * SL_KIB)
 
 struct sl_rail *sl_link_rail(const struct sl_link *link, unsigned index)
 {
@@ -165,7 +162,8 @@ int sl_link_open(struct sl_link *link, const struct sl_link_attr *attr)
 	link->attr = *attr;
 	link->env = attr->env;
 	sl_witness_open(link->env);
-	link->cpu = (uint8_t)sl_cpu();
+	link->tuning = sl_tuning(&link->env->config);
+	sl_copy_tune(link->tuning);
 	draw_identity(link);
 	link->last_tick = sl_now(link->env);
 	system->process_name(system, link->name, sizeof(link->name));
@@ -227,9 +225,9 @@ struct sl_peer *sl_peer_get(struct sl_link *link, uint32_t index)
 	peer->on_shm =
 		!self && link->shm && !memcmp(address->host, link->identity.host, SL_HOST_SIZE);
 	peer->pool = peer->on_shm ? &link->shm_pool : &link->verbs_pool;
-	peer->eager_max = (uint32_t)sl_config_or(
-		link->env->config.eager_max,
-		peer->on_shm && link->cpu == SL_CPU_STRINGS ? STRINGS_EAGER_MAX : EAGER_MAX);
+	peer->eager_max =
+		(uint32_t)sl_config_or(link->env->config.eager_max,
+	                               peer->on_shm ? link->tuning.local_eager_max : EAGER_MAX);
 	peer->fault_port = -1;
 	memcpy(peer->rails, address->rails, sizeof(address->rails));
 	sl_list_append(&link->contacted, &peer->contacted);

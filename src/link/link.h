@@ -46,7 +46,7 @@ struct sl_link {
 	struct sl_vbuf_pool verbs_pool, shm_pool;
 	/* Counts arrivals and completions, so that a pass can tell if it did work. */
 	uint32_t events;
-	uint8_t cpu;
+	struct sl_tuning tuning;
 
 	struct sl_arrival arrival;
 	struct sl_rail *arrival_rail;

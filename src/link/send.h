@@ -2,6 +2,7 @@
 #ifndef SL_LINK_SEND_H
 #define SL_LINK_SEND_H
 
+#include "base/cacheline.h"
 #include "link/sendq.h"
 
 /* Sends `request->out.type`, after all that went before, and never refuses. An eager message takes
@@ -148,7 +149,7 @@ SL_INLINE void sl_claim_ahead(const struct sl_link *link, const struct sl_peer *
 			sl_ring_offset(&ring->shape, peer->credits.spent.slots + SL_RING_AHEAD));
 	if (size <= SL_CACHE_LINE - SL_HEAD_SIZE)
 		return;
-	if (link->cpu == SL_CPU_MESH) {
+	if (link->tuning.moves_lines) {
 		sl_lines_after_frame(peer, frame, size);
 	} else if (size < SL_STRING_COPY_MIN && in_flight < ring->shape.slots) {
 		base += sl_ring_offset(&ring->shape, peer->credits.spent.slots);

@@ -2,8 +2,6 @@
 
 #include <errno.h>
 
-#include "base/buffer.h"
-
 #define MAX_PEERS (1U << 30)
 
 static uint32_t *find_slot(const struct sl_table *table, uint64_t endpoint)

@@ -44,11 +44,11 @@ static int ask_for_next(FILE *maps, uintptr_t address, struct sl_mapping *mappin
 	}
 	*mapping = (struct sl_mapping){
 		.extent = { query.start, query.end },
-		.readable = query.flags & QUERY_READABLE,
-		.writable = query.flags & QUERY_WRITABLE,
-		.private_anonymous = !(query.flags & QUERY_SHARED) &&
-		                     (!query.inode || !strcmp(name, HUGE_PAGES)),
-		.huge = !strcmp(name, HUGE_PAGES),
+		.kind.readable = query.flags & QUERY_READABLE,
+		.kind.writable = query.flags & QUERY_WRITABLE,
+		.kind.private_anonymous = !(query.flags & QUERY_SHARED) &&
+		                          (!query.inode || !strcmp(name, HUGE_PAGES)),
+		.kind.huge = !strcmp(name, HUGE_PAGES),
 	};
 	return failed ? -errno : 0;
 }
@@ -61,10 +61,10 @@ static void parse_details(const char *text, struct sl_mapping *mapping)
 
 	if (sscanf(text, " %4s %*s %*s %1s%*[0-9 ]%n", mode, inode, &name) != 2)
 		return;
-	mapping->readable = mode[0] == 'r';
-	mapping->writable = mode[1] == 'w';
-	mapping->huge = !strcmp(text + name, HUGE_PAGES "\n");
-	mapping->private_anonymous = mode[3] == 'p' && (inode[0] == '0' || mapping->huge);
+	mapping->kind.readable = mode[0] == 'r';
+	mapping->kind.writable = mode[1] == 'w';
+	mapping->kind.huge = !strcmp(text + name, HUGE_PAGES "\n");
+	mapping->kind.private_anonymous = mode[3] == 'p' && (inode[0] == '0' || mapping->kind.huge);
 }
 
 static int read_to_next(FILE *maps, uintptr_t address, struct sl_mapping *mapping)
@@ -118,17 +118,17 @@ static void join(const struct sl_mapping *next, void *argument)
 		return;
 	whole->extent.start = SL_MIN(whole->extent.start, next->extent.start);
 	whole->extent.end = next->extent.end;
-	whole->readable &= next->readable;
-	whole->writable &= next->writable;
-	whole->private_anonymous &= next->private_anonymous;
-	whole->huge &= next->huge;
+	whole->kind.readable &= next->kind.readable;
+	whole->kind.writable &= next->kind.writable;
+	whole->kind.private_anonymous &= next->kind.private_anonymous;
+	whole->kind.huge &= next->kind.huge;
 }
 
 int sl_mappings_around(struct sl_extent range, struct sl_mapping *whole)
 {
 	int error;
 
-	*whole = (struct sl_mapping){ { range.start, range.start }, true, true, true, true };
+	*whole = (struct sl_mapping){ { range.start, range.start }, { true, true, true, true } };
 	error = sl_mappings_visit(range, join, whole);
 	return !error && whole->extent.end < range.end ? -EFAULT : error;
 }

@@ -8,11 +8,15 @@ struct sl_extent {
 	uintptr_t start, end;
 };
 
-struct sl_mapping {
-	struct sl_extent extent;
+struct sl_memory_kind {
 	bool readable, writable;
 	bool private_anonymous; /* no file and no other process can take its pages away */
 	bool huge;              /* from MAP_HUGETLB */
+};
+
+struct sl_mapping {
+	struct sl_extent extent;
+	struct sl_memory_kind kind;
 };
 
 /* Visits, in order, the mappings that overlap `range`. Returns 0 or a negative errno. */

@@ -2,7 +2,7 @@
  *
  * Memory is registered for write protection. That brings the events and no page faults, where
  * registering for missing pages would stall or fail the program's next touch of a discarded page.
- * Pages are protected only to mark them, and the kernel then resolves their faults by itself.
+ * Pages are protected only where pagemap.h needs it, and the kernel resolves those faults itself.
  */
 #include "memory/monitor.h"
 
@@ -17,8 +17,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "base/system.h"
-#include "memory/marks.h"
+#include "memory/calls.h"
+#include "memory/pagemap.h"
 
 #ifndef UFFD_USER_MODE_ONLY
 #define UFFD_USER_MODE_ONLY 1
@@ -43,7 +43,7 @@ struct continuation {
 /* Why a kernel will not do, besides the errors of the calls. */
 #define NO_PROTECTION (-EOPNOTSUPP)
 #define LOSES_EVENTS (-EPROTO)
-#define NO_MARKS (-ENODATA)
+#define NO_PAGEMAP (-ENODATA)
 
 static const struct sl_extent all_memory = { 0, UINTPTR_MAX };
 
@@ -51,17 +51,17 @@ static struct {
 	pthread_mutex_t life_lock; /* starting and stopping; the thread never takes it */
 	unsigned watchers, generation;
 	int faults, stop_fd;
-	int marks; /* negative on a kernel that needs none */
-	bool may_mark;
+	int pagemap; /* negative on a kernel that reports every dropped page */
+	bool async_protect;
 	size_t page_size;
 	void *thread;
 	atomic_bool used; /* some of the program's memory is watched */
 
 	pthread_mutex_t log_lock;
-	_Atomic uint64_t round; /* advances before the events of a round are read */
+	_Atomic uint64_t epoch; /* advances before anything is added to the log */
 	uint64_t length;
 	struct sl_change log[SL_MONITOR_LOG_SIZE];
-	bool on_trial, settled_early;
+	bool in_self_test, settled_early;
 } monitor;
 
 /* The kernel. */
@@ -121,7 +121,7 @@ static void unwatch(const struct sl_mapping *mapping, __attribute__((unused)) vo
 	struct uffdio_range range = { extent.start, extent.end - extent.start };
 
 	/* Registering fails on another userfaultfd's memory, which unregistering might not. */
-	if (mapping->private_anonymous && watch(extent))
+	if (mapping->kind.private_anonymous && watch(extent))
 		ioctl(monitor.faults, UFFDIO_UNREGISTER, &range);
 }
 
@@ -154,13 +154,13 @@ static void log_change(uint64_t start, uint64_t end)
 }
 
 /* A look-up that starts from now on waits at the lock, until what follows is in the log. */
-static void begin_round(void)
+static void begin_epoch(void)
 {
 	pthread_mutex_lock(&monitor.log_lock);
-	monitor.round++;
+	monitor.epoch++;
 }
 
-static void end_round(void)
+static void end_epoch(void)
 {
 	pthread_mutex_unlock(&monitor.log_lock);
 }
@@ -181,8 +181,8 @@ static void read_event(void)
 	struct uffd_msg event;
 	ssize_t size;
 
-	begin_round();
-	if (monitor.on_trial && probe() != EAGAIN)
+	begin_epoch();
+	if (monitor.in_self_test && probe() != EAGAIN)
 		monitor.settled_early = true;
 	/* NOLINTNEXTLINE(clang-analyzer-unix.BlockInCriticalSection): it does not block. */
 	size = read(monitor.faults, &event, sizeof(event));
@@ -192,7 +192,7 @@ static void read_event(void)
 	} else if (size > 0) {
 		log_change(event.arg.remove.start, event.arg.remove.end);
 	}
-	end_round();
+	end_epoch();
 }
 
 static void *run(__attribute__((unused)) void *argument)
@@ -209,7 +209,7 @@ static void *run(__attribute__((unused)) void *argument)
 	return NULL;
 }
 
-/* The trial, which sees this kernel do all that the cache relies on. */
+/* The self-test, which checks that this kernel does all that the cache relies on. */
 
 static bool was_reported(uint64_t *length)
 {
@@ -228,15 +228,16 @@ static int try_guard(char *page, struct sl_extent extent)
 	madvise(page, monitor.page_size, MADV_GUARD_REMOVE);
 	if (was_reported(&length))
 		return 0;
-	monitor.marks = sl_marks_open();
+	monitor.pagemap = sl_pagemap_open();
 	*(volatile char *)page = 1;
-	if (!monitor.may_mark || !protect(extent) || !sl_marks_intact(monitor.marks, extent))
-		return NO_MARKS;
+	if (!monitor.async_protect || !protect(extent) ||
+	    !sl_pagemap_protected(monitor.pagemap, extent))
+		return NO_PAGEMAP;
 	madvise(page, monitor.page_size, MADV_GUARD_INSTALL);
 	if (madvise(page, monitor.page_size, MADV_GUARD_REMOVE))
-		return NO_MARKS;
+		return NO_PAGEMAP;
 	(void)*(volatile char *)page;
-	return sl_marks_intact(monitor.marks, extent) ? NO_MARKS : 0;
+	return sl_pagemap_protected(monitor.pagemap, extent) ? NO_PAGEMAP : 0;
 }
 
 /* Moves `*page` to `spare`. That raises two events, and before Linux 5.15 the kernel counts as
@@ -265,7 +266,7 @@ static int try_changes(char **page, char *spare)
 	return was_reported(&length) ? 0 : LOSES_EVENTS;
 }
 
-static int hold_trial(void)
+static int self_test(void)
 {
 	size_t size = monitor.page_size;
 	char *page =
@@ -283,7 +284,7 @@ static int hold_trial(void)
 	pthread_mutex_lock(&monitor.log_lock);
 	if (!error && (monitor.length == length || monitor.settled_early || probe() != EINVAL))
 		error = LOSES_EVENTS;
-	monitor.on_trial = false;
+	monitor.in_self_test = false;
 	pthread_mutex_unlock(&monitor.log_lock);
 	return error;
 }
@@ -293,8 +294,8 @@ static int hold_trial(void)
 static void close_own_descriptors(void)
 {
 	close(monitor.stop_fd);
-	if (monitor.marks >= 0)
-		close(monitor.marks);
+	if (monitor.pagemap >= 0)
+		close(monitor.pagemap);
 }
 
 static void stop(void)
@@ -316,11 +317,11 @@ static int start(void)
 	int error;
 
 	monitor.page_size = (size_t)sysconf(_SC_PAGESIZE);
-	monitor.marks = -1;
-	monitor.on_trial = true;
+	monitor.pagemap = -1;
+	monitor.in_self_test = true;
 	monitor.settled_early = false;
 	monitor.faults = open_userfaultfd(EVENTS | UFFD_FEATURE_WP_ASYNC);
-	monitor.may_mark = monitor.faults >= 0;
+	monitor.async_protect = monitor.faults >= 0;
 	if (monitor.faults == NO_PROTECTION)
 		monitor.faults = open_userfaultfd(EVENTS);
 	if (monitor.faults < 0)
@@ -333,7 +334,7 @@ static int start(void)
 		close(monitor.faults);
 		return error;
 	}
-	error = hold_trial();
+	error = self_test();
 	if (error)
 		stop();
 	return error;
@@ -347,9 +348,9 @@ static void before_fork(void)
 /* Before Linux 5.12, a fork leaves pinned pages with whichever process writes to them last. */
 static void after_fork_in_parent(void)
 {
-	begin_round();
+	begin_epoch();
 	log_change(all_memory.start, all_memory.end);
-	end_round();
+	end_epoch();
 	pthread_mutex_unlock(&monitor.life_lock);
 }
 
@@ -382,7 +383,7 @@ static bool inherited(const struct sl_watcher *watcher)
 	return watcher->generation != monitor.generation;
 }
 
-int sl_watcher_open(struct sl_watcher *watcher)
+static int open_watcher(struct sl_watcher *watcher)
 {
 	static pthread_once_t prepared = PTHREAD_ONCE_INIT;
 	int error;
@@ -393,14 +394,14 @@ int sl_watcher_open(struct sl_watcher *watcher)
 	monitor.watchers += !error;
 	pthread_mutex_lock(&monitor.log_lock);
 	*watcher = (struct sl_watcher){ .generation = monitor.generation,
-		                        .round = monitor.round,
+		                        .epoch = monitor.epoch,
 		                        .position = monitor.length };
 	pthread_mutex_unlock(&monitor.log_lock);
 	pthread_mutex_unlock(&monitor.life_lock);
 	return error;
 }
 
-void sl_watcher_close(struct sl_watcher *watcher)
+static void close_watcher(struct sl_watcher *watcher)
 {
 	pthread_mutex_lock(&monitor.life_lock);
 	if (!inherited(watcher) && !--monitor.watchers)
@@ -421,7 +422,7 @@ const char *sl_watcher_refusal(int error)
 		       "x86-64, or 6.10 on arm64";
 	case LOSES_EVENTS:
 		return "this kernel's userfaultfd can miss a change of memory; it needs Linux 5.15";
-	case NO_MARKS:
+	case NO_PAGEMAP:
 		return "this kernel drops pages for MADV_GUARD_INSTALL in silence, and "
 		       "/proc/self/pagemap does not show which; mount /proc, and keep the process "
 		       "dumpable";
@@ -433,21 +434,21 @@ const char *sl_watcher_refusal(int error)
 	}
 }
 
-bool sl_watcher_settled(const struct sl_watcher *watcher)
+static bool is_settled(const struct sl_watcher *watcher)
 {
 	return !inherited(watcher) && probe() == EINVAL;
 }
 
-bool sl_watcher_behind(const struct sl_watcher *watcher)
+static bool is_behind(const struct sl_watcher *watcher)
 {
-	return watcher->round != monitor.round && !inherited(watcher);
+	return watcher->epoch != monitor.epoch && !inherited(watcher);
 }
 
-bool sl_watcher_next(struct sl_watcher *watcher, struct sl_change *change)
+static bool next_change(struct sl_watcher *watcher, struct sl_change *change)
 {
 	uint64_t unread;
 
-	if (!sl_watcher_behind(watcher))
+	if (!is_behind(watcher))
 		return false;
 	pthread_mutex_lock(&monitor.log_lock);
 	unread = monitor.length - watcher->position;
@@ -457,13 +458,13 @@ bool sl_watcher_next(struct sl_watcher *watcher, struct sl_change *change)
 	} else if (unread) {
 		*change = monitor.log[watcher->position++ % SL_MONITOR_LOG_SIZE];
 	} else {
-		watcher->round = monitor.round;
+		watcher->epoch = monitor.epoch;
 	}
 	pthread_mutex_unlock(&monitor.log_lock);
 	if (!unread)
 		return false;
 
-	for (size_t i = 0; i < SL_COUNT(watcher->known) && !change->only_marked; i++) {
+	for (size_t i = 0; i < SL_COUNT(watcher->known) && !change->only_protected; i++) {
 		struct sl_known *known = &watcher->known[i];
 
 		if (known->since < watcher->position &&
@@ -476,23 +477,23 @@ bool sl_watcher_next(struct sl_watcher *watcher, struct sl_change *change)
 
 static enum sl_watch watch_of(const struct sl_mapping *mapping)
 {
-	return monitor.marks >= 0 && !mapping->huge ? SL_WATCHED_IF_MARKED : SL_WATCHED;
+	return monitor.pagemap >= 0 && !mapping->kind.huge ? SL_WATCHED_IF_PROTECTED : SL_WATCHED;
 }
 
-/* Registering what is watched already tells whether it is another userfaultfd's. */
-static bool watch_openly(struct sl_extent extent)
+/* Registers even what is watched already, which fails if it is another userfaultfd's. */
+static bool watch_and_log(struct sl_extent extent)
 {
 	bool watched;
 
-	begin_round();
+	begin_epoch();
 	if (ask_if_watched(extent))
 		log_change(extent.start, extent.end);
 	watched = watch(extent);
-	end_round();
+	end_epoch();
 	return watched;
 }
 
-enum sl_watch sl_watcher_add(struct sl_watcher *watcher, struct sl_extent pages)
+static enum sl_watch watch_pages(struct sl_watcher *watcher, struct sl_extent pages)
 {
 	struct sl_known found;
 	struct sl_mapping *whole = &found.mapping;
@@ -507,39 +508,52 @@ enum sl_watch sl_watcher_add(struct sl_watcher *watcher, struct sl_extent pages)
 
 	/* Whole mappings, because watching a part would split one, and then mremap refuses it. */
 	monitor.used = true;
-	if (sl_mappings_around(pages, whole) || !whole->private_anonymous ||
-	    !watch_openly(whole->extent))
+	if (sl_mappings_around(pages, whole) || !whole->kind.private_anonymous ||
+	    !watch_and_log(whole->extent))
 		return SL_UNWATCHED;
 	/* Outside the range, another thread may have replaced memory before it was watched. What
 	 * shares a mapping with the range now is certain. */
 	found.since = log_length();
-	if (sl_mappings_around(pages, whole) || !whole->private_anonymous)
+	if (sl_mappings_around(pages, whole) || !whole->kind.private_anonymous)
 		return SL_UNWATCHED;
 	watcher->known[watcher->next_known++ % SL_COUNT(watcher->known)] = found;
 	return watch_of(whole);
 }
 
-bool sl_watcher_marked(struct sl_extent pages)
+static bool is_protected(struct sl_extent pages)
 {
-	return sl_marks_intact(monitor.marks, pages);
+	return sl_pagemap_protected(monitor.pagemap, pages);
 }
 
-bool sl_watcher_mark(struct sl_extent pages, bool were_marked)
+static bool protect_pages(struct sl_extent pages, bool were_protected)
 {
-	if (!were_marked) {
-		begin_round();
-		append((struct sl_change){ .extent = pages, .only_marked = true });
-		end_round();
+	if (!were_protected) {
+		begin_epoch();
+		append((struct sl_change){ .extent = pages, .only_protected = true });
+		end_epoch();
 	}
 	return protect(pages);
 }
 
-enum sl_verdict sl_watcher_check(const struct sl_watcher *watcher, struct sl_extent pages,
-                                 bool marked)
+static enum sl_page_state check_pages(const struct sl_watcher *watcher, struct sl_extent pages,
+                                      bool write_protected)
 {
 	int error = inherited(watcher) ? EAGAIN : ask_if_watched(pages);
 
 	if (error)
-		return error == EAGAIN ? SL_UNSETTLED : SL_SUSPECT;
-	return !marked || sl_watcher_marked(pages) ? SL_AS_LOGGED : SL_SUSPECT;
+		return error == EAGAIN ? SL_PAGES_CHANGING : SL_PAGES_STALE;
+	return !write_protected || is_protected(pages) ? SL_PAGES_VALID : SL_PAGES_STALE;
 }
+
+const struct sl_memory_calls sl_memory_linux = {
+	.mappings_around = sl_mappings_around,
+	.open_watcher = open_watcher,
+	.close_watcher = close_watcher,
+	.is_settled = is_settled,
+	.is_behind = is_behind,
+	.next_change = next_change,
+	.watch_pages = watch_pages,
+	.check_pages = check_pages,
+	.is_protected = is_protected,
+	.protect_pages = protect_pages,
+};

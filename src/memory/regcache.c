@@ -1,7 +1,7 @@
 /* regcache.c: finds, makes, evicts and invalidates registrations.
  *
- * Invariant: a registration is in `kept` only if its pages were watched before it was made, and it
- * serves a look-up only after the watcher has checked the pages and the log is read to its end.
+ * Invariant: a registration is in `cached` only if its pages were watched before it was made, and
+ * it serves a look-up only after the watcher has checked the pages and the log is read to its end.
  *
  * A registration covers the pages asked for and no more. The caller is using those, so they cannot
  * change during a miss. Others can: the kernel reports MADV_DONTNEED before it drops them.
@@ -9,55 +9,54 @@
 #include "memory/regcache.h"
 
 #include <errno.h>
-#include <linux/capability.h>
 #include <pthread.h>
-#include <sys/resource.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "base/list.h"
-#include "memory/monitor.h"
-#include "memory/ranges.h"
+#include "memory/interval_tree.h"
+#include "memory/kind.h"
 
 #define WRITING (SL_ACCESS_LOCAL_WRITE | SL_ACCESS_REMOTE_WRITE | SL_ACCESS_REMOTE_ATOMIC)
 
-/* Marks cost the program a fault for each page that it then writes, which this many hits repay. */
+/* Write protection costs a fault for each page that is then written. This many hits repay it. */
 #define HITS_TO_REPAY 8
-#define LONGEST_REST 1024
-#define REST_BITS 12
+#define LONGEST_BACKOFF 1024
+#define BACKOFF_BITS 12
 
-/* Each time that a buffer is marked, it must miss more often before it is marked again. Enough
- * hits, or an event that takes its pages, let it start afresh. */
-struct rest {
+/* A buffer that the program keeps writing is protected in vain. So each time, it must miss more
+ * often before it is protected again. Enough hits, or an event for its pages, reset the count. */
+struct backoff {
 	uint16_t left, next;
 };
 
 struct sl_pin {
-	struct sl_range range;
+	struct sl_interval range;
 	struct sl_keys *keys;
-	size_t holds;
+	size_t references;
 	uint64_t hits;
-	bool marked;
-	bool kept;           /* otherwise it ends with its last hold */
-	struct sl_list idle; /* while kept and not held */
+	bool write_protected;
+	bool cached;        /* otherwise it ends with its last reference */
+	struct sl_list lru; /* while cached and not referenced */
 };
 
 struct sl_regcache {
 	const struct sl_env *env;
 	struct sl_verbs *verbs;
+	const struct sl_memory_calls *calls;
 	uintptr_t page_size;
 	uint64_t most_bytes, most_entries, lockable;
-	bool keeps, watching;
+	bool enabled; /* otherwise the watcher is not open */
 
 	pthread_mutex_t lock;
-	struct sl_ranges regions, kept;
-	struct sl_list idle;     /* least recently used first */
-	uint64_t bytes, entries; /* of `kept` */
+	struct sl_interval_tree regions, cached;
+	struct sl_list lru;      /* least recently used first */
+	uint64_t bytes, entries; /* of `cached` */
 	struct sl_watcher watcher;
-	struct rest rests[1 << REST_BITS]; /* by the first page's hash; collisions only cost time */
+	struct backoff backoffs[1 << BACKOFF_BITS]; /* by the first page's hash; collisions only
+	                                               cost time */
 };
 
-static struct sl_pin *pin_of(struct sl_range *range)
+static struct sl_pin *pin_of(struct sl_interval *range)
 {
 	return range ? SL_OWNER(range, struct sl_pin, range) : NULL;
 }
@@ -67,32 +66,32 @@ static size_t length_of(const struct sl_pin *pin)
 	return pin->range.end - pin->range.start;
 }
 
-/* Buffers that the program writes between transfers. */
+/* Backing off from write protection. */
 
-static struct rest *rest_of(struct sl_regcache *cache, uintptr_t address)
+static struct backoff *backoff_of(struct sl_regcache *cache, uintptr_t address)
 {
 	uint64_t page = address & -cache->page_size;
 
-	return &cache->rests[page * UINT64_C(0x9e3779b97f4a7c15) >> (64 - REST_BITS)];
+	return &cache->backoffs[page * UINT64_C(0x9e3779b97f4a7c15) >> (64 - BACKOFF_BITS)];
 }
 
-static void lengthen_rest(struct rest *rest)
+static void lengthen_backoff(struct backoff *backoff)
 {
-	rest->left = rest->next;
-	rest->next = (uint16_t)SL_MIN(4 * SL_MAX(rest->next, 1), LONGEST_REST);
+	backoff->left = backoff->next;
+	backoff->next = (uint16_t)SL_MIN(4 * SL_MAX(backoff->next, 1), LONGEST_BACKOFF);
 }
 
-static void end_rests(struct rest *rest)
+static void reset_backoff(struct backoff *backoff)
 {
-	*rest = (struct rest){ 0 };
+	*backoff = (struct backoff){ 0 };
 }
 
 /* Counts one use. */
-static bool is_resting(struct rest *rest)
+static bool backs_off(struct backoff *backoff)
 {
-	if (!rest->left)
+	if (!backoff->left)
 		return false;
-	rest->left--;
+	backoff->left--;
 	return true;
 }
 
@@ -106,12 +105,12 @@ static void destroy(struct sl_regcache *cache, struct sl_pin *pin)
 
 static void forget(struct sl_regcache *cache, struct sl_pin *pin)
 {
-	sl_ranges_remove(&cache->kept, &pin->range);
+	sl_interval_remove(&cache->cached, &pin->range);
 	cache->bytes -= length_of(pin);
 	cache->entries--;
-	pin->kept = false;
-	if (!pin->holds) {
-		sl_list_remove(&pin->idle);
+	pin->cached = false;
+	if (!pin->references) {
+		sl_list_remove(&pin->lru);
 		destroy(cache, pin);
 	}
 }
@@ -122,71 +121,73 @@ static bool evict(struct sl_regcache *cache, uint64_t bytes)
 	uint64_t before = cache->bytes;
 	struct sl_list *oldest;
 
-	while (before - cache->bytes < bytes && (oldest = sl_list_pop(&cache->idle)))
-		forget(cache, SL_OWNER(oldest, struct sl_pin, idle));
+	while (before - cache->bytes < bytes && (oldest = sl_list_pop(&cache->lru)))
+		forget(cache, SL_OWNER(oldest, struct sl_pin, lru));
 	return cache->bytes != before;
 }
 
-static void forget_overlapping(struct sl_regcache *cache, struct sl_change change)
+static void invalidate(struct sl_regcache *cache, struct sl_change change)
 {
-	struct sl_range *stale;
+	struct sl_interval *stale;
 
-	while ((stale = sl_ranges_overlapping(&cache->kept, change.extent.start,
-	                                      change.extent.end))) {
-		if (!change.only_marked)
-			end_rests(rest_of(cache, stale->start));
+	while ((stale = sl_interval_overlapping(&cache->cached, change.extent.start,
+	                                        change.extent.end))) {
+		if (!change.only_protected)
+			reset_backoff(backoff_of(cache, stale->start));
 		forget(cache, pin_of(stale));
 	}
 }
 
 /* Returns whether any registration was forgotten. */
-static bool forget_changed(struct sl_regcache *cache)
+static bool invalidate_changed(struct sl_regcache *cache)
 {
 	uint64_t before = cache->entries;
 	struct sl_change change;
 
-	while (cache->watching && sl_watcher_next(&cache->watcher, &change))
-		forget_overlapping(cache, change);
+	while (cache->enabled && cache->calls->next_change(&cache->watcher, &change))
+		invalidate(cache, change);
 	return cache->entries != before;
 }
 
 /* Finding registrations. */
 
-static struct sl_pin *find_kept(struct sl_regcache *cache, struct sl_extent pages, unsigned access)
+static struct sl_pin *find_cached(struct sl_regcache *cache, struct sl_extent pages,
+                                  unsigned access)
 {
-	enum sl_verdict verdict;
+	enum sl_page_state state;
 	struct sl_pin *pin;
 
-	forget_changed(cache);
-	pin = pin_of(sl_ranges_covering(&cache->kept, pages.start, pages.end, access));
-	if (!pin || !cache->watching)
-		return pin;
-	verdict = sl_watcher_check(&cache->watcher, pages, pin->marked);
-	if (verdict == SL_SUSPECT)
-		forget_overlapping(cache,
-		                   (struct sl_change){ .extent = pages, .only_marked = true });
-	if (verdict != SL_AS_LOGGED || forget_changed(cache))
+	invalidate_changed(cache);
+	pin = pin_of(sl_interval_covering(&cache->cached, pages.start, pages.end, access));
+	if (!pin)
+		return NULL;
+	state = cache->calls->check_pages(&cache->watcher, pages, pin->write_protected);
+	if (state == SL_PAGES_STALE)
+		invalidate(cache, (struct sl_change){ .extent = pages, .only_protected = true });
+	if (state != SL_PAGES_VALID || invalidate_changed(cache))
 		return NULL;
 	if (++pin->hits == HITS_TO_REPAY)
-		end_rests(rest_of(cache, pin->range.start));
+		reset_backoff(backoff_of(cache, pin->range.start));
 	return pin;
 }
 
 /* Making registrations. */
 
 /* The caller copies what cannot be registered, so memory that would fault must be told apart. */
-static int explain_failure(const struct sl_regcache *cache, const struct sl_range *range, int error)
+static int explain_failure(const struct sl_regcache *cache, const struct sl_interval *range,
+                           int error)
 {
 	const struct sl_system *system = cache->env->system;
-	struct sl_mapping whole;
+	void *start = (void *)range->start;
+	size_t length = range->end - range->start;
+	struct sl_memory_kind kind;
 
-	if (!system->is_mapped(system, (void *)range->start, range->end - range->start))
+	if (!system->is_mapped(system, start, length))
 		return -EFAULT;
 	if (error != -EFAULT)
 		return error;
-	if (!system->simulated &&
-	    !sl_mappings_around((struct sl_extent){ range->start, range->end }, &whole) &&
-	    !(range->rights & WRITING ? whole.writable : whole.readable))
+	if (!sl_memory_kind_of(cache->env, start, length, &kind) &&
+	    !(range->rights & WRITING ? kind.writable : kind.readable))
 		return -EFAULT;
 	return -EOPNOTSUPP;
 }
@@ -218,7 +219,8 @@ static int create(struct sl_regcache *cache, struct sl_extent extent, unsigned a
 	if (!pin)
 		return -ENOMEM;
 	*pin = (struct sl_pin){
-		.range = { .start = extent.start, .end = extent.end, .rights = access }, .holds = 1
+		.range = { .start = extent.start, .end = extent.end, .rights = access },
+		.references = 1
 	};
 	error = register_evicting(cache, pin);
 	if (error)
@@ -238,14 +240,12 @@ static bool make_room(struct sl_regcache *cache, size_t length)
 
 static enum sl_watch watch(struct sl_regcache *cache, struct sl_extent pages)
 {
-	if (!cache->keeps || pages.end - pages.start > cache->most_bytes)
+	if (!cache->enabled || pages.end - pages.start > cache->most_bytes)
 		return SL_UNWATCHED;
-	if (!cache->watching)
-		return SL_WATCHED;
-	if (is_resting(rest_of(cache, pages.start)) || !sl_watcher_settled(&cache->watcher))
+	if (backs_off(backoff_of(cache, pages.start)) || !cache->calls->is_settled(&cache->watcher))
 		return SL_UNWATCHED;
-	forget_changed(cache);
-	return sl_watcher_add(&cache->watcher, pages);
+	invalidate_changed(cache);
+	return cache->calls->watch_pages(&cache->watcher, pages);
 }
 
 static SL_NOINLINE int miss(struct sl_regcache *cache, struct sl_extent pages, unsigned access,
@@ -254,21 +254,24 @@ static SL_NOINLINE int miss(struct sl_regcache *cache, struct sl_extent pages, u
 	size_t length = pages.end - pages.start;
 	enum sl_watch watched = may_keep ? watch(cache, pages) : SL_UNWATCHED;
 	bool keep = watched != SL_UNWATCHED && make_room(cache, length);
-	/* Registering for writing clears marks, also on pages that other registrations share. */
-	bool were_marked = keep && watched == SL_WATCHED_IF_MARKED && sl_watcher_marked(pages);
+	/* Registering for writing lifts the protection, also on pages that other registrations
+	 * share. */
+	bool were_protected =
+		keep && watched == SL_WATCHED_IF_PROTECTED && cache->calls->is_protected(pages);
 	int error = create(cache, pages, access, pin);
 
 	if (error || !keep)
 		return error;
-	(*pin)->marked = watched == SL_WATCHED_IF_MARKED && sl_verbs_pins_pages((*pin)->keys);
-	if ((*pin)->marked && !were_marked)
-		lengthen_rest(rest_of(cache, pages.start));
-	if ((*pin)->marked && !sl_watcher_mark(pages, were_marked))
+	(*pin)->write_protected =
+		watched == SL_WATCHED_IF_PROTECTED && sl_verbs_pins_pages((*pin)->keys);
+	if ((*pin)->write_protected && !were_protected)
+		lengthen_backoff(backoff_of(cache, pages.start));
+	if ((*pin)->write_protected && !cache->calls->protect_pages(pages, were_protected))
 		return 0;
-	/* What watching and marking have logged concerns older registrations only. */
-	forget_changed(cache);
-	(*pin)->kept = true;
-	sl_ranges_insert(&cache->kept, &(*pin)->range);
+	/* What watching and protecting have logged concerns older registrations only. */
+	invalidate_changed(cache);
+	(*pin)->cached = true;
+	sl_interval_insert(&cache->cached, &(*pin)->range);
 	cache->bytes += length;
 	cache->entries++;
 	return 0;
@@ -307,12 +310,12 @@ int sl_regcache_pin_part(struct sl_regcache *cache, struct iovec part, struct io
 	if (wraps(cache, whole.iov_base, whole.iov_len))
 		return -EFAULT;
 	pthread_mutex_lock(&cache->lock);
-	found = pin_of(sl_ranges_covering(&cache->regions, start, start + part.iov_len, access));
+	found = pin_of(sl_interval_covering(&cache->regions, start, start + part.iov_len, access));
 	if (!found && part.iov_len)
-		found = find_kept(cache, pages_of(cache, part), access);
+		found = find_cached(cache, pages_of(cache, part), access);
 	if (found) {
-		if (!found->holds++)
-			sl_list_unlink(&found->idle);
+		if (!found->references++)
+			sl_list_unlink(&found->lru);
 		stats->reg_hits++;
 		*pin = found;
 	} else {
@@ -328,9 +331,9 @@ void sl_regcache_release(struct sl_regcache *cache, struct sl_pin *pin)
 	bool ended;
 
 	pthread_mutex_lock(&cache->lock);
-	ended = !--pin->holds && !pin->kept;
-	if (!pin->holds && pin->kept)
-		sl_list_append(&cache->idle, &pin->idle);
+	ended = !--pin->references && !pin->cached;
+	if (!pin->references && pin->cached)
+		sl_list_append(&cache->lru, &pin->lru);
 	pthread_mutex_unlock(&cache->lock);
 	if (ended)
 		destroy(cache, pin);
@@ -347,7 +350,7 @@ int sl_regcache_pin_region(struct sl_regcache *cache, void *start, size_t length
 	pthread_mutex_lock(&cache->lock);
 	error = create(cache, extent, access, pin);
 	if (!error)
-		sl_ranges_insert(&cache->regions, &(*pin)->range);
+		sl_interval_insert(&cache->regions, &(*pin)->range);
 	pthread_mutex_unlock(&cache->lock);
 	return error;
 }
@@ -355,7 +358,7 @@ int sl_regcache_pin_region(struct sl_regcache *cache, void *start, size_t length
 void sl_regcache_release_region(struct sl_regcache *cache, struct sl_pin *pin)
 {
 	pthread_mutex_lock(&cache->lock);
-	sl_ranges_remove(&cache->regions, &pin->range);
+	sl_interval_remove(&cache->regions, &pin->range);
 	pthread_mutex_unlock(&cache->lock);
 	sl_regcache_release(cache, pin);
 }
@@ -367,33 +370,17 @@ const struct sl_keys *sl_pin_keys(const struct sl_pin *pin)
 
 /* The cache as a whole. */
 
-static uint64_t locked_memory_limit(void)
-{
-	struct __user_cap_header_struct header = { .version = _LINUX_CAPABILITY_VERSION_3 };
-	struct __user_cap_data_struct capabilities[_LINUX_CAPABILITY_U32S_3] = { 0 };
-	struct rlimit limit;
-
-	if (!syscall(SYS_capget, &header, capabilities) &&
-	    capabilities[CAP_TO_INDEX(CAP_IPC_LOCK)].effective & CAP_TO_MASK(CAP_IPC_LOCK))
-		return UINT64_MAX;
-	return getrlimit(RLIMIT_MEMLOCK, &limit) ? UINT64_MAX : limit.rlim_cur;
-}
-
 /* Half of what may be locked is left for rings, vbufs and regions. */
 static void choose_caps(struct sl_regcache *cache)
 {
 	const struct sl_config *config = &cache->env->config;
-	uint64_t memory = 1024 * SL_MIB;
+	struct sl_memory_limits limits = cache->env->system->memory_limits(cache->env->system);
 
-	cache->lockable = UINT64_MAX;
-	if (!cache->env->system->simulated) {
-		memory = (uint64_t)sysconf(_SC_PHYS_PAGES) * cache->page_size;
-		cache->lockable = locked_memory_limit();
-	}
+	cache->lockable = limits.privileged ? UINT64_MAX : limits.locked;
 	cache->most_entries = config->reg_cache_entries;
 	cache->most_bytes = cache->lockable / 2 / SL_MAX(sl_verbs_port_count(cache->verbs), 1);
-	cache->most_bytes =
-		sl_config_or(config->reg_cache_bytes, SL_MIN(cache->most_bytes, memory / 4));
+	cache->most_bytes = sl_config_or(config->reg_cache_bytes,
+	                                 SL_MIN(cache->most_bytes, limits.physical / 4));
 }
 
 int sl_regcache_open(const struct sl_env *env, struct sl_verbs *verbs, struct sl_regcache **cache)
@@ -404,15 +391,15 @@ int sl_regcache_open(const struct sl_env *env, struct sl_verbs *verbs, struct sl
 		return -ENOMEM;
 	opened->env = env;
 	opened->verbs = verbs;
+	opened->calls = sl_memory_calls(env);
 	opened->page_size = (uintptr_t)sysconf(_SC_PAGESIZE);
 	pthread_mutex_init(&opened->lock, NULL);
-	sl_list_init(&opened->idle);
+	sl_list_init(&opened->lru);
 	choose_caps(opened);
-	opened->keeps = opened->most_bytes && opened->most_entries;
-	if (opened->keeps && !env->system->simulated) {
-		int error = sl_watcher_open(&opened->watcher);
+	if (opened->most_bytes && opened->most_entries) {
+		int error = opened->calls->open_watcher(&opened->watcher);
 
-		opened->keeps = opened->watching = !error;
+		opened->enabled = !error;
 		if (error)
 			sl_info(env, "running without a registration cache: %s",
 			        sl_watcher_refusal(error));
@@ -424,30 +411,30 @@ int sl_regcache_open(const struct sl_env *env, struct sl_verbs *verbs, struct sl
 void sl_regcache_close(struct sl_regcache *cache)
 {
 	sl_regcache_flush(cache);
-	if (cache->watching)
-		sl_watcher_close(&cache->watcher);
+	if (cache->enabled)
+		cache->calls->close_watcher(&cache->watcher);
 	pthread_mutex_destroy(&cache->lock);
 	sl_free(cache->env, cache);
 }
 
 bool sl_regcache_keeps(const struct sl_regcache *cache)
 {
-	return cache->keeps;
+	return cache->enabled;
 }
 
 bool sl_regcache_would_keep(struct sl_regcache *cache, const void *start)
 {
 	uintptr_t address = (uintptr_t)start;
-	bool resting;
+	bool backing_off;
 
-	if (!cache->watching)
-		return cache->keeps;
+	if (!cache->enabled)
+		return false;
 	pthread_mutex_lock(&cache->lock);
-	resting = rest_of(cache, address)->left &&
-	          !sl_ranges_overlapping(&cache->kept, address, address + 1) &&
-	          is_resting(rest_of(cache, address));
+	backing_off = backoff_of(cache, address)->left &&
+	              !sl_interval_overlapping(&cache->cached, address, address + 1) &&
+	              backs_off(backoff_of(cache, address));
 	pthread_mutex_unlock(&cache->lock);
-	return !resting;
+	return !backing_off;
 }
 
 void sl_regcache_flush(struct sl_regcache *cache)
@@ -459,9 +446,9 @@ void sl_regcache_flush(struct sl_regcache *cache)
 
 void sl_regcache_sweep(struct sl_regcache *cache)
 {
-	if (!cache->watching || !sl_watcher_behind(&cache->watcher))
+	if (!cache->enabled || !cache->calls->is_behind(&cache->watcher))
 		return;
 	pthread_mutex_lock(&cache->lock);
-	forget_changed(cache);
+	invalidate_changed(cache);
 	pthread_mutex_unlock(&cache->lock);
 }

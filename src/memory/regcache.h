@@ -8,7 +8,7 @@
 #include "device/verbs/verbs.h"
 
 struct sl_regcache;
-/* One hold on a registration that covers the range asked for. */
+/* One reference to a registration that covers the range asked for. */
 struct sl_pin;
 
 int sl_regcache_open(const struct sl_env *env, struct sl_verbs *verbs, struct sl_regcache **cache);
@@ -16,7 +16,7 @@ int sl_regcache_open(const struct sl_env *env, struct sl_verbs *verbs, struct sl
 void sl_regcache_close(struct sl_regcache *cache);
 /* False when each use registers anew: userfaultfd is refused, or a cap is 0. */
 bool sl_regcache_keeps(const struct sl_regcache *cache);
-/* Also false while this buffer goes unkept because the program keeps writing to it, on a kernel
+/* Also false while this buffer goes uncached because the program keeps writing to it, on a kernel
  * where a write looks like a change of pages. Ask once for each transfer. */
 bool sl_regcache_would_keep(struct sl_regcache *cache, const void *start);
 /* Drops the registrations that nobody holds. */
@@ -33,7 +33,7 @@ int sl_regcache_pin(struct sl_regcache *cache, const void *start, size_t length,
 int sl_regcache_pin_part(struct sl_regcache *cache, struct iovec part, struct iovec whole,
                          unsigned access, struct sl_stats *stats, struct sl_pin **pin);
 /* Registers exactly this range, whose owner keeps it mapped. Until it is released, it also serves
- * sl_regcache_pin(), whatever the caps and the kind of memory. Its rkeys die with its last hold. */
+ * sl_regcache_pin(), whatever the caps and the kind of memory. Its rkeys die with its last pin. */
 int sl_regcache_pin_region(struct sl_regcache *cache, void *start, size_t length, unsigned access,
                            struct sl_pin **pin);
 void sl_regcache_release_region(struct sl_regcache *cache, struct sl_pin *pin);

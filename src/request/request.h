@@ -6,9 +6,9 @@
 #ifndef SL_REQUEST_REQUEST_H
 #define SL_REQUEST_REQUEST_H
 
-#include "base/buffer.h"
 #include "base/env.h"
 #include "base/list.h"
+#include "memory/buffer.h"
 #include "wire/rma.h"
 
 enum sl_request_state {

@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "device/shm/shm.h"
-#include "memory/mappings.h"
+#include "memory/kind.h"
 #include "rma/atomic.h"
 
 #define KNOWN_ACCESS (SLUICE_READ | SLUICE_WRITE | SLUICE_REMOTE_READ | SLUICE_REMOTE_WRITE)
@@ -280,7 +280,7 @@ static int open_region(struct sl_regions *regions, void *base, size_t length, ui
 		error = take_memory(region);
 	if (!error && regions->cache && length)
 		error = pin(region, access);
-	region->examined = allocate || region->pin || !length || system->simulated;
+	region->examined = allocate || region->pin || !length;
 	if (!error)
 		error = insert(region);
 	if (error)
@@ -335,13 +335,11 @@ void sl_region_close(struct sluice_region *region)
 /* A peer must not make this process fault. Most regions never see one, so the look is put off. */
 static SL_COLD void examine(struct sluice_region *region)
 {
-	struct sl_extent extent = { (uintptr_t)region->base,
-		                    (uintptr_t)region->base + region->length };
-	struct sl_mapping whole;
+	struct sl_memory_kind kind;
 
-	if (!sl_mappings_around(extent, &whole))
-		region->flags &= (uint8_t) ~((whole.readable ? 0 : SL_RMA_READ) |
-		                             (whole.writable ? 0 : SL_RMA_WRITE));
+	if (!sl_memory_kind_of(region->regions->env, region->base, region->length, &kind))
+		region->flags &= (uint8_t) ~((kind.readable ? 0 : SL_RMA_READ) |
+		                             (kind.writable ? 0 : SL_RMA_WRITE));
 	region->examined = true;
 }
 

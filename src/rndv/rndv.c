@@ -198,9 +198,9 @@ void sl_rndv_receive(struct sl_rndv *rndv, struct sl_peer *peer, struct sl_reque
 	peer->rndv.transfers++;
 	/* Without the memory for one, nothing is timed and the pipeline is used. */
 	if (peer->on_shm && !peer->rndv.tuner)
-		peer->rndv.tuner = sl_tuner_new(rndv->link->env, rndv->link->cpu == SL_CPU_MESH
-		                                                         ? SL_BY_CROSS_MEMORY
-		                                                         : SL_BY_PIPELINE);
+		peer->rndv.tuner = sl_tuner_new(
+			rndv->link->env,
+			rndv->link->tuning.single_copy_first ? SL_BY_CROSS_MEMORY : SL_BY_PIPELINE);
 	if (peer->rndv.tuner)
 		sl_tuner_begin(peer->rndv.tuner, rndv->link->env, cts.until,
 		               peer->rndv.transfers - peer->rndv.unmatched == 1 &&

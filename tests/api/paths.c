@@ -236,12 +236,32 @@ static void past_4_gib(struct rank *rank)
 	check_path(rank);
 }
 
+/* Any CPU runs any profile. The argument is the profile's eager limit. */
+static void tuned(struct rank *rank)
+{
+	size_t eager_max = (size_t)rank->argument;
+
+	job_warm_up(rank);
+	for (size_t over = 0; over < 2; over++) {
+		(rank->id ? job_recv : job_send)(rank->endpoint, rank->other, eager_max + over, 1);
+		CHECK_EQUAL(job_statistic(rank->endpoint, "sent_rndv"), rank->id ? 0 : over);
+	}
+	rank->argument = RING;
+	every_shape(rank);
+	many_at_once(rank);
+}
+
 #define SMALL_EAGER " SLUICE_EAGER_MAX=256 SLUICE_RNDV_CHUNK=64K"
 #define STARVED "SLUICE_CREDITS=2 SLUICE_SQ_DEPTH=4 SLUICE_CQ_DEPTH=16 SLUICE_VBUF_MAX=8"
 #define FORCED(name, keyword, path, ...)                                                  \
 	{                                                                                 \
 		name "/" #keyword, .settings = "SLUICE_RNDV=" #keyword, .argument = path, \
 				   __VA_ARGS__                                            \
+	}
+#define TUNED(profile, eager_max)                                                              \
+	{                                                                                      \
+		"tuning/" #profile, tuned, "SLUICE_TUNING=" #profile, .argument = (eager_max), \
+								      .shm_only = true         \
 	}
 
 int main(int argc, char **argv)
@@ -260,6 +280,9 @@ int main(int argc, char **argv)
 		{ "shapes/copy", every_shape, "SLUICE_RNDV=copy" SMALL_EAGER, .argument = COPY },
 		{ "shapes/shared-copy", every_shape, "SLUICE_CMA_MIN=0", .argument = GET },
 		{ "shapes/crc", every_shape, .argument = ANY, .prepare = ask_for_crc },
+		TUNED(generic, 16 * KIB),
+		TUNED(zen5, 128 * KIB),
+		TUNED(sapphire_rapids, 16 * KIB),
 		FORCED("many", auto, ANY, .run = many_at_once),
 		FORCED("many", get, GET, .run = many_at_once),
 		FORCED("many", put, PUT, .run = many_at_once),

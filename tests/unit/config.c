@@ -135,7 +135,7 @@ UNIT_TEST(settings_override_the_environment)
 	setenv("SLUICE_SQ_DEPTH", "9", 1);
 	assert_int_equal(accepted("SLUICE_LOG=warn")->sq_depth, 128);
 
-	unit.system.simulated = false;
+	unit.system.environment = sl_linux.environment;
 	assert_int_equal(sl_config_read(&unit.env.config, &unit.system,
 	                                UNIT_SETTINGS("SLUICE_CREDITS=3", "SLUICE_CREDITS=4")),
 	                 0);

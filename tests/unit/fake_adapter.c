@@ -79,7 +79,10 @@ void open_cache(bool watched, const char *const *settings)
 	page = (size_t)sysconf(_SC_PAGESIZE);
 	adapter = (struct sl_verbs){ .most_bytes = SIZE_MAX };
 	assert_int_equal(unit_env_init(&unit, settings), 0);
-	unit.system.simulated = !watched;
+	if (watched) {
+		unit.system.memory = NULL;
+		unit.system.memory_limits = sl_linux.memory_limits;
+	}
 	assert_int_equal(sl_regcache_open(&unit.env, &adapter, &cache), 0);
 }
 
@@ -116,11 +119,11 @@ bool hits(const void *start, size_t length, unsigned access)
 bool kernel_can_watch(void)
 {
 	struct sl_watcher watcher;
-	int error = sl_watcher_open(&watcher);
+	int error = sl_memory_linux.open_watcher(&watcher);
 
 	if (error)
 		puts(sl_watcher_refusal(error));
 	else
-		sl_watcher_close(&watcher);
+		sl_memory_linux.close_watcher(&watcher);
 	return !error;
 }

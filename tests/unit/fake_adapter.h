@@ -10,7 +10,7 @@
 
 #include <stdatomic.h>
 
-#include "memory/monitor.h"
+#include "memory/calls.h"
 #include "memory/regcache.h"
 
 struct sl_verbs {

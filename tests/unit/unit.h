@@ -14,6 +14,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "../runner/isolated.h"
 #include "base/env.h"
 
 #define UNIT_TEST(name) static void name(__attribute__((unused)) void **state)
@@ -21,7 +22,7 @@
 #define UNIT_RUN(tests) (alarm(100), cmocka_run_group_tests(tests, NULL, NULL) != 0)
 #define UNIT_SKIPPED 77
 
-/* Linux with a log that is kept. It counts as simulated, so that the environment is ignored. */
+/* Linux with a log that is kept. It is isolated from the environment and the real memory. */
 struct unit_env {
 	struct sl_system system;
 	struct sl_env env;
@@ -36,12 +37,18 @@ static inline void unit_keep_line(const struct sl_system *system, const char *li
 	snprintf(unit->log + used, sizeof(unit->log) - used, "%s\n", line);
 }
 
+static inline const char *const *unit_no_environment(ISOLATED_UNUSED const struct sl_system *system)
+{
+	return NULL;
+}
+
 /* `settings` are "SLUICE_NAME=value" up to a NULL, or NULL. Returns what sl_config_read() does. */
 static inline int unit_env_init(struct unit_env *unit, const char *const *settings)
 {
 	*unit = (struct unit_env){ .system = sl_linux, .env.system = &unit->system };
 	unit->system.log = unit_keep_line;
-	unit->system.simulated = true;
+	isolate(&unit->system);
+	unit->system.environment = unit_no_environment;
 	return sl_config_read(&unit->env.config, &unit->system, settings);
 }
 

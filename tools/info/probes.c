@@ -16,7 +16,7 @@
 #include "../common/locate.h"
 #include "../common/tool.h"
 #include "device/shm/shm.h"
-#include "memory/monitor.h"
+#include "memory/calls.h"
 
 #define LEAST_LOCKED (8 * SL_MIB)
 #define LEAST_SHARED (16 * SL_MIB)
@@ -175,13 +175,13 @@ struct sl_finding sl_probe_userfaultfd(const struct sl_node *node)
 		return SL_SKIP(NO_ADAPTER);
 	if (!config->reg_cache_bytes || !config->reg_cache_entries)
 		return SL_SKIP("the registration cache is turned off");
-	error = sl_watcher_open(&watcher);
+	error = sl_memory_linux.open_watcher(&watcher);
 	if (error)
 		return SL_FAIL(sl_watcher_refusal(error),
 		               "%s, so there is no registration cache and large messages are "
 		               "slower; SLUICE_REG_CACHE_ENTRIES=0 accepts that",
 		               strerror(-error));
-	sl_watcher_close(&watcher);
+	sl_memory_linux.close_watcher(&watcher);
 	return SL_PASS("the registration cache can watch memory");
 }
 

@@ -4,7 +4,6 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 /* The least limit under which the default settings work. */
@@ -247,12 +246,7 @@ int sl_memory_pin_all(struct sl_verbs *verbs)
 
 uint64_t sl_memory_limit(const struct sl_verbs *verbs)
 {
-	struct rlimit limit;
-
-	if (verbs->env->system->simulated || getrlimit(RLIMIT_MEMLOCK, &limit) ||
-	    limit.rlim_cur == RLIM_INFINITY)
-		return UINT64_MAX;
-	return limit.rlim_cur;
+	return verbs->env->system->memory_limits(verbs->env->system).locked;
 }
 
 void sl_memory_advice(const struct sl_verbs *verbs, size_t length, int error,

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "../../runner/isolated.h"
 #include "rank.h"
 #include "world/task.h"
 
@@ -82,7 +83,7 @@ static int open_on_shm(enum fuzz_side side, const struct sluice_endpoint_attr *a
 	struct sim_rank *rank = &ranks[side];
 
 	*system = sl_linux;
-	system->simulated = true;
+	isolate(system);
 	system->now = simulated->now;
 	system->join_thread = simulated->join_thread;
 	system->start_thread = start_no_thread;

@@ -287,8 +287,6 @@ void sim_player_open(struct sim_player *player)
 	error = sim_rank_open(&player->rank, &player->attr);
 	sim_require(!error, "rank %u cannot open: %s", player->number, strerror(-error));
 	player->endpoint_id = player->rank.endpoint->link.endpoint;
-	/* Its choices of protocol must follow from the seed, not from the machine that runs it. */
-	player->rank.endpoint->link.cpu = sim_pick(SL_CPU_PLAIN, SL_CPU_STRINGS, SL_CPU_MESH);
 	if (player->waiting == SIM_WATCHES_DESCRIPTOR) {
 		player->poller = system->poller_open(system);
 		player->eventfd = system->eventfd_open(system);

@@ -194,6 +194,7 @@ static void choose_shm(struct sim_player *player)
 
 	player->has_shm = true;
 	sim_rank_set(rank, "DEVICES=%s", sim_run.devices == SIM_SHM_ALONE ? "shm" : "auto");
+	SET_WORD("TUNING", "generic", "zen5", "sapphire_rapids");
 	SET_WORD("CMA_MIN", "auto", "0", "0", "4096");
 	if (!sim_run.calm && player->waiting == SIM_SPINS && !player->attr.flags && sim_one_in(2)) {
 		player->naps = process->yields_in_vain = true;

@@ -6,6 +6,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
+#include "../../runner/isolated.h"
 #include "world/descriptor.h"
 #include "world/task.h"
 
@@ -159,8 +160,8 @@ void sim_process_init(struct sim_process *process, unsigned number, struct sim_h
 		.fence_threads = fence_threads,
 		.yield = yield,
 		.verbs = verbs,
-		.simulated = true,
 	};
+	isolate(&process->system);
 	sim_descriptor_calls(&process->system);
 	sl_list_init(&process->blocks);
 	sl_list_init(&process->objects);

@@ -41,7 +41,7 @@ static void begin(const char *file, const char *cpus, unsigned rank, const char 
 	placed_on = -1;
 	bed.profile = &sim_profiles[0];
 	bed_begin(4, 1, UNIT_SETTINGS(setting));
-	bed.process.system.simulated = false;
+	bed.process.system.environment = sl_linux.environment;
 }
 
 /* The digits of the chosen adapters, in the order of their rails. */

@@ -1,4 +1,4 @@
-#include "base/buffer.h"
+#include "memory/buffer.h"
 
 struct iovec sl_buffer_run(const struct sl_buffer *buffer, size_t offset)
 {

@@ -1,5 +1,5 @@
-/* marks.c: asks /proc/self/pagemap. */
-#include "memory/marks.h"
+/* pagemap.c: asks /proc/self/pagemap. */
+#include "memory/pagemap.h"
 
 #include <fcntl.h>
 #include <sys/ioctl.h>
@@ -22,13 +22,13 @@ enum {
 	PRESENT = 8,
 };
 
-int sl_marks_open(void)
+int sl_pagemap_open(void)
 {
 	return open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC);
 }
 
-/* Looks for the marked pages, since a search for the others passes over missing page tables. */
-bool sl_marks_intact(int marks, struct sl_extent pages)
+/* Looks for the protected pages, since a search for the others passes over missing page tables. */
+bool sl_pagemap_protected(int pagemap, struct sl_extent pages)
 {
 	struct run first = { 0 };
 	struct scan scan = { .size = sizeof(scan),
@@ -40,6 +40,6 @@ bool sl_marks_intact(int marks, struct sl_extent pages)
 		             .all_of = WATCHED | WRITTEN | PRESENT,
 		             .reported = PRESENT };
 
-	return ioctl(marks, SCAN, &scan) == 1 && first.start == pages.start &&
+	return ioctl(pagemap, SCAN, &scan) == 1 && first.start == pages.start &&
 	       first.end == pages.end;
 }

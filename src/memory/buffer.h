@@ -1,10 +1,10 @@
 /* buffer.h: a caller's bytes, in one piece or several. */
-#ifndef SL_BASE_BUFFER_H
-#define SL_BASE_BUFFER_H
+#ifndef SL_MEMORY_BUFFER_H
+#define SL_MEMORY_BUFFER_H
 
 #include <sys/uio.h>
 
-#include "base/copy.h"
+#include "memory/copy.h"
 
 struct sl_buffer {
 	union {

@@ -1,0 +1,98 @@
+/* isolated.h: entries for a table of system calls that keep the real machine out of a test.
+ *
+ * The machine that they describe has one NUMA node, 1 GiB and no limit on locking it. Its mappings
+ * allow every access and never change.
+ */
+#ifndef SL_TESTS_ISOLATED_H
+#define SL_TESTS_ISOLATED_H
+
+#include "memory/calls.h"
+
+#define ISOLATED_UNUSED __attribute__((unused))
+
+/* Neither the real CPU nor the process id may steer a choice. */
+static inline const char *const *
+isolated_environment(ISOLATED_UNUSED const struct sl_system *system)
+{
+	static const char *const variables[] = { "SLUICE_TUNING=generic", "LOCAL_RANK=0", NULL };
+
+	return variables;
+}
+
+static inline bool isolated_is_numa(ISOLATED_UNUSED const struct sl_system *system)
+{
+	return false;
+}
+
+static inline struct sl_memory_limits
+isolated_limits(ISOLATED_UNUSED const struct sl_system *system)
+{
+	return (struct sl_memory_limits){ .physical = 1024 * SL_MIB, .locked = UINT64_MAX };
+}
+
+static inline int isolated_mappings(struct sl_extent range, struct sl_mapping *whole)
+{
+	*whole = (struct sl_mapping){
+		range, { .readable = true, .writable = true, .private_anonymous = true }
+	};
+	return 0;
+}
+
+static inline int isolated_open(ISOLATED_UNUSED struct sl_watcher *watcher)
+{
+	return 0;
+}
+
+static inline void isolated_close(ISOLATED_UNUSED struct sl_watcher *watcher)
+{
+}
+
+static inline bool isolated_is_settled(ISOLATED_UNUSED const struct sl_watcher *watcher)
+{
+	return true;
+}
+
+static inline bool isolated_is_behind(ISOLATED_UNUSED const struct sl_watcher *watcher)
+{
+	return false;
+}
+
+static inline bool isolated_next_change(ISOLATED_UNUSED struct sl_watcher *watcher,
+                                        ISOLATED_UNUSED struct sl_change *change)
+{
+	return false;
+}
+
+static inline enum sl_watch isolated_watch(ISOLATED_UNUSED struct sl_watcher *watcher,
+                                           ISOLATED_UNUSED struct sl_extent pages)
+{
+	return SL_WATCHED;
+}
+
+static inline enum sl_page_state isolated_check(ISOLATED_UNUSED const struct sl_watcher *watcher,
+                                                ISOLATED_UNUSED struct sl_extent pages,
+                                                ISOLATED_UNUSED bool write_protected)
+{
+	return SL_PAGES_VALID;
+}
+
+static inline void isolate(struct sl_system *system)
+{
+	static const struct sl_memory_calls memory = {
+		.mappings_around = isolated_mappings,
+		.open_watcher = isolated_open,
+		.close_watcher = isolated_close,
+		.is_settled = isolated_is_settled,
+		.is_behind = isolated_is_behind,
+		.next_change = isolated_next_change,
+		.watch_pages = isolated_watch,
+		.check_pages = isolated_check,
+	};
+
+	system->environment = isolated_environment;
+	system->is_numa = isolated_is_numa;
+	system->memory_limits = isolated_limits;
+	system->memory = &memory;
+}
+
+#endif
