@@ -8,8 +8,8 @@
 /^calls=/ {
     getline
     if (callee_file == "") callee_file = file
-    if (caller ~ /tests\/cost\// && callee ~ /^cfn=sluice_/) total += $2
-    else if (caller !~ /tests\/(sim|cost)\// && callee_file ~ /tests\/sim\/fabric\//) adapter += $2
+    if (caller ~ /tests\/simulation\/cost\// && callee ~ /^cfn=sluice_/) total += $2
+    else if (caller !~ /tests\/simulation\// && callee_file ~ /tests\/simulation\/fabric\//) adapter += $2
     callee_file = ""
 }
 END {
