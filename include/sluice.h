@@ -82,7 +82,7 @@ int sluice_resume(sluice_context *context);
 #define SLUICE_ENDPOINT_THREAD_SAFE (1U << 0) /* any thread may call at any time */
 #define SLUICE_ENDPOINT_WAIT (1U << 1)        /* allows sluice_wait() and sluice_arm() */
 /* For an endpoint that is polled in turn with a more important one: whatever SLUICE_IDLE says, its
- * polls never doze, and yield only while one-sided operations of its own are unfinished. */
+ * polls never sleep, and yield only while one-sided operations of its own are unfinished. */
 #define SLUICE_ENDPOINT_NO_IDLE (1U << 2)
 /* For a caller that also updates its regions with plain loads and stores: atomics that come to this
  * endpoint are applied only inside the caller's own calls. */

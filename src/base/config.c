@@ -34,7 +34,7 @@ static const struct sl_knob knobs[] = {
 	  .help = "How much to print on standard error." },
 	{ KNOB("SLUICE_IDLE", idle, "auto", SL_KNOB_KEYWORD), .keywords = "auto|spin|yield|sleep",
 	  .help = "What a process does while it waits. auto spins; when ranks share a core it "
-	          "yields, or naps if a yield does not reach them." },
+	          "yields, or sleeps if a yield does not reach them." },
 	{ KNOB("SLUICE_PROGRESS", progress, "manual", SL_KNOB_KEYWORD), .keywords = "manual|thread",
 	  .help = "Whether transfers advance only inside calls to Sluice, or also on a thread of "
 	          "their own." },

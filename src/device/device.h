@@ -76,6 +76,12 @@ struct sl_rail_ops {
 	/* Empties `wake_fd`; it turns readable at the next solicited arrival or send completion.
 	 * What came earlier raises nothing, so the caller polls once more before it sleeps. */
 	void (*arm)(struct sl_rail *rail);
+	/* Optional. Spares the peers a wake-up, now that nobody sleeps. Without `may_sleep` they
+	 * stop paying to find out too, and a write that crosses the next arming may raise nothing.
+	 */
+	void (*disarm)(struct sl_rail *rail, bool may_sleep);
+	/* Optional. Whether the rail's peers and this thread have fewer cores than they need. */
+	bool (*oversubscribed)(struct sl_rail *rail);
 	/* Every lane has been closed. */
 	void (*close)(struct sl_rail *rail);
 };

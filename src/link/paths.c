@@ -63,7 +63,7 @@ int sl_paths_connect(struct sl_peer *peer, const struct sl_wire_lane *lanes)
 			return status;
 	}
 	if (peer->on_shm) {
-		peer->napping = &sl_shm_lane(peer->paths->lane)->segment->napping;
+		peer->wake_word = &sl_shm_lane(peer->paths->lane)->segment->wake_word;
 		peer->last_word = sl_shm_our_last_word(peer->paths->lane);
 		sl_link_show_consumed(peer);
 	}

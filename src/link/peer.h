@@ -105,7 +105,7 @@ struct sl_peer {
 	struct sl_credits credits;
 	struct sl_wire_envelope sent_envelope;
 	struct sl_ring_writer writer;
-	const _Atomic uint32_t *napping; /* in its segment, once connected on shared memory */
+	const _Atomic uint32_t *wake_word; /* in its segment, once connected on shared memory */
 
 	struct sl_ring_reader reader;
 	_Atomic uint32_t *last_word; /* in our segment, once connected on shared memory */

@@ -118,9 +118,8 @@ SL_INLINE uint64_t sl_next_slot(const struct sl_peer *peer)
 /* Follows each write to a peer on shared memory. */
 SL_INLINE void sl_notify(const struct sl_peer *peer)
 {
-	if (sl_unlikely(peer->may_sleep |
-	                atomic_load_explicit(peer->napping, memory_order_relaxed)))
-		sl_shm_notify(peer->paths->lane);
+	if (sl_unlikely(atomic_load_explicit(peer->wake_word, memory_order_relaxed)))
+		sl_shm_wake(peer->paths->lane);
 }
 
 SL_INLINE void sl_publish_frame(struct sl_peer *peer, uint8_t *frame, uint64_t head)

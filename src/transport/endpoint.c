@@ -4,13 +4,13 @@
 
 #include "link/throttle.h"
 #include "transport/deliver.h"
+#include "transport/group.h"
 #include "transport/idle.h"
 #include "transport/wait.h"
 
-#define FLAGS_AGAINST_NAPS \
-	(SLUICE_ENDPOINT_THREAD_SAFE | SLUICE_ENDPOINT_WAIT | SLUICE_ENDPOINT_NO_IDLE)
-#define ENDPOINT_FLAGS \
-	(FLAGS_AGAINST_NAPS | SLUICE_ENDPOINT_SERIAL_ATOMICS | SLUICE_ENDPOINT_LINGER)
+#define ENDPOINT_FLAGS                                                                  \
+	(SLUICE_ENDPOINT_THREAD_SAFE | SLUICE_ENDPOINT_WAIT | SLUICE_ENDPOINT_NO_IDLE | \
+	 SLUICE_ENDPOINT_SERIAL_ATOMICS | SLUICE_ENDPOINT_LINGER)
 #define USUAL_CLOSE_TIMEOUT (10 * SL_SECOND)
 #define FIRST_KNOCK (2 * SL_MILLISECOND)
 #define LONGEST_KNOCK (200 * SL_MILLISECOND)
@@ -63,15 +63,12 @@ static void init(sluice_endpoint *endpoint, sluice_context *context,
 	endpoint->context = context;
 	endpoint->multi_recv_min = SLUICE_DEFAULT_MULTI_RECV_MIN;
 	endpoint->waiting.poller = endpoint->waiting.eventfd = -1;
-	endpoint->idle.policy = (uint8_t)env->config.idle;
 	endpoint->idle.on_node = context->heap_fd >= 0;
-	endpoint->idle.secondary = attr->flags & SLUICE_ENDPOINT_NO_IDLE;
-	endpoint->idle.may_nap = endpoint->idle.on_node && env->config.idle == SL_IDLE_AUTO &&
-	                         !(attr->flags & FLAGS_AGAINST_NAPS);
 	endpoint->closing.lingers =
 		attr->flags & SLUICE_ENDPOINT_LINGER && env->config.close_timeout == SL_AUTO;
 	endpoint->link.head_flags = env->config.unexpected_max ? 0 : SL_HEAD_FULL;
 	sl_gate_init(&endpoint->gate, env->system, attr->flags & SLUICE_ENDPOINT_THREAD_SAFE);
+	sl_idle_init(endpoint, attr->flags);
 	sl_requests_init(&endpoint->requests, env);
 	sl_matcher_init(&endpoint->matchers[0], env, attr->usual_ignore);
 	sl_matcher_init(&endpoint->matchers[SL_MESSAGE_UNTAGGED], env, 0);

@@ -7,25 +7,21 @@
 #include "transport/gate.h"
 #include "transport/match.h"
 
-/* What an endpoint does about polls that find nothing. */
+/* The state of idle.c. */
 struct sl_idle {
-	int32_t countdown;  /* empty polls until the next look */
-	uint32_t events;    /* the link's, at the last look */
-	uint32_t looks;     /* in a row that found no change */
-	uint32_t nap_after; /* empty polls before a nap; 0 while it does not nap */
-	uint8_t naps;
-	_Atomic uint8_t crowded; /* not 0 while yields find other work on the core */
-	uint8_t policy;
-	bool secondary, may_nap;
-	bool on_node; /* it has shared memory */
-	bool waiting; /* so, and the last poll was empty */
-};
-
-/* The threads that poll a thread-safe endpoint. */
-struct sl_pollers {
-	const void *last;
-	_Atomic bool many;
-	_Atomic uint16_t abstaining; /* looks that remain without a yield */
+	int32_t countdown;  /* empty polls left in this round */
+	int32_t spin_count; /* the length of a round while ranks share cores and sleep; or 0 */
+	uint32_t events;    /* the link's, at the end of the last round */
+	uint32_t rounds;    /* in a row with no event */
+	uint16_t hold_off;  /* rounds left without a yield */
+	uint8_t crowded;    /* not 0 while yields find other work on the core */
+	uint8_t policy, sleeps;
+	bool secondary;  /* SLUICE_ENDPOINT_NO_IDLE */
+	bool auto_sleep; /* it sleeps when ranks share cores */
+	bool on_node;    /* its peers may write to its rings directly */
+	bool waiting;    /* `on_node`, and the last poll found nothing */
+	bool many_threads;
+	const void *last_thread;
 };
 
 /* The messages that no receive has taken yet. */
@@ -43,6 +39,7 @@ struct sl_waiting {
 	uint32_t events;   /* the link's, when it was armed */
 	uint32_t sleepers; /* in Sluice's own calls */
 	bool by_caller;    /* armed by sluice_arm(), so its sleepers cannot be counted */
+	bool signalled;    /* `eventfd` is readable */
 };
 
 struct sluice_endpoint {
@@ -60,7 +57,6 @@ struct sluice_endpoint {
 	uint64_t inject_period;
 
 	sluice_context *context;
-	struct sl_pollers pollers;
 	struct sl_waiting waiting;
 	struct sl_group *_Atomic group;
 	struct sl_list in_context, in_group;

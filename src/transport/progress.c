@@ -231,8 +231,7 @@ static SL_NOINLINE void await_likely_sender(const sluice_endpoint *endpoint)
 	const struct sl_peer *peer;
 	uint64_t head;
 
-	if (sl_list_empty(posted) || endpoint->link.busy ||
-	    atomic_load_explicit(&endpoint->idle.crowded, memory_order_relaxed) ||
+	if (sl_list_empty(posted) || endpoint->link.busy || endpoint->idle.crowded ||
 	    !sl_list_empty(&endpoint->requests.finished))
 		return;
 	peer = sl_link_peer(&endpoint->link, sl_request_of(posted->next)->done.peer);
@@ -257,15 +256,10 @@ SL_INLINE int report_and_leave(sluice_endpoint *endpoint, void *completions, siz
 	return written;
 }
 
-/* A caller that was told of nothing might give the core away again, with its message waiting. */
-static SL_NOINLINE int rest_and_poll(sluice_endpoint *endpoint, void *completions, size_t count,
-                                     size_t size, enum sl_rest rest)
+static SL_NOINLINE int back_off(sluice_endpoint *endpoint, void *completions, size_t count,
+                                size_t size, bool fast)
 {
-	bool fast;
-
-	sl_idle_rest(endpoint, rest);
-	fast = sl_enter(endpoint);
-	sl_endpoint_progress(endpoint);
+	fast = sl_idle_back_off(endpoint, fast);
 	if (!sl_list_empty(&endpoint->requests.finished))
 		return report_and_leave(endpoint, completions, count, size, fast);
 	sl_leave(endpoint, fast);
@@ -275,17 +269,16 @@ static SL_NOINLINE int rest_and_poll(sluice_endpoint *endpoint, void *completion
 SL_INLINE int poll_inside(sluice_endpoint *endpoint, void *completions, size_t count, size_t size,
                           bool fast)
 {
-	enum sl_rest rest;
-
 	if (endpoint->idle.waiting)
 		await_likely_sender(endpoint);
 	progress(endpoint);
 	if (!sl_list_empty(&endpoint->requests.finished))
 		return report_and_leave(endpoint, completions, count, size, fast);
 	endpoint->idle.waiting = endpoint->idle.on_node;
-	rest = sl_idle_count(endpoint);
+	if (sl_idle_count(endpoint))
+		return back_off(endpoint, completions, count, size, fast);
 	sl_leave(endpoint, fast);
-	return sl_unlikely(rest) ? rest_and_poll(endpoint, completions, count, size, rest) : 0;
+	return 0;
 }
 
 static SL_NOINLINE int poll_locked(sluice_endpoint *endpoint, void *completions, size_t count,

@@ -193,7 +193,6 @@ int sluice_probe(sluice_endpoint *endpoint, sluice_peer peer, uint64_t tag, uint
                  uint32_t flags, struct sluice_completion *found, size_t size,
                  sluice_message **claim)
 {
-	enum sl_rest rest = SL_REST_NONE;
 	struct sl_request wanted;
 	bool fast;
 	int status;
@@ -203,11 +202,9 @@ int sluice_probe(sluice_endpoint *endpoint, sluice_peer peer, uint64_t tag, uint
 	describe(&wanted, peer, tag, ignore, flags, NULL);
 	fast = sl_enter(endpoint);
 	status = probe(endpoint, &wanted, found, size, claim);
-	if (status == -ENOMSG)
-		rest = sl_idle_count(endpoint);
+	if (status == -ENOMSG && sl_idle_count(endpoint))
+		fast = sl_idle_back_off(endpoint, fast);
 	sl_leave(endpoint, fast);
-	if (rest)
-		sl_idle_rest(endpoint, rest);
 	return status;
 }
 

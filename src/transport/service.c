@@ -61,7 +61,7 @@ int sl_service_watch_rails(sluice_endpoint *endpoint, bool on)
 	for (unsigned i = 0; !status && (rail = sl_link_rail(&endpoint->link, i)); i++) {
 		status = watch(env->system, on, service->poller, rail->control_fd,
 		               token + TOKEN_DATAGRAM, true);
-		if (!status && endpoint->link.attr.may_sleep)
+		if (!status)
 			status = watch(env->system, on, endpoint->waiting.poller, rail->wake_fd, 0,
 			               false);
 		if (!status && env->config.progress == SL_PROGRESS_THREAD)

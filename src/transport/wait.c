@@ -10,6 +10,7 @@ int sl_wait_open(sluice_endpoint *endpoint)
 	const struct sl_system *system = endpoint->context->env.system;
 	struct sl_waiting *waiting = &endpoint->waiting;
 
+	sl_wait_disarm(endpoint, 0);
 	waiting->poller = system->poller_open(system);
 	waiting->eventfd = system->eventfd_open(system);
 	if (waiting->poller < 0 || waiting->eventfd < 0)
@@ -30,12 +31,17 @@ static bool has_completion(const sluice_endpoint *endpoint)
 	return !sl_list_empty(&endpoint->requests.finished);
 }
 
-void sl_wait_disarm(sluice_endpoint *endpoint, enum sl_gate_flag flag)
+void sl_wait_disarm(sluice_endpoint *endpoint, unsigned flags)
 {
-	sl_gate_clear(&endpoint->gate, flag);
-	if (endpoint->link.shm &&
-	    !sl_gate_has(&endpoint->gate, SL_GATE_ARMED | SL_GATE_ASYNC_ARMED))
-		sl_shm_disarm(endpoint->link.shm);
+	bool may_sleep = endpoint->link.attr.may_sleep || endpoint->idle.spin_count;
+	struct sl_rail *rail;
+
+	sl_gate_clear(&endpoint->gate, flags);
+	if (sl_gate_has(&endpoint->gate, SL_GATE_ARMED | SL_GATE_ASYNC_ARMED))
+		return;
+	for (unsigned i = 0; (rail = sl_link_rail(&endpoint->link, i)); i++)
+		if (rail->ops->disarm)
+			rail->ops->disarm(rail, may_sleep);
 }
 
 static void wake_callers(sluice_endpoint *endpoint)
@@ -43,6 +49,7 @@ static void wake_callers(sluice_endpoint *endpoint)
 	const struct sl_system *system = endpoint->link.env->system;
 
 	system->eventfd_signal(system, endpoint->waiting.eventfd);
+	endpoint->waiting.signalled = true;
 	endpoint->waiting.by_caller = false;
 	sl_wait_disarm(endpoint, SL_GATE_ARMED);
 }
@@ -63,21 +70,20 @@ int sl_wait_arm(sluice_endpoint *endpoint, enum sl_gate_flag flag)
 
 	if (for_caller && has_completion(endpoint))
 		return -EAGAIN;
-	if (for_caller)
-		system->eventfd_clear(system, endpoint->waiting.eventfd);
 	for (unsigned i = 0; (rail = sl_link_rail(&endpoint->link, i)); i++)
 		rail->ops->arm(rail);
 	for (unsigned pass = 0; pass < PASSES && !quiet; pass++)
 		quiet = !sl_endpoint_progress(endpoint);
 	if (quiet && endpoint->link.busy)
 		sl_rma_advance(endpoint->rma, true);
-	if (for_caller && (!quiet || has_completion(endpoint))) {
-		/* Another sleeper's signal may have been cleared above. */
-		wake_callers(endpoint);
+	if (!quiet || (for_caller && has_completion(endpoint))) {
+		sl_wait_disarm(endpoint, 0);
 		return -EAGAIN;
 	}
-	if (!quiet)
-		return -EAGAIN;
+	if (for_caller && endpoint->waiting.signalled) {
+		system->eventfd_clear(system, endpoint->waiting.eventfd);
+		endpoint->waiting.signalled = false;
+	}
 	sl_gate_set(&endpoint->gate, flag);
 	endpoint->waiting.events = endpoint->link.events;
 	if (has_completion(endpoint) && sl_gate_has(&endpoint->gate, SL_GATE_ARMED))

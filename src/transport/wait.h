@@ -1,8 +1,8 @@
-/* wait.h: sleeping until an endpoint has something to do.
+/* wait.h: the one way to sleep until an endpoint has something to do.
  *
- * Arming empties the descriptors, asks the rails for a wake-up, and only then looks for work a last
- * time; whatever comes later leaves a descriptor readable until the next arming. Work that another
- * thread makes meanwhile signals the endpoint's eventfd as that thread leaves.
+ * Arming empties the descriptors, asks the rails for a wake-up, and only then polls a last time;
+ * whatever comes later leaves a descriptor readable until the next arming. Work that another thread
+ * makes meanwhile signals the endpoint's eventfd as that thread leaves.
  */
 #ifndef SL_TRANSPORT_WAIT_H
 #define SL_TRANSPORT_WAIT_H
@@ -12,10 +12,12 @@
 int sl_wait_open(sluice_endpoint *endpoint);
 void sl_wait_close(sluice_endpoint *endpoint);
 
-/* With the gate locked, sets SL_GATE_ARMED or SL_GATE_ASYNC_ARMED, or returns -EAGAIN. After 0 the
- * caller unlocks the gate alone, without sl_wait_notify(). */
+/* With the gate locked, sets SL_GATE_ARMED or SL_GATE_ASYNC_ARMED, or returns -EAGAIN. The caller
+ * owes the other sleepers an sl_wait_notify() after a failure, and only then. */
 int sl_wait_arm(sluice_endpoint *endpoint, enum sl_gate_flag flag);
-void sl_wait_disarm(sluice_endpoint *endpoint, enum sl_gate_flag flag);
+/* Clears those of the two that are given. With neither left, tells the rails that nobody sleeps,
+ * and whether anybody may. */
+void sl_wait_disarm(sluice_endpoint *endpoint, unsigned flags);
 /* With the gate locked, wakes a sleeping caller if anything has happened. */
 void sl_wait_notify(sluice_endpoint *endpoint);
 /* From outside: arms and sleeps once on `poller`. Returns whether a completion is ready. */

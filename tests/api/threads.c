@@ -171,7 +171,7 @@ int main(int argc, char **argv)
 		  .endpoint_flags = SAFE },
 		{ "shared/progress", sixteen, "SLUICE_PROGRESS=thread", .argument = SHARED,
 		  .endpoint_flags = SAFE },
-		{ "shared/dozing", sixteen, "SLUICE_IDLE=sleep", .argument = SHARED,
+		{ "shared/idle-sleep", sixteen, "SLUICE_IDLE=sleep", .argument = SHARED,
 		  .endpoint_flags = SAFE },
 		{ "sleeping", sixteen, .argument = SLEEPING,
 		  .endpoint_flags = SAFE | SLUICE_ENDPOINT_WAIT },

@@ -261,7 +261,7 @@ int main(int argc, char **argv)
 		        "SLUICE_CREDITS=2 SLUICE_SQ_DEPTH=4 SLUICE_VBUF_MAX=8"),
 		SLEEPER("idle/wait", idle_costs_little, WAIT, ""),
 		SLEEPER("idle/epoll", idle_costs_little, EPOLL, ""),
-		{ "idle/doze", idle_costs_little, "SLUICE_IDLE=sleep", .argument = POLL },
+		{ "idle/poll", idle_costs_little, "SLUICE_IDLE=sleep", .argument = POLL },
 		SLEEPER("timeouts", timeouts, WAIT, ""),
 		{ "death", death_wakes_a_sleeper, "SLUICE_OUTAGE_LIMIT=2s",
 		  .endpoint_flags = SLUICE_ENDPOINT_WAIT, .killed = 2 },

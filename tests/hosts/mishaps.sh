@@ -90,7 +90,7 @@ full_dev_shm() {
 }
 
 # MPICH's launcher gives each rank a session, and the kernel may then schedule each as a group.
-crowded_ranks_nap() {
+crowded_ranks_sleep() {
     [[ $(cat /proc/sys/kernel/sched_autogroup_enabled 2>/dev/null) == 1 ]] ||
         skip "the kernel does not schedule by session, so a yield reaches every rank"
     grep -Eq '^[0-9]+:(cpu(,cpuacct)?):/$' /proc/self/cgroup || [[ $(</proc/self/cgroup) == 0::/ &&
@@ -100,14 +100,14 @@ crowded_ranks_nap() {
     expect_stats 'sleeps > 0'
 }
 
-ranks_on_their_own_cores_never_nap() {
+ranks_on_their_own_cores_never_sleep() {
     (($(nproc) > 1)) || skip "there is only one core"
     HYDRA_BINDING=core run_checked mvapich 2 count=5000 flood token
     expect_stats 'sleeps == 0'
 }
 
-test_case crowded crowded_ranks_nap
-test_case uncrowded ranks_on_their_own_cores_never_nap
+test_case crowded crowded_ranks_sleep
+test_case uncrowded ranks_on_their_own_cores_never_sleep
 test_case killed-job killed_job_leaves_nothing
 test_case killed-rank killed_rank_is_named
 test_case stopped-rank stopped_rank_survives

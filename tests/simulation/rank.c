@@ -14,6 +14,19 @@ void sim_rank_audit(const struct sim_rank *rank)
 	sim_require(!broken, "rank %u broke an invariant: %s", rank->process.number, broken);
 }
 
+static void require_woken(struct sim_process *reader)
+{
+	const sluice_endpoint *endpoint =
+		reader ? SL_OWNER(reader, struct sim_rank, process)->endpoint : NULL;
+
+	if (!endpoint || !endpoint->waiting.sleepers)
+		return;
+	sim.tallies.oversubscribed_woken += !endpoint->link.attr.may_sleep;
+	sim_require(sim_descriptor_readable(endpoint->waiting.poller),
+	            "rank %u has written to rank %u, and left it asleep", sim.process->number,
+	            reader->number);
+}
+
 /* A store to shared memory is no call, so the node has to be told, or the reader would idle on. */
 void sim_rank_show_writes(struct sim_rank *rank)
 {
@@ -32,7 +45,7 @@ void sim_rank_show_writes(struct sim_rank *rank)
 		if (!peer->on_shm)
 			continue;
 		if (written != (rank->written[peer->index] ? rank->written[peer->index] : none))
-			sim_node_note_write(peer->endpoint);
+			require_woken(sim_node_note_write(peer->endpoint));
 		rank->written[peer->index] = written;
 	}
 }

@@ -113,7 +113,7 @@ static void behave(void)
 		memset(source_bytes, round, sizeof(target_bytes));
 		post(IBV_WR_RDMA_WRITE, sizeof(target_bytes), IBV_SEND_SIGNALED, 1);
 		for (bool completed = false, whole = false; !completed || !whole;) {
-			sim_doze(SL_MICROSECOND);
+			sim_block(SL_MICROSECOND);
 			completed |= ibv_poll_cq(cq, 1, &completion);
 			whole = !memcmp(source_bytes, target_bytes, sizeof(target_bytes));
 			completed_early |= completed && !whole;

@@ -116,7 +116,7 @@ UNIT_TEST(a_spinning_member_advances_its_group)
 	group_member_advances("IDLE=spin");
 }
 
-UNIT_TEST(a_dozing_member_advances_its_group)
+UNIT_TEST(a_sleeping_member_advances_its_group)
 {
 	group_member_advances("IDLE=sleep");
 }
@@ -919,7 +919,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(a_spinning_member_advances_its_group),
-		cmocka_unit_test(a_dozing_member_advances_its_group),
+		cmocka_unit_test(a_sleeping_member_advances_its_group),
 		cmocka_unit_test(opening_fails_cleanly_wherever_memory_runs_out),
 		cmocka_unit_test(structs_of_other_releases_are_read_by_their_size),
 		cmocka_unit_test(a_message_waits_for_memory_and_is_not_lost),

@@ -4,7 +4,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
-#include <linux/futex.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdio.h>
@@ -15,7 +14,6 @@
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/un.h>
-#include <time.h>
 #include <unistd.h>
 
 /* The headers may be older than the kernel. */
@@ -312,18 +310,6 @@ static ssize_t copy(pid_t pid, const struct sl_shm_crossing *crossing)
 		crossing->remote_count, 0));
 }
 
-static void nap(_Atomic uint32_t *word, uint32_t while_it_is, uint64_t timeout)
-{
-	struct timespec limit = { (time_t)(timeout / SL_SECOND), (long)(timeout % SL_SECOND) };
-
-	syscall(SYS_futex, word, FUTEX_WAIT, while_it_is, &limit, NULL, 0);
-}
-
-static void end_nap(_Atomic uint32_t *word)
-{
-	syscall(SYS_futex, word, FUTEX_WAKE, 1, NULL, NULL, 0);
-}
-
 static int allowed_cpus(cpu_set_t *cpus)
 {
 	return (int)or_errno(sched_getaffinity(0, sizeof(*cpus), cpus));
@@ -353,8 +339,6 @@ const struct sl_shm_calls sl_shm_linux = {
 	.pid_exists = pid_exists,
 	.own_pid = getpid,
 	.copy = copy,
-	.nap = nap,
-	.end_nap = end_nap,
 	.cpu = sched_getcpu,
 	.allowed_cpus = allowed_cpus,
 };

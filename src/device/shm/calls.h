@@ -1,6 +1,6 @@
 /* calls.h: the table through which shared memory reaches the kernel, off the hot path.
  *
- * A simulator supplies its own. Calls that can fail return a negative errno, and only nap() blocks.
+ * A simulator supplies its own. Calls that can fail return a negative errno, and none blocks.
  * The system's table closes the descriptors.
  */
 #ifndef SL_DEVICE_SHM_CALLS_H
@@ -85,9 +85,6 @@ struct sl_shm_calls {
 	/* Returns the bytes that were copied before the first hole, if there are any. */
 	ssize_t (*copy)(pid_t pid, const struct sl_shm_crossing *crossing);
 
-	/* A futex. */
-	void (*nap)(_Atomic uint32_t *word, uint32_t while_it_is, uint64_t timeout);
-	void (*end_nap)(_Atomic uint32_t *word);
 	/* The calling thread's CPU, or -1; and those that it may use. */
 	int (*cpu)(void);
 	int (*allowed_cpus)(cpu_set_t *cpus);

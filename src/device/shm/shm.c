@@ -5,6 +5,7 @@
 
 #include "device/shm/door.h"
 #include "device/shm/socket.h"
+#include "device/shm/wake.h"
 
 #define MAILBOXES_AT sl_align_up(sizeof(struct sl_shm_header), SL_PAGE)
 /* A mailbox's entry has 48 bits for an offset. */
@@ -328,6 +329,8 @@ int sl_shm_open_rail(const struct sl_env *env, uint64_t endpoint, size_t capacit
 		.close_lane = close_lane,
 		.next_event = next_event,
 		.arm = sl_shm_arm,
+		.disarm = sl_shm_disarm,
+		.oversubscribed = sl_shm_oversubscribed,
 		.close = close_rail,
 	};
 	struct sl_shm_rail *shm = sl_zalloc(env, sizeof(*shm));

@@ -19,10 +19,12 @@
 /* Every mailbox crosses the wrap within its first packets, so the wrap is always under test. */
 #define SL_SHM_FIRST_COUNT 0xfffc
 
-enum sl_napping {
-	SL_NAPS_NEVER,
-	SL_NAPS_AT_TIMES,
-	SL_NAPS_NOW
+/* The wake word (wake.h). An armed word also counts the armings, so that a slow sender cannot
+ * disarm a later one. */
+enum {
+	SL_WAKE_NEVER = 0,
+	SL_WAKE_ARMED = 1,
+	SL_WAKE_AWAKE = 2
 };
 
 /* The start of a segment. */
@@ -33,9 +35,8 @@ struct sl_shm_header {
 	_Atomic uint32_t closed;
 	/* Peers drop the keys that they know when this moves. It is too wide to wrap. */
 	_Atomic uint64_t regions_closed;
-	_Alignas(2 * SL_CACHE_LINE) _Atomic uint32_t sleeping;
-	_Atomic uint32_t napping; /* a futex */
-	_Atomic uint32_t cpu;     /* where its owner last waited, plus one; or 0 */
+	_Alignas(2 * SL_CACHE_LINE) _Atomic uint32_t wake_word;
+	_Atomic uint32_t cpu; /* where its owner last waited, plus one; or 0 */
 	_Alignas(2 * SL_CACHE_LINE) _Atomic uint64_t any_doorbell;
 	_Atomic uint8_t doorbells[SL_SHM_MAX_LANES];
 };
@@ -81,7 +82,7 @@ struct sl_shm_rail {
 	struct sl_rail rail;
 	struct sl_shm_header *segment;
 	bool scanning; /* doorbells may be set although any_doorbell is not */
-	uint32_t scan_at, visit_length, lane_end, next_number;
+	uint32_t scan_at, visit_length, lane_end, next_number, armings;
 	struct sl_shm_lane *visiting;
 	size_t segment_size, allocated;
 	const struct sl_env *env;
@@ -152,27 +153,8 @@ SL_INLINE bool sl_shm_has_arrivals(struct sl_rail *rail)
 /* An arrival's length is only a bound: the packet's head has the real one. */
 bool sl_shm_next_arrival(struct sl_rail *rail, struct sl_arrival *arrival);
 
-SL_COLD void sl_shm_wake(struct sl_lane *lane);
-void sl_shm_end_nap(struct sl_lane *lane);
-
-/* Follows each write to a peer that may sleep or nap. It says so and then looks for writes; we
- * write and then look at what it says. With a fence on both sides, one sees the other. */
-SL_INLINE void sl_shm_notify(struct sl_lane *lane)
-{
-	struct sl_shm_header *segment = sl_shm_lane(lane)->segment;
-
-	atomic_thread_fence(memory_order_seq_cst);
-	if (sl_unlikely(atomic_load_explicit(&segment->sleeping, memory_order_relaxed)))
-		sl_shm_wake(lane);
-	if (atomic_load_explicit(&segment->napping, memory_order_relaxed) == SL_NAPS_NOW)
-		sl_shm_end_nap(lane);
-}
-
-/* Spares the peers their system call, once nobody sleeps on the rail. */
-static inline void sl_shm_disarm(struct sl_rail *rail)
-{
-	atomic_store_explicit(&sl_shm_rail(rail)->segment->sleeping, 0, memory_order_relaxed);
-}
+/* Follows each write to a peer whose wake word is not SL_WAKE_NEVER. */
+void sl_shm_wake(struct sl_lane *lane);
 
 /* A stopped process is alive. */
 bool sl_shm_process_ended(const struct sl_shm_lane *lane);

@@ -4,10 +4,6 @@
 
 #include "device/shm/door.h"
 
-/* Wake-ups taken at a time. Any that are left keep the socket readable, and each that follows
- * them is a new edge. */
-#define WAKE_UPS_MAX 64
-
 static int listen_as(const struct sl_shm_rail *shm, uint64_t endpoint, enum sl_shm_role role)
 {
 	return shm->calls->open_socket(&(struct sl_shm_name){ endpoint, role });
@@ -36,7 +32,7 @@ void sl_shm_close_sockets(struct sl_shm_rail *shm)
 	sl_shm_close(shm, &shm->send_fd);
 }
 
-static int transmit(struct sl_shm_rail *shm, struct sl_shm_name to, const void *data, size_t length)
+int sl_shm_transmit(struct sl_shm_rail *shm, struct sl_shm_name to, const void *data, size_t length)
 {
 	int status = shm->calls->send_datagram(shm->send_fd, to, data, length), fresh;
 
@@ -68,11 +64,11 @@ int sl_shm_send_datagram(struct sl_rail *rail, const struct sl_route *to, const 
 	int status;
 
 	if (!lane || (lane->segment && !introduce))
-		return transmit(shm, control, data, length);
+		return sl_shm_transmit(shm, control, data, length);
 	status = sl_door_send(lane, data, length, introduce);
 	/* Nobody watches a door. If this finds the socket full, that has fired already. */
 	if (!status)
-		transmit(shm, control, NULL, 0);
+		sl_shm_transmit(shm, control, NULL, 0);
 	return status;
 }
 
@@ -92,26 +88,6 @@ size_t sl_shm_receive_datagram(struct sl_rail *rail, uint8_t data[SL_DATAGRAM_MA
 		return (size_t)length;
 	data[0] = 0;
 	return !called || !length;
-}
-
-void sl_shm_arm(struct sl_rail *rail)
-{
-	struct sl_shm_rail *shm = sl_shm_rail(rail);
-	char byte;
-
-	for (unsigned taken = 0; taken < WAKE_UPS_MAX; taken++)
-		if (shm->calls->receive_datagram(rail->wake_fd, &byte, 1) < 0)
-			break;
-	atomic_store(&shm->segment->sleeping, 1);
-	atomic_thread_fence(memory_order_seq_cst);
-}
-
-void sl_shm_wake(struct sl_lane *lane)
-{
-	/* The flag stays for the sleeper to clear: were we stopped between clearing it and sending,
-	 * no other sender would wake the peer. A full socket is readable already. */
-	transmit(sl_shm_rail(lane->rail),
-	         (struct sl_shm_name){ sl_shm_lane(lane)->endpoint, SL_SHM_WAKE }, NULL, 0);
 }
 
 /* A forked child keeps the sockets, and a process outlives them by exec, so ask about both. */

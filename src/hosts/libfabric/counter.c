@@ -1,15 +1,15 @@
 /* counter.c: a counter is an offset plus the engine's own counts, so it costs an operation nothing.
  *
  * MPICH binds one to every endpoint, and an endpoint that can sleep is slower. So a wait on a
- * counter has no descriptor: it polls, and naps between polls once it has lasted.
+ * counter has no descriptor: it polls, and sleeps between polls once it has lasted.
  */
 #include <stdlib.h>
 #include <time.h>
 
 #include "hosts/libfabric/endpoint.h"
 
-#define POLLS_BEFORE_NAP 10000
-#define NAP (100 * SL_MICROSECOND)
+#define POLLS_BEFORE_SLEEP 10000
+#define SLEEP_TIME (100 * SL_MICROSECOND)
 
 enum outcome {
 	SUCCEEDED,
@@ -176,8 +176,8 @@ static int wait_for(struct fid_cntr *fid, uint64_t threshold, int timeout_ms)
 		}
 		if (!sl_fi_milliseconds_left(deadline))
 			return -FI_ETIMEDOUT;
-		if (polls >= POLLS_BEFORE_NAP)
-			nanosleep(&(struct timespec){ .tv_nsec = NAP }, NULL);
+		if (polls >= POLLS_BEFORE_SLEEP)
+			nanosleep(&(struct timespec){ .tv_nsec = SLEEP_TIME }, NULL);
 		read_both(fid, totals);
 	}
 	return 0;

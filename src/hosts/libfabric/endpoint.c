@@ -131,7 +131,7 @@ static int open_engine(struct sl_fi_endpoint *endpoint)
 	 * each other. */
 	if (endpoint->for_mpich)
 		attr.flags |= SLUICE_ENDPOINT_SERIAL_ATOMICS | SLUICE_ENDPOINT_LINGER;
-	/* Open MPI polls such an endpoint beside the one whose messages would end a doze. */
+	/* Open MPI polls such an endpoint beside the one whose messages would end a sleep. */
 	if (!sl_fi_has_messages(endpoint))
 		attr.flags |= SLUICE_ENDPOINT_NO_IDLE;
 	pthread_mutex_lock(&domain->lock);

@@ -1,9 +1,8 @@
-/* The node's processes: their pids, the copies between them and their naps; and the table. */
+/* The node's processes: their pids and the copies between them; and the table. */
 #include <errno.h>
 #include <string.h>
 
 #include "node/objects.h"
-#include "world/task.h"
 
 #define FIRST_PID 100
 #define BYTES_PER_NANOSECOND 8
@@ -18,16 +17,10 @@ struct sim_node sim_node;
 /* Those whose pid has been told to another. */
 static struct sim_process *processes[SIM_NODE_PROCESSES];
 
-static struct {
-	_Atomic uint32_t *word;
-	struct sim_task *task;
-} naps[SIM_NODE_PROCESSES];
-
 void sim_node_reset(void)
 {
 	sim_node = (struct sim_node){ 0 };
 	memset(processes, 0, sizeof(processes));
-	memset(naps, 0, sizeof(naps));
 	sim_sockets_reset();
 	sim_files_reset();
 }
@@ -167,44 +160,18 @@ static ssize_t copy(pid_t pid, const struct sl_shm_crossing *crossing)
 	return moved ? (ssize_t)moved : -EFAULT;
 }
 
-static void nap(_Atomic uint32_t *word, uint32_t while_it_is, uint64_t timeout)
-{
-	unsigned number = sim.process->number;
-
-	if (*word != while_it_is)
-		return;
-	sim_tally(napped);
-	naps[number].word = word;
-	naps[number].task = sim_task_self();
-	sim_doze(timeout);
-	naps[number].word = NULL;
-}
-
-static void end_nap(_Atomic uint32_t *word)
-{
-	for (unsigned number = 0; number < SIM_NODE_PROCESSES; number++) {
-		if (naps[number].word != word || processes[number]->dead)
-			continue;
-		sim_tally(nap_ended);
-		naps[number].word = NULL;
-		sim_task_wake(naps[number].task, sim_spread(50 * SL_MICROSECOND));
-	}
-}
-
-void sim_node_note_write(uint64_t endpoint)
+struct sim_process *sim_node_note_write(uint64_t endpoint)
 {
 	struct sim_process *reader = sim_endpoint_owner(endpoint);
 
 	if (sim_node.on_transfer)
 		sim_node.on_transfer();
 	if (!reader)
-		return;
+		return NULL;
 	sim_trace("rank %lu has written to the segment of rank %lu", sim.process->number,
 	          reader->number);
-	sim_require(!naps[reader->number].word,
-	            "rank %u has written to rank %u, and left it napping", sim.process->number,
-	            reader->number);
 	sim_stir(reader);
+	return reader;
 }
 
 /* Every process has the one core. */
@@ -244,8 +211,6 @@ const struct sl_shm_calls sim_shm = {
 	.pid_exists = pid_exists,
 	.own_pid = own_pid,
 	.copy = copy,
-	.nap = nap,
-	.end_nap = end_nap,
 	.cpu = cpu,
 	.allowed_cpus = allowed_cpus,
 };

@@ -34,8 +34,8 @@ extern const struct sl_shm_calls sim_shm;
 /* Between runs. Until then every file keeps its bytes, for the checks. */
 void sim_node_reset(void);
 bool sim_in_shared_file(uint64_t address);
-/* The running process has written to the segment of this endpoint. */
-void sim_node_note_write(uint64_t endpoint);
+/* The running process has written to the segment of this endpoint. Returns its owner, or NULL. */
+struct sim_process *sim_node_note_write(uint64_t endpoint);
 /* The other user sends this many datagrams and calls to each socket of the process. */
 void sim_node_flood(const struct sim_process *process, unsigned count);
 

@@ -6,8 +6,8 @@
 #include "transport/endpoint.h"
 #include "workload/workload.h"
 
-/* More empty polls than the engine makes before it yields or naps. */
-#define POLLS_TO_NAP 4400
+/* More empty polls than the engine makes before it yields or sleeps. */
+#define POLLS_TO_SLEEP 4400
 
 void sim_operation_init(struct sim_operation *operation, const char *what, unsigned peer)
 {
@@ -155,23 +155,24 @@ static void wait_for_descriptor(struct sim_player *player, uint64_t limit)
 }
 
 /* These polls take no completion and no virtual time, so they are kept to when traffic is near. */
-static bool spin_until_nap(struct sim_player *player)
+static bool spin_until_sleep(struct sim_player *player)
 {
 	uint64_t start = sim.now;
 
 	if (sim.now - sim_run.last_progress > 10 * SL_MILLISECOND || !sim_one_in(4))
 		return false;
-	for (unsigned polls = 0; polls < POLLS_TO_NAP && sim.now == start; polls++)
+	for (unsigned polls = 0; polls < POLLS_TO_SLEEP && sim.now == start; polls++)
 		sluice_poll(player->rank.endpoint, NULL, 0, sizeof(struct sluice_completion));
 	return sim_poll(player) || player->poked;
 }
 
 void sim_advance(struct sim_player *player, uint64_t limit)
 {
-	if (sim_poll(player) || player->poked || (player->naps && spin_until_nap(player))) {
+	if (sim_poll(player) || player->poked ||
+	    (player->oversubscribed && spin_until_sleep(player))) {
 		player->poked = false;
 		sim_stir(&player->rank.process);
-		sim_doze(sim_spread(500));
+		sim_block(sim_spread(500));
 		return;
 	}
 	sim.tallies.slept += player->waiting != SIM_SPINS;

@@ -34,7 +34,7 @@ static void choose_features(void)
 	}
 	if (run->calm)
 		return;
-	run->naps = sim_one_in(2);
+	run->away = sim_one_in(2);
 	run->refusals = sim_one_in(5);
 	run->pauses = sim_one_in(6);
 	/* Only a buffer that gets registered is promised an error, so nothing may turn to copying.
@@ -197,7 +197,7 @@ static void choose_shm(struct sim_player *player)
 	SET_WORD("TUNING", "generic", "zen5", "sapphire_rapids");
 	SET_WORD("CMA_MIN", "auto", "0", "0", "4096");
 	if (!sim_run.calm && player->waiting == SIM_SPINS && !player->attr.flags && sim_one_in(2)) {
-		player->naps = process->yields_in_vain = true;
+		player->oversubscribed = process->yields_in_vain = true;
 		sim_rank_set(rank, "IDLE=auto");
 	}
 	/* A send from unmapped memory must not turn to copying. */
@@ -230,11 +230,11 @@ static void describe(void)
 {
 	const struct sim_run *run = &sim_run;
 
-	printf("%u ranks, %u networks; calm %d, refusals %d, one-sided %d, pauses %d, naps %d, "
+	printf("%u ranks, %u networks; calm %d, refusals %d, one-sided %d, pauses %d, away %d, "
 	       "rail faults %u, "
 	       "kills %d, stops %d, flips %d\n",
 	       run->count, run->networks, run->calm, run->refusals, run->one_sided, run->pauses,
-	       run->naps, run->rail_faults, run->kills, run->stops, run->flips);
+	       run->away, run->rail_faults, run->kills, run->stops, run->flips);
 	printf("devices %d, marathon %d, floods %d; no pidfd %d, forks %d, squats %d, reuses pids "
 	       "%d\n",
 	       run->devices, run->marathon, run->floods, sim_node.no_pidfd, sim_node.forks,

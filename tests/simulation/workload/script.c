@@ -113,7 +113,7 @@ static void act(struct sim_player *player)
 		probe(player);
 	else if (choice < 70)
 		cancel_one(player);
-	else if (choice < 72 && sim_run.naps)
+	else if (choice < 72 && sim_run.away)
 		sim_sleep(sim_spread(3 * SL_SECOND));
 	else if (choice >= 72 && choice < 74 && sim_run.pauses)
 		sim_player_pause(player);
@@ -189,7 +189,7 @@ static void play_script(struct sim_player *player)
 {
 	if (sim_run.marathon)
 		sim_run_marathon(player);
-	if (player->number == 0 && sim_run.naps && !sim_run.pauses && !sim_run.warms_up &&
+	if (player->number == 0 && sim_run.away && !sim_run.pauses && !sim_run.warms_up &&
 	    !sim_run.last_first && sim_one_in(2))
 		send_and_stay_away(player);
 	if (sim_run.warms_up)
@@ -202,7 +202,7 @@ static void play_script(struct sim_player *player)
 	}
 	if (player->number == 0 && sim_run.last_first)
 		send_last(player);
-	if (player->number == 0 && sim_run.naps && !sim_run.pauses)
+	if (player->number == 0 && sim_run.away && !sim_run.pauses)
 		stay_away_from_accesses(player);
 }
 

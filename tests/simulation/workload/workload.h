@@ -95,7 +95,7 @@ struct sim_player {
 	unsigned pace_odds;  /* after one action in so many, it lets the fabric catch up */
 	bool asleep, poked, paused;
 	bool has_shm;
-	bool naps; /* it spins for long enough to nap */
+	bool oversubscribed; /* it spins for long enough to sleep */
 	uint32_t credits, ring_slots;
 	size_t eager_max, vbuf_size, slot_size;
 
@@ -149,7 +149,7 @@ struct sim_run {
 	} devices;
 	enum sim_marathon marathon;
 	bool calm; /* nothing is lost or refused, and nobody is away */
-	bool refusals, one_sided, pauses, naps, tricky, crc, unmapped, last_first;
+	bool refusals, one_sided, pauses, away, tricky, crc, unmapped, last_first;
 	bool sleepers;
 	bool capped;   /* few messages may be unmatched */
 	bool warms_up; /* the scripts start once the connections are up */

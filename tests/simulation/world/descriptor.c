@@ -238,7 +238,7 @@ static int poller_wait(const struct sl_system *system, int poller, uint64_t *tok
 	while (!(count = collect(find(poller), tokens, capacity)) && sim.now < deadline) {
 		if (sim_task_self())
 			sim_descriptor_watch(poller, wake_sleeper, sim_task_self());
-		sim_doze(deadline == SL_NEVER ? SL_NEVER : deadline - sim.now);
+		sim_block(deadline == SL_NEVER ? SL_NEVER : deadline - sim.now);
 		if (sim_task_self())
 			sim_descriptor_watch(poller, NULL, NULL);
 	}

@@ -202,7 +202,7 @@ void sim_idle(struct sim_process *process, uint64_t limit)
 	uint64_t stretch = 200 + 4 * (sim.now - process->last_activity);
 
 	process->idler = sim_task_self();
-	sim_doze(SL_MIN(stretch, limit));
+	sim_block(SL_MIN(stretch, limit));
 	process->idler = NULL;
 }
 

@@ -37,8 +37,7 @@
 	X(cross_write)            \
 	X(cross_copy_refused)     \
 	X(shm_woken)              \
-	X(napped)                 \
-	X(nap_ended)              \
+	X(oversubscribed_woken)   \
 	X(socket_full)            \
 	X(socket_flooded)         \
 	X(door_full)              \

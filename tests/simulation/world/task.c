@@ -151,7 +151,7 @@ struct sim_task *sim_task_self(void)
 	return running;
 }
 
-void sim_doze(uint64_t duration)
+void sim_block(uint64_t duration)
 {
 	if (running) {
 		sim_timer_set(&running->timer, duration);
@@ -166,5 +166,5 @@ void sim_doze(uint64_t duration)
 void sim_sleep(uint64_t duration)
 {
 	for (uint64_t end = sim.now + duration; sim.now < end;)
-		sim_doze(end - sim.now);
+		sim_block(end - sim.now);
 }

@@ -17,7 +17,7 @@ void sim_task_wake(struct sim_task *task, uint64_t delay);
 struct sim_task *sim_task_self(void);
 
 /* Sleeps for `duration` or until woken. Outside a task, fires the next timer within it instead. */
-void sim_doze(uint64_t duration);
+void sim_block(uint64_t duration);
 /* Lets all of `duration` pass. */
 void sim_sleep(uint64_t duration);
 
