@@ -1,21 +1,82 @@
-/* device.h: what the engine sees of verbs and of shared memory.
+/* device.h: what the engine sees of a device: its capabilities and one table of slow calls.
  *
- * A rail is one endpoint's presence on one port, or on the node's shared memory. It carries
- * unreliable datagrams for handshakes. A lane is a reliable connection to one peer on a rail.
- * Setting up goes through sl_rail_ops; moving data goes through direct calls in verbs/ and shm/.
- * One thread at a time uses a rail and its lanes.
+ * A domain is a device as a context has opened it, and is thread-safe. A rail is one endpoint's
+ * presence on one of its ports, and carries datagrams for handshakes. A lane is a reliable
+ * connection to one peer on a rail. One thread at a time uses a rail and its lanes.
+ * The calls that move data are in datapath.h.
  */
 #ifndef SL_DEVICE_DEVICE_H
 #define SL_DEVICE_DEVICE_H
 
+#include <stdatomic.h>
+
 #include "base/env.h"
+#include "device/work.h"
 #include "wire/address.h"
+
+/* Every device, the preferred first, under the kind of data path that it has. */
+#define SL_DEVICES(MAPPED, POSTED, ...) \
+	MAPPED(shm, __VA_ARGS__)        \
+	POSTED(verbs, __VA_ARGS__)
+
+#define SL_DEVICE_ID(name, unused) SL_DEVICE_##name,
+enum sl_device_id {
+	SL_DEVICES(SL_DEVICE_ID, SL_DEVICE_ID, ) SL_DEVICE_COUNT
+};
+
+enum sl_capability {
+	/* Peers map each other's memory, and so are on one node. A ring frame is a store, a longer
+	 * packet stays in its sender's vbuf, and nothing is posted or completed. */
+	SL_CAP_MAPPED = 1,
+	/* The adapter reads and writes a peer's registered memory, by key. */
+	SL_CAP_RDMA = 2,
+	/* The calling CPU copies to and from any of a peer's memory, if can_copy() agrees. */
+	SL_CAP_COPY = 4,
+	/* Datagrams and lanes can be lost while both ends live, and a pause releases the ports.
+	 * Without this there is one port, and a lane lasts as long as its peer. */
+	SL_CAP_FAILOVER = 8,
+};
+
+enum sl_atomicity {
+	SL_ATOMIC_NONE,
+	SL_ATOMIC_ADAPTER, /* the adapter's atomics are atomic only with each other */
+	SL_ATOMIC_GLOBAL
+};
 
 /* Fits the smallest path MTU in use, 512 bytes. */
 #define SL_DATAGRAM_MAX 512
-#define SL_MAX_SGE 4
+/* Queue pair numbers and packet sequence numbers. */
+#define SL_24_BITS 0xffffffU
 
-struct sl_rail;
+struct sl_domain {
+	const struct sl_device *ops;
+	unsigned port_count;
+};
+
+struct sl_rail_attr {
+	uint64_t endpoint;
+	uint32_t packet_size; /* of a receive */
+	size_t memory;        /* the most that the endpoint will allocate */
+};
+
+struct sl_rail {
+	const struct sl_device *ops;
+	uint8_t id; /* the device's */
+	bool up;
+	/* Entries free in the send completion queue. Every post takes one until it is covered,
+	 * since a failing lane flushes unsignalled requests too. The device keeps the count. */
+	uint32_t cq_room, cq_depth;
+	uint32_t signals; /* send completions to come, of closed lanes too: poll while not 0 */
+	uint32_t max_inline, max_sge;
+	uint32_t port; /* in its domain: the index of its keys in a registration */
+	uint64_t max_transfer;
+	int control_fd, wake_fd;
+	/* SL_CAP_MAPPED: peers drop the keys that they know when this moves. */
+	_Atomic uint64_t *regions_closed;
+	struct sl_rail_address address;
+	char device[64]; /* "shm", "mlx5_0" */
+	char label[160]; /* for messages: "mlx5_0 port 1 GID ::ffff:198.18.0.1" */
+};
 
 struct sl_lane {
 	struct sl_rail *rail;
@@ -52,97 +113,6 @@ struct sl_rail_event {
 	const char *cause;    /* in words; static */
 };
 
-struct sl_rail_ops {
-	/* Never waits for room: -EAGAIN is a loss like any other. -ECONNREFUSED means that the
-	 * endpoint is known to be gone. With `introduce`, the peer gains access to our memory. */
-	int (*send_datagram)(struct sl_rail *rail, const struct sl_route *to, const void *data,
-	                     size_t length, bool introduce);
-	/* Returns the length written to `data`, or 0. After a 0, the next datagram makes
-	 * `control_fd` fire. One that the device discards may show as a single zero byte. */
-	size_t (*receive_datagram)(struct sl_rail *rail, uint8_t data[SL_DATAGRAM_MAX]);
-	/* How likely the rail is to reach `remote`: higher is likelier, and negative is never. */
-	int (*affinity)(const struct sl_rail *rail, const struct sl_rail_address *remote);
-
-	int (*open_lane)(struct sl_rail *rail, const struct sl_lane_attr *attr,
-	                 struct sl_lane **lane, struct sl_lane_address *local);
-	/* Readies the lane to receive and to send. `remote` is off the wire: -EPROTO if absurd. */
-	int (*connect_lane)(struct sl_lane *lane, const struct sl_route *to,
-	                    const struct sl_lane_address *remote);
-	/* On return the lane touches no more memory, and nothing more is reported about it. */
-	void (*close_lane)(struct sl_lane *lane);
-
-	/* Does the rail's housekeeping, and returns true while there are events to report. */
-	bool (*next_event)(struct sl_rail *rail, struct sl_rail_event *event);
-	/* Empties `wake_fd`; it turns readable at the next solicited arrival or send completion.
-	 * What came earlier raises nothing, so the caller polls once more before it sleeps. */
-	void (*arm)(struct sl_rail *rail);
-	/* Optional. Spares the peers a wake-up, now that nobody sleeps. Without `may_sleep` they
-	 * stop paying to find out too, and a write that crosses the next arming may raise nothing.
-	 */
-	void (*disarm)(struct sl_rail *rail, bool may_sleep);
-	/* Optional. Whether the rail's peers and this thread have fewer cores than they need. */
-	bool (*oversubscribed)(struct sl_rail *rail);
-	/* Every lane has been closed. */
-	void (*close)(struct sl_rail *rail);
-};
-
-struct sl_rail {
-	const struct sl_rail_ops *ops;
-	/* Entries free in the send completion queue. Every post takes one until it is covered,
-	 * since a failing lane flushes unsignalled requests too. The device keeps the count. */
-	uint32_t cq_room, cq_depth;
-	uint32_t signals; /* send completions to come, of closed lanes too: poll while not 0 */
-	uint32_t max_inline, max_sge;
-	uint32_t port; /* the index of its keys in a registration */
-	uint64_t max_transfer;
-	bool up;
-	int control_fd, wake_fd;
-	struct sl_rail_address address;
-	char device[64]; /* "shm", "mlx5_0" */
-	char label[160]; /* for messages: "mlx5_0 port 1 GID ::ffff:198.18.0.1" */
-};
-
-enum sl_opcode {
-	SL_WORK_SEND,
-	SL_WORK_WRITE,
-	SL_WORK_WRITE_IMMEDIATE,
-	SL_WORK_READ,
-	SL_WORK_FETCH_ADD,
-	SL_WORK_COMPARE_SWAP,
-};
-
-enum {
-	SL_WORK_SIGNALLED = 1,
-	SL_WORK_INLINE = 2,
-	SL_WORK_SOLICITED = 4,
-};
-
-struct sl_sge {
-	uint64_t address;
-	uint32_t length;
-	uint32_t lkey;
-};
-
-/* A work request. With no entries it has no length, and needs no key. */
-struct sl_work {
-	uint8_t opcode, flags, sge_count;
-	uint32_t immediate;
-	uint32_t rkey;
-	uint64_t remote_address;
-	uint64_t compare_add, swap;
-	struct sl_sge sge[SL_MAX_SGE];
-};
-
-/* A filled receive. */
-struct sl_arrival {
-	struct sl_lane *lane;
-	const uint8_t *data; /* aligned to 8 bytes */
-	uint32_t length;
-	uint32_t immediate;
-	bool is_immediate;
-	const char *failure; /* not NULL: the lane failed instead; in words, static */
-};
-
 /* Any registration may be read by the local adapter. */
 enum {
 	SL_ACCESS_LOCAL_WRITE = 1,
@@ -158,5 +128,138 @@ struct sl_keys {
 	uint32_t lkey[SL_MAX_PORTS];
 	uint32_t rkey[SL_MAX_PORTS];
 };
+
+/* Memory that peers can reach belongs to a domain; with SL_CAP_MAPPED, to one of its rails. */
+struct sl_memory_source {
+	struct sl_domain *domain;
+	struct sl_rail *rail;
+};
+
+struct sl_memory {
+	uint8_t *base;
+	uint64_t remote;      /* how a peer names `base`: an address, or an offset in the mapping */
+	struct sl_keys *keys; /* with SL_CAP_RDMA */
+};
+
+/* What the two ends of a connected, mapped lane show each other. */
+struct sl_shared_words {
+	const _Atomic uint32_t *wake; /* not 0: sl_lane_wake() must follow each write */
+	/* The counts consumed, which the other end can read even after a death. */
+	_Atomic uint32_t *our_ack;
+	const _Atomic uint32_t *their_ack;
+};
+
+/* Calls that can fail return a negative errno. Those of a capability are NULL without it. */
+struct sl_device {
+	const char *name;
+	unsigned caps;
+	/* What suits it, where the knob is auto. */
+	uint32_t vbuf_size, vbuf_max, ring_slot_size;
+
+	/* Logs a failure. A device that is not wanted, or absent and not insisted on, is no
+	 * failure:
+	 * `*domain` stays NULL, and `why` has the cause and the cure. */
+	int (*open_domain)(const struct sl_env *env, struct sl_domain **domain, char *why,
+	                   size_t why_size);
+	/* Every rail has been closed and every registration dropped. */
+	void (*close_domain)(struct sl_domain *domain);
+	/* Logs a failure. */
+	int (*open_rail)(struct sl_domain *domain, unsigned port, const struct sl_rail_attr *attr,
+	                 struct sl_rail **rail);
+
+	/* Zeroed pages, which a touch cannot find missing. Logs nothing. */
+	int (*alloc)(struct sl_memory_source source, size_t length, unsigned access,
+	             struct sl_memory *memory);
+	/* NULL if the memory goes back when its rail closes. */
+	void (*free)(struct sl_domain *domain, void *base, struct sl_keys *keys);
+	/* Logs why `length` bytes that Sluice cannot do without were refused, with the cure. */
+	void (*report_refusal)(struct sl_domain *domain, size_t length, int error);
+
+	/* Never waits for room: -EAGAIN is a loss like any other. -ECONNREFUSED means that the
+	 * endpoint is known to be gone. With `introduce`, the peer gains access to our memory. */
+	int (*send_datagram)(struct sl_rail *rail, const struct sl_route *to, const void *data,
+	                     size_t length, bool introduce);
+	/* Returns the length written to `data`, or 0. After a 0, the next datagram makes
+	 * `control_fd` fire. One that the device discards may show as a single zero byte. */
+	size_t (*receive_datagram)(struct sl_rail *rail, uint8_t data[SL_DATAGRAM_MAX]);
+
+	int (*open_lane)(struct sl_rail *rail, const struct sl_lane_attr *attr,
+	                 struct sl_lane **lane, struct sl_lane_address *local);
+	/* Readies the lane to receive and to send. `remote` is off the wire: -EPROTO if absurd. */
+	int (*connect_lane)(struct sl_lane *lane, const struct sl_route *to,
+	                    const struct sl_lane_address *remote);
+	/* On return the lane touches no more memory, and nothing more is reported about it. */
+	void (*close_lane)(struct sl_lane *lane);
+
+	/* Empties `wake_fd`; it turns readable at the next solicited arrival or send completion.
+	 * What came earlier raises nothing, so the caller polls once more before it sleeps. */
+	void (*arm)(struct sl_rail *rail);
+	/* Optional. Spares the peers a wake-up, now that nobody sleeps. Without `may_sleep` they
+	 * stop paying to find out too, and a write that crosses the next arming may raise nothing.
+	 */
+	void (*disarm)(struct sl_rail *rail, bool may_sleep);
+	/* Optional. Whether the rail's peers and this thread have fewer cores than they need. */
+	bool (*oversubscribed)(struct sl_rail *rail);
+	/* Every lane has been closed. */
+	void (*close)(struct sl_rail *rail);
+
+	/* SL_CAP_FAILOVER. With every rail closed, suspend() releases the ports but remembers the
+	 * registrations. If resume() fails, it logs why and stays suspended. */
+	void (*suspend)(struct sl_domain *domain);
+	int (*resume)(struct sl_domain *domain);
+	/* A port's descriptor for asynchronous events, to be watched for edges; -1 if it shares an
+	 * earlier port's. After read_events() returns true, rails have events to report, and more
+	 * may be waiting with no new edge. */
+	int (*event_fd)(struct sl_domain *domain, unsigned port);
+	bool (*read_events)(struct sl_domain *domain);
+	/* Does the rail's housekeeping, and returns true while there are events to report. */
+	bool (*next_event)(struct sl_rail *rail, struct sl_rail_event *event);
+	/* How likely the rail is to reach `remote`: higher is likelier, and negative is never. */
+	int (*affinity)(const struct sl_rail *rail, const struct sl_rail_address *remote);
+
+	/* SL_CAP_RDMA. Registers on every port, or on none; logs nothing. */
+	int (*register_memory)(struct sl_domain *domain, void *start, size_t length,
+	                       unsigned access, struct sl_keys **keys);
+	void (*deregister_memory)(struct sl_domain *domain, struct sl_keys *keys);
+	/* False if every adapter pages the range on demand, and so follows its changes. */
+	bool (*pins_pages)(const struct sl_keys *keys);
+	/* The weakest of the ports. */
+	enum sl_atomicity (*atomicity)(struct sl_domain *domain);
+	/* Makes a lane that is about to close accept nothing more, and returns the packets that it
+	 * has accepted, in 24 bits. All of those are in memory. 0 if the adapter cannot tell. */
+	uint32_t (*stop_lane)(struct sl_lane *lane);
+
+	/* SL_CAP_COPY. The first refusal draws a notice. copy() does a read or a write at once. */
+	bool (*can_copy)(struct sl_lane *lane);
+	int (*copy)(struct sl_lane *lane, const struct sl_work *work);
+
+	/* SL_CAP_MAPPED. 0 while the peer's process lives, stopped or not, with its endpoint open;
+	 * -EPIPE if it has closed that, and otherwise -ECONNRESET. */
+	int (*check_peer)(struct sl_lane *lane);
+	struct sl_shared_words (*shared_words)(struct sl_lane *lane);
+	/* The heap holds the regions that peers map. No offset is used twice, so a store that races
+	 * a close hits no later region. heap_map() may leave `*base` alone and return 0. */
+	int (*heap_alloc)(struct sl_domain *domain, size_t length, void **base, uint64_t *offset);
+	void (*heap_free)(struct sl_domain *domain, void *base, size_t length, uint64_t offset);
+	int (*heap_map)(struct sl_lane *lane, uint64_t offset, size_t length, bool writable,
+	                void **base);
+	void (*heap_unmap)(struct sl_domain *domain, void *base, size_t length);
+};
+
+#define SL_DEVICE_TABLE(name, unused) extern const struct sl_device sl_##name##_device;
+SL_DEVICES(SL_DEVICE_TABLE, SL_DEVICE_TABLE, )
+
+static inline int sl_memory_alloc(struct sl_memory_source source, size_t length, unsigned access,
+                                  struct sl_memory *memory)
+{
+	*memory = (struct sl_memory){ 0 };
+	return source.domain->ops->alloc(source, length, access, memory);
+}
+
+static inline void sl_memory_free(struct sl_memory_source source, const struct sl_memory *memory)
+{
+	if (memory->base && source.domain->ops->free)
+		source.domain->ops->free(source.domain, memory->base, memory->keys);
+}
 
 #endif

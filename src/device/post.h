@@ -2,8 +2,7 @@
 #ifndef SL_DEVICE_POST_H
 #define SL_DEVICE_POST_H
 
-#include "base/list.h"
-#include "device/device.h"
+#include "device/work.h"
 
 enum sl_post_owner {
 	SL_POST_VBUF,

@@ -11,8 +11,8 @@ static const char *audit_credits(const struct sl_peer *peer)
 
 	if (channel > credits->limit.credits || ring > credits->limit.slots)
 		return "more packets are in flight than the peer allowed";
-	if (peer->on_shm ? peer->held_count > (uint32_t)channel + ring
-	                 : peer->held_count != (uint32_t)channel + ring)
+	if (sl_peer_can(peer, SL_CAP_MAPPED) ? peer->held_count > (uint32_t)channel + ring
+	                                     : peer->held_count != (uint32_t)channel + ring)
 		return "the vbufs held are not those of the packets in flight";
 	if (!peer->status && !peer->update_due && !peer->update_queued &&
 	    (owed_credits >= credits->threshold.credits || owed_slots >= credits->threshold.slots))
@@ -38,9 +38,7 @@ static uint32_t count_posted(const struct sl_list *posts)
 
 const char *sl_link_audit(const struct sl_link *link)
 {
-	uint32_t verbs = link->verbs_pool.free_count, shm = link->shm_pool.free_count +
-	                                                    link->shm_pool.resting_count +
-	                                                    link->shm_pool.set_aside;
+	uint32_t held[SL_DEVICE_COUNT] = { 0 };
 
 	sl_list_each (node, &link->contacted) {
 		const struct sl_peer *peer = SL_OWNER(node, struct sl_peer, contacted);
@@ -48,12 +46,19 @@ const char *sl_link_audit(const struct sl_link *link)
 
 		if (broken)
 			return broken;
-		*(peer->on_shm ? &shm : &verbs) += peer->held_count;
+		if (!peer->pool)
+			continue;
+		held[peer->pool - link->pools] += peer->held_count;
 		for (unsigned i = 0; i < peer->path_count; i++)
-			verbs += count_posted(&peer->paths[i].waiting) +
-			         count_posted(&peer->paths[i].flying);
+			held[peer->pool - link->pools] += count_posted(&peer->paths[i].waiting) +
+			                                  count_posted(&peer->paths[i].flying);
 	}
-	if (verbs != link->verbs_pool.total || shm != link->shm_pool.total)
-		return "a vbuf is lost or counted twice";
+	for (unsigned id = 0; id < SL_DEVICE_COUNT; id++) {
+		const struct sl_vbuf_pool *pool = &link->pools[id];
+
+		if (held[id] + pool->free_count + pool->resting_count + pool->set_aside !=
+		    pool->total)
+			return "a vbuf is lost or counted twice";
+	}
 	return NULL;
 }

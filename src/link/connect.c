@@ -50,7 +50,7 @@ static void repeat(struct sl_link *link, struct sl_peer *peer, unsigned type)
 {
 	int status = sl_handshake_send(link, peer, type, sl_first_pair(peer));
 
-	if (peer->on_shm && (status == -EMFILE || status == -ENFILE))
+	if (!sl_peer_can(peer, SL_CAP_FAILOVER) && (status == -EMFILE || status == -ENFILE))
 		cannot_connect(link, peer, status);
 	else if (status == -ECONNREFUSED)
 		sl_peer_lose(link, peer, 0, -ECONNRESET,
@@ -74,7 +74,7 @@ static void falter(struct sl_link *link, struct sl_peer *peer, int status)
 {
 	if (status == -EPROTO) {
 		sl_link_reject(link, peer, "a lane that cannot be connected to");
-	} else if (peer->on_shm) {
+	} else if (!sl_peer_can(peer, SL_CAP_FAILOVER)) {
 		cannot_connect(link, peer, status);
 	} else {
 		sl_debug(link->env, "cannot make lanes to %s: %s", peer->name, strerror(-status));
@@ -101,11 +101,13 @@ static struct sl_pair atomic_pair(const struct sl_pair *pairs, unsigned count, b
 static void call(struct sl_link *link, struct sl_peer *peer)
 {
 	struct sl_pair pairs[SL_MAX_LANES] = { { 0 } };
-	unsigned count = peer->on_shm ? 1 : sl_pairing_choose(link, peer, pairs), lanes = count;
+	unsigned count = !sl_peer_can(peer, SL_CAP_FAILOVER) ? 1
+	                                                     : sl_pairing_choose(link, peer, pairs),
+		 lanes = count;
 	unsigned atomic_lanes = peer->wants_atomics ? SL_ATOMIC_LANES : 0;
 	int status = -ENETDOWN;
 
-	if (!peer->on_shm)
+	if (sl_peer_can(peer, SL_CAP_FAILOVER))
 		lanes = SL_MIN(count * link->env->config.qps_per_port, SL_MAX_MESSAGE_LANES);
 	for (unsigned i = count; i < lanes + count; i++)
 		pairs[i] = pairs[(i < lanes ? i : i - lanes) % count];
@@ -128,16 +130,15 @@ static bool reachable(struct sl_link *link, struct sl_peer *peer)
 {
 	const struct sl_rail_address *rails = link->table.addresses[peer->index].rails;
 
-	if (!link->attr.verbs)
+	if (!peer->pool)
 		sl_peer_lose(link, peer, -1, -EHOSTUNREACH,
 		             "it is on another node, in another network namespace, run by another "
-		             "user or without shared "
-		             "memory, and this process has no verbs: %s",
-		             link->attr.no_verbs);
+		             "user or without shared memory, and this process has %s",
+		             link->attr.domains->no_network);
 	else if (!rails[0].kind && !rails[1].kind && !peer->epoch && !peer->name[0])
 		sl_peer_lose(
 			link, peer, -1, -EHOSTUNREACH,
-			"it shares no memory with this process and has no verbs device; run "
+			"it shares no memory with this process and has no network device; run "
 			"sluice-info on its node, and give every rank the same SLUICE_DEVICES");
 	return !peer->status;
 }
@@ -147,7 +148,7 @@ void sl_connect_start(struct sl_link *link, struct sl_peer *peer)
 	sl_paths_close(link, peer);
 	if (peer->state == SL_PEER_SELF)
 		return;
-	if (peer->on_shm) {
+	if (!sl_peer_can(peer, SL_CAP_FAILOVER)) {
 		call(link, peer);
 	} else if (link->paused) {
 		sl_peer_enter(peer, SL_PEER_PAUSED);
@@ -174,7 +175,8 @@ void sl_connect_retry(struct sl_link *link, struct sl_peer *peer)
 			call(link, peer);
 		else
 			probe(link, peer);
-	} else if (!peer->on_shm && peer->tries >= TRIES_PER_ATTEMPT + 2U * peer->attempts) {
+	} else if (sl_peer_can(peer, SL_CAP_FAILOVER) &&
+	           peer->tries >= TRIES_PER_ATTEMPT + 2U * peer->attempts) {
 		/* Each attempt is more patient, so that a slow peer is reached in the end. */
 		peer->attempts += peer->attempts < 8;
 		sl_connect_start(link, peer);
@@ -286,7 +288,7 @@ static void on_hello(struct sl_link *link, struct sl_peer *peer, const struct sl
 	if (newer < 0 ||
 	    (!newer && (peer->state != SL_PEER_CALLING || link->endpoint < peer->endpoint)))
 		return;
-	if (peer->on_shm && (peer->granted || hello->lanes != 1)) {
+	if (!sl_peer_can(peer, SL_CAP_FAILOVER) && (peer->granted || hello->lanes != 1)) {
 		sl_link_reject(link, peer, "a second connection over shared memory");
 		return;
 	}
@@ -300,7 +302,7 @@ static void on_hello(struct sl_link *link, struct sl_peer *peer, const struct sl
 		pairs[i] = (struct sl_pair){ hello->lane[i].peer_port, hello->lane[i].port };
 	status = sl_paths_open(link, peer, pairs, hello->message_lanes, atomic_lanes, hello->lanes);
 	/* On shared memory the caller's segment comes with READY. */
-	if (!status && !peer->on_shm)
+	if (!status && !sl_peer_can(peer, SL_CAP_MAPPED))
 		status = sl_paths_connect(peer, hello->lane);
 	if (status) {
 		falter(link, peer, status);
@@ -333,7 +335,7 @@ static void on_accept(struct sl_link *link, struct sl_peer *peer, const struct s
 
 static void on_ready(struct sl_link *link, struct sl_peer *peer, const struct sl_handshake *ready)
 {
-	int status = peer->on_shm ? sl_paths_connect(peer, ready->lane) : 0;
+	int status = sl_peer_can(peer, SL_CAP_MAPPED) ? sl_paths_connect(peer, ready->lane) : 0;
 
 	if (status)
 		falter(link, peer, status);
@@ -345,7 +347,7 @@ void sl_connect_handle(struct sl_link *link, struct sl_peer *peer, struct sl_pai
                        const struct sl_handshake *handshake)
 {
 	bool current = handshake->epoch == peer->epoch;
-	bool widens = peer->state == SL_PEER_UP && !peer->on_shm;
+	bool widens = peer->state == SL_PEER_UP && sl_peer_can(peer, SL_CAP_FAILOVER);
 	bool in_lull = widens && current && handshake->flags & SL_HANDSHAKE_LULL;
 
 	switch (handshake->type) {
@@ -361,7 +363,7 @@ void sl_connect_handle(struct sl_link *link, struct sl_peer *peer, struct sl_pai
 	case SL_HANDSHAKE_ECHO:
 		if (widens)
 			sl_widen_on_echo(link, peer, pair, in_lull);
-		else if (peer->state == SL_PEER_PROBING && !peer->on_shm)
+		else if (peer->state == SL_PEER_PROBING && sl_peer_can(peer, SL_CAP_FAILOVER))
 			on_echo(link, peer, pair);
 		else if (peer->state == SL_PEER_PAUSED)
 			sl_connect_start(link, peer);

@@ -31,9 +31,9 @@ void sl_peer_end(struct sl_link *link, struct sl_peer *peer, int status)
 	if (peer->status)
 		return;
 	peer->status = status;
-	if (peer->on_shm && peer->paths && peer->last_word)
-		sl_credits_return(&peer->credits, (union sl_counts){ .both = sl_shm_their_last_word(
-									     peer->paths->lane) });
+	if (peer->paths && peer->shared.their_ack)
+		sl_credits_return(&peer->credits,
+		                  (union sl_counts){ .both = atomic_load(peer->shared.their_ack) });
 	sl_paths_close(link, peer);
 	sl_peer_enter(peer, SL_PEER_GONE);
 	sl_offer_withdraw(link, peer);
@@ -61,7 +61,7 @@ bool sl_link_drop_backlog(struct sl_peer *peer)
 static void tell(struct sl_link *link, struct sl_peer *peer, unsigned type)
 {
 	sl_paths_close(link, peer);
-	if (peer->on_shm)
+	if (!sl_peer_can(peer, SL_CAP_FAILOVER))
 		sl_handshake_send(link, peer, type, (struct sl_pair){ 0 });
 	else
 		sl_pairing_broadcast(link, peer, type, false);
@@ -107,11 +107,12 @@ static void have_left(struct sl_link *link, struct sl_peer *peer)
 
 void sl_parting_retry(struct sl_link *link, struct sl_peer *peer)
 {
-	if (peer->tries == FAREWELL_TRIES || peer->away || (!peer->on_shm && !link->rail_count)) {
+	if (peer->tries == FAREWELL_TRIES || peer->away ||
+	    (sl_peer_can(peer, SL_CAP_FAILOVER) && !link->port_count)) {
 		have_left(link, peer);
 		return;
 	}
-	if (!peer->on_shm) {
+	if (sl_peer_can(peer, SL_CAP_FAILOVER)) {
 		tell(link, peer, link->farewell);
 	} else if (sl_handshake_send(link, peer, link->farewell, (struct sl_pair){ 0 }) !=
 	           -EAGAIN) {
@@ -124,7 +125,8 @@ void sl_parting_retry(struct sl_link *link, struct sl_peer *peer)
 
 void sl_parting_start(struct sl_link *link, struct sl_peer *peer)
 {
-	if (peer->status || (peer->on_shm && link->farewell == SL_HANDSHAKE_PAUSE))
+	if (peer->status ||
+	    (!sl_peer_can(peer, SL_CAP_FAILOVER) && link->farewell == SL_HANDSHAKE_PAUSE))
 		return;
 	sl_paths_close(link, peer);
 	if (peer->state == SL_PEER_SELF) {
@@ -163,7 +165,7 @@ static void on_farewell(struct sl_link *link, struct sl_peer *peer,
 		return;
 	if (farewell->type == SL_HANDSHAKE_BYE) {
 		sl_peer_end(link, peer, -EPIPE);
-	} else if (!peer->on_shm) {
+	} else if (sl_peer_can(peer, SL_CAP_FAILOVER)) {
 		sl_paths_close(link, peer);
 		peer->outage = peer->away ? peer->outage : 0;
 		peer->away = true;
@@ -182,7 +184,7 @@ void sl_parting_handle(struct sl_link *link, struct sl_peer *peer, struct sl_pai
 	case SL_HANDSHAKE_PAUSE:
 	case SL_HANDSHAKE_BYE:
 		on_farewell(link, peer, handshake);
-		if (!peer->on_shm)
+		if (sl_peer_can(peer, SL_CAP_FAILOVER))
 			sl_handshake_send(link, peer, SL_HANDSHAKE_NOTED, pair);
 		break;
 	case SL_HANDSHAKE_NOTED:

@@ -20,7 +20,7 @@ void sl_doubt_count_accepted(struct sl_peer *peer)
 
 	for (unsigned i = peer->message_paths; i < peer->path_count; i++)
 		any |= accepted.packets[i - peer->message_paths] =
-			sl_verbs_stop_lane(peer->paths[i].lane);
+			peer->paths[i].lane->rail->ops->stop_lane(peer->paths[i].lane);
 	if (any)
 		peer->accepted_here = accepted;
 }

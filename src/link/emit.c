@@ -39,7 +39,8 @@ static uint64_t finish_body(const struct sl_peer *peer, uint8_t *frame, uint64_t
 	return head;
 }
 
-static void emit_shm(struct sl_link *link, struct sl_peer *peer, const struct sl_outgoing *packet)
+static void emit_mapped(struct sl_link *link, struct sl_peer *peer,
+                        const struct sl_outgoing *packet)
 {
 	struct sl_credits *credits = &peer->credits;
 	/* Vbufs are limited by their own count, which the peer's thresholds know nothing of. */
@@ -53,7 +54,7 @@ static void emit_shm(struct sl_link *link, struct sl_peer *peer, const struct sl
 	if (packet->vbuf && packet->way == SL_WAY_CHANNEL) {
 		memcpy(packet->frame, &head, sizeof(head));
 		credits->spent.credits++;
-		sl_shm_send(peer->paths->lane, sl_vbuf_remote(packet->vbuf));
+		sl_lane_send(peer->paths->lane, sl_vbuf_remote(packet->vbuf));
 		sl_notify(peer);
 		return;
 	}
@@ -84,8 +85,8 @@ void sl_emit_packet(struct sl_link *link, struct sl_peer *peer, const struct sl_
 {
 	if (packet->vbuf)
 		sl_hold(peer, packet->vbuf, packet->way, packet->length);
-	if (!packet->vbuf || peer->on_shm) {
-		emit_shm(link, peer, packet);
+	if (!packet->vbuf || sl_peer_can(peer, SL_CAP_MAPPED)) {
+		emit_mapped(link, peer, packet);
 		return;
 	}
 	if (packet->way == SL_WAY_RING)
@@ -98,7 +99,7 @@ void sl_emit_packet(struct sl_link *link, struct sl_peer *peer, const struct sl_
 
 /* A peer that polls a ring of ours needs no doorbell. It knows a new update there by its difference
  * from the last, so the place of the length counts them: fewer than a window go unread. */
-void sl_emit_shm_update(struct sl_link *link, struct sl_peer *peer)
+void sl_emit_mapped_update(struct sl_link *link, struct sl_peer *peer)
 {
 	struct sl_ring_writer *ring = &peer->writer;
 	uint64_t head = update_head(link, peer) | SL_HEAD_LAP;
@@ -111,7 +112,7 @@ void sl_emit_shm_update(struct sl_link *link, struct sl_peer *peer)
 			head);
 		return;
 	}
-	sl_shm_send_update(peer->paths->lane, head);
+	sl_lane_send_update(peer->paths->lane, head);
 	sl_notify(peer);
 }
 
@@ -124,8 +125,8 @@ bool sl_emit_update(struct sl_link *link, struct sl_peer *peer)
 		peer->update_due = false;
 		return true;
 	}
-	if (peer->on_shm) {
-		sl_emit_shm_update(link, peer);
+	if (sl_peer_can(peer, SL_CAP_MAPPED)) {
+		sl_emit_mapped_update(link, peer);
 	} else if (peer->pool->free_count) {
 		vbuf = sl_vbuf_take(peer->pool);
 		vbuf->way = SL_WAY_UPDATE;

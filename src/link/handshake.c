@@ -26,14 +26,15 @@ static void describe_terms(struct sl_link *link, struct sl_peer *peer,
 		handshake->lane[i] = (struct sl_wire_lane){ .address = peer->paths[i].address,
 			                                    .port = peer->paths[i].port,
 			                                    .peer_port = peer->paths[i].peer_port };
-	if (!peer->on_shm) {
+	if (sl_peer_can(peer, SL_CAP_RDMA)) {
 		handshake->flush.address = link->flush_words.remote;
 		memcpy(handshake->flush.rkey, link->flush_words.keys->rkey,
 		       sizeof(handshake->flush.rkey));
 	}
 	/* Only connected lanes can say how writes land. */
-	if (peer->ring && !peer->on_shm && handshake->type != SL_HANDSHAKE_HELLO)
-		sl_offer_describe(link, peer, &handshake->ring);
+	if (peer->ring && !sl_peer_can(peer, SL_CAP_MAPPED) &&
+	    handshake->type != SL_HANDSHAKE_HELLO)
+		sl_offer_describe(peer, &handshake->ring);
 }
 
 int sl_handshake_send(struct sl_link *link, struct sl_peer *peer, unsigned type,
@@ -54,10 +55,10 @@ int sl_handshake_send(struct sl_link *link, struct sl_peer *peer, unsigned type,
 		                          .consumed = peer->credits.consumed,
 		                          .accepted = peer->accepted_here };
 
-	if (!rail || !rail->up || (!peer->on_shm && !to.rail.kind))
+	if (!rail || !rail->up || (!sl_peer_can(peer, SL_CAP_MAPPED) && !to.rail.kind))
 		return -ENETDOWN;
 	memcpy(handshake.name, link->name, sizeof(handshake.name));
-	for (unsigned port = 0; port < link->rail_count; port++)
+	for (unsigned port = 0; port < link->port_count; port++)
 		if (link->rails[port]->up)
 			handshake.rails[port] = link->rails[port]->address;
 	if (type >= SL_HANDSHAKE_HELLO && type <= SL_HANDSHAKE_READY)
@@ -89,7 +90,7 @@ static bool is_proven(const struct sl_link *link, const struct sl_handshake *han
 	return sender->magic && handshake->proof == sl_handshake_proof(handshake, sender->secret);
 }
 
-static struct sl_peer *find_sender(struct sl_link *link, bool on_shm,
+static struct sl_peer *find_sender(struct sl_link *link, bool mapped,
                                    const struct sl_handshake *handshake)
 {
 	struct sl_address address = { 0 };
@@ -97,13 +98,13 @@ static struct sl_peer *find_sender(struct sl_link *link, bool on_shm,
 	uint32_t index;
 
 	memcpy(address.rails, handshake->rails, sizeof(address.rails));
-	if (on_shm)
+	if (mapped)
 		memcpy(address.host, link->identity.host, SL_HOST_SIZE);
 	if (handshake->from == link->endpoint ||
 	    sl_table_add(&link->table, link->env, handshake->from, &address, &index))
 		return NULL;
 	peer = sl_peer_get(link, index);
-	return peer && peer->on_shm == on_shm ? peer : NULL;
+	return peer && sl_peer_can(peer, SL_CAP_MAPPED) == mapped ? peer : NULL;
 }
 
 /* Takes the sender's name and rails; false if the datagram is from before its last pause. */
@@ -111,7 +112,7 @@ static bool learn(struct sl_peer *peer, const struct sl_handshake *handshake)
 {
 	int32_t newer = (int32_t)(handshake->incarnation - peer->incarnation);
 
-	if (peer->on_shm)
+	if (!sl_peer_can(peer, SL_CAP_FAILOVER))
 		newer = 0;
 	if (newer < 0 || (!newer && peer->away && handshake->type < SL_HANDSHAKE_PAUSE))
 		return false;
@@ -131,17 +132,17 @@ static bool learn(struct sl_peer *peer, const struct sl_handshake *handshake)
 
 static void handle(struct sl_link *link, struct sl_rail *rail, const struct sl_handshake *handshake)
 {
-	bool on_shm = rail == link->shm;
-	struct sl_peer *peer = find_sender(link, on_shm, handshake);
+	bool mapped = rail->ops->caps & SL_CAP_MAPPED;
+	struct sl_peer *peer = find_sender(link, mapped, handshake);
 	const char *flaw = sl_handshake_check(handshake);
-	struct sl_pair pair = { on_shm ? 0 : (uint8_t)rail->port, handshake->port };
+	struct sl_pair pair = { (uint8_t)rail->port, handshake->port };
 
 	if (!peer || !learn(peer, handshake))
 		return;
 	if (flaw)
 		sl_link_reject(link, peer, flaw);
 	else if (handshake->type >= SL_HANDSHAKE_PAUSE || peer->status ||
-	         (link->farewell && (!on_shm || link->farewell == SL_HANDSHAKE_BYE)))
+	         (link->farewell && (!mapped || link->farewell == SL_HANDSHAKE_BYE)))
 		sl_parting_handle(link, peer, pair, handshake);
 	else
 		sl_connect_handle(link, peer, pair, handshake);

@@ -18,26 +18,27 @@ static inline struct sl_pair sl_first_pair(const struct sl_peer *peer)
 static inline struct sl_rail *sl_peer_rail(const struct sl_link *link, const struct sl_peer *peer,
                                            unsigned port)
 {
-	return peer->on_shm ? link->shm : link->rails[port];
+	return link->rails[sl_peer_can(peer, SL_CAP_MAPPED) ? SL_LOCAL_RAIL : port];
 }
 
-static inline uint16_t sl_link_slot_size(const struct sl_link *link, bool on_shm)
+static inline uint16_t sl_pool_slot_size(const struct sl_vbuf_pool *pool)
 {
-	return (uint16_t)sl_config_or(link->env->config.ring_slot_size,
-	                              (on_shm ? 4 : 2) * SL_KIB + 2 * (uint64_t)SL_CACHE_LINE);
+	return (uint16_t)sl_config_or(pool->env->config.ring_slot_size,
+	                              pool->source.domain->ops->ring_slot_size);
 }
 
 /* The memory that one of this endpoint's rings may need. */
-static inline size_t sl_link_ring_bytes(const struct sl_link *link, bool on_shm)
+static inline size_t sl_pool_ring_bytes(const struct sl_vbuf_pool *pool)
 {
 	return sl_ring_bytes(
-		sl_ring_shape(link->env->config.ring_slots, sl_link_slot_size(link, on_shm), 0));
+		sl_ring_shape(pool->env->config.ring_slots, sl_pool_slot_size(pool), 0));
 }
 
 /* A peer on the node that was given up, but lives, can still reach our memory. */
 static inline bool sl_peer_may_linger(const struct sl_peer *peer)
 {
-	return peer->on_shm && (peer->status == -EPROTO || peer->status == -EBADMSG);
+	return sl_peer_can(peer, SL_CAP_MAPPED) &&
+	       (peer->status == -EPROTO || peer->status == -EBADMSG);
 }
 
 static inline bool sl_peer_can_send(const struct sl_link *link, const struct sl_peer *peer)
@@ -83,7 +84,7 @@ static inline struct sl_path *sl_peer_path(const struct sl_link *link, const str
 void sl_emit_packet(struct sl_link *link, struct sl_peer *peer, const struct sl_outgoing *packet);
 void sl_emit_again(struct sl_link *link, struct sl_peer *peer, struct sl_vbuf *vbuf);
 bool sl_emit_update(struct sl_link *link, struct sl_peer *peer);
-void sl_emit_shm_update(struct sl_link *link, struct sl_peer *peer);
+void sl_emit_mapped_update(struct sl_link *link, struct sl_peer *peer);
 /* Fills in a waiting vbuf's head and work request, just before it is posted. */
 void sl_emit_seal(struct sl_link *link, struct sl_path *path, struct sl_vbuf *vbuf);
 void sl_emit_departed(struct sl_link *link, struct sl_vbuf *vbuf);
@@ -94,7 +95,7 @@ void sl_peer_drop_arrivals(struct sl_link *link, struct sl_peer *peer);
 
 /* offer.c */
 void sl_offer_ring(struct sl_link *link, struct sl_peer *peer);
-void sl_offer_describe(const struct sl_link *link, struct sl_peer *peer, struct sl_wire_ring *ring);
+void sl_offer_describe(struct sl_peer *peer, struct sl_wire_ring *ring);
 const char *sl_offer_adopt(struct sl_link *link, struct sl_peer *peer,
                            const struct sl_wire_ring *ring);
 void sl_offer_withdraw(struct sl_link *link, struct sl_peer *peer);

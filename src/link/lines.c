@@ -27,7 +27,7 @@ void sl_lines_after_message(const struct sl_link *link, const struct sl_peer *pe
 {
 	unsigned count = 0;
 
-	if (!peer->on_shm || !link->tuning.moves_lines)
+	if (!sl_peer_can(peer, SL_CAP_MAPPED) || !link->tuning.moves_lines)
 		return;
 	sl_list_each (node, &peer->held) {
 		const struct sl_vbuf *coming = sl_vbuf_rested_next(peer->pool, count);

@@ -6,17 +6,13 @@
 #include "link/internal.h"
 #include "link/send.h"
 
-#define VERBS_VBUF_SIZE (8 * SL_KIB + 2 * SL_CACHE_LINE)
-#define VERBS_VBUF_MAX 2048
-#define SHM_VBUF_SIZE (16 * SL_KIB + 2 * SL_CACHE_LINE)
-#define SHM_VBUF_MAX 1024
 #define EAGER_MAX (16 * SL_KIB)
 
 struct sl_rail *sl_link_rail(const struct sl_link *link, unsigned index)
 {
-	if (index < link->rail_count)
+	if (index < link->port_count)
 		return link->rails[index];
-	return index == link->rail_count ? link->shm : NULL;
+	return index == link->port_count ? link->rails[SL_LOCAL_RAIL] : NULL;
 }
 
 void sl_link_wake_by(struct sl_link *link, uint64_t deadline)
@@ -29,9 +25,9 @@ void sl_link_wake_by(struct sl_link *link, uint64_t deadline)
 
 void sl_link_suspend(struct sl_link *link)
 {
-	link->polled_rails = 0;
-	for (; link->rail_count; link->rail_count--) {
-		struct sl_rail **rail = &link->rails[link->rail_count - 1];
+	link->polled_ports = 0;
+	for (; link->port_count; link->port_count--) {
+		struct sl_rail **rail = &link->rails[link->port_count - 1];
 
 		(*rail)->ops->close(*rail);
 		*rail = NULL;
@@ -41,24 +37,42 @@ void sl_link_suspend(struct sl_link *link)
 			sl_parting_retry(link, SL_OWNER(node, struct sl_peer, timer));
 }
 
+static int open_rail(struct sl_link *link, struct sl_vbuf_pool *pool, unsigned port, unsigned at)
+{
+	struct sl_domain *domain = pool->source.domain;
+	struct sl_rail_attr attr = {
+		.endpoint = link->endpoint,
+		.packet_size = pool->size,
+		.memory = sl_vbuf_pool_extent(pool->size, pool->cap) +
+		          link->env->config.ring_peers *
+		                  sl_align_up(sl_pool_ring_bytes(pool), SL_PAGE),
+	};
+	int status = domain->ops->open_rail(domain, port, &attr, &link->rails[at]);
+
+	if (!status)
+		memcpy(link->devices[at], link->rails[at]->device, sizeof(link->devices[at]));
+	return status;
+}
+
 int sl_link_reopen(struct sl_link *link)
 {
-	struct sl_verbs *verbs = link->attr.verbs;
+	int status = 0;
 
-	while (verbs && link->rail_count < sl_verbs_port_count(verbs)) {
-		unsigned port = link->rail_count;
-		int status =
-			sl_verbs_open_rail(verbs, port, link->verbs_pool.size, &link->rails[port]);
+	for (struct sl_vbuf_pool *pool = link->pools; pool < link->pools + SL_DEVICE_COUNT;
+	     pool++) {
+		const struct sl_domain *domain = pool->source.domain;
 
-		if (status) {
-			link->rails[port] = NULL;
-			sl_link_suspend(link);
-			return status;
-		}
-		memcpy(link->devices[port], link->rails[port]->device, sizeof(link->devices[port]));
-		link->rail_count++;
+		if (!domain || domain->ops->caps & SL_CAP_MAPPED)
+			continue;
+		for (unsigned port = 0;
+		     !status && port < domain->port_count && link->port_count < SL_MAX_PORTS;
+		     port++)
+			if (!(status = open_rail(link, pool, port, link->port_count)))
+				link->port_count++;
 	}
-	return 0;
+	if (status)
+		sl_link_suspend(link);
+	return status;
 }
 
 void sl_link_resume(struct sl_link *link)
@@ -77,62 +91,72 @@ void sl_link_resume(struct sl_link *link)
 	}
 }
 
-static int open_verbs(struct sl_link *link)
+/* The pool of the first device that has all of `caps` and none of `without`, or NULL. */
+static struct sl_vbuf_pool *find_pool(struct sl_link *link, unsigned caps, unsigned without)
 {
-	const struct sl_config *config = &link->env->config;
-	uint32_t size = (uint32_t)sl_config_or(config->vbuf_size, VERBS_VBUF_SIZE);
-	uint32_t cap = (uint32_t)sl_config_or(config->vbuf_max, VERBS_VBUF_MAX);
-	struct sl_memory_source source = { .verbs = link->attr.verbs };
-	int status;
+	for (struct sl_vbuf_pool *pool = link->pools; pool < link->pools + SL_DEVICE_COUNT; pool++)
+		if (pool->source.domain &&
+		    (pool->source.domain->ops->caps & (caps | without)) == caps)
+			return pool;
+	return NULL;
+}
 
-	link->verbs_pool.size = size;
-	status = sl_link_reopen(link);
-	if (status)
-		return status;
-	status = sl_vbuf_pool_init(&link->verbs_pool, link->env, source, size, cap);
-	if (!status)
-		status = sl_memory_alloc(source, 2 * sizeof(uint64_t),
+static int stock(struct sl_link *link, struct sl_vbuf_pool *pool)
+{
+	struct sl_domain *domain = pool->source.domain;
+	int status = 0;
+
+	if (domain->ops->caps & SL_CAP_MAPPED) {
+		status = open_rail(link, pool, 0, SL_LOCAL_RAIL);
+		if (status)
+			return status;
+		pool->source.rail = link->rails[SL_LOCAL_RAIL];
+	}
+	status = sl_vbuf_pool_grow(pool);
+	if (!status && domain->ops->caps & SL_CAP_RDMA)
+		status = sl_memory_alloc(pool->source, 2 * sizeof(uint64_t),
 		                         SL_ACCESS_LOCAL_WRITE | SL_ACCESS_REMOTE_READ |
 		                                 SL_ACCESS_POLLED,
 		                         &link->flush_words);
 	if (status)
-		sl_verbs_report_refusal(source.verbs, sl_vbuf_pool_first_chunk(size, cap), status);
+		domain->ops->report_refusal(domain, sl_vbuf_pool_first_chunk(pool->size, pool->cap),
+		                            status);
 	return status;
 }
 
-static int open_shm(struct sl_link *link)
+static int open_devices(struct sl_link *link)
 {
 	const struct sl_config *config = &link->env->config;
-	uint32_t size = (uint32_t)sl_config_or(config->vbuf_size, SHM_VBUF_SIZE);
-	uint32_t cap = (uint32_t)sl_config_or(config->vbuf_max, SHM_VBUF_MAX);
-	size_t ring = sl_link_ring_bytes(link, true);
-	size_t capacity =
-		sl_vbuf_pool_extent(size, cap) + config->ring_peers * sl_align_up(ring, SL_PAGE);
-	int status = sl_shm_open_rail(link->env, link->endpoint, capacity, link->attr.heap_fd,
-	                              &link->shm);
+	struct sl_domain *const *domains = link->attr.domains->by_id;
+	int status;
 
-	if (status)
-		return status;
-	status = sl_vbuf_pool_init(&link->shm_pool, link->env,
-	                           (struct sl_memory_source){ .shm = link->shm }, size, cap);
-	if (status)
-		sl_error(link->env,
-		         "no room for shared-memory buffers: %s; give the job more memory",
-		         strerror(-status));
+	for (unsigned id = 0; id < SL_DEVICE_COUNT; id++)
+		if (domains[id])
+			sl_vbuf_pool_init(&link->pools[id], link->env, domains[id],
+			                  (uint32_t)sl_config_or(config->vbuf_size,
+			                                         domains[id]->ops->vbuf_size),
+			                  (uint32_t)sl_config_or(config->vbuf_max,
+			                                         domains[id]->ops->vbuf_max));
+	status = sl_link_reopen(link);
+	for (unsigned id = 0; !status && id < SL_DEVICE_COUNT; id++)
+		if (domains[id])
+			status = stock(link, &link->pools[id]);
 	return status;
 }
 
 static void release(struct sl_link *link)
 {
 	sl_link_suspend(link);
-	for (unsigned i = 0; i < SL_MAX_RINGS; i++)
-		if (!link->ring_store[i].on_shm)
-			sl_memory_free(link->verbs_pool.source, &link->ring_store[i].memory);
-	sl_memory_free(link->verbs_pool.source, &link->flush_words);
-	sl_vbuf_pool_destroy(&link->verbs_pool);
-	sl_vbuf_pool_destroy(&link->shm_pool);
-	if (link->shm)
-		link->shm->ops->close(link->shm);
+	for (struct sl_ring_store *ring = link->ring_store; ring < link->ring_store + SL_MAX_RINGS;
+	     ring++)
+		if (ring->pool)
+			sl_memory_free(ring->pool->source, &ring->memory);
+	if (link->flush_words.base)
+		sl_memory_free(find_pool(link, SL_CAP_RDMA, 0)->source, &link->flush_words);
+	for (unsigned id = 0; id < SL_DEVICE_COUNT; id++)
+		sl_vbuf_pool_destroy(&link->pools[id]);
+	if (link->rails[SL_LOCAL_RAIL])
+		link->rails[SL_LOCAL_RAIL]->ops->close(link->rails[SL_LOCAL_RAIL]);
 	while (!sl_list_empty(&link->contacted))
 		sl_free(link->env,
 		        SL_OWNER(sl_list_pop(&link->contacted), struct sl_peer, contacted));
@@ -143,7 +167,9 @@ static void draw_identity(struct sl_link *link)
 {
 	const struct sl_system *system = link->env->system;
 	uint64_t secret[] = { sl_random(link->env), sl_random(link->env) };
-	uint64_t host = link->attr.heap_fd >= 0 ? system->host_id(system) << 1 | 1 : 0;
+	uint64_t host = sl_domain_with(link->attr.domains, SL_CAP_MAPPED)
+	                        ? system->host_id(system) << 1 | 1
+	                        : 0;
 
 	link->identity = (struct sl_address){ .magic = SL_WIRE_MAGIC, .version = SL_WIRE_VERSION };
 	memcpy(link->identity.secret, secret, SL_SECRET_SIZE);
@@ -157,7 +183,7 @@ int sl_link_open(struct sl_link *link, const struct sl_link_attr *attr)
 	struct sl_list *lists[] = { &link->ready,      &link->starved, &link->stalled,
 		                    &link->reordering, &link->faulty,  &link->lost,
 		                    &link->finished,   &link->timed,   &link->contacted };
-	int status = 0;
+	int status;
 
 	link->attr = *attr;
 	link->env = attr->env;
@@ -169,10 +195,7 @@ int sl_link_open(struct sl_link *link, const struct sl_link_attr *attr)
 	system->process_name(system, link->name, sizeof(link->name));
 	for (size_t i = 0; i < SL_COUNT(lists); i++)
 		sl_list_init(lists[i]);
-	if (attr->verbs)
-		status = open_verbs(link);
-	if (!status && attr->heap_fd >= 0)
-		status = open_shm(link);
+	status = open_devices(link);
 	if (status)
 		release(link);
 	return status;
@@ -180,10 +203,15 @@ int sl_link_open(struct sl_link *link, const struct sl_link_attr *attr)
 
 void sl_link_close(struct sl_link *link)
 {
-	struct sl_device_bytes devices[SL_MAX_PORTS + 1] = { { "shm",
-		                                               link->bytes_sent[SL_SHM_PORT] } };
-	size_t count = 1;
+	struct sl_device_bytes devices[SL_MAX_RAILS];
+	size_t count = 0;
 
+	/* The statistics list the mapped device even where it is not in use. */
+	for (unsigned id = 0; id < SL_DEVICE_COUNT; id++)
+		if (sl_devices[id]->caps & SL_CAP_MAPPED)
+			devices[count++] =
+				(struct sl_device_bytes){ sl_devices[id]->name,
+				                          link->bytes_sent[SL_LOCAL_RAIL] };
 	for (unsigned port = 0; port < SL_MAX_PORTS && link->devices[port][0]; port++)
 		devices[count++] =
 			(struct sl_device_bytes){ link->devices[port], link->bytes_sent[port] };
@@ -195,7 +223,7 @@ void sl_link_close(struct sl_link *link)
 void sl_link_address(const struct sl_link *link, struct sl_address *address)
 {
 	*address = link->identity;
-	for (unsigned port = 0; port < SL_MIN(link->rail_count, SL_COUNT(address->rails)); port++)
+	for (unsigned port = 0; port < SL_MIN(link->port_count, SL_COUNT(address->rails)); port++)
 		address->rails[port] = link->rails[port]->address;
 }
 
@@ -222,12 +250,14 @@ struct sl_peer *sl_peer_get(struct sl_link *link, uint32_t index)
 	peer->index = index;
 	peer->endpoint = link->table.endpoints[index];
 	peer->state = self ? SL_PEER_SELF : SL_PEER_IDLE;
-	peer->on_shm =
-		!self && link->shm && !memcmp(address->host, link->identity.host, SL_HOST_SIZE);
-	peer->pool = peer->on_shm ? &link->shm_pool : &link->verbs_pool;
-	peer->eager_max =
-		(uint32_t)sl_config_or(link->env->config.eager_max,
-	                               peer->on_shm ? link->tuning.local_eager_max : EAGER_MAX);
+	if (!self && !memcmp(address->host, link->identity.host, SL_HOST_SIZE))
+		peer->pool = find_pool(link, SL_CAP_MAPPED, 0);
+	if (!peer->pool)
+		peer->pool = find_pool(link, 0, SL_CAP_MAPPED);
+	peer->caps = peer->pool ? (uint8_t)peer->pool->source.domain->ops->caps : SL_CAP_FAILOVER;
+	peer->eager_max = (uint32_t)sl_config_or(
+		link->env->config.eager_max,
+		sl_peer_can(peer, SL_CAP_MAPPED) ? link->tuning.local_eager_max : EAGER_MAX);
 	peer->fault_port = -1;
 	memcpy(peer->rails, address->rails, sizeof(address->rails));
 	sl_list_append(&link->contacted, &peer->contacted);
@@ -249,7 +279,8 @@ int sl_link_contact(struct sl_link *link, uint32_t index, struct sl_peer **peer)
 /* A known endpoint has resumed. If it is connected, its handshake was here first. */
 static void readdress(struct sl_link *link, struct sl_peer *peer, const struct sl_address *address)
 {
-	if (peer->on_shm || (peer->state > SL_PEER_PROBING && peer->state != SL_PEER_PAUSED))
+	if (!sl_peer_can(peer, SL_CAP_FAILOVER) ||
+	    (peer->state > SL_PEER_PROBING && peer->state != SL_PEER_PAUSED))
 		return;
 	memset(peer->rails, 0, sizeof(peer->rails));
 	memcpy(peer->rails, address->rails, sizeof(address->rails));

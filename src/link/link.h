@@ -7,25 +7,26 @@
 #define SL_LINK_LINK_H
 
 #include "base/stats.h"
+#include "device/domains.h"
 #include "link/peer.h"
 #include "link/table.h"
 
 #define SL_MAX_RINGS 64
-/* The shared-memory rail's place after the ports, in `bytes_sent`. */
-#define SL_SHM_PORT SL_MAX_PORTS
+/* The rails: the network's ports, as addresses and handshakes number them, and the mapped one. */
+#define SL_LOCAL_RAIL SL_MAX_PORTS
+#define SL_MAX_RAILS (SL_MAX_PORTS + 1)
 
 struct sl_ring_store {
 	struct sl_memory memory;
-	bool on_shm, taken;
+	const struct sl_vbuf_pool *pool; /* whose source it is from */
+	bool taken;
 };
 
 struct sl_link_attr {
 	const struct sl_env *env;
 	struct sl_requests *requests;
-	struct sl_verbs *verbs; /* or NULL */
-	const char *no_verbs;   /* then why, for as long as the link lives */
-	int heap_fd;            /* negative: no shared memory */
-	int service_eventfd;    /* signalled when `deadline` moves closer */
+	const struct sl_domains *domains;
+	int service_eventfd; /* signalled when `deadline` moves closer */
 	bool may_sleep;
 };
 
@@ -33,17 +34,15 @@ struct sl_link {
 	/* A list below may hold work. Whoever adds to one sets this. */
 	bool busy;
 	bool holding; /* `arrival` has been fetched and not released */
-	uint32_t ring_count, rail_count;
-	uint32_t
-		polled_rails; /* 0 until verbs has a lane, so that a job on one node pays nothing */
-	uint64_t head_flags;  /* SL_HEAD_FULL or 0, set from above */
-	struct sl_rail *shm;
+	uint32_t ring_count, port_count;
+	uint32_t polled_ports; /* 0 until one has a lane, so that a job on one node pays nothing */
+	uint64_t head_flags;   /* SL_HEAD_FULL or 0, set from above */
 	struct sl_table table;
-	struct sl_rail *rails[SL_MAX_PORTS];
+	struct sl_rail *rails[SL_MAX_RAILS]; /* NULL where there is none */
 	struct sl_peer *rings[SL_MAX_RINGS]; /* the peers whose rings are polled */
 	struct sl_stats stats;
-	uint64_t bytes_sent[SL_MAX_PORTS + 1];
-	struct sl_vbuf_pool verbs_pool, shm_pool;
+	uint64_t bytes_sent[SL_MAX_RAILS];
+	struct sl_vbuf_pool pools[SL_DEVICE_COUNT];
 	/* Counts arrivals and completions, so that a pass can tell if it did work. */
 	uint32_t events;
 	struct sl_tuning tuning;
@@ -76,7 +75,7 @@ struct sl_link {
 	struct sl_link_attr attr;
 	const struct sl_env *env;
 	char name[SL_NAME_SIZE];
-	char devices[SL_MAX_PORTS][64];
+	char devices[SL_MAX_RAILS][64];
 	struct sl_memory
 		flush_words; /* the one that peers read, and where our reads of theirs go */
 	struct sl_ring_store ring_store[SL_MAX_RINGS];
@@ -87,7 +86,7 @@ int sl_link_open(struct sl_link *link, const struct sl_link_attr *attr);
 /* The layers above have taken everything from `finished`. Publishes the statistics. */
 void sl_link_close(struct sl_link *link);
 void sl_link_address(const struct sl_link *link, struct sl_address *address);
-/* The verbs rails and then the shared-memory one; NULL past the last. */
+/* The rails that there are, in order; NULL past the last. */
 struct sl_rail *sl_link_rail(const struct sl_link *link, unsigned index);
 
 /* Logs a bad address. */

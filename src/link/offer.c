@@ -12,14 +12,14 @@ static struct sl_memory_source source_of(const struct sl_peer *peer)
 
 unsigned sl_offer_sleeper_slots(const struct sl_peer *peer, bool reader_may_sleep)
 {
-	if (peer->on_shm || !reader_may_sleep)
+	if (sl_peer_can(peer, SL_CAP_MAPPED) || !reader_may_sleep)
 		return 0;
 	return 1U << (31 - __builtin_clz(peer->granted / 2U));
 }
 
 static unsigned placement_of(const struct sl_peer *peer)
 {
-	if (peer->on_shm)
+	if (sl_peer_can(peer, SL_CAP_MAPPED))
 		return SL_PLACED_HEAD_LAST;
 	for (unsigned i = 0; i < peer->message_paths; i++)
 		if (!peer->paths[i].lane->in_order)
@@ -28,14 +28,14 @@ static unsigned placement_of(const struct sl_peer *peer)
 }
 
 /* The placement is that of the present lanes, which changes only while the ring is empty. */
-void sl_offer_describe(const struct sl_link *link, struct sl_peer *peer, struct sl_wire_ring *ring)
+void sl_offer_describe(struct sl_peer *peer, struct sl_wire_ring *ring)
 {
 	const struct sl_memory *memory = &peer->ring->memory;
 
 	peer->reader.shape.placement = (uint8_t)placement_of(peer);
 	*ring = (struct sl_wire_ring){ .address = memory->remote,
 		                       .slots = peer->reader.shape.slots,
-		                       .slot_size = sl_link_slot_size(link, peer->on_shm),
+		                       .slot_size = sl_pool_slot_size(peer->pool),
 		                       .placement = peer->reader.shape.placement };
 	if (memory->keys)
 		memcpy(ring->rkey, memory->keys->rkey, sizeof(ring->rkey));
@@ -44,12 +44,12 @@ void sl_offer_describe(const struct sl_link *link, struct sl_peer *peer, struct 
 static struct sl_ring_store *take_store(struct sl_link *link, const struct sl_peer *peer)
 {
 	const struct sl_config *config = &link->env->config;
-	size_t bytes = sl_link_ring_bytes(link, peer->on_shm);
+	size_t bytes = sl_pool_ring_bytes(peer->pool);
 
 	for (unsigned i = 0; i < config->ring_peers; i++) {
 		struct sl_ring_store *store = &link->ring_store[i];
 
-		if (store->taken || (store->memory.base && store->on_shm != peer->on_shm))
+		if (store->taken || (store->memory.base && store->pool != peer->pool))
 			continue;
 		if (!store->memory.base &&
 		    sl_memory_alloc(source_of(peer), bytes,
@@ -57,7 +57,7 @@ static struct sl_ring_store *take_store(struct sl_link *link, const struct sl_pe
 		                            SL_ACCESS_POLLED,
 		                    &store->memory))
 			return NULL;
-		store->on_shm = peer->on_shm;
+		store->pool = peer->pool;
 		store->taken = true;
 		return store;
 	}
@@ -75,7 +75,8 @@ void sl_offer_ring(struct sl_link *link, struct sl_peer *peer)
 	peer->channel_packets = 0;
 	/* To the reader of a ring on verbs, a damaged frame looks like one still landing. */
 	if (!slots || link->ring_count == config->ring_peers || peer->state != SL_PEER_UP ||
-	    link->paused || (peer->crc && !peer->on_shm))
+	    link->paused ||
+	    !sl_peer_can(peer, peer->crc ? SL_CAP_MAPPED : SL_CAP_MAPPED | SL_CAP_RDMA))
 		return;
 	request = sl_request_new(link->attr.requests);
 	if (!request)
@@ -87,8 +88,7 @@ void sl_offer_ring(struct sl_link *link, struct sl_peer *peer)
 	}
 	peer->reader = (struct sl_ring_reader){
 		.base = peer->ring->memory.base,
-		.shape = sl_ring_shape(slots, sl_link_slot_size(link, peer->on_shm),
-		                       placement_of(peer)),
+		.shape = sl_ring_shape(slots, sl_pool_slot_size(peer->pool), placement_of(peer)),
 		.by_immediate = for_sleeper != 0,
 	};
 	sl_ring_reset(&peer->reader, peer->credits.consumed.slots);
@@ -97,7 +97,7 @@ void sl_offer_ring(struct sl_link *link, struct sl_peer *peer)
 	link->rings[link->ring_count++] = peer;
 	link->stats.rings++;
 
-	sl_offer_describe(link, peer, &offer);
+	sl_offer_describe(peer, &offer);
 	request->out.header.ring = offer;
 	sl_link_make_internal(peer, request, SL_MESSAGE_RING, 0);
 	sl_link_send(link, peer, request);
@@ -126,10 +126,11 @@ const char *sl_offer_adopt(struct sl_link *link, struct sl_peer *peer,
 		return flaw;
 	writer.shape = sl_ring_shape(ring->slots, ring->slot_size, ring->placement);
 	memcpy(writer.rkey, ring->rkey, sizeof(writer.rkey));
-	if (peer->on_shm)
-		writer.base = (uintptr_t)sl_shm_reach(peer->paths->lane, ring->address,
-		                                      sl_ring_bytes(writer.shape));
-	if (!writer.base || peer->on_shm != (ring->placement == SL_PLACED_HEAD_LAST) ||
+	if (sl_peer_can(peer, SL_CAP_MAPPED))
+		writer.base = (uintptr_t)sl_lane_reach(peer->paths->lane, ring->address,
+		                                       sl_ring_bytes(writer.shape));
+	if (!writer.base ||
+	    sl_peer_can(peer, SL_CAP_MAPPED) != (ring->placement == SL_PLACED_HEAD_LAST) ||
 	    (peer->writer.shape.slots && (peer->writer.shape.slots != ring->slots ||
 	                                  peer->writer.shape.capacity != writer.shape.capacity)))
 		return "a ring that cannot be used";
@@ -137,8 +138,8 @@ const char *sl_offer_adopt(struct sl_link *link, struct sl_peer *peer,
 	peer->writer = writer;
 	peer->credits.limit.slots = ring->slots;
 	/* This voids any update in the mailbox, which frames could otherwise pass without end. */
-	if (peer->on_shm)
-		sl_emit_shm_update(link, peer);
+	if (sl_peer_can(peer, SL_CAP_MAPPED))
+		sl_emit_mapped_update(link, peer);
 	sl_peer_make_ready(link, peer);
 	return NULL;
 }

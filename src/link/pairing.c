@@ -36,7 +36,7 @@ static bool likely_pair(const struct sl_link *link, const struct sl_peer *peer, 
 
 	for (unsigned other = 0; other < SL_MAX_PORTS; other++)
 		if (affinity(link, peer, port, other) > own ||
-		    (other < link->rail_count && affinity(link, peer, other, peer_port) > own))
+		    (other < link->port_count && affinity(link, peer, other, peer_port) > own))
 			return false;
 	return true;
 }
@@ -54,7 +54,7 @@ void sl_pairing_broadcast(struct sl_link *link, struct sl_peer *peer, unsigned t
 {
 	uint16_t taken = sl_pairing_in_use(peer);
 
-	for (uint8_t port = 0; port < (uint8_t)link->rail_count; port++)
+	for (uint8_t port = 0; port < (uint8_t)link->port_count; port++)
 		for (uint8_t peer_port = 0; peer_port < SL_MAX_PORTS; peer_port++)
 			if (both_free(taken, port, peer_port))
 				send_if_fit(link, peer, type, (struct sl_pair){ port, peer_port },
@@ -78,7 +78,7 @@ unsigned sl_pairing_choose(const struct sl_link *link, const struct sl_peer *pee
 	 */
 	if (peer->fault_port >= 0 && echoes & ~sl_pairs_of_port((unsigned)peer->fault_port))
 		echoes &= ~sl_pairs_of_port((unsigned)peer->fault_port);
-	for (unsigned port = 0; port < link->rail_count; port++) {
+	for (unsigned port = 0; port < link->port_count; port++) {
 		int best = -1;
 
 		for (unsigned step = 0; step < SL_MAX_PORTS; step++) {
@@ -102,7 +102,7 @@ unsigned sl_pairing_possible(const struct sl_link *link, const struct sl_peer *p
 	unsigned ours = 0, theirs = 0;
 
 	for (unsigned port = 0; port < SL_MAX_PORTS; port++) {
-		ours += port < link->rail_count && link->rails[port]->up;
+		ours += port < link->port_count && link->rails[port]->up;
 		theirs += peer->rails[port].kind != 0;
 	}
 	return SL_MIN(ours, theirs);

@@ -22,8 +22,8 @@ int sl_paths_open(struct sl_link *link, struct sl_peer *peer, const struct sl_pa
 		return -ENOMEM;
 	peer->message_paths = (uint8_t)message_paths;
 	peer->atomic_paths = (uint8_t)atomic_paths;
-	if (!peer->on_shm)
-		link->polled_rails = link->rail_count;
+	if (!sl_peer_can(peer, SL_CAP_MAPPED))
+		link->polled_ports = link->port_count;
 	for (unsigned i = 0; i < count; i++) {
 		struct sl_path *path = &peer->paths[i];
 		struct sl_rail *rail = sl_peer_rail(link, peer, pairs[i].port);
@@ -40,6 +40,7 @@ int sl_paths_open(struct sl_link *link, struct sl_peer *peer, const struct sl_pa
 		}
 		path->peer = peer;
 		path->signal_interval = SL_MIN(SIGNAL_INTERVAL, path->lane->depth / 2);
+		path->rail = sl_peer_can(peer, SL_CAP_MAPPED) ? SL_LOCAL_RAIL : pairs[i].port;
 		path->port = pairs[i].port;
 		path->peer_port = pairs[i].peer_port;
 		sl_list_init(&path->waiting);
@@ -62,9 +63,8 @@ int sl_paths_connect(struct sl_peer *peer, const struct sl_wire_lane *lanes)
 		if (status)
 			return status;
 	}
-	if (peer->on_shm) {
-		peer->wake_word = &sl_shm_lane(peer->paths->lane)->segment->wake_word;
-		peer->last_word = sl_shm_our_last_word(peer->paths->lane);
+	if (sl_peer_can(peer, SL_CAP_MAPPED)) {
+		peer->shared = peer->paths->lane->rail->ops->shared_words(peer->paths->lane);
 		sl_link_show_consumed(peer);
 	}
 	return 0;
@@ -83,7 +83,7 @@ void sl_paths_close(struct sl_link *link, struct sl_peer *peer)
 		path->lane->rail->ops->close_lane(path->lane);
 		sl_sendq_cancel(link, path);
 	}
-	if (peer->ring && !peer->on_shm)
+	if (peer->ring && !sl_peer_can(peer, SL_CAP_MAPPED))
 		sl_ring_reset(&peer->reader, peer->credits.consumed.slots);
 	sl_free(link->env, peer->paths);
 	peer->paths = NULL;
@@ -202,7 +202,7 @@ struct sl_path *sl_link_transfer_path(struct sl_link *link, struct sl_peer *peer
 {
 	struct sl_path *first, *end, *best;
 
-	one_sided &= !peer->on_shm;
+	one_sided &= sl_peer_can(peer, SL_CAP_RDMA);
 	if (!has_paths(link, peer, one_sided))
 		return NULL;
 	first = one_sided ? &peer->paths[peer->message_paths] : peer->paths;
@@ -216,7 +216,7 @@ struct sl_path *sl_link_transfer_path(struct sl_link *link, struct sl_peer *peer
 
 void sl_link_want_one_sided(struct sl_link *link, struct sl_peer *peer)
 {
-	if (!peer->wants_rma && !peer->on_shm && !sl_peer_is_self(peer))
+	if (!peer->wants_rma && sl_peer_can(peer, SL_CAP_RDMA) && !sl_peer_is_self(peer))
 		has_paths(link, peer, true);
 }
 
@@ -236,10 +236,10 @@ int sl_link_atomic_path(struct sl_link *link, struct sl_peer *peer, bool first_p
 
 void sl_link_transfer(struct sl_link *link, struct sl_path *path, struct sl_post *post)
 {
-	link->bytes_sent[path->lane->rail->port] += post->length;
-	if (path->peer->on_shm) {
+	link->bytes_sent[path->rail] += post->length;
+	if (sl_peer_can(path->peer, SL_CAP_COPY)) {
 		post->was_posted = true;
-		post->status = sl_shm_copy(path->lane, &post->work);
+		post->status = path->lane->rail->ops->copy(path->lane, &post->work);
 		sl_list_append(&link->finished, &post->node);
 		link->busy = true;
 		return;

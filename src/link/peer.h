@@ -8,6 +8,7 @@
 #define SL_LINK_PEER_H
 
 #include "credit/credit.h"
+#include "device/datapath.h"
 #include "link/ring.h"
 #include "request/request.h"
 #include "vbuf/vbuf.h"
@@ -37,7 +38,7 @@ struct sl_path {
 	struct sl_list unflushed; /* writes that were acknowledged, and may not be in memory yet */
 	struct sl_list stalled;   /* in the link's list while any are waiting */
 	uint32_t waiting_count, unsignalled, signal_interval, reads;
-	uint8_t port, peer_port;
+	uint8_t rail, port, peer_port;
 	bool broken; /* it has failed, and waits for the connection's atomics to return */
 	bool flushing, flush_again;
 	uint32_t packets, packets_completed; /* the adapter's, of the transfers posted on it */
@@ -101,14 +102,14 @@ struct sl_peer {
 	uint32_t index;
 	int32_t status; /* not 0 once it is gone */
 	uint8_t state;
-	bool on_shm, may_sleep, crc;
+	uint8_t caps; /* its device's */
+	bool may_sleep, crc;
 	struct sl_credits credits;
 	struct sl_wire_envelope sent_envelope;
 	struct sl_ring_writer writer;
-	const _Atomic uint32_t *wake_word; /* in its segment, once connected on shared memory */
+	struct sl_shared_words shared;
 
 	struct sl_ring_reader reader;
-	_Atomic uint32_t *last_word; /* in our segment, once connected on shared memory */
 	struct sl_delivery delivery;
 	uint64_t full; /* SL_HEAD_FULL, if its last head had that */
 	/* The ring's; 0 if its frames have a CRC or an immediate to wait for. */
@@ -165,6 +166,11 @@ struct sl_peer {
 	struct sl_rma_peer *rma;
 };
 
+SL_INLINE bool sl_peer_can(const struct sl_peer *peer, unsigned caps)
+{
+	return peer->caps & caps;
+}
+
 SL_INLINE bool sl_peer_is_up(const struct sl_peer *peer)
 {
 	return peer->state == SL_PEER_UP;
@@ -180,10 +186,16 @@ static inline bool sl_peer_lacks_first_port(const struct sl_peer *peer)
 	return peer->search.without_first_port;
 }
 
-/* Of a peer that is up on shared memory. */
-SL_INLINE struct sl_lane *sl_peer_shm_lane(const struct sl_peer *peer)
+/* The first lane of a peer that is up: the only one, without SL_CAP_FAILOVER. */
+SL_INLINE struct sl_lane *sl_peer_lane(const struct sl_peer *peer)
 {
 	return peer->paths->lane;
+}
+
+static inline bool sl_peer_can_copy(const struct sl_peer *peer)
+{
+	return sl_peer_can(peer, SL_CAP_COPY) &&
+	       sl_peer_lane(peer)->rail->ops->can_copy(sl_peer_lane(peer));
 }
 
 static inline const char *sl_peer_name(const struct sl_peer *peer)

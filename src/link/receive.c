@@ -33,7 +33,7 @@ void sl_link_returned(struct sl_link *link, struct sl_peer *peer)
 		/* A post that reported failure may have arrived. */
 		if (sl_unlikely(!sl_list_empty(&vbuf->departures)))
 			sl_emit_departed(link, vbuf);
-		if (peer->on_shm)
+		if (sl_peer_can(peer, SL_CAP_MAPPED))
 			vbuf = sl_vbuf_reclaim(peer->pool, vbuf);
 		sl_vbuf_release(peer->pool, vbuf);
 	}
@@ -47,7 +47,7 @@ void sl_link_owe(struct sl_link *link, struct sl_peer *peer)
 {
 	peer->update_due = true;
 	/* On verbs one update serves a whole pass; on shared memory it costs too little to wait. */
-	if (peer->on_shm && peer->state == SL_PEER_UP)
+	if (sl_peer_can(peer, SL_CAP_MAPPED) && peer->state == SL_PEER_UP)
 		sl_emit_update(link, peer);
 	else
 		sl_peer_make_ready(link, peer);
@@ -96,7 +96,7 @@ static const char *take_channel_update(struct sl_link *link, struct sl_peer *pee
 {
 	struct sl_wire_update update;
 
-	if (peer->on_shm) {
+	if (sl_peer_can(peer, SL_CAP_MAPPED)) {
 		/* Once the peer has written one to the ring, any in the mailbox is older. */
 		if (!peer->ring || !peer->reader.seen_update)
 			take_update(link, peer, widen_update(peer, head));
@@ -154,8 +154,8 @@ static const uint8_t *follow_reference(const struct sl_peer *peer, const uint64_
                                        uint64_t head)
 {
 	const uint8_t *start =
-		sl_shm_reach(peer->paths->lane, __atomic_load_n(frame + 1, __ATOMIC_RELAXED),
-	                     SL_HEAD_SIZE + sl_head_length(head));
+		sl_lane_reach(peer->paths->lane, __atomic_load_n(frame + 1, __ATOMIC_RELAXED),
+	                      SL_HEAD_SIZE + sl_head_length(head));
 
 	if (!start)
 		return NULL;
@@ -186,11 +186,11 @@ bool sl_link_read_ring(struct sl_link *link, struct sl_peer *peer, struct sl_pac
 	int lead = lead_of(peer, sl_head_sequence(head));
 
 	if (!sl_ring_head_is_new(&peer->reader, head) || lead > 0 || !peer->paths ||
-	    (!peer->on_shm && !has_landed(peer, head)))
+	    (!sl_peer_can(peer, SL_CAP_MAPPED) && !has_landed(peer, head)))
 		return false;
 	*packet = (struct sl_packet){ peer, (const uint8_t *)(peer->reader.next + 1),
 		                      sl_head_length(head), SL_FROM_RING, head };
-	if (packet->head & SL_HEAD_REFERENCE && peer->on_shm) {
+	if (packet->head & SL_HEAD_REFERENCE && sl_peer_can(peer, SL_CAP_MAPPED)) {
 		packet->body = follow_reference(peer, peer->reader.next, head);
 		look_past_reference(peer, head);
 	} else if (packet->length > peer->reader.shape.capacity) {
@@ -207,22 +207,22 @@ static void release_arrival(struct sl_link *link)
 {
 	link->holding = false;
 	link->events++;
-	if (link->arrival_rail != link->shm)
-		sl_verbs_release_arrival(link->arrival_rail);
+	if (link->arrival_rail != link->rails[SL_LOCAL_RAIL])
+		sl_rail_release_arrival(link->arrival_rail);
 }
 
 /* Takes the rails in turn, so that a flood on one starves none. */
 static bool fetch_arrival(struct sl_link *link)
 {
-	for (unsigned tried = 0; !link->holding && tried <= link->polled_rails; tried++) {
-		unsigned at = link->next_rail < link->polled_rails ? link->next_rail + 1 : 0;
+	for (unsigned tried = 0; !link->holding && tried <= link->polled_ports; tried++) {
+		unsigned at = link->next_rail < link->polled_ports ? link->next_rail + 1 : 0;
 
 		link->next_rail = at;
-		link->arrival_rail = at ? link->rails[at - 1] : link->shm;
+		link->arrival_rail = link->rails[at ? at - 1 : SL_LOCAL_RAIL];
 		if (at)
-			link->holding = sl_verbs_next_arrival(link->arrival_rail, &link->arrival);
-		else if (link->shm && sl_shm_has_arrivals(link->shm))
-			link->holding = sl_shm_next_arrival(link->shm, &link->arrival);
+			link->holding = sl_rail_next_arrival(link->arrival_rail, &link->arrival);
+		else if (link->arrival_rail && sl_rail_has_packets(link->arrival_rail))
+			link->holding = sl_rail_next_packet(link->arrival_rail, &link->arrival);
 	}
 	return link->holding;
 }
@@ -256,7 +256,8 @@ static const char *keep_early(struct sl_link *link, struct sl_path *path, uint64
 		if (other <= lead)
 			break;
 	}
-	if (lead < 0 || lead == other || peer->on_shm || peer->early_count == peer->granted)
+	if (lead < 0 || lead == other || sl_peer_can(peer, SL_CAP_MAPPED) ||
+	    peer->early_count == peer->granted)
 		return "a packet out of sequence or beyond its credits";
 	early = sl_alloc(link->env, sizeof(*early) + sl_head_length(head));
 	if (!early) {
@@ -372,7 +373,7 @@ void sl_link_consume(struct sl_link *link, const struct sl_packet *packet)
 
 	if (packet->source == SL_FROM_RING) {
 		peer->reader.announced -= peer->reader.by_immediate;
-		sl_link_consume_frame(link, peer, peer->on_shm, packet->head);
+		sl_link_consume_frame(link, peer, sl_peer_can(peer, SL_CAP_MAPPED), packet->head);
 		if (packet->head & SL_HEAD_URGENT)
 			sl_link_owe(link, peer);
 		return;
@@ -383,7 +384,7 @@ void sl_link_consume(struct sl_link *link, const struct sl_packet *packet)
 		forget_early(link, peer);
 	if (sl_credits_consume_credit(&peer->credits) || packet->head & SL_HEAD_URGENT)
 		sl_link_owe(link, peer);
-	if (peer->on_shm)
+	if (sl_peer_can(peer, SL_CAP_MAPPED))
 		sl_link_show_consumed(peer);
 	if (!peer->ring && ++peer->channel_packets >= link->env->config.ring_after)
 		sl_offer_ring(link, peer);

@@ -102,12 +102,12 @@ SL_INLINE void sl_link_fetch_packet(const void *start, uint64_t head)
 
 /* Whether a new head is that of the next packet, whole in its slot, with nothing unusual about it.
  */
-SL_INLINE bool sl_link_frame_is_plain(const struct sl_peer *peer, bool on_shm, uint64_t head)
+SL_INLINE bool sl_link_frame_is_plain(const struct sl_peer *peer, bool mapped, uint64_t head)
 {
 	return sl_head_sequence(head) == sl_counts_sequence(peer->credits.consumed) &&
 	       sl_head_length(head) - 1 < peer->plain_capacity &&
 	       !((head ^ peer->full) & (SL_HEAD_FULL | SL_HEAD_URGENT | SL_HEAD_REFERENCE)) &&
-	       (on_shm || sl_ring_confirm(&peer->reader, peer->credits.consumed.slots, head));
+	       (mapped || sl_ring_confirm(&peer->reader, peer->credits.consumed.slots, head));
 }
 
 /* Yields the next frame of a peer that has a ring, if it is whole and its turn has come. */
@@ -117,38 +117,39 @@ bool sl_link_read_ring(struct sl_link *link, struct sl_peer *peer, struct sl_pac
  * whether a message was lost. */
 SL_INLINE void sl_link_show_consumed(const struct sl_peer *peer)
 {
-	atomic_store_explicit(peer->last_word, peer->credits.consumed.both, memory_order_relaxed);
+	atomic_store_explicit(peer->shared.our_ack, peer->credits.consumed.both,
+	                      memory_order_relaxed);
 }
 
-SL_INLINE void sl_link_consume_frame(struct sl_link *link, struct sl_peer *peer, bool on_shm,
+SL_INLINE void sl_link_consume_frame(struct sl_link *link, struct sl_peer *peer, bool mapped,
                                      uint64_t head)
 {
-	if (!on_shm)
+	if (!mapped)
 		sl_ring_wipe(&peer->reader, sl_head_length(head));
 	sl_ring_step(&peer->reader);
 	if (sl_unlikely(sl_credits_consume_slot(&peer->credits)))
 		sl_link_owe(link, peer);
-	if (on_shm)
+	if (mapped)
 		sl_link_show_consumed(peer);
 }
 
 /* False if the rails have neither a send completion nor an arrival. One port is polled here. */
 SL_INLINE bool sl_link_rails_stirred(struct sl_link *link)
 {
-	if (link->polled_rails) {
-		if (link->polled_rails > 1 || link->holding || link->rails[0]->signals)
+	if (link->polled_ports) {
+		if (link->polled_ports > 1 || link->holding || link->rails[0]->signals)
 			return true;
-		if (sl_verbs_next_arrival(link->rails[0], &link->arrival)) {
+		if (sl_rail_next_arrival(link->rails[0], &link->arrival)) {
 			link->arrival_rail = link->rails[0];
 			return link->holding = true;
 		}
 	}
-	return link->shm && sl_shm_has_arrivals(link->shm);
+	return link->rails[SL_LOCAL_RAIL] && sl_rail_has_packets(link->rails[SL_LOCAL_RAIL]);
 }
 
 static inline void sl_link_complete_sends(struct sl_link *link)
 {
-	for (unsigned i = 0; i < link->polled_rails; i++)
+	for (unsigned i = 0; i < link->polled_ports; i++)
 		if (link->rails[i]->signals)
 			sl_sendq_complete(link, link->rails[i]);
 }

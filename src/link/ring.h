@@ -9,7 +9,7 @@
 #ifndef SL_LINK_RING_H
 #define SL_LINK_RING_H
 
-#include "device/memory.h"
+#include "device/device.h"
 #include "wire/packet.h"
 
 /* On shared memory, how many slots ahead each end fetches cache lines during a burst. */

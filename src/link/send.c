@@ -50,7 +50,7 @@ void sl_peer_refresh(struct sl_link *link, struct sl_peer *peer)
 	    sl_throttled(peer) || !sl_list_empty(&peer->credits.backlog))
 		return;
 	room = capacity_of(peer, SL_WAY_RING);
-	if (!peer->on_shm) {
+	if (!sl_peer_can(peer, SL_CAP_MAPPED)) {
 		size_t inlined = peer->paths->lane->rail->max_inline;
 
 		if (peer->may_sleep || inlined < SL_CACHE_LINE ||
@@ -77,9 +77,9 @@ static enum sl_way choose_way(const struct sl_peer *peer, size_t size)
 
 	if (slot && size <= capacity_of(peer, SL_WAY_RING))
 		return SL_WAY_RING;
-	if (peer->on_shm && peer->held_count >= peer->granted)
+	if (sl_peer_can(peer, SL_CAP_MAPPED) && peer->held_count >= peer->granted)
 		return SL_WAY_NONE;
-	if (peer->on_shm && slot)
+	if (sl_peer_can(peer, SL_CAP_MAPPED) && slot)
 		return SL_WAY_REFERENCE;
 	return sl_credits_have_credit(&peer->credits) ? SL_WAY_CHANNEL : SL_WAY_NONE;
 }
@@ -93,7 +93,7 @@ static bool open_packet(struct sl_link *link, struct sl_peer *peer, size_t size,
 	if (way == SL_WAY_NONE)
 		return false;
 	*packet = (struct sl_outgoing){ .way = (uint8_t)way, .capacity = capacity_of(peer, way) };
-	if (way == SL_WAY_RING && peer->on_shm) {
+	if (way == SL_WAY_RING && sl_peer_can(peer, SL_CAP_MAPPED)) {
 		packet->frame = (uint8_t *)(uintptr_t)sl_next_slot(peer);
 		return true;
 	}
@@ -134,8 +134,9 @@ static size_t piece_limit(const struct sl_peer *peer, const struct sl_outgoing *
 {
 	size_t room = packet->capacity - packet->length - sl_message_size(message->type, 0);
 
-	if (!peer->on_shm || packet->length || !packet->vbuf || message->type == SL_MESSAGE_RMA ||
-	    !message->length || (!message->offset && peer->held_count))
+	if (!sl_peer_can(peer, SL_CAP_MAPPED) || packet->length || !packet->vbuf ||
+	    message->type == SL_MESSAGE_RMA || !message->length ||
+	    (!message->offset && peer->held_count))
 		return room;
 	return SL_MIN(room, SL_MAX(SMALLEST_PIECE, message->buffer->length / PIPELINE_PIECES));
 }
@@ -172,7 +173,7 @@ static size_t pack(struct sl_link *link, struct sl_peer *peer, struct sl_outgoin
 			link->stats.sent_channel++;
 	}
 	link->stats.coalesced += packet->length != 0;
-	link->bytes_sent[next_path(link, peer, packet->way)->lane->rail->port] += length;
+	link->bytes_sent[next_path(link, peer, packet->way)->rail] += length;
 	sl_buffer_read(message->buffer, message->offset, at + sl_message_size(fixed.type, 0),
 	               length);
 	sl_copy(at + sizeof(fixed), message->header, sl_message_header_size(fixed.type));
@@ -183,7 +184,7 @@ static size_t pack(struct sl_link *link, struct sl_peer *peer, struct sl_outgoin
 
 static void flush(struct sl_link *link, struct sl_peer *peer)
 {
-	for (unsigned i = 0; !peer->on_shm && i < peer->message_paths; i++)
+	for (unsigned i = 0; !sl_peer_can(peer, SL_CAP_MAPPED) && i < peer->message_paths; i++)
 		sl_sendq_flush(link, &peer->paths[i]);
 }
 
@@ -197,8 +198,9 @@ ssize_t sl_link_send_now(struct sl_link *link, struct sl_peer *peer,
 		return -EAGAIN;
 	if (sl_throttled(peer) && message->type == SL_MESSAGE_EAGER)
 		return -EAGAIN;
-	if (peer->on_shm ? message->type == SL_MESSAGE_DATA && peer->held_count >= PIPELINE_DEPTH
-	                 : !sl_sendq_clear(next_path(link, peer, choose_way(peer, size))))
+	if (sl_peer_can(peer, SL_CAP_MAPPED)
+	            ? message->type == SL_MESSAGE_DATA && peer->held_count >= PIPELINE_DEPTH
+	            : !sl_sendq_clear(next_path(link, peer, choose_way(peer, size))))
 		return -EAGAIN;
 	if (!open_packet(link, peer, size, &packet))
 		return -EAGAIN;
@@ -297,7 +299,7 @@ static void packed(struct sl_link *link, const struct sl_peer *peer,
 	sl_list_remove(&request->node);
 	if (request->out.next_state != SL_REQUEST_IDLE)
 		request->state = request->out.next_state;
-	else if (!packet->vbuf || peer->on_shm)
+	else if (!packet->vbuf || sl_peer_can(peer, SL_CAP_MAPPED))
 		sl_request_finish(link->attr.requests, request);
 	else
 		sl_list_append(&packet->vbuf->departures, &request->node);
@@ -330,7 +332,7 @@ static bool finish_by_immediate(struct sl_link *link, struct sl_peer *peer,
 
 	/* An immediate has no head. So it cannot ask for its vbuf back at once, nor stand in for an
 	 * update that it passes on another rail. */
-	if (request->out.type != SL_MESSAGE_DONE || peer->on_shm ||
+	if (request->out.type != SL_MESSAGE_DONE || !sl_peer_can(peer, SL_CAP_RDMA) ||
 	    sl_vbuf_pool_pressed(peer->pool) || link->env->config.rail_policy != SL_RAIL_FIXED ||
 	    request->out.word >> SL_IMMEDIATE_ID_BITS ||
 	    !open_packet(link, peer, SIZE_MAX, &packet))

@@ -118,8 +118,8 @@ SL_INLINE uint64_t sl_next_slot(const struct sl_peer *peer)
 /* Follows each write to a peer on shared memory. */
 SL_INLINE void sl_notify(const struct sl_peer *peer)
 {
-	if (sl_unlikely(atomic_load_explicit(peer->wake_word, memory_order_relaxed)))
-		sl_shm_wake(peer->paths->lane);
+	if (sl_unlikely(atomic_load_explicit(peer->shared.wake, memory_order_relaxed)))
+		sl_lane_wake(peer->paths->lane);
 }
 
 SL_INLINE void sl_publish_frame(struct sl_peer *peer, uint8_t *frame, uint64_t head)
@@ -179,30 +179,29 @@ SL_INLINE void sl_hold(struct sl_peer *peer, struct sl_vbuf *vbuf, unsigned way,
 }
 
 /* Whether sl_link_send_direct() may be given a message of this length. */
-SL_INLINE bool sl_link_may_send_direct(const struct sl_link *link, const struct sl_peer *peer,
-                                       size_t length)
+SL_INLINE bool sl_link_may_send_direct(const struct sl_peer *peer, size_t length)
 {
 	return length < peer->direct_limit && sl_credits_have_slot(&peer->credits) &&
-	       (peer->on_shm ||
-	        (sl_sendq_clear(peer->paths) && sl_vbuf_plentiful(&link->verbs_pool)));
+	       (sl_peer_can(peer, SL_CAP_MAPPED) ||
+	        (sl_sendq_clear(peer->paths) && sl_vbuf_plentiful(peer->pool)));
 }
 
-/* `on_shm` is a constant, so that each device gets its own code. On verbs the frame goes inline,
+/* `mapped` is a constant, so that each device gets its own code. On verbs the frame goes inline,
  * and its vbuf stays behind for a replay. */
-SL_INLINE void sl_link_send_direct(struct sl_link *link, struct sl_peer *peer, bool on_shm,
+SL_INLINE void sl_link_send_direct(struct sl_link *link, struct sl_peer *peer, bool mapped,
                                    const void *bytes, size_t length, uint64_t tag, uint64_t data,
                                    uint8_t flags)
 {
-	struct sl_vbuf *vbuf = on_shm ? NULL : sl_vbuf_take(&link->verbs_pool);
-	uint8_t *frame = on_shm ? (uint8_t *)(uintptr_t)sl_next_slot(peer) : vbuf->data;
+	struct sl_vbuf *vbuf = mapped ? NULL : sl_vbuf_take(peer->pool);
+	uint8_t *frame = mapped ? (uint8_t *)(uintptr_t)sl_next_slot(peer) : vbuf->data;
 	struct sl_path *path = peer->paths;
 	uint32_t size;
 	uint64_t slot;
 
 	link->stats.sent_ring++;
-	link->bytes_sent[on_shm ? SL_SHM_PORT : path->port] += length;
+	link->bytes_sent[mapped ? SL_LOCAL_RAIL : path->port] += length;
 	size = sl_write_small(link, peer, frame + SL_HEAD_SIZE, bytes, length, tag, data, flags);
-	if (on_shm) {
+	if (mapped) {
 		sl_publish_frame(peer, frame, sl_spend_slot(link, peer, size));
 		sl_claim_ahead(link, peer, frame, size);
 		return;
@@ -211,7 +210,7 @@ SL_INLINE void sl_link_send_direct(struct sl_link *link, struct sl_peer *peer, b
 	sl_hold(peer, vbuf, SL_WAY_RING, size);
 	sl_ring_seal(&peer->writer.shape, vbuf->spent.slots, frame, sl_spend_slot(link, peer, size),
 	             size);
-	if (sl_unlikely(sl_verbs_write_inline(
+	if (sl_unlikely(sl_lane_write_inline(
 		    path->lane, frame, SL_HEAD_SIZE + size + SL_TRAILER_SIZE, slot,
 		    peer->writer.rkey[path->peer_port], sl_sendq_signal(path, 1, false))))
 		sl_path_fault(link, path, SL_POST_REFUSED);

@@ -68,7 +68,7 @@ void sl_sendq_transfer(struct sl_link *link, struct sl_path *path, struct sl_pos
 static void give_back(struct sl_link *link, struct sl_path *path, struct sl_post *post)
 {
 	if (post->owner == SL_POST_VBUF) {
-		sl_vbuf_release(&link->verbs_pool, vbuf_of(post));
+		sl_vbuf_release(path->peer->pool, vbuf_of(post));
 		return;
 	}
 	if (post->owner == SL_POST_FLUSH)
@@ -81,7 +81,7 @@ static void give_back(struct sl_link *link, struct sl_path *path, struct sl_post
 /* Moves the next chain from the waiting posts to the flying ones. */
 static unsigned take_chain(struct sl_link *link, struct sl_path *path, struct sl_post **posts)
 {
-	unsigned room = SL_MIN(sl_sendq_room(path), SL_VERBS_CHAIN_MAX), count = 0;
+	unsigned room = SL_MIN(sl_sendq_room(path), SL_CHAIN_MAX), count = 0;
 	bool needed = false;
 
 	while (count < room && path->waiting_count) {
@@ -114,8 +114,8 @@ static unsigned take_chain(struct sl_link *link, struct sl_path *path, struct sl
 void sl_sendq_flush(struct sl_link *link, struct sl_path *path)
 {
 	while (path->waiting_count && !path->broken && sl_list_empty(&path->peer->trouble)) {
-		struct sl_post *posts[SL_VERBS_CHAIN_MAX];
-		const struct sl_work *chain[SL_VERBS_CHAIN_MAX];
+		struct sl_post *posts[SL_CHAIN_MAX];
+		const struct sl_work *chain[SL_CHAIN_MAX];
 		unsigned count = take_chain(link, path, posts);
 
 		if (!count) {
@@ -124,7 +124,7 @@ void sl_sendq_flush(struct sl_link *link, struct sl_path *path)
 		}
 		for (unsigned i = 0; i < count; i++)
 			chain[i] = &posts[i]->work;
-		if (sl_verbs_post(path->lane, chain, count)) {
+		if (sl_lane_post(path->lane, chain, count)) {
 			sl_path_fault(link, path, SL_POST_REFUSED);
 			break;
 		}
@@ -227,7 +227,7 @@ void sl_sendq_complete(struct sl_link *link, struct sl_rail *rail)
 	struct sl_send_completion completion;
 	uint32_t room = rail->cq_room;
 
-	while (sl_verbs_next_completion(rail, &completion)) {
+	while (sl_rail_next_completion(rail, &completion)) {
 		complete(link, &completion);
 		if (!rail->signals)
 			break;
@@ -259,6 +259,6 @@ void sl_sendq_probe(struct sl_link *link, struct sl_path *path)
 	if (!sl_sendq_clear(path))
 		return;
 	probe.flags = (uint8_t)sl_sendq_signal(path, 1, true);
-	if (sl_verbs_post(path->lane, &chain, 1))
+	if (sl_lane_post(path->lane, &chain, 1))
 		sl_path_fault(link, path, SL_POST_REFUSED);
 }

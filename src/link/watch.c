@@ -8,14 +8,15 @@
 #define TICK (200 * SL_MILLISECOND)
 /* The rest of a flood of datagrams waits this long, in which the caller gets on with its work. */
 #define AFTER_FLOOD SL_MILLISECOND
-#define SHM_PROBE_PERIOD (400 * SL_MILLISECOND)
+#define LOCAL_PROBE_PERIOD (400 * SL_MILLISECOND)
 
 static void fail_port(struct sl_link *link, unsigned port, const char *cause)
 {
 	sl_list_each (node, &link->contacted) {
 		struct sl_peer *peer = SL_OWNER(node, struct sl_peer, contacted);
 
-		for (unsigned i = 0; !peer->on_shm && i < peer->path_count; i++)
+		for (unsigned i = 0; sl_peer_can(peer, SL_CAP_FAILOVER) && i < peer->path_count;
+		     i++)
 			if (peer->paths[i].port == port)
 				sl_path_fault(link, &peer->paths[i], cause);
 	}
@@ -36,7 +37,7 @@ static void take_events(struct sl_link *link, struct sl_rail *rail)
 {
 	struct sl_rail_event event;
 
-	while (rail->ops->next_event(rail, &event)) {
+	while (rail->ops->next_event && rail->ops->next_event(rail, &event)) {
 		if (event.kind == SL_LANE_FAILED) {
 			sl_path_fault(link, event.lane->owner, event.cause);
 			continue;
@@ -69,19 +70,18 @@ static void watch_liveness(struct sl_link *link, struct sl_peer *peer, uint64_t 
 	uint64_t period =
 		SL_MIN(SL_MAX(link->env->config.outage_limit / 8, SL_SECOND), 4 * SL_SECOND);
 	uint32_t mark = peer->credits.consumed.both + peer->credits.returned.both;
+	int status;
 
 	peer->silence = mark == peer->heard_mark ? peer->silence + elapsed : 0;
 	peer->heard_mark = mark;
-	if (peer->silence < (peer->on_shm ? SHM_PROBE_PERIOD : period))
+	if (peer->silence < (!sl_peer_can(peer, SL_CAP_FAILOVER) ? LOCAL_PROBE_PERIOD : period))
 		return;
 	peer->silence = 0;
-	if (!peer->on_shm)
+	if (sl_peer_can(peer, SL_CAP_FAILOVER))
 		sl_sendq_probe(link, peer->paths);
-	else if (sl_shm_peer_alive(peer->paths->lane))
-		return;
-	else if (atomic_load(&sl_shm_lane(peer->paths->lane)->segment->closed))
+	else if ((status = sl_peer_lane(peer)->rail->ops->check_peer(sl_peer_lane(peer))) == -EPIPE)
 		sl_peer_end(link, peer, -EPIPE);
-	else
+	else if (status)
 		sl_peer_lose(
 			link, peer, 0, -ECONNRESET,
 			"its process ended without closing; look for that rank's own error, or "
@@ -180,7 +180,8 @@ static void watch_peer(struct sl_link *link, struct sl_peer *peer, uint64_t elap
 		return;
 	watch_stall(link, peer, elapsed);
 	if (peer->state != SL_PEER_UP) {
-		if (!peer->on_shm && peer->state >= SL_PEER_PROBING && peer->state < SL_PEER_UP)
+		if (sl_peer_can(peer, SL_CAP_FAILOVER) && peer->state >= SL_PEER_PROBING &&
+		    peer->state < SL_PEER_UP)
 			watch_outage(link, peer, elapsed);
 		else if (peer->away && !link->paused)
 			watch_pause(link, peer, elapsed);
@@ -190,7 +191,7 @@ static void watch_peer(struct sl_link *link, struct sl_peer *peer, uint64_t elap
 	if (sl_credits_owed(&peer->credits))
 		sl_link_owe(link, peer);
 	watch_liveness(link, peer, elapsed);
-	if (!peer->on_shm && sl_list_empty(&peer->trouble))
+	if (sl_peer_can(peer, SL_CAP_FAILOVER) && sl_list_empty(&peer->trouble))
 		sl_widen_watch(link, peer, elapsed);
 }
 
@@ -201,11 +202,11 @@ static void tick(struct sl_link *link, uint64_t now)
 
 	link->last_tick = now;
 	link->reclaimed = false;
-	sl_vbuf_pool_retry(&link->verbs_pool);
-	sl_vbuf_pool_retry(&link->shm_pool);
+	for (unsigned id = 0; id < SL_DEVICE_COUNT; id++)
+		sl_vbuf_pool_retry(&link->pools[id]);
 	/* Polls look only for signalled completions, and an unsignalled post that fails has one
 	 * too. */
-	for (unsigned i = 0; i < link->rail_count; i++)
+	for (unsigned i = 0; i < link->port_count; i++)
 		if (link->rails[i]->cq_room != link->rails[i]->cq_depth)
 			sl_sendq_complete(link, link->rails[i]);
 	sl_list_each (node, &link->contacted)

@@ -96,7 +96,7 @@ static void seek(struct sl_link *link, struct sl_peer *peer, bool first_port, ui
 	bool lost_one = peer->pairs < peer->most_pairs;
 
 	if (!first_port &&
-	    (peer->pairs >= link->rail_count ||
+	    (peer->pairs >= link->port_count ||
 	     (link->endpoint > peer->endpoint && peer->pairs >= sl_pairing_possible(link, peer))))
 		return;
 	if (search->due_in > elapsed) {

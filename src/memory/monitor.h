@@ -2,7 +2,7 @@
  *
  * One thread per process copies the kernel's events into a log, and each watcher reads that log at
  * its own pace. A thread that unmaps watched memory waits for the monitor, and the monitor waits
- * for nothing but the log's lock, under which nobody allocates, frees or calls verbs. So a watcher
+ * for nothing but the log's lock, under which nobody allocates, frees or registers. So a watcher
  * may do all three under locks of its own.
  *
  * Two changes raise no event, so a watcher checks a range before it relies on the log. shmat with

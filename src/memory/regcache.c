@@ -41,7 +41,7 @@ struct sl_pin {
 
 struct sl_regcache {
 	const struct sl_env *env;
-	struct sl_verbs *verbs;
+	struct sl_domain *domain;
 	const struct sl_memory_calls *calls;
 	uintptr_t page_size;
 	uint64_t most_bytes, most_entries, lockable;
@@ -99,7 +99,7 @@ static bool backs_off(struct backoff *backoff)
 
 static void destroy(struct sl_regcache *cache, struct sl_pin *pin)
 {
-	sl_verbs_deregister(cache->verbs, pin->keys);
+	cache->domain->ops->deregister_memory(cache->domain, pin->keys);
 	sl_free(cache->env, pin);
 }
 
@@ -203,8 +203,8 @@ static int register_evicting(struct sl_regcache *cache, struct sl_pin *pin)
 	if (cache->env->config.odp && !system->is_mapped(system, start, length))
 		return -EFAULT;
 	do
-		error = sl_verbs_register(cache->verbs, start, length, pin->range.rights,
-		                          &pin->keys);
+		error = cache->domain->ops->register_memory(cache->domain, start, length,
+		                                            pin->range.rights, &pin->keys);
 	while ((error == -ENOMEM || error == -EAGAIN || error == -ENOSPC) &&
 	       length <= cache->lockable && evict(cache, SL_MAX(length, 1)));
 	return error ? explain_failure(cache, &pin->range, error) : 0;
@@ -263,7 +263,7 @@ static SL_NOINLINE int miss(struct sl_regcache *cache, struct sl_extent pages, u
 	if (error || !keep)
 		return error;
 	(*pin)->write_protected =
-		watched == SL_WATCHED_IF_PROTECTED && sl_verbs_pins_pages((*pin)->keys);
+		watched == SL_WATCHED_IF_PROTECTED && cache->domain->ops->pins_pages((*pin)->keys);
 	if ((*pin)->write_protected && !were_protected)
 		lengthen_backoff(backoff_of(cache, pages.start));
 	if ((*pin)->write_protected && !cache->calls->protect_pages(pages, were_protected))
@@ -378,19 +378,19 @@ static void choose_caps(struct sl_regcache *cache)
 
 	cache->lockable = limits.privileged ? UINT64_MAX : limits.locked;
 	cache->most_entries = config->reg_cache_entries;
-	cache->most_bytes = cache->lockable / 2 / SL_MAX(sl_verbs_port_count(cache->verbs), 1);
+	cache->most_bytes = cache->lockable / 2 / SL_MAX(cache->domain->port_count, 1);
 	cache->most_bytes = sl_config_or(config->reg_cache_bytes,
 	                                 SL_MIN(cache->most_bytes, limits.physical / 4));
 }
 
-int sl_regcache_open(const struct sl_env *env, struct sl_verbs *verbs, struct sl_regcache **cache)
+int sl_regcache_open(const struct sl_env *env, struct sl_domain *domain, struct sl_regcache **cache)
 {
 	struct sl_regcache *opened = sl_zalloc(env, sizeof(*opened));
 
 	if (!opened)
 		return -ENOMEM;
 	opened->env = env;
-	opened->verbs = verbs;
+	opened->domain = domain;
 	opened->calls = sl_memory_calls(env);
 	opened->page_size = (uintptr_t)sysconf(_SC_PAGESIZE);
 	pthread_mutex_init(&opened->lock, NULL);

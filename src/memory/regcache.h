@@ -5,13 +5,14 @@
 #include <sys/uio.h>
 
 #include "base/stats.h"
-#include "device/verbs/verbs.h"
+#include "device/device.h"
 
 struct sl_regcache;
 /* One reference to a registration that covers the range asked for. */
 struct sl_pin;
 
-int sl_regcache_open(const struct sl_env *env, struct sl_verbs *verbs, struct sl_regcache **cache);
+int sl_regcache_open(const struct sl_env *env, struct sl_domain *domain,
+                     struct sl_regcache **cache);
 /* Every pin has been released. */
 void sl_regcache_close(struct sl_regcache *cache);
 /* False when each use registers anew: userfaultfd is refused, or a cap is 0. */

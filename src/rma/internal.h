@@ -132,9 +132,7 @@ int sl_views_add(struct sl_rma *rma, struct sl_operation *operation,
 
 SL_INLINE uint64_t sl_peer_closings(const struct sl_peer *peer)
 {
-	return peer->on_shm
-	               ? atomic_load(&sl_shm_lane(sl_peer_shm_lane(peer))->segment->regions_closed)
-	               : 0;
+	return sl_peer_can(peer, SL_CAP_MAPPED) ? sl_lane_regions_closed(sl_peer_lane(peer)) : 0;
 }
 
 /* What is known of a key, or NULL. The peer is connected, and is not being asked about one. */

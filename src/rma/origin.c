@@ -26,15 +26,14 @@ int sl_rma_open(struct sl_link *link, struct sl_regions *regions, bool serial,
 	rma->link = link;
 	rma->requests = link->attr.requests;
 	rma->regions = regions;
-	rma->adapter_atomics =
-		link->attr.verbs && sl_verbs_atomicity(link->attr.verbs) != SL_ATOMIC_NONE;
+	rma->adapter_atomics = sl_domains_atomicity(link->attr.domains) != SL_ATOMIC_NONE;
 	rma->serial = serial;
 	sl_list_init(&rma->active);
 	sl_list_init(&rma->deferring);
 	sl_list_init(&rma->spare_operations);
 	sl_list_init(&rma->spare_chunks);
-	if (link->shm) {
-		rma->closings.count = &sl_shm_rail(link->shm)->segment->regions_closed;
+	if (link->rails[SL_LOCAL_RAIL]) {
+		rma->closings.count = link->rails[SL_LOCAL_RAIL]->regions_closed;
 		sl_regions_join(regions, &rma->closings);
 	}
 	*opened = rma;
@@ -111,7 +110,8 @@ static bool move_atomic(struct sl_rma *rma, struct sl_operation *operation,
 	const struct sl_rma_peer *target = operation->target;
 	const struct sl_peer *peer = target->peer;
 	bool must = view->flags & SL_RMA_ADAPTER_MUST;
-	bool can = view->flags & SL_RMA_ADAPTER_MAY && rma->adapter_atomics && !peer->on_shm &&
+	bool can = view->flags & SL_RMA_ADAPTER_MAY && rma->adapter_atomics &&
+	           sl_peer_can(peer, SL_CAP_RDMA) &&
 	           sl_atomic_suits_adapter(access->op, access->type, access->length);
 
 	if (can && (must || !(peer->crc || view->mapping || operation->by_message)))
@@ -137,7 +137,7 @@ static bool copies_across(struct sl_rma_peer *target, const struct sl_access *ac
 	if (small && !target->spared)
 		return false;
 	target->spared -= small;
-	return sl_shm_can_copy(sl_peer_shm_lane(target->peer));
+	return sl_peer_can_copy(target->peer);
 }
 
 static bool move_piece(struct sl_rma *rma, struct sl_operation *operation,
@@ -150,14 +150,15 @@ static bool move_piece(struct sl_rma *rma, struct sl_operation *operation,
 		return move_atomic(rma, operation, view);
 	if (view->mapping) {
 		touch(view, access, &operation->request->buffer);
-		rma->link->bytes_sent[SL_SHM_PORT] += peer->on_shm ? access->length : 0;
+		rma->link->bytes_sent[SL_LOCAL_RAIL] +=
+			sl_peer_can(peer, SL_CAP_MAPPED) ? access->length : 0;
 		operation->offset = access->length;
 		return true;
 	}
 	if (!operation->by_message && !peer->crc) {
-		if (peer->on_shm && copies_across(operation->target, access))
+		if (sl_peer_can(peer, SL_CAP_COPY) && copies_across(operation->target, access))
 			return sl_transfer_across(rma, operation);
-		if (!peer->on_shm && view->flags & SL_RMA_REGISTERED)
+		if (sl_peer_can(peer, SL_CAP_RDMA) && view->flags & SL_RMA_REGISTERED)
 			return sl_transfer_rdma(rma, operation, view);
 	}
 	return sl_question_ask(rma, operation, access->kind);
@@ -208,7 +209,7 @@ static bool move(struct sl_rma *rma, struct sl_operation *operation)
 		return move_within(rma, operation, view);
 	if (operation->resolves < RESOLVES_MAX) {
 		if (sl_question_ask(rma, operation, SL_RMA_RESOLVE))
-			operation->resolves += target->peer->on_shm;
+			operation->resolves += sl_peer_can(target->peer, SL_CAP_MAPPED);
 		return false;
 	}
 	/* Each answer had the access inside the region, or the operation would have failed. */
@@ -378,7 +379,7 @@ int sl_rma_post(struct sl_rma *rma, uint32_t index, const struct sl_access *acce
 	const struct sl_peer *peer = sl_link_peer(rma->link, index);
 	const struct sl_view *view;
 
-	if (!peer || !peer->on_shm || !sl_peer_is_up(peer) || !peer->rma ||
+	if (!peer || !sl_peer_can(peer, SL_CAP_MAPPED) || !sl_peer_is_up(peer) || !peer->rma ||
 	    !sl_list_empty(&peer->rma->operations) || rma->link->paused ||
 	    access->flags & SLUICE_DATA || !access->length)
 		return enqueue(rma, index, access, request);
@@ -386,7 +387,7 @@ int sl_rma_post(struct sl_rma *rma, uint32_t index, const struct sl_access *acce
 	if (!view || !may_touch(view, access) || sl_view_judge(view, access))
 		return enqueue(rma, index, access, request);
 	touch(view, access, &request->buffer);
-	rma->link->bytes_sent[SL_SHM_PORT] += access->length;
+	rma->link->bytes_sent[SL_LOCAL_RAIL] += access->length;
 	sl_request_finish(rma->requests, request);
 	return 0;
 }

@@ -5,7 +5,6 @@
 #include <pthread.h>
 #include <unistd.h>
 
-#include "device/shm/shm.h"
 #include "memory/kind.h"
 #include "rma/atomic.h"
 
@@ -14,23 +13,21 @@
 struct sl_regions {
 	const struct sl_env *env;
 	struct sl_regcache *cache;
-	int heap_fd;
-	uint8_t adapter; /* SL_RMA_ADAPTER_MAY and _MUST, for regions that it can write */
+	struct sl_domain *heap; /* or NULL */
+	uint8_t adapter;        /* SL_RMA_ADAPTER_MAY and _MUST, for regions that it can write */
 	size_t page_size;
 	atomic_flag told_of_refusal;
 
 	pthread_rwlock_t lock;
 	struct sluice_region **table;
 	uint32_t capacity, first_free, generation;
-	/* Offsets are never used twice, so a store that races a close hits no later region. */
-	uint64_t heap_size;
 	struct sl_list closings;
 };
 
-int sl_regions_open(const struct sl_env *env, struct sl_verbs *verbs, struct sl_regcache *cache,
-                    int heap_fd, struct sl_regions **regions)
+int sl_regions_open(const struct sl_env *env, const struct sl_domains *domains,
+                    struct sl_regcache *cache, struct sl_regions **regions)
 {
-	enum sl_atomicity atomicity = verbs ? sl_verbs_atomicity(verbs) : SL_ATOMIC_NONE;
+	enum sl_atomicity atomicity = sl_domains_atomicity(domains);
 	struct sl_regions *opened = sl_zalloc(env, sizeof(*opened));
 	pthread_rwlockattr_t attr;
 
@@ -38,7 +35,7 @@ int sl_regions_open(const struct sl_env *env, struct sl_verbs *verbs, struct sl_
 		return -ENOMEM;
 	opened->env = env;
 	opened->cache = cache;
-	opened->heap_fd = heap_fd;
+	opened->heap = sl_domain_with(domains, SL_CAP_MAPPED);
 	if (env->config.atomics == SL_ATOMICS_ADAPTER)
 		opened->adapter = SL_RMA_ADAPTER_MAY | SL_RMA_ADAPTER_MUST;
 	else if (env->config.atomics == SL_ATOMICS_AUTO && atomicity == SL_ATOMIC_GLOBAL)
@@ -97,36 +94,14 @@ void sl_regions_leave(struct sl_regions *regions, struct sl_closings *closings)
 
 /* The memory of allocated regions. */
 
-static void punch_hole(const struct sluice_region *region)
-{
-	const struct sl_regions *regions = region->regions;
-
-	sl_shm_calls(regions->env)
-		->drop_pages(regions->heap_fd, region->heap_offset,
-	                     sl_align_up(region->length, regions->page_size));
-}
-
 static int take_from_heap(struct sluice_region *region)
 {
-	struct sl_regions *regions = region->regions;
-	const struct sl_shm_calls *calls = sl_shm_calls(regions->env);
-	size_t length = sl_align_up(region->length, regions->page_size);
+	struct sl_domain *heap = region->regions->heap;
 	void *base;
-	int error;
+	int error = heap->ops->heap_alloc(heap, region->length, &base, &region->heap_offset);
 
-	pthread_rwlock_wrlock(&regions->lock);
-	region->heap_offset = regions->heap_size;
-	error = calls->resize_file(regions->heap_fd, regions->heap_size + length);
-	regions->heap_size += error ? 0 : length;
-	pthread_rwlock_unlock(&regions->lock);
 	if (error)
 		return error;
-	if (calls->take_pages(regions->heap_fd, region->heap_offset, length))
-		return -ENOMEM;
-	if (calls->map(regions->heap_fd, region->heap_offset, length, true, &base)) {
-		punch_hole(region);
-		return -ENOMEM;
-	}
 	region->base = base;
 	region->flags |= SL_RMA_IN_HEAP;
 	return 0;
@@ -139,7 +114,7 @@ static int take_memory(struct sluice_region *region)
 
 	if (region->length / regions->page_size >= (size_t)sysconf(_SC_PHYS_PAGES))
 		return -ENOMEM;
-	if (regions->heap_fd >= 0)
+	if (regions->heap)
 		return take_from_heap(region);
 	region->base = system->alloc(system, region->length, regions->page_size);
 	if (!region->base)
@@ -155,8 +130,8 @@ static void destroy(struct sluice_region *region)
 	if (region->pin)
 		sl_regcache_release_region(regions->cache, region->pin);
 	if (region->flags & SL_RMA_IN_HEAP) {
-		sl_shm_calls(regions->env)->unmap(region->base, region->length);
-		punch_hole(region);
+		regions->heap->ops->heap_free(regions->heap, region->base, region->length,
+		                              region->heap_offset);
 	} else if (region->allocated) {
 		sl_free(regions->env, region->base);
 	}

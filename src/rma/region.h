@@ -10,6 +10,7 @@
 #include <stdatomic.h>
 
 #include "base/list.h"
+#include "device/domains.h"
 #include "memory/regcache.h"
 #include "wire/rma.h"
 
@@ -42,9 +43,9 @@ struct sl_closings {
 	_Atomic uint64_t *count;
 };
 
-/* `verbs` and `cache` are NULL without verbs; `heap_fd`, an empty file, is negative without shm. */
-int sl_regions_open(const struct sl_env *env, struct sl_verbs *verbs, struct sl_regcache *cache,
-                    int heap_fd, struct sl_regions **regions);
+/* `cache` is NULL without SL_CAP_RDMA. */
+int sl_regions_open(const struct sl_env *env, const struct sl_domains *domains,
+                    struct sl_regcache *cache, struct sl_regions **regions);
 /* Closes the regions that are still open. */
 void sl_regions_close(struct sl_regions *regions);
 struct sl_regcache *sl_regions_cache(const struct sl_regions *regions);

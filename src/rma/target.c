@@ -63,9 +63,9 @@ struct sluice_region *sl_target_hold(const struct sl_rma *rma, uint64_t key, str
 }
 
 static void describe(const struct sl_rma *rma, struct sluice_region *region,
-                     const struct sl_view *view, bool on_shm, struct sl_wire_rma *answer)
+                     const struct sl_view *view, bool mapped, struct sl_wire_rma *answer)
 {
-	if (on_shm)
+	if (mapped)
 		region->shown = true;
 	answer->flags = view->flags | (rma->serial ? SL_RMA_OWNER_ONLY : 0);
 	answer->address = view->address;
@@ -129,7 +129,7 @@ static int answer_question(struct sl_rma *rma, struct sl_rma_peer *origin,
 	if (!region)
 		verdict = SL_RMA_NO_KEY;
 	else if (question->kind == SL_RMA_RESOLVE)
-		describe(rma, region, &view, origin->peer->on_shm, &answer);
+		describe(rma, region, &view, sl_peer_can(origin->peer, SL_CAP_MAPPED), &answer);
 	else
 		verdict = serve(rma, origin->peer, &view, question, payload, reply);
 	if (region)

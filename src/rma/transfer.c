@@ -61,24 +61,25 @@ static bool give_up(struct sl_operation *operation, int error)
 
 bool sl_transfer_across(struct sl_rma *rma, struct sl_operation *operation)
 {
-	struct sl_lane *lane = sl_peer_shm_lane(operation->target->peer);
+	struct sl_lane *lane = sl_peer_lane(operation->target->peer);
 	struct sl_work work;
 	size_t length;
 	int error;
 
 	aim(operation, &work, 0);
 	length = gather(operation, &work, lane->rail, SIZE_MAX);
-	error = sl_shm_copy(lane, &work);
+	error = lane->rail->ops->copy(lane, &work);
 	if (error)
 		return give_up(operation, error);
-	rma->link->bytes_sent[SL_SHM_PORT] += length;
+	rma->link->bytes_sent[SL_LOCAL_RAIL] += length;
 	operation->offset += length;
 	return true;
 }
 
 static struct sl_memory_source adapters(const struct sl_rma *rma)
 {
-	return (struct sl_memory_source){ .verbs = rma->link->attr.verbs };
+	return (struct sl_memory_source){ .domain = sl_domain_with(rma->link->attr.domains,
+		                                                   SL_CAP_RDMA) };
 }
 
 static SL_COLD bool stock_up(struct sl_rma *rma)

@@ -6,8 +6,10 @@
 
 static void forget(const struct sl_rma *rma, struct sl_view *view)
 {
+	struct sl_domain *heap = sl_domain_with(rma->link->attr.domains, SL_CAP_MAPPED);
+
 	if (view->mapping)
-		sl_shm_calls(rma->link->env)->unmap(view->mapping, view->length);
+		heap->ops->heap_unmap(heap, view->mapping, view->length);
 	*view = (struct sl_view){ 0 };
 }
 
@@ -48,18 +50,16 @@ static int make_room(struct sl_rma *rma, struct sl_rma_peer *target, uint32_t in
 }
 
 /* A region that cannot be mapped is reached as a registered one is. */
-static int map(const struct sl_shm_calls *calls, struct sl_view *view, int heap_fd, uint64_t offset)
+static int map(struct sl_lane *lane, struct sl_view *view, uint64_t offset)
 {
-	void *mapping;
-	size_t size;
+	void *mapping = NULL;
+	int error = view->address % sizeof(uint64_t)
+	                    ? -EPROTO
+	                    : lane->rail->ops->heap_map(lane, offset, view->length,
+	                                                view->flags & SL_RMA_WRITE, &mapping);
 
-	if (calls->file_size(heap_fd, &size))
-		return 0;
-	if (offset > size || view->length > size - offset || view->address % sizeof(uint64_t))
-		return -EPROTO;
-	if (!calls->map(heap_fd, offset, view->length, view->flags & SL_RMA_WRITE, &mapping))
-		view->mapping = mapping;
-	return 0;
+	view->mapping = mapping;
+	return error;
 }
 
 int sl_views_add(struct sl_rma *rma, struct sl_operation *operation,
@@ -81,8 +81,7 @@ int sl_views_add(struct sl_rma *rma, struct sl_operation *operation,
 	memcpy(view->rkey, answer->rkey, sizeof(view->rkey));
 	if (!operation->status)
 		operation->status = sl_verdict_status(sl_view_judge(view, &operation->access));
-	if (!peer->on_shm || peer->crc || !(view->flags & SL_RMA_IN_HEAP))
+	if (!sl_peer_can(peer, SL_CAP_MAPPED) || peer->crc || !(view->flags & SL_RMA_IN_HEAP))
 		return 0;
-	return map(sl_shm_calls(rma->link->env), view, sl_shm_lane(sl_peer_shm_lane(peer))->heap_fd,
-	           answer->data);
+	return map(sl_peer_lane(peer), view, answer->data);
 }

@@ -158,7 +158,7 @@ static int gather(struct sl_rndv *rndv, const struct sl_path *path, struct chunk
 		struct sl_sge *entry = &post->work.sge[post->work.sge_count];
 
 		run.iov_len = SL_MIN(run.iov_len, length - post->length);
-		if (!path->peer->on_shm) {
+		if (sl_peer_can(path->peer, SL_CAP_RDMA)) {
 			int status = pin(rndv, request, offset, &run, held);
 
 			if (status)
@@ -178,7 +178,7 @@ static size_t chunk_length(const struct sl_rndv *rndv, const struct sl_peer *pee
 {
 	uint64_t length = rndv->link->env->config.rndv_chunk;
 
-	if (peer->on_shm)
+	if (sl_peer_can(peer, SL_CAP_COPY))
 		length *= CHUNKS_PER_CALL;
 	else if (peer->pairs > 1)
 		length = SL_MIN(length, SL_MAX(request->rndv.end / ((uint64_t)2 * peer->pairs),
@@ -208,7 +208,7 @@ static enum step post_chunk(struct sl_rndv *rndv, struct sl_peer *peer, struct s
 	chunk->post.work.opcode = transfer->protocol == SL_RNDV_GET ? SL_WORK_READ : SL_WORK_WRITE;
 	chunk->post.work.remote_address = window.address + request->offset;
 	chunk->post.work.rkey = window.rkey[path->peer_port];
-	if (peer->on_shm || window.incarnation == peer->incarnation)
+	if (sl_peer_can(peer, SL_CAP_COPY) || window.incarnation == peer->incarnation)
 		status = gather(rndv, path, chunk, SL_MIN(length, path->lane->rail->max_transfer));
 	if (status) {
 		note_fault(transfer, request->offset, status);
@@ -264,7 +264,7 @@ static void serve(struct sl_rndv *rndv, struct sl_peer *peer)
 			sl_list_append(&peer->rndv.queue, &request->rndv.node);
 		}
 		settle(rndv, peer, request);
-		if (peer->on_shm && !copying)
+		if (sl_peer_can(peer, SL_CAP_COPY) && !copying)
 			return;
 	}
 }

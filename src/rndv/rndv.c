@@ -30,7 +30,7 @@ static void unpin(struct sl_rndv *rndv, struct sl_request *request)
 static int open_window(struct sl_rndv *rndv, const struct sl_peer *peer, struct sl_request *request,
                        size_t length, unsigned access, struct sl_wire_window *window)
 {
-	if (!peer->on_shm) {
+	if (sl_peer_can(peer, SL_CAP_RDMA)) {
 		int status = sl_regcache_pin(rndv->cache, request->buffer.bytes, length, access,
 		                             &rndv->link->stats, &request->rndv.pin);
 
@@ -54,7 +54,8 @@ static bool may_move_directly(const struct sl_rndv *rndv, const struct sl_peer *
 
 	if (config->rndv == SL_RNDV_COPY || config->crc || peer->crc)
 		return false;
-	return peer->on_shm || config->rndv != SL_RNDV_AUTO || length >= WORTH_REGISTERING ||
+	return sl_peer_can(peer, SL_CAP_COPY) || config->rndv != SL_RNDV_AUTO ||
+	       length >= WORTH_REGISTERING ||
 	       (length && sl_regcache_would_keep(rndv->cache, sl_buffer_run(buffer, 0).iov_base));
 }
 
@@ -154,7 +155,7 @@ static bool crosses_memory(const struct sl_rndv *rndv, struct sl_peer *peer, uin
 
 	if (env->config.rndv == SL_RNDV_AUTO && length < sl_config_or(env->config.cma_min, 0))
 		return false;
-	return sl_shm_can_copy(sl_peer_shm_lane(peer)) &&
+	return sl_peer_can_copy(peer) &&
 	       (env->config.rndv != SL_RNDV_AUTO || env->config.cma_min != SL_AUTO ||
 	        (length >= WORTH_TIMING && peer->rndv.tuner &&
 	         sl_tuner_choose(peer->rndv.tuner, length, sl_now(env)) == SL_BY_CROSS_MEMORY));
@@ -171,13 +172,14 @@ static uint64_t plan(const struct sl_rndv *rndv, struct sl_peer *peer,
 	*put = false;
 	if (!may_move_directly(rndv, peer, &request->buffer, length))
 		return 0;
-	if (peer->on_shm && !crosses_memory(rndv, peer, length))
+	if (sl_peer_can(peer, SL_CAP_COPY) && !crosses_memory(rndv, peer, length))
 		return 0;
 	*put = offered & SL_WINDOW_MAY_PUT && !request->buffer.pieces;
 	if (config->rndv == SL_RNDV_PUT)
 		return 0;
 	/* On shared memory both cores copy, unless the other has messages of ours to read. */
-	if (config->rndv == SL_RNDV_AUTO && peer->on_shm && get && *put && !peer->rndv.unmatched)
+	if (config->rndv == SL_RNDV_AUTO && sl_peer_can(peer, SL_CAP_COPY) && get && *put &&
+	    !peer->rndv.unmatched)
 		return length / 2 / SL_CACHE_LINE * SL_CACHE_LINE;
 	*put &= config->rndv == SL_RNDV_AUTO && offered & SL_WINDOW_SCATTERED;
 	return get ? length : 0;
@@ -197,7 +199,7 @@ void sl_rndv_receive(struct sl_rndv *rndv, struct sl_peer *peer, struct sl_reque
 	request->offset = 0;
 	peer->rndv.transfers++;
 	/* Without the memory for one, nothing is timed and the pipeline is used. */
-	if (peer->on_shm && !peer->rndv.tuner)
+	if (sl_peer_can(peer, SL_CAP_COPY) && !peer->rndv.tuner)
 		peer->rndv.tuner = sl_tuner_new(
 			rndv->link->env,
 			rndv->link->tuning.single_copy_first ? SL_BY_CROSS_MEMORY : SL_BY_PIPELINE);

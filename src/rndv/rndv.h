@@ -13,7 +13,7 @@
 
 struct sl_rndv {
 	struct sl_link *link;
-	struct sl_regcache *cache; /* NULL without verbs */
+	struct sl_regcache *cache; /* NULL without SL_CAP_RDMA */
 	struct sl_list moving;     /* peers with bytes to move */
 	struct sl_list spare;      /* chunks */
 };

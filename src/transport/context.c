@@ -31,56 +31,20 @@ int sl_read_sized(void *ours, size_t our_size, const void *theirs)
 	return 0;
 }
 
-static int open_verbs(sluice_context *context, bool optional)
-{
-	const struct sl_env *env = &context->env;
-	int status =
-		sl_verbs_open(env, &context->verbs, context->no_verbs, sizeof(context->no_verbs));
-
-	if (status) {
-		context->verbs = NULL;
-		optional &= status == -ENODEV;
-		sl_log(env, optional ? SL_LOG_INFO : SL_LOG_ERROR, "%s%s",
-		       optional ? "using shared memory alone: " : "", context->no_verbs);
-		return optional ? 0 : status;
-	}
-	status = sl_regcache_open(env, context->verbs, &context->cache);
-	if (status) {
-		context->cache = NULL;
-		sl_error(env, "cannot set up the registration cache: %s", strerror(-status));
-	}
-	return status;
-}
-
 static int open_devices(sluice_context *context)
 {
-	const struct sl_config *config = &context->env.config;
-	/* The adapter's atomics are atomic only with each other, so every origin must use them. */
-	bool adapter_only = config->atomics == SL_ATOMICS_ADAPTER;
-	int status = 0;
+	int status = sl_domains_open(&context->domains, &context->env);
+	struct sl_domain *rdma = sl_domain_with(&context->domains, SL_CAP_RDMA);
 
-	snprintf(context->no_verbs, sizeof(context->no_verbs),
-	         "SLUICE_DEVICES leaves it out; set it to auto");
-	if (config->devices.verbs)
-		status = open_verbs(context, config->devices.automatic && !adapter_only);
-	if (status)
+	if (status || !rdma)
 		return status;
-	if (adapter_only &&
-	    (!context->verbs || sl_verbs_atomicity(context->verbs) == SL_ATOMIC_NONE)) {
-		sl_error(&context->env,
-		         "SLUICE_ATOMICS=adapter needs an adapter with atomics among "
-		         "SLUICE_DEVICES; set it to auto");
-		return -EINVAL;
+	status = sl_regcache_open(&context->env, rdma, &context->cache);
+	if (status) {
+		context->cache = NULL;
+		sl_error(&context->env, "cannot set up the registration cache: %s",
+		         strerror(-status));
 	}
-	if (!config->devices.shm || adapter_only)
-		return 0;
-	context->heap_fd = sl_shm_calls(&context->env)->create_file("sluice-heap");
-	if (context->heap_fd < 0)
-		sl_error(
-			&context->env,
-			"cannot create shared memory: %s; allow memfd_create, or check 'ulimit -n'",
-			strerror(-context->heap_fd));
-	return SL_MIN(context->heap_fd, 0);
+	return status;
 }
 
 static void destroy(sluice_context *context)
@@ -92,9 +56,7 @@ static void destroy(sluice_context *context)
 		sl_regions_close(context->regions);
 	if (context->cache)
 		sl_regcache_close(context->cache);
-	if (context->verbs)
-		sl_verbs_close(context->verbs);
-	system->close(system, context->heap_fd);
+	sl_domains_close(&context->domains);
 	system->close(system, context->empty_poller);
 	pthread_mutex_destroy(&context->lock);
 	system->free(system, context);
@@ -103,8 +65,8 @@ static void destroy(sluice_context *context)
 static int start(sluice_context *context)
 {
 	const struct sl_system *system = context->env.system;
-	int status = sl_regions_open(&context->env, context->verbs, context->cache,
-	                             context->heap_fd, &context->regions);
+	int status = sl_regions_open(&context->env, &context->domains, context->cache,
+	                             &context->regions);
 
 	if (status)
 		context->regions = NULL;
@@ -134,7 +96,7 @@ int sl_context_open(const struct sl_system *system, const char *const *settings,
 		return -ENOMEM;
 	}
 	context->env = env;
-	context->heap_fd = context->empty_poller = -1;
+	context->empty_poller = -1;
 	context->service.poller = context->service.eventfd = -1;
 	sl_list_init(&context->endpoints);
 	pthread_mutex_init(&context->lock, NULL);

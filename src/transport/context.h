@@ -16,17 +16,15 @@ struct sl_service {
 
 struct sluice_context {
 	struct sl_env env;
-	struct sl_verbs *verbs; /* NULL without verbs, and then `no_verbs` says why */
+	struct sl_domains domains;
 	struct sl_regcache *cache;
 	struct sl_regions *regions;
-	int heap_fd;      /* negative without shared memory */
 	int empty_poller; /* to sleep on */
 	/* Guards what follows. It is taken before any endpoint is entered. */
 	pthread_mutex_t lock;
 	struct sl_list endpoints;
 	bool paused;
 	struct sl_service service;
-	char no_verbs[1024];
 };
 
 int sl_context_open(const struct sl_system *system, const char *const *settings,

@@ -63,7 +63,7 @@ static void init(sluice_endpoint *endpoint, sluice_context *context,
 	endpoint->context = context;
 	endpoint->multi_recv_min = SLUICE_DEFAULT_MULTI_RECV_MIN;
 	endpoint->waiting.poller = endpoint->waiting.eventfd = -1;
-	endpoint->idle.on_node = context->heap_fd >= 0;
+	endpoint->idle.on_node = sl_domain_with(&context->domains, SL_CAP_MAPPED);
 	endpoint->closing.lingers =
 		attr->flags & SLUICE_ENDPOINT_LINGER && env->config.close_timeout == SL_AUTO;
 	endpoint->link.head_flags = env->config.unexpected_max ? 0 : SL_HEAD_FULL;
@@ -81,9 +81,7 @@ static int open_link(sluice_endpoint *endpoint, uint64_t flags)
 	const struct sl_config *config = &context->env.config;
 	struct sl_link_attr attr = { .env = &context->env,
 		                     .requests = &endpoint->requests,
-		                     .verbs = context->verbs,
-		                     .no_verbs = context->no_verbs,
-		                     .heap_fd = context->heap_fd,
+		                     .domains = &context->domains,
 		                     .service_eventfd = context->service.eventfd,
 		                     .may_sleep = flags & SLUICE_ENDPOINT_WAIT ||
 		                                  config->idle == SL_IDLE_SLEEP ||

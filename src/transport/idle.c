@@ -70,7 +70,7 @@ static void check_cores(sluice_endpoint *endpoint)
 	bool oversubscribed = false;
 	struct sl_rail *rail;
 
-	if (!endpoint->group && !endpoint->link.polled_rails)
+	if (!endpoint->group && !endpoint->link.polled_ports)
 		for (unsigned i = 0; (rail = sl_link_rail(&endpoint->link, i)); i++)
 			oversubscribed |=
 				rail->ops->oversubscribed && rail->ops->oversubscribed(rail);
@@ -107,7 +107,7 @@ static void after_sleep(sluice_endpoint *endpoint)
 		idle->spin_count = SL_MAX(idle->spin_count / 2, MIN_SPIN_COUNT);
 	else
 		idle->spin_count = SL_MIN(idle->spin_count * 4, SPIN_ROUNDS * POLLS_PER_ROUND);
-	if (++idle->sleeps % SLEEPS_PER_CORE_CHECK == 0 || endpoint->link.polled_rails)
+	if (++idle->sleeps % SLEEPS_PER_CORE_CHECK == 0 || endpoint->link.polled_ports)
 		check_cores(endpoint);
 }
 

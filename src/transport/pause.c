@@ -61,11 +61,11 @@ static void suspend(sluice_context *context)
 		sl_service_watch_rails(endpoint, true);
 		sl_endpoint_unlock(endpoint);
 	}
-	if (context->verbs) {
-		sl_service_watch_ports(context, false);
+	sl_service_watch_ports(context, false);
+	if (context->cache)
 		sl_regcache_flush(context->cache);
-		sl_verbs_suspend(context->verbs);
-	}
+	sl_domains_each (domain, &context->domains, SL_CAP_FAILOVER)
+		domain->ops->suspend(domain);
 	context->paused = true;
 }
 
@@ -111,8 +111,9 @@ int sluice_resume(sluice_context *context)
 	pthread_mutex_lock(&context->lock);
 	if (!context->paused)
 		status = -EALREADY;
-	else if (context->verbs)
-		status = sl_verbs_resume(context->verbs);
+	sl_domains_each (domain, &context->domains, SL_CAP_FAILOVER)
+		if (!status)
+			status = domain->ops->resume(domain);
 	if (!status)
 		status = reopen(context);
 	sl_list_each (node, &context->endpoints) {

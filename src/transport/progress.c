@@ -76,39 +76,39 @@ static SL_NOINLINE void drain_ring_fully(sluice_endpoint *endpoint, struct sl_pe
 
 /* Takes a frame that is one whole message for the oldest receive; or changes nothing that matters.
  */
-SL_INLINE bool take_plain_frame(sluice_endpoint *endpoint, struct sl_peer *peer, bool on_shm,
+SL_INLINE bool take_plain_frame(sluice_endpoint *endpoint, struct sl_peer *peer, bool mapped,
                                 uint64_t head)
 {
 	struct sl_link *link = &endpoint->link;
 	struct sl_message message;
 
-	if (sl_unlikely(!sl_link_frame_is_plain(peer, on_shm, head) ||
+	if (sl_unlikely(!sl_link_frame_is_plain(peer, mapped, head) ||
 	                !sl_link_take_packet_ack(link, peer, head) ||
 	                sl_message_parse_small(sl_link_next_frame(peer) + SL_HEAD_SIZE, &message) !=
 	                        sl_head_length(head) ||
 	                !sl_deliver_plainly(endpoint, peer, &message)))
 		return false;
-	sl_link_consume_frame(link, peer, on_shm, head);
+	sl_link_consume_frame(link, peer, mapped, head);
 	return true;
 }
 
-/* `on_shm` is a constant, so that each device gets its own code. */
-SL_INLINE void drain_ring(sluice_endpoint *endpoint, struct sl_peer *peer, bool on_shm,
+/* `mapped` is a constant, so that each device gets its own code. */
+SL_INLINE void drain_ring(sluice_endpoint *endpoint, struct sl_peer *peer, bool mapped,
                           uint64_t head)
 {
-	for (unsigned left = RING_BUDGET; take_plain_frame(endpoint, peer, on_shm, head);) {
+	for (unsigned left = RING_BUDGET; take_plain_frame(endpoint, peer, mapped, head);) {
 		endpoint->link.events++;
 		if (!sl_link_peek_ring(peer, &head) || !--left)
 			return;
-		if (on_shm && left % READ_AHEAD_EVERY == READ_AHEAD_EVERY - 1)
+		if (mapped && left % READ_AHEAD_EVERY == READ_AHEAD_EVERY - 1)
 			sl_link_read_ahead(peer);
 	}
 	if (!peer->status)
 		drain_ring_fully(endpoint, peer);
 }
 
-static SL_NOINLINE void drain_shm_ring(sluice_endpoint *endpoint, struct sl_peer *peer,
-                                       uint64_t head)
+static SL_NOINLINE void drain_mapped_ring(sluice_endpoint *endpoint, struct sl_peer *peer,
+                                          uint64_t head)
 {
 	if (!(head & SL_HEAD_REFERENCE))
 		sl_link_fetch_packet(sl_link_next_frame(peer), head);
@@ -116,8 +116,8 @@ static SL_NOINLINE void drain_shm_ring(sluice_endpoint *endpoint, struct sl_peer
 	drain_ring(endpoint, peer, true, head);
 }
 
-static SL_NOINLINE void drain_verbs_ring(sluice_endpoint *endpoint, struct sl_peer *peer,
-                                         uint64_t head)
+static SL_NOINLINE void drain_posted_ring(sluice_endpoint *endpoint, struct sl_peer *peer,
+                                          uint64_t head)
 {
 	drain_ring(endpoint, peer, false, head);
 }
@@ -179,10 +179,10 @@ SL_INLINE void progress(sluice_endpoint *endpoint)
 			continue;
 		if (!sl_link_peek_ring(peer, &head))
 			continue;
-		if (peer->on_shm)
-			drain_shm_ring(endpoint, peer, head);
+		if (sl_peer_can(peer, SL_CAP_MAPPED))
+			drain_mapped_ring(endpoint, peer, head);
 		else
-			drain_verbs_ring(endpoint, peer, head);
+			drain_posted_ring(endpoint, peer, head);
 	}
 	if (sl_unlikely(sl_link_rails_stirred(link)))
 		drain_channel(endpoint);

@@ -113,7 +113,7 @@ SL_INLINE void send_direct(sluice_endpoint *endpoint, struct sl_peer *peer, cons
 	uint8_t flags = sl_message_flags(send->flags);
 
 	endpoint->requests.succeeded[SL_COUNT_SEND]++;
-	if (peer->on_shm)
+	if (sl_peer_can(peer, SL_CAP_MAPPED))
 		sl_link_send_direct(&endpoint->link, peer, true, buffer, length, send->tag,
 		                    send->data, flags);
 	else
@@ -147,7 +147,7 @@ int sluice_sendv(sluice_endpoint *endpoint, sluice_peer peer, const struct iovec
 	int status = find_peer(endpoint, &send, &to);
 
 	if (!status && is_plain(&send) && endpoint->requests.free &&
-	    sl_link_may_send_direct(&endpoint->link, to, iov->iov_len))
+	    sl_link_may_send_direct(to, iov->iov_len))
 		send_direct_and_complete(endpoint, to, &send, iov->iov_base, iov->iov_len);
 	else if (!status)
 		status = post_send(endpoint, to, &send, false);
@@ -167,7 +167,7 @@ SL_INLINE struct sl_peer *enter_for_direct(sluice_endpoint *endpoint, sluice_pee
 	peer = sl_likely(index < link->table.count && (buffer || !length))
 	               ? link->table.peers[index]
 	               : NULL;
-	if (sl_likely(peer && sl_link_may_send_direct(link, peer, length)))
+	if (sl_likely(peer && sl_link_may_send_direct(peer, length)))
 		return peer;
 	sl_gate_step_out(&endpoint->gate);
 	return NULL;
@@ -210,7 +210,7 @@ static bool inject_at_once(sluice_endpoint *endpoint, struct sl_peer *peer, cons
 		                      .buffer = &buffer,
 		                      .length = buffer.length };
 
-	if (sl_link_may_send_direct(&endpoint->link, peer, buffer.length)) {
+	if (sl_link_may_send_direct(peer, buffer.length)) {
 		send_direct(endpoint, peer, send, buffer.bytes, buffer.length);
 		return true;
 	}

@@ -39,13 +39,14 @@ int sl_service_watch_ports(sluice_context *context, bool on)
 {
 	int status = 0;
 
-	for (unsigned port = 0;
-	     !status && context->verbs && port < sl_verbs_port_count(context->verbs); port++) {
-		int fd = sl_verbs_event_fd(context->verbs, port);
+	sl_domains_each (domain, &context->domains, SL_CAP_FAILOVER) {
+		for (unsigned port = 0; !status && port < domain->port_count; port++) {
+			int fd = domain->ops->event_fd(domain, port);
 
-		if (fd >= 0)
-			status = watch(context->env.system, on, context->service.poller, fd,
-			               TOKEN_PORTS, true);
+			if (fd >= 0)
+				status = watch(context->env.system, on, context->service.poller, fd,
+				               TOKEN_PORTS, true);
+		}
 	}
 	return status;
 }
@@ -151,9 +152,11 @@ static uint64_t serve(sluice_endpoint *endpoint, uint64_t now)
 static void take_token(sluice_context *context, uint64_t token)
 {
 	const struct sl_system *system = context->env.system;
-	bool all = (token == TOKEN_PORTS || token == TOKEN_EVENTFD) && context->verbs &&
-	           !context->paused && sl_verbs_read_events(context->verbs);
+	bool all = false;
 
+	if ((token == TOKEN_PORTS || token == TOKEN_EVENTFD) && !context->paused)
+		sl_domains_each (domain, &context->domains, SL_CAP_FAILOVER)
+			all |= domain->ops->read_events(domain);
 	/* Events that were left unread bring no new edge, so the eventfd brings the thread back. */
 	if (all)
 		system->eventfd_signal(system, context->service.eventfd);

@@ -69,13 +69,12 @@ int sl_vbuf_pool_grow(struct sl_vbuf_pool *pool)
 	return 0;
 }
 
-int sl_vbuf_pool_init(struct sl_vbuf_pool *pool, const struct sl_env *env,
-                      struct sl_memory_source source, uint32_t size, uint32_t cap)
+void sl_vbuf_pool_init(struct sl_vbuf_pool *pool, const struct sl_env *env,
+                       struct sl_domain *domain, uint32_t size, uint32_t cap)
 {
 	*pool = (struct sl_vbuf_pool){
-		.limit = cap, .cap = cap, .size = size, .source = source, .env = env
+		.limit = cap, .cap = cap, .size = size, .source.domain = domain, .env = env
 	};
-	return sl_vbuf_pool_grow(pool);
 }
 
 struct sl_vbuf *sl_vbuf_reclaim(struct sl_vbuf_pool *pool, struct sl_vbuf *vbuf)

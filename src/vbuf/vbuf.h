@@ -6,7 +6,7 @@
 #ifndef SL_VBUF_VBUF_H
 #define SL_VBUF_VBUF_H
 
-#include "device/memory.h"
+#include "device/device.h"
 #include "device/post.h"
 #include "wire/packet.h"
 
@@ -44,8 +44,9 @@ struct sl_vbuf_pool {
 size_t sl_vbuf_pool_extent(uint32_t size, uint32_t cap);
 size_t sl_vbuf_pool_first_chunk(uint32_t size, uint32_t cap);
 
-int sl_vbuf_pool_init(struct sl_vbuf_pool *pool, const struct sl_env *env,
-                      struct sl_memory_source source, uint32_t size, uint32_t cap);
+/* It has no buffer until it grows. */
+void sl_vbuf_pool_init(struct sl_vbuf_pool *pool, const struct sl_env *env,
+                       struct sl_domain *domain, uint32_t size, uint32_t cap);
 void sl_vbuf_pool_destroy(struct sl_vbuf_pool *pool);
 SL_COLD int sl_vbuf_pool_grow(struct sl_vbuf_pool *pool);
 

@@ -33,7 +33,7 @@ void sim_rank_show_writes(struct sim_rank *rank)
 	const uint64_t none = (uint64_t)SL_COUNTS_START.both << 32 | SL_COUNTS_START.both;
 	const struct sl_link *link;
 
-	if (!rank->context || rank->context->heap_fd < 0 ||
+	if (!rank->context || !sl_domain_with(&rank->context->domains, SL_CAP_MAPPED) ||
 	    sl_list_empty(&rank->context->endpoints))
 		return;
 	link = &SL_OWNER(rank->context->endpoints.next, sluice_endpoint, in_context)->link;
@@ -42,7 +42,7 @@ void sim_rank_show_writes(struct sim_rank *rank)
 		uint64_t written =
 			(uint64_t)peer->credits.spent.both << 32 | peer->credits.reported.both;
 
-		if (!peer->on_shm)
+		if (!sl_peer_can(peer, SL_CAP_MAPPED))
 			continue;
 		if (written != (rank->written[peer->index] ? rank->written[peer->index] : none))
 			require_woken(sim_node_note_write(peer->endpoint));

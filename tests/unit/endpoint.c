@@ -881,8 +881,8 @@ static size_t endless_garbage(struct sl_rail *rail, uint8_t data[SL_DATAGRAM_MAX
 
 UNIT_TEST(a_flood_of_datagrams_keeps_nobody)
 {
-	struct sl_rail_ops flooded;
-	const struct sl_rail_ops *honest;
+	struct sl_device flooded;
+	const struct sl_device *honest;
 
 	begin(UNIT_SETTINGS("LOG=warn"));
 	pass_message();

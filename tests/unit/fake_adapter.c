@@ -1,4 +1,4 @@
-/* fake_adapter.c: takes the place of the verbs device's registration calls at link time. */
+/* fake_adapter.c: a device that only registers memory. */
 #include "fake_adapter.h"
 
 #include <sys/mman.h>
@@ -13,31 +13,26 @@ struct registration {
 	size_t length;
 };
 
-struct sl_verbs adapter;
+struct fake_adapter adapter;
 struct unit_env unit;
 struct sl_regcache *cache;
 size_t page;
 
-unsigned sl_verbs_port_count(__attribute__((unused)) const struct sl_verbs *verbs)
+static enum sl_atomicity atomicity(__attribute__((unused)) struct sl_domain *domain)
 {
-	return 1;
-}
-
-enum sl_atomicity sl_verbs_atomicity(const struct sl_verbs *verbs)
-{
-	return verbs->atomicity;
+	return adapter.atomicity;
 }
 
 /* Whole pages are registered, and their first word may lie outside any object. */
-__attribute__((no_sanitize("address"))) int sl_verbs_register(struct sl_verbs *verbs, void *start,
-                                                              size_t length, unsigned access,
-                                                              struct sl_keys **keys)
+__attribute__((no_sanitize("address"))) static int
+register_memory(__attribute__((unused)) struct sl_domain *domain, void *start, size_t length,
+                unsigned access, struct sl_keys **keys)
 {
 	struct registration *registration;
 
-	if (verbs->error)
-		return verbs->error;
-	if (verbs->bytes + length > verbs->most_bytes)
+	if (adapter.error)
+		return adapter.error;
+	if (adapter.bytes + length > adapter.most_bytes)
 		return -ENOMEM;
 	registration = calloc(1, sizeof(*registration));
 	if (!registration)
@@ -48,26 +43,33 @@ __attribute__((no_sanitize("address"))) int sl_verbs_register(struct sl_verbs *v
 		        access & SL_ACCESS_LOCAL_WRITE ? MADV_POPULATE_WRITE : MADV_POPULATE_READ);
 	registration->keys.lkey[0] = *(const uint32_t *)start;
 	registration->length = length;
-	verbs->last_access = access;
-	verbs->regions++;
-	verbs->bytes += length;
+	adapter.last_access = access;
+	adapter.regions++;
+	adapter.bytes += length;
 	*keys = &registration->keys;
 	return 0;
 }
 
-bool sl_verbs_pins_pages(__attribute__((unused)) const struct sl_keys *keys)
+static bool pins_pages(__attribute__((unused)) const struct sl_keys *keys)
 {
 	return !adapter.on_demand;
 }
 
-void sl_verbs_deregister(struct sl_verbs *verbs, struct sl_keys *keys)
+static void deregister_memory(__attribute__((unused)) struct sl_domain *domain,
+                              struct sl_keys *keys)
 {
 	struct registration *registration = SL_OWNER(keys, struct registration, keys);
 
-	verbs->regions--;
-	verbs->bytes -= registration->length;
+	adapter.regions--;
+	adapter.bytes -= registration->length;
 	free(registration);
 }
+
+static const struct sl_device device = { .caps = SL_CAP_RDMA,
+	                                 .register_memory = register_memory,
+	                                 .deregister_memory = deregister_memory,
+	                                 .pins_pages = pins_pages,
+	                                 .atomicity = atomicity };
 
 uint32_t word_at_registration(const struct sl_pin *pin)
 {
@@ -77,13 +79,13 @@ uint32_t word_at_registration(const struct sl_pin *pin)
 void open_cache(bool watched, const char *const *settings)
 {
 	page = (size_t)sysconf(_SC_PAGESIZE);
-	adapter = (struct sl_verbs){ .most_bytes = SIZE_MAX };
+	adapter = (struct fake_adapter){ .domain = { &device, 1 }, .most_bytes = SIZE_MAX };
 	assert_int_equal(unit_env_init(&unit, settings), 0);
 	if (watched) {
 		unit.system.memory = NULL;
 		unit.system.memory_limits = sl_linux.memory_limits;
 	}
-	assert_int_equal(sl_regcache_open(&unit.env, &adapter, &cache), 0);
+	assert_int_equal(sl_regcache_open(&unit.env, &adapter.domain, &cache), 0);
 }
 
 void close_cache(void)

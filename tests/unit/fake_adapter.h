@@ -13,7 +13,8 @@
 #include "memory/calls.h"
 #include "memory/regcache.h"
 
-struct sl_verbs {
+struct fake_adapter {
+	struct sl_domain domain;
 	_Atomic size_t regions, bytes; /* registered now */
 	size_t most_bytes;             /* beyond this, -ENOMEM */
 	int error;                     /* not 0: every registration fails with it */
@@ -22,7 +23,7 @@ struct sl_verbs {
 	bool on_demand;
 };
 
-extern struct sl_verbs adapter;
+extern struct fake_adapter adapter;
 extern struct unit_env unit;
 extern struct sl_regcache *cache;
 extern size_t page;

@@ -257,7 +257,7 @@ UNIT_TEST(caches_share_one_thread_that_ends_with_the_last)
 
 	begin();
 	first = cache;
-	assert_int_equal(sl_regcache_open(&unit.env, &adapter, &cache), 0);
+	assert_int_equal(sl_regcache_open(&unit.env, &adapter.domain, &cache), 0);
 	await_threads(alone + 1);
 	start = kept_pages();
 	sl_regcache_close(first);

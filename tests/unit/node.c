@@ -119,7 +119,7 @@ UNIT_TEST(short_rendezvous_one_at_a_time_try_both_ways_of_copying)
 	}
 	sluice_statistic(ends[1], "rndv_copy", &copied);
 	sluice_statistic(ends[1], "rndv_get", &read);
-	allowed = sl_shm_can_copy(sl_peer_shm_lane(sl_link_peer(&ends[1]->link, peers[1][0])));
+	allowed = sl_peer_can_copy(sl_link_peer(&ends[1]->link, peers[1][0]));
 	assert_true(copied > 0);
 	assert_int_equal(read > 0, allowed);
 	end();

@@ -13,7 +13,10 @@ static void begin(const char *const *settings, enum sl_atomicity atomicity)
 {
 	open_cache(false, settings);
 	adapter.atomicity = atomicity;
-	assert_int_equal(sl_regions_open(&unit.env, &adapter, cache, -1, &regions), 0);
+	assert_int_equal(sl_regions_open(&unit.env,
+	                                 &(struct sl_domains){ .by_id = { &adapter.domain } },
+	                                 cache, &regions),
+	                 0);
 	memory = map_pages(4);
 }
 

@@ -19,11 +19,13 @@ struct end {
 static struct unit_env unit;
 static struct sl_shm_calls calls;
 static struct end a, b;
-static int heap;
+static struct sl_domain *domain;
 
 static void open_end(struct end *end)
 {
-	assert_int_equal(sl_shm_open_rail(&unit.env, end->id, SL_PAGE, heap, &end->rail), 0);
+	struct sl_rail_attr attr = { .endpoint = end->id, .memory = SL_PAGE };
+
+	assert_int_equal(sl_shm_device.open_rail(domain, 0, &attr, &end->rail), 0);
 }
 
 static void open_lane(struct end *end, const struct end *other)
@@ -71,7 +73,7 @@ static void prepare(void)
 	assert_int_equal(unit_env_init(&unit, UNIT_SETTINGS("SLUICE_CREDITS=4")), 0);
 	calls = sl_shm_linux;
 	unit.system.shm = &calls;
-	heap = calls.create_file("heap");
+	assert_int_equal(sl_shm_device.open_domain(&unit.env, &domain, (char[100]){ 0 }, 100), 0);
 	a = (struct end){ .id = sl_random(&unit.env) };
 	b = (struct end){ .id = sl_random(&unit.env) };
 }
@@ -99,7 +101,8 @@ static int close_both(__attribute__((unused)) void **state)
 	a.rail->ops->close(a.rail);
 	if (b.rail)
 		b.rail->ops->close(b.rail);
-	return close(heap);
+	sl_shm_device.close_domain(domain);
+	return 0;
 }
 
 UNIT_TEST(a_mailbox_counts_across_its_wrap)
@@ -111,7 +114,7 @@ UNIT_TEST(a_mailbox_counts_across_its_wrap)
 	for (unsigned sent = 0, taken = 0; sent < 3 * (UINT16_MAX + 1);) {
 		for (unsigned burst = sent % 4 + 1; burst; burst--)
 			sl_shm_send(a.lane, 8 * (sent++ % 1000));
-		while (sl_shm_next_arrival(b.rail, &arrival))
+		while (sl_shm_next_packet(b.rail, &arrival))
 			assert_ptr_equal(arrival.data, segment + 8 * (taken++ % 1000));
 		assert_int_equal(taken, sent);
 	}
@@ -123,7 +126,7 @@ UNIT_TEST(a_writer_that_laps_the_reader_is_reported)
 
 	for (unsigned sent = 0; sent < 5; sent++)
 		sl_shm_send(a.lane, 8);
-	assert_true(sl_shm_next_arrival(b.rail, &arrival));
+	assert_true(sl_shm_next_packet(b.rail, &arrival));
 	assert_int_equal(arrival.length, 0);
 }
 
@@ -260,11 +263,11 @@ UNIT_TEST(a_dead_peer_that_is_not_reaped_and_has_left_a_child_is_dead)
 	assert_int_equal(read(ready[0], &child, sizeof(child)), sizeof(child));
 	kill(peer, SIGSTOP);
 	waitid(P_PID, (id_t)peer, &end, WSTOPPED);
-	assert_true(sl_shm_peer_alive(a.lane));
+	assert_true(!sl_shm_check_peer(a.lane));
 	kill(peer, SIGKILL);
 	waitid(P_PID, (id_t)peer, &end, WEXITED | WNOWAIT);
 	held = sl_shm_lane(a.lane)->pidfd != -ENOSYS;
-	alive = sl_shm_peer_alive(a.lane);
+	alive = !sl_shm_check_peer(a.lane);
 	kill(child, SIGKILL);
 	waitpid(peer, NULL, 0);
 	close(ready[0]);

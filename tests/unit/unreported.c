@@ -76,8 +76,8 @@ static void assert_found_in(bool (*change)(void *, size_t), size_t first, size_t
 	struct sl_regcache *outer = cache, *own, *other;
 	char *start = map_pages(PAGES), *part = start + first * page;
 
-	assert_int_equal(sl_regcache_open(&unit.env, &adapter, &own), 0);
-	assert_int_equal(sl_regcache_open(&unit.env, &adapter, &other), 0);
+	assert_int_equal(sl_regcache_open(&unit.env, &adapter.domain, &own), 0);
+	assert_int_equal(sl_regcache_open(&unit.env, &adapter.domain, &other), 0);
 	cache = own;
 	assert_kept(start, LENGTH, SL_ACCESS_REMOTE_READ);
 	assert_true(change(part, count * page));

@@ -1,6 +1,7 @@
 /* A pool on shared memory: its cap, its reserve, and buffers that rest. */
 #include "unit.h"
 
+#include "device/shm/shm.h"
 #include "vbuf/vbuf.h"
 
 #define SIZE 16384
@@ -12,19 +13,23 @@ static struct sl_vbuf_pool pool;
 /* The segment has room for a pool of `room` buffers. */
 static void open_pool(uint32_t room)
 {
-	struct sl_memory_source source = { 0 };
+	struct sl_rail_attr attr = { .memory = sl_vbuf_pool_extent(SIZE, room) };
+	struct sl_domain *domain;
+	char why[100];
 
 	assert_int_equal(unit_env_init(&unit, NULL), 0);
-	assert_int_equal(sl_shm_open_rail(&unit.env, sl_random(&unit.env),
-	                                  sl_vbuf_pool_extent(SIZE, room), -1, &source.shm),
-	                 0);
-	assert_int_equal(sl_vbuf_pool_init(&pool, &unit.env, source, SIZE, CAP), 0);
+	attr.endpoint = sl_random(&unit.env);
+	assert_int_equal(sl_shm_device.open_domain(&unit.env, &domain, why, sizeof(why)), 0);
+	sl_vbuf_pool_init(&pool, &unit.env, domain, SIZE, CAP);
+	assert_int_equal(sl_shm_device.open_rail(domain, 0, &attr, &pool.source.rail), 0);
+	assert_int_equal(sl_vbuf_pool_grow(&pool), 0);
 }
 
 static void close_pool(void)
 {
 	sl_vbuf_pool_destroy(&pool);
-	pool.source.shm->ops->close(pool.source.shm);
+	sl_shm_device.close(pool.source.rail);
+	sl_shm_device.close_domain(pool.source.domain);
 }
 
 /* Takes all that data may have, and checks that no two overlap. */
@@ -39,7 +44,7 @@ static uint32_t take_all(void)
 	}
 	for (uint32_t i = 0; i < count; i++) {
 		assert_true(taken[i]->data[0] == i && taken[i]->data[SIZE - 1] == i);
-		assert_ptr_equal((uint8_t *)sl_shm_rail(pool.source.shm)->segment +
+		assert_ptr_equal((uint8_t *)sl_shm_rail(pool.source.rail)->segment +
 		                         sl_vbuf_remote(taken[i]),
 		                 taken[i]->data);
 	}

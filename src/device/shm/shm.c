@@ -33,19 +33,18 @@ static size_t mailbox_size(uint32_t packets)
 }
 
 /* It has a cache line to itself, which the writer leaves alone for as long as the owner lives. */
-static _Atomic uint32_t *last_word(struct sl_shm_mailbox *mailbox, uint16_t mask)
+static _Atomic uint32_t *ack_word(struct sl_shm_mailbox *mailbox, uint16_t mask)
 {
 	return (_Atomic uint32_t *)(void *)((uint8_t *)mailbox + mailbox_size(mask + 1U)) - 1;
 }
 
-_Atomic uint32_t *sl_shm_our_last_word(struct sl_lane *lane)
+static struct sl_shared_words shared_words(struct sl_lane *lane)
 {
-	return last_word(sl_shm_lane(lane)->inbox, sl_shm_lane(lane)->inbox_mask);
-}
+	const struct sl_shm_lane *end = sl_shm_lane(lane);
 
-uint32_t sl_shm_their_last_word(struct sl_lane *lane)
-{
-	return atomic_load(last_word(sl_shm_lane(lane)->outbox, sl_shm_lane(lane)->outbox_mask));
+	return (struct sl_shared_words){ &end->segment->wake_word,
+		                         ack_word(end->inbox, end->inbox_mask),
+		                         ack_word(end->outbox, end->outbox_mask) };
 }
 
 static int reserve(const struct sl_shm_rail *shm, size_t offset, size_t length)
@@ -53,21 +52,30 @@ static int reserve(const struct sl_shm_rail *shm, size_t offset, size_t length)
 	return shm->calls->take_pages(shm->files.segment, offset, length);
 }
 
-int sl_shm_alloc(struct sl_rail *rail, size_t length, void **base, uint64_t *offset)
+static int alloc(struct sl_memory_source source, size_t length, unsigned access,
+                 struct sl_memory *memory)
 {
-	struct sl_shm_rail *shm = sl_shm_rail(rail);
+	struct sl_shm_rail *shm = sl_shm_rail(source.rail);
 	int status;
 
+	(void)access;
 	length = sl_align_up(length, SL_PAGE);
 	if (length > shm->segment_size - shm->allocated)
 		return -ENOMEM;
 	status = reserve(shm, shm->allocated, length);
 	if (status)
 		return status;
-	*offset = shm->allocated;
-	*base = (uint8_t *)shm->segment + shm->allocated;
+	memory->remote = shm->allocated;
+	memory->base = (uint8_t *)shm->segment + shm->allocated;
 	shm->allocated += length;
 	return 0;
+}
+
+static void report_refusal(struct sl_domain *domain, size_t length, int error)
+{
+	sl_error(sl_shm_domain(domain)->env,
+	         "no room for %zu bytes of shared-memory buffers: %s; give the job more memory",
+	         length, strerror(-error));
 }
 
 /* Numbers go round. A peer that was given up while it was stopped may write on when it continues,
@@ -178,6 +186,28 @@ static void close_lane(struct sl_lane *lane)
 	sl_free(shm->env, end);
 }
 
+SL_LINK_INLINE uint8_t *sl_shm_reach(struct sl_lane *lane, uint64_t offset, size_t length)
+{
+	struct sl_shm_lane *end = sl_shm_lane(lane);
+
+	if (offset % 8 || offset > end->segment_size || length > end->segment_size - offset)
+		return NULL;
+	return (uint8_t *)end->segment + offset;
+}
+
+SL_LINK_INLINE uint64_t sl_shm_regions_closed(struct sl_lane *lane)
+{
+	return atomic_load(&sl_shm_lane(lane)->segment->regions_closed);
+}
+
+SL_LINK_INLINE bool sl_shm_has_packets(struct sl_rail *rail)
+{
+	struct sl_shm_rail *shm = sl_shm_rail(rail);
+
+	return atomic_load_explicit(&shm->segment->any_doorbell, memory_order_relaxed) |
+	       shm->scanning;
+}
+
 void sl_shm_send(struct sl_lane *lane, uint64_t offset)
 {
 	struct sl_shm_lane *end = sl_shm_lane(lane);
@@ -228,7 +258,7 @@ static bool read_mailbox(struct sl_shm_rail *shm, struct sl_shm_lane *lane,
 
 /* A doorbell is cleared before its mailbox is read, and any_doorbell before the doorbells are; so a
  * write that this scan misses leaves both set for the next one. */
-bool sl_shm_next_arrival(struct sl_rail *rail, struct sl_arrival *arrival)
+bool sl_shm_next_packet(struct sl_rail *rail, struct sl_arrival *arrival)
 {
 	struct sl_shm_rail *shm = sl_shm_rail(rail);
 
@@ -256,20 +286,6 @@ bool sl_shm_next_arrival(struct sl_rail *rail, struct sl_arrival *arrival)
 			shm->visiting = lane;
 	}
 	return true;
-}
-
-static int affinity(const struct sl_rail *rail, const struct sl_rail_address *remote)
-{
-	(void)rail;
-	(void)remote;
-	return 0;
-}
-
-static bool next_event(struct sl_rail *rail, struct sl_rail_event *event)
-{
-	(void)rail;
-	(void)event;
-	return false;
 }
 
 static void close_rail(struct sl_rail *rail)
@@ -308,6 +324,7 @@ static int open_segment(struct sl_shm_rail *shm, uint64_t endpoint, size_t capac
 	if (status)
 		return status;
 	shm->segment = segment;
+	shm->rail.regions_closed = &shm->segment->regions_closed;
 	status = shm->calls->map_landmark(sl_random(shm->env), &landmark);
 	if (status)
 		return status;
@@ -317,39 +334,29 @@ static int open_segment(struct sl_shm_rail *shm, uint64_t endpoint, size_t capac
 	return 0;
 }
 
-int sl_shm_open_rail(const struct sl_env *env, uint64_t endpoint, size_t capacity, int heap_fd,
+static int open_rail(struct sl_domain *domain, unsigned port, const struct sl_rail_attr *attr,
                      struct sl_rail **rail)
 {
-	static const struct sl_rail_ops ops = {
-		.send_datagram = sl_shm_send_datagram,
-		.receive_datagram = sl_shm_receive_datagram,
-		.affinity = affinity,
-		.open_lane = open_lane,
-		.connect_lane = connect_lane,
-		.close_lane = close_lane,
-		.next_event = next_event,
-		.arm = sl_shm_arm,
-		.disarm = sl_shm_disarm,
-		.oversubscribed = sl_shm_oversubscribed,
-		.close = close_rail,
-	};
+	const struct sl_env *env = sl_shm_domain(domain)->env;
 	struct sl_shm_rail *shm = sl_zalloc(env, sizeof(*shm));
 	int status = -ENOMEM;
 
 	if (shm) {
-		shm->rail = (struct sl_rail){ .ops = &ops,
+		shm->rail = (struct sl_rail){ .ops = &sl_shm_device,
+			                      .id = SL_DEVICE_shm,
 			                      .max_sge = SL_MAX_SGE,
-			                      .port = SL_MAX_PORTS,
+			                      .port = port,
 			                      .max_transfer = 1024 * SL_MIB,
 			                      .up = true,
 			                      .device = "shm",
 			                      .label = "shared memory" };
 		shm->env = env;
 		shm->calls = sl_shm_calls(env);
-		shm->files = (struct sl_shm_files){ .segment = -1, .heap = heap_fd };
-		status = sl_shm_open_sockets(shm, endpoint);
+		shm->files = (struct sl_shm_files){ .segment = -1,
+			                            .heap = sl_shm_domain(domain)->heap_fd };
+		status = sl_shm_open_sockets(shm, attr->endpoint);
 		if (!status)
-			status = open_segment(shm, endpoint, capacity);
+			status = open_segment(shm, attr->endpoint, attr->memory);
 		if (!status) {
 			*rail = &shm->rail;
 			return 0;
@@ -359,6 +366,36 @@ int sl_shm_open_rail(const struct sl_env *env, uint64_t endpoint, size_t capacit
 	sl_error(env,
 	         "cannot set up %zu MiB of shared memory: %s; check the job's memory, 'ulimit -n', "
 	         "'ulimit -f' and 'ulimit -v', or lower SLUICE_VBUF_MAX",
-	         (size_t)(capacity / SL_MIB), strerror(-status));
+	         (size_t)(attr->memory / SL_MIB), strerror(-status));
 	return status;
 }
+
+const struct sl_device sl_shm_device = {
+	.name = "shm",
+	.caps = SL_CAP_MAPPED | SL_CAP_COPY,
+	.vbuf_size = 16 * SL_KIB + 2 * (size_t)SL_CACHE_LINE,
+	.vbuf_max = 1024,
+	.ring_slot_size = 4 * SL_KIB + 2 * (size_t)SL_CACHE_LINE,
+	.open_domain = sl_shm_open_domain,
+	.close_domain = sl_shm_close_domain,
+	.open_rail = open_rail,
+	.alloc = alloc,
+	.report_refusal = report_refusal,
+	.send_datagram = sl_shm_send_datagram,
+	.receive_datagram = sl_shm_receive_datagram,
+	.open_lane = open_lane,
+	.connect_lane = connect_lane,
+	.close_lane = close_lane,
+	.arm = sl_shm_arm,
+	.disarm = sl_shm_disarm,
+	.oversubscribed = sl_shm_oversubscribed,
+	.close = close_rail,
+	.can_copy = sl_shm_can_copy,
+	.copy = sl_shm_copy,
+	.check_peer = sl_shm_check_peer,
+	.shared_words = shared_words,
+	.heap_alloc = sl_shm_heap_alloc,
+	.heap_free = sl_shm_heap_free,
+	.heap_map = sl_shm_heap_map,
+	.heap_unmap = sl_shm_heap_unmap,
+};

@@ -9,9 +9,9 @@
 #ifndef SL_DEVICE_SHM_H
 #define SL_DEVICE_SHM_H
 
-#include <stdatomic.h>
+#include <pthread.h>
 
-#include "device/device.h"
+#include "device/datapath.h"
 #include "device/shm/calls.h"
 
 #define SL_SHM_MAX_LANES 4088
@@ -33,7 +33,6 @@ struct sl_shm_header {
 	uint64_t
 		landmark; /* the address of a private word of its owner's, which holds `endpoint` */
 	_Atomic uint32_t closed;
-	/* Peers drop the keys that they know when this moves. It is too wide to wrap. */
 	_Atomic uint64_t regions_closed;
 	_Alignas(2 * SL_CACHE_LINE) _Atomic uint32_t wake_word;
 	_Atomic uint32_t cpu; /* where its owner last waited, plus one; or 0 */
@@ -78,6 +77,14 @@ struct sl_shm_lane {
 	} cma;
 };
 
+struct sl_shm_domain {
+	struct sl_domain domain;
+	const struct sl_env *env;
+	int heap_fd; /* handed to each peer */
+	pthread_mutex_t heap_lock;
+	uint64_t heap_size;
+};
+
 struct sl_shm_rail {
 	struct sl_rail rail;
 	struct sl_shm_header *segment;
@@ -101,6 +108,11 @@ struct sl_shm_rail {
 	struct sl_shm_lane *lanes[SL_SHM_MAX_LANES];
 };
 
+static inline struct sl_shm_domain *sl_shm_domain(struct sl_domain *domain)
+{
+	return SL_OWNER(domain, struct sl_shm_domain, domain);
+}
+
 static inline struct sl_shm_rail *sl_shm_rail(struct sl_rail *rail)
 {
 	return SL_OWNER(rail, struct sl_shm_rail, rail);
@@ -117,53 +129,21 @@ static inline void sl_shm_close(const struct sl_shm_rail *shm, int *fd)
 	*fd = -1;
 }
 
-/* `capacity` bounds what sl_shm_alloc() will hand out. `heap_fd` stays the caller's, and is shared
- * with each peer. Logs a failure. */
-int sl_shm_open_rail(const struct sl_env *env, uint64_t endpoint, size_t capacity, int heap_fd,
-                     struct sl_rail **rail);
-/* Takes the pages at once, so that a later touch cannot raise SIGBUS. */
-int sl_shm_alloc(struct sl_rail *rail, size_t length, void **base, uint64_t *offset);
-
-/* A range of the peer's segment, or NULL if it lies outside. */
-static inline uint8_t *sl_shm_reach(struct sl_lane *lane, uint64_t offset, size_t length)
-{
-	struct sl_shm_lane *shm = sl_shm_lane(lane);
-
-	if (offset % 8 || offset > shm->segment_size || length > shm->segment_size - offset)
-		return NULL;
-	return (uint8_t *)shm->segment + offset;
-}
-
-/* A word for each end of a connected lane, which the other can still read after its death. */
-_Atomic uint32_t *sl_shm_our_last_word(struct sl_lane *lane);
-uint32_t sl_shm_their_last_word(struct sl_lane *lane);
-
-void sl_shm_send(struct sl_lane *lane, uint64_t offset);
-/* Replaces any update that the peer has not read. `head` is not 0. */
-void sl_shm_send_update(struct sl_lane *lane, uint64_t head);
-
-SL_INLINE bool sl_shm_has_arrivals(struct sl_rail *rail)
-{
-	struct sl_shm_rail *shm = sl_shm_rail(rail);
-
-	return atomic_load_explicit(&shm->segment->any_doorbell, memory_order_relaxed) |
-	       shm->scanning;
-}
-
-/* An arrival's length is only a bound: the packet's head has the real one. */
-bool sl_shm_next_arrival(struct sl_rail *rail, struct sl_arrival *arrival);
-
-/* Follows each write to a peer whose wake word is not SL_WAKE_NEVER. */
-void sl_shm_wake(struct sl_lane *lane);
+/* heap.c */
+int sl_shm_open_domain(const struct sl_env *env, struct sl_domain **opened, char *why,
+                       size_t why_size);
+void sl_shm_close_domain(struct sl_domain *domain);
+int sl_shm_heap_alloc(struct sl_domain *domain, size_t length, void **base, uint64_t *offset);
+void sl_shm_heap_free(struct sl_domain *domain, void *base, size_t length, uint64_t offset);
+int sl_shm_heap_map(struct sl_lane *lane, uint64_t offset, size_t length, bool writable,
+                    void **base);
+void sl_shm_heap_unmap(struct sl_domain *domain, void *base, size_t length);
 
 /* A stopped process is alive. */
 bool sl_shm_process_ended(const struct sl_shm_lane *lane);
-/* Whether its endpoint is still open too. */
-bool sl_shm_peer_alive(struct sl_lane *lane);
+int sl_shm_check_peer(struct sl_lane *lane);
 
-/* Whether the cross-memory calls reach the peer; the first refusal draws a notice. */
 bool sl_shm_can_copy(struct sl_lane *lane);
-/* Does a read or a write of the peer's own memory, at once. */
 int sl_shm_copy(struct sl_lane *lane, const struct sl_work *work);
 
 #endif

@@ -91,12 +91,13 @@ size_t sl_shm_receive_datagram(struct sl_rail *rail, uint8_t data[SL_DATAGRAM_MA
 }
 
 /* A forked child keeps the sockets, and a process outlives them by exec, so ask about both. */
-bool sl_shm_peer_alive(struct sl_lane *lane)
+int sl_shm_check_peer(struct sl_lane *lane)
 {
 	const struct sl_shm_rail *shm = sl_shm_rail(lane->rail);
 	const struct sl_shm_lane *peer = sl_shm_lane(lane);
+	bool alive = !sl_shm_process_ended(peer) &&
+	             shm->calls->name_is_taken(shm->send_fd,
+	                                       (struct sl_shm_name){ peer->endpoint, SL_SHM_WAKE });
 
-	return !atomic_load(&peer->segment->closed) && !sl_shm_process_ended(peer) &&
-	       shm->calls->name_is_taken(shm->send_fd,
-	                                 (struct sl_shm_name){ peer->endpoint, SL_SHM_WAKE });
+	return atomic_load(&peer->segment->closed) ? -EPIPE : alive ? 0 : -ECONNRESET;
 }

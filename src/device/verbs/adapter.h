@@ -28,10 +28,11 @@ struct sl_port {
 };
 
 struct sl_verbs {
+	struct sl_domain base;
 	const struct sl_env *env;
 	struct sl_verbs_calls calls;
 	struct sl_topology *topology; /* NULL where all adapters are equally near */
-	unsigned adapter_count, port_count;
+	unsigned adapter_count;
 	struct sl_adapter adapters[SL_MAX_PORTS];
 	struct sl_port ports[SL_MAX_PORTS];
 
@@ -40,6 +41,11 @@ struct sl_verbs {
 	struct sl_list registrations;
 	atomic_size_t pinned; /* bytes that count against the locked-memory limit */
 };
+
+static inline struct sl_verbs *sl_verbs(struct sl_domain *domain)
+{
+	return SL_OWNER(domain, struct sl_verbs, base);
+}
 
 /* The negative errno of a verbs call that returned NULL. */
 static inline int sl_verbs_errno(void)

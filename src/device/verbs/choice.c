@@ -248,7 +248,7 @@ static int open_port(struct sl_verbs *verbs, struct sl_survey *survey,
 		verbs->adapter_count++;
 	}
 
-	struct sl_port *port = &verbs->ports[verbs->port_count++];
+	struct sl_port *port = &verbs->ports[verbs->base.port_count++];
 
 	*port = (struct sl_port){ .adapter = adapter, .number = chosen->port };
 	sl_port_refresh(verbs, port);
@@ -300,7 +300,7 @@ int sl_choose_ports(struct sl_verbs *verbs, struct sl_survey *survey, char *why,
 	while ((status = open_choice(verbs, survey, why, why_size)) == -EAGAIN) {
 		while (verbs->adapter_count)
 			sl_adapter_close(verbs, &verbs->adapters[--verbs->adapter_count]);
-		verbs->port_count = 0;
+		verbs->base.port_count = 0;
 	}
 	return status;
 }

@@ -130,7 +130,7 @@ void sl_datagrams_close(struct sl_verbs_rail *rail)
 	sl_cq_close(&own->send_cq);
 	if (own->channel)
 		rail->calls->destroy_comp_channel(own->channel);
-	sl_verbs_free(rail->verbs, own->memory, own->keys);
+	sl_verbs_free(&rail->verbs->base, own->memory, own->keys);
 	sl_free(rail->env, own);
 }
 

@@ -8,8 +8,9 @@
 #define REFRESH_INTERVAL SL_SECOND
 #define EVENTS_PER_CALL 256
 
-int sl_verbs_event_fd(const struct sl_verbs *verbs, unsigned port)
+int sl_verbs_event_fd(struct sl_domain *domain, unsigned port)
 {
+	struct sl_verbs *verbs = sl_verbs(domain);
 	const struct sl_adapter *adapter = verbs->ports[port].adapter;
 
 	for (unsigned earlier = 0; earlier < port; earlier++)
@@ -88,14 +89,15 @@ static bool read_adapter(struct sl_verbs *verbs, struct sl_adapter *adapter)
 	/* The kernel has taken the device away. */
 	if (count < EVENTS_PER_CALL && errno == EIO && !adapter->dead)
 		adapter->dead = changed = true;
-	for (unsigned i = 0; i < verbs->port_count && changed; i++)
+	for (unsigned i = 0; i < verbs->base.port_count && changed; i++)
 		if (verbs->ports[i].adapter == adapter)
 			sl_port_refresh(verbs, &verbs->ports[i]);
 	return count || changed;
 }
 
-bool sl_verbs_read_events(struct sl_verbs *verbs)
+bool sl_verbs_read_events(struct sl_domain *domain)
 {
+	struct sl_verbs *verbs = sl_verbs(domain);
 	bool any = false;
 
 	pthread_mutex_lock(&verbs->status_lock);

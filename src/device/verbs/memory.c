@@ -118,7 +118,7 @@ static int pin(struct sl_verbs *verbs, struct registration *range)
 			return status;
 		}
 	}
-	for (unsigned port = 0; port < verbs->port_count; port++) {
+	for (unsigned port = 0; port < verbs->base.port_count; port++) {
 		const struct ibv_mr *region =
 			range->regions[verbs->ports[port].adapter - verbs->adapters];
 
@@ -150,16 +150,19 @@ static int add_registration(struct sl_verbs *verbs, struct registration wanted,
 	return status;
 }
 
-int sl_verbs_register(struct sl_verbs *verbs, void *start, size_t length, unsigned access,
+int sl_verbs_register(struct sl_domain *domain, void *start, size_t length, unsigned access,
                       struct sl_keys **keys)
 {
+	struct sl_verbs *verbs = sl_verbs(domain);
+
 	return add_registration(
 		verbs, (struct registration){ .start = start, .length = length, .access = access },
 		keys);
 }
 
-void sl_verbs_deregister(struct sl_verbs *verbs, struct sl_keys *keys)
+void sl_verbs_deregister(struct sl_domain *domain, struct sl_keys *keys)
 {
+	struct sl_verbs *verbs = sl_verbs(domain);
 	struct registration *range = SL_OWNER(keys, struct registration, keys);
 
 	pthread_mutex_lock(&verbs->memory_lock);
@@ -176,7 +179,7 @@ bool sl_verbs_pins_pages(const struct sl_keys *keys)
 
 /* Whole pages, since registration and NUMA placement would else affect their other tenants. */
 static int allocate(struct sl_verbs *verbs, const struct sl_adapter *only, size_t length,
-                    unsigned access, void **memory, struct sl_keys **keys)
+                    unsigned access, uint8_t **memory, struct sl_keys **keys)
 {
 	const struct sl_system *system = verbs->env->system;
 	size_t page = sysconf(_SC_PAGESIZE), size = sl_align_up(length, page);
@@ -200,28 +203,28 @@ static int allocate(struct sl_verbs *verbs, const struct sl_adapter *only, size_
 	return status;
 }
 
-int sl_verbs_alloc(struct sl_verbs *verbs, size_t length, unsigned access, void **memory,
-                   struct sl_keys **keys)
+int sl_verbs_alloc(struct sl_memory_source source, size_t length, unsigned access,
+                   struct sl_memory *memory)
 {
-	return allocate(verbs, NULL, length, access, memory, keys);
+	int status = allocate(sl_verbs(source.domain), NULL, length, access, &memory->base,
+	                      &memory->keys);
+
+	memory->remote = (uintptr_t)memory->base;
+	return status;
 }
 
 int sl_memory_alloc_local(struct sl_verbs *verbs, const struct sl_adapter *adapter, size_t length,
                           uint8_t **memory, struct sl_keys **keys)
 {
-	void *start = NULL;
-	int status = allocate(verbs, adapter, length, SL_ACCESS_LOCAL_WRITE, &start, keys);
-
-	*memory = start;
-	return status;
+	return allocate(verbs, adapter, length, SL_ACCESS_LOCAL_WRITE, memory, keys);
 }
 
-void sl_verbs_free(struct sl_verbs *verbs, void *memory, struct sl_keys *keys)
+void sl_verbs_free(struct sl_domain *domain, void *memory, struct sl_keys *keys)
 {
 	if (!memory)
 		return;
-	sl_verbs_deregister(verbs, keys);
-	sl_free(verbs->env, memory);
+	sl_verbs_deregister(domain, keys);
+	sl_free(sl_verbs(domain)->env, memory);
 }
 
 void sl_memory_unpin_all(struct sl_verbs *verbs)
@@ -237,7 +240,7 @@ int sl_memory_pin_all(struct sl_verbs *verbs)
 		int status = pin(verbs, range);
 
 		if (status) {
-			sl_verbs_report_refusal(verbs, range->length, status);
+			sl_verbs_report_refusal(&verbs->base, range->length, status);
 			return status;
 		}
 	}
@@ -268,8 +271,9 @@ void sl_memory_advice(const struct sl_verbs *verbs, size_t length, int error,
 	         limit / SL_KIB, (SL_MAX(needed, WORKING_LIMIT) + SL_KIB - 1) / SL_KIB);
 }
 
-void sl_verbs_report_refusal(struct sl_verbs *verbs, size_t length, int error)
+void sl_verbs_report_refusal(struct sl_domain *domain, size_t length, int error)
 {
+	struct sl_verbs *verbs = sl_verbs(domain);
 	char advice[SL_ADVICE_SIZE];
 
 	sl_memory_advice(verbs, length, error, advice);

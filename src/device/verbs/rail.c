@@ -1,4 +1,4 @@
-/* rail.c: opens, arms and closes a rail. */
+/* rail.c: opens, arms and closes a rail, and holds the device's table. */
 #include "device/verbs/rail.h"
 
 #include <stdio.h>
@@ -42,18 +42,6 @@ static void close_rail(struct sl_rail *base)
 	sl_free(rail->env, rail->buckets);
 	sl_free(rail->env, rail);
 }
-
-static const struct sl_rail_ops ops = {
-	.send_datagram = sl_datagram_send,
-	.receive_datagram = sl_datagram_receive,
-	.affinity = affinity,
-	.open_lane = sl_lane_open,
-	.connect_lane = sl_lane_connect,
-	.close_lane = sl_lane_close,
-	.next_event = sl_rail_next_event,
-	.arm = arm,
-	.close = close_rail,
-};
 
 static int open_queues(struct sl_verbs_rail *rail)
 {
@@ -101,7 +89,8 @@ static int set_up(struct sl_verbs_rail *rail)
 	const struct sl_adapter *adapter = rail->adapter;
 	struct sl_rail *base = &rail->base;
 
-	base->ops = &ops;
+	base->ops = &sl_verbs_device;
+	base->id = SL_DEVICE_verbs;
 	base->control_fd = base->wake_fd = -1;
 	base->cq_depth = SL_MIN(rail->env->config.cq_depth, (uint64_t)adapter->attr.max_cqe);
 	base->cq_room = base->cq_depth;
@@ -124,9 +113,10 @@ static int set_up(struct sl_verbs_rail *rail)
 	return alive ? open_queues(rail) : open_without_queues(rail);
 }
 
-int sl_verbs_open_rail(struct sl_verbs *verbs, unsigned port, uint32_t packet_size,
+int sl_verbs_open_rail(struct sl_domain *domain, unsigned port, const struct sl_rail_attr *attr,
                        struct sl_rail **opened)
 {
+	struct sl_verbs *verbs = sl_verbs(domain);
 	struct sl_verbs_rail *rail = sl_zalloc(verbs->env, sizeof(*rail));
 	int status = -ENOMEM;
 
@@ -137,7 +127,7 @@ int sl_verbs_open_rail(struct sl_verbs *verbs, unsigned port, uint32_t packet_si
 		rail->port = &verbs->ports[port];
 		rail->adapter = rail->port->adapter;
 		rail->base.port = port;
-		rail->receiver.packet_size = packet_size;
+		rail->receiver.packet_size = attr->packet_size;
 		status = set_up(rail);
 		if (!status) {
 			*opened = &rail->base;
@@ -154,3 +144,53 @@ int sl_verbs_open_rail(struct sl_verbs *verbs, unsigned port, uint32_t packet_si
 	         advice);
 	return status;
 }
+
+static int open_domain(const struct sl_env *env, struct sl_domain **domain, char *why,
+                       size_t why_size)
+{
+	const struct sl_config *config = &env->config;
+	int status;
+
+	snprintf(why, why_size, "SLUICE_DEVICES leaves it out; set it to auto");
+	status = config->devices.verbs ? sl_verbs_open(env, domain, why, why_size) : 0;
+	if (status == -ENODEV && config->devices.automatic &&
+	    config->atomics != SL_ATOMICS_ADAPTER) {
+		sl_info(env, "using shared memory alone: %s", why);
+		return 0;
+	}
+	if (status)
+		sl_error(env, "%s", why);
+	return status;
+}
+
+const struct sl_device sl_verbs_device = {
+	.name = "verbs",
+	.caps = SL_CAP_RDMA | SL_CAP_FAILOVER,
+	.vbuf_size = 8 * SL_KIB + 2 * (size_t)SL_CACHE_LINE,
+	.vbuf_max = 2048,
+	.ring_slot_size = 2 * SL_KIB + 2 * (size_t)SL_CACHE_LINE,
+	.open_domain = open_domain,
+	.close_domain = sl_verbs_close,
+	.open_rail = sl_verbs_open_rail,
+	.alloc = sl_verbs_alloc,
+	.free = sl_verbs_free,
+	.report_refusal = sl_verbs_report_refusal,
+	.send_datagram = sl_datagram_send,
+	.receive_datagram = sl_datagram_receive,
+	.affinity = affinity,
+	.open_lane = sl_lane_open,
+	.connect_lane = sl_lane_connect,
+	.close_lane = sl_lane_close,
+	.next_event = sl_rail_next_event,
+	.arm = arm,
+	.close = close_rail,
+	.suspend = sl_verbs_suspend,
+	.resume = sl_verbs_resume,
+	.event_fd = sl_verbs_event_fd,
+	.read_events = sl_verbs_read_events,
+	.register_memory = sl_verbs_register,
+	.deregister_memory = sl_verbs_deregister,
+	.pins_pages = sl_verbs_pins_pages,
+	.atomicity = sl_verbs_atomicity,
+	.stop_lane = sl_verbs_stop_lane,
+};

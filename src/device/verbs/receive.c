@@ -135,7 +135,7 @@ void sl_receiver_close(struct sl_verbs_rail *rail)
 		rail->calls->destroy_srq(receiver->srq);
 	for (unsigned i = 0; i < receiver->cq_count; i++)
 		sl_cq_close(&receiver->cqs[i]);
-	sl_verbs_free(rail->verbs, receiver->shared.memory, receiver->shared.keys);
+	sl_verbs_free(&rail->verbs->base, receiver->shared.memory, receiver->shared.keys);
 	sl_free(rail->env, receiver->spent);
 }
 
@@ -201,7 +201,7 @@ int sl_receiver_admit(struct sl_verbs_rail *rail, struct sl_verbs_lane *lane, ui
 void sl_receiver_dismiss(struct sl_verbs_rail *rail, struct sl_verbs_lane *lane)
 {
 	lane->receive_cq->room += lane->buffers.count;
-	sl_verbs_free(rail->verbs, lane->buffers.memory, lane->buffers.keys);
+	sl_verbs_free(&rail->verbs->base, lane->buffers.memory, lane->buffers.keys);
 }
 
 static int post_own(struct sl_verbs_rail *rail, struct sl_verbs_lane *lane, uint64_t buffer)

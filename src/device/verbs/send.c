@@ -92,7 +92,7 @@ static void translate(const struct sl_work *work, struct ibv_send_wr *request)
 
 int sl_verbs_post(struct sl_lane *lane, const struct sl_work *const *chain, unsigned count)
 {
-	struct ibv_send_wr requests[SL_VERBS_CHAIN_MAX];
+	struct ibv_send_wr requests[SL_CHAIN_MAX];
 
 	if (!count)
 		return 0;

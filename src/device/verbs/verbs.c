@@ -36,6 +36,7 @@ static int open_surveyed(const struct sl_env *env, struct sl_survey *survey,
 	survey->count = 0;
 	if (!verbs)
 		return out_of_memory(why, why_size);
+	verbs->base.ops = &sl_verbs_device;
 	verbs->env = env;
 	pthread_mutex_init(&verbs->memory_lock, NULL);
 	pthread_mutex_init(&verbs->status_lock, NULL);
@@ -49,7 +50,7 @@ static int open_surveyed(const struct sl_env *env, struct sl_survey *survey,
 		status = sl_choose_ports(verbs, survey, why, why_size);
 	}
 	if (status)
-		sl_verbs_close(verbs);
+		sl_verbs_close(&verbs->base);
 	else
 		*opened = verbs;
 	return status;
@@ -69,18 +70,20 @@ static void log_survey(const struct sl_env *env, const struct sl_survey *survey)
 	}
 }
 
-int sl_verbs_open(const struct sl_env *env, struct sl_verbs **verbs, char *why, size_t why_size)
+int sl_verbs_open(const struct sl_env *env, struct sl_domain **domain, char *why, size_t why_size)
 {
 	struct sl_survey *survey = sl_alloc(env, sizeof(*survey));
+	struct sl_verbs *verbs;
 
 	if (!survey)
 		return out_of_memory(why, why_size);
 
-	int status = open_surveyed(env, survey, verbs, why, why_size);
+	int status = open_surveyed(env, survey, &verbs, why, why_size);
 
 	if (!status) {
 		log_survey(env, survey);
-		sl_topology_prefer((*verbs)->topology, (*verbs)->ports[0].adapter->name);
+		sl_topology_prefer(verbs->topology, verbs->ports[0].adapter->name);
+		*domain = &verbs->base;
 	}
 	sl_free(env, survey);
 	return status;
@@ -92,7 +95,7 @@ int sl_verbs_survey(const struct sl_env *env, struct sl_survey *survey, char *wh
 	int status = open_surveyed(env, survey, &verbs, why, why_size);
 
 	if (!status)
-		sl_verbs_close(verbs);
+		sl_verbs_close(&verbs->base);
 	return status;
 }
 
@@ -115,8 +118,10 @@ static void close_adapters(struct sl_verbs *verbs)
 		sl_adapter_close(verbs, &verbs->adapters[i]);
 }
 
-void sl_verbs_close(struct sl_verbs *verbs)
+void sl_verbs_close(struct sl_domain *domain)
 {
+	struct sl_verbs *verbs = sl_verbs(domain);
+
 	close_adapters(verbs);
 	sl_topology_close(verbs->topology);
 	pthread_mutex_destroy(&verbs->memory_lock);
@@ -124,8 +129,10 @@ void sl_verbs_close(struct sl_verbs *verbs)
 	sl_free(verbs->env, verbs);
 }
 
-void sl_verbs_suspend(struct sl_verbs *verbs)
+void sl_verbs_suspend(struct sl_domain *domain)
 {
+	struct sl_verbs *verbs = sl_verbs(domain);
+
 	lock_all(verbs);
 	close_adapters(verbs);
 	unlock_all(verbs);
@@ -157,8 +164,10 @@ static int reopen_adapters(struct sl_verbs *verbs)
 	return 0;
 }
 
-int sl_verbs_resume(struct sl_verbs *verbs)
+int sl_verbs_resume(struct sl_domain *domain)
 {
+	struct sl_verbs *verbs = sl_verbs(domain);
+
 	lock_all(verbs);
 
 	int status = reopen_adapters(verbs);
@@ -167,7 +176,7 @@ int sl_verbs_resume(struct sl_verbs *verbs)
 		status = sl_memory_pin_all(verbs);
 	if (status)
 		close_adapters(verbs);
-	for (unsigned i = 0; i < verbs->port_count && !status; i++) {
+	for (unsigned i = 0; i < verbs->base.port_count && !status; i++) {
 		struct sl_port *port = &verbs->ports[i];
 		struct sl_rail_address last = port->status.address;
 
@@ -182,13 +191,9 @@ int sl_verbs_resume(struct sl_verbs *verbs)
 	return status;
 }
 
-unsigned sl_verbs_port_count(const struct sl_verbs *verbs)
+enum sl_atomicity sl_verbs_atomicity(struct sl_domain *domain)
 {
-	return verbs->port_count;
-}
-
-enum sl_atomicity sl_verbs_atomicity(const struct sl_verbs *verbs)
-{
+	struct sl_verbs *verbs = sl_verbs(domain);
 	enum sl_atomicity weakest = SL_ATOMIC_GLOBAL;
 
 	for (unsigned i = 0; i < verbs->adapter_count; i++) {

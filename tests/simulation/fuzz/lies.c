@@ -1,4 +1,5 @@
 /* lies.c: changing what the liar has sent, and making the checksums fit the change. */
+#include "device/shm/shm.h"
 #include "fabric/fabric.h"
 #include "link/internal.h"
 #include "link/sendq.h"
@@ -15,8 +16,8 @@ struct pending {
 };
 
 static struct pending packets, handshakes;
-static const struct sl_rail_ops *honest_ops;
-static struct sl_rail_ops lying_ops;
+static const struct sl_device *honest_ops;
+static struct sl_device lying_ops;
 
 void patch_apply(const struct patch *patch, void *bytes, size_t length)
 {

@@ -15,50 +15,42 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
+#include "device/verbs/verbs.h"
 #include "memory/regcache.h"
 #include "pair.h"
 
 #define ROUNDS 15
 
 static struct sl_env env = { .system = &sl_linux };
-static struct sl_verbs *verbs;
+static struct sl_domain *verbs;
 static struct sl_regcache *cache;
 static int ring;
 
-#define WRAP(type, name, ...)                                            \
-	type real_##name(__VA_ARGS__) __asm__("__real_sl_verbs_" #name); \
-	type wrap_##name(__VA_ARGS__) __asm__("__wrap_sl_verbs_" #name); \
-	type wrap_##name(__VA_ARGS__)
-
-WRAP(int, register, struct sl_verbs *device, void *start, size_t length, unsigned access,
-     struct sl_keys **keys)
+static int pin(__attribute__((unused)) struct sl_domain *domain, void *start, size_t length,
+               __attribute__((unused)) unsigned access, struct sl_keys **keys)
 {
 	struct iovec buffer = { start, length };
 
-	if (device)
-		return real_register(device, start, length, access, keys);
 	*keys = NULL;
 	return syscall(SYS_io_uring_register, ring, IORING_REGISTER_BUFFERS, &buffer, 1) ? -errno
 	                                                                                 : 0;
 }
 
-WRAP(void, deregister, struct sl_verbs *device, struct sl_keys *keys)
+static void unpin(__attribute__((unused)) struct sl_domain *domain,
+                  __attribute__((unused)) struct sl_keys *keys)
 {
-	if (device)
-		real_deregister(device, keys);
-	else
-		syscall(SYS_io_uring_register, ring, IORING_UNREGISTER_BUFFERS, NULL, 0);
+	syscall(SYS_io_uring_register, ring, IORING_UNREGISTER_BUFFERS, NULL, 0);
 }
 
-WRAP(unsigned, port_count, const struct sl_verbs *device)
+static bool pins_pages(__attribute__((unused)) const struct sl_keys *keys)
 {
-	return device ? real_port_count(device) : 1;
+	return true;
 }
 
-WRAP(bool, pins_pages, const struct sl_keys *keys)
-{
-	return !keys || real_pins_pages(keys);
-}
+static const struct sl_device io_uring = { .register_memory = pin,
+	                                   .deregister_memory = unpin,
+	                                   .pins_pages = pins_pages };
+static struct sl_domain stand_in = { &io_uring, 1 };
 
 static double use(char *buffer, size_t length, int times)
 {
@@ -142,7 +134,8 @@ int main(void)
 		ring = (int)syscall(SYS_io_uring_setup, 1, &parameters);
 		REQUIRE(ring >= 0);
 	}
-	REQUIRE(!sl_regcache_open(&env, verbs, &cache) && sl_regcache_keeps(cache));
+	REQUIRE(!sl_regcache_open(&env, verbs ? verbs : &stand_in, &cache) &&
+	        sl_regcache_keeps(cache));
 	printf("%12s %10s %10s %10s %10s\n", verbs ? "adapter" : "io_uring", "hit", "miss",
 	       "written", "faults");
 	for (size_t length = 16 * SL_KIB; length <= 64 * SL_MIB; length *= 4)

@@ -41,14 +41,16 @@ void bed_begin(unsigned ports, unsigned ports_per_adapter, const char *const *se
 
 int bed_open_end(struct end *end)
 {
-	void *memory = NULL;
+	struct sl_memory memory = { 0 };
 	int status = sl_verbs_open(&end->env, &end->verbs, bed.why, sizeof(bed.why));
 
 	if (!status)
-		status = sl_verbs_open_rail(end->verbs, 0, BED_PACKET, &end->rail);
+		status = sl_verbs_open_rail(end->verbs, 0, &bed_rail_attr, &end->rail);
 	if (!status)
-		status = sl_verbs_alloc(end->verbs, BED_MEMORY, EVERY_ACCESS, &memory, &end->keys);
-	end->memory = memory;
+		status = sl_verbs_alloc((struct sl_memory_source){ .domain = end->verbs },
+		                        BED_MEMORY, EVERY_ACCESS, &memory);
+	end->memory = memory.base;
+	end->keys = memory.keys;
 	return status;
 }
 
@@ -86,7 +88,7 @@ struct sl_route bed_route(const struct end *end)
 
 int bed_try_connect(struct pair *pair, uint32_t receives)
 {
-	const struct sl_rail_ops *ops = bed.near.rail->ops;
+	const struct sl_device *ops = bed.near.rail->ops;
 	struct sl_route near = bed_route(&bed.near), far = bed_route(&bed.far);
 	struct sl_lane_attr attr = { .receives = receives };
 	struct sl_lane_address near_lane, far_lane;

@@ -11,9 +11,11 @@
 #define BED_MEMORY 16384
 #define BED_RECEIVES 8
 
+static const struct sl_rail_attr bed_rail_attr = { .packet_size = BED_PACKET };
+
 struct end {
 	struct sl_env env;
-	struct sl_verbs *verbs;
+	struct sl_domain *verbs;
 	struct sl_rail *rail; /* on the first port */
 	uint8_t *memory;      /* BED_MEMORY bytes with every access right */
 	struct sl_keys *keys;

@@ -75,7 +75,7 @@ UNIT_TEST(a_broken_queue_pair_is_reported_once)
 static void move_to_second_port(struct end *end)
 {
 	end->rail->ops->close(end->rail);
-	assert_int_equal(sl_verbs_open_rail(end->verbs, 1, BED_PACKET, &end->rail), 0);
+	assert_int_equal(sl_verbs_open_rail(end->verbs, 1, &bed_rail_attr, &end->rail), 0);
 }
 
 UNIT_TEST(the_other_adapter_goes_on_after_one_dies)
@@ -99,7 +99,7 @@ UNIT_TEST(the_other_adapter_goes_on_after_one_dies)
 	bed_disconnect(pair);
 	bed_settle(near);
 
-	assert_int_equal(sl_verbs_open_rail(near->verbs, 0, BED_PACKET, &late), 0);
+	assert_int_equal(sl_verbs_open_rail(near->verbs, 0, &bed_rail_attr, &late), 0);
 	assert_false(late->up);
 	late->ops->arm(late);
 	assert_false(sl_verbs_next_arrival(late, &arrival));
@@ -114,7 +114,7 @@ UNIT_TEST(the_other_adapter_goes_on_after_one_dies)
 	sl_verbs_suspend(near->verbs);
 	assert_int_equal(sl_verbs_resume(near->verbs), 0);
 	assert_contains(bed.log, "cannot resume on sim0");
-	assert_int_equal(sl_verbs_open_rail(near->verbs, 1, BED_PACKET, &near->rail), 0);
+	assert_int_equal(sl_verbs_open_rail(near->verbs, 1, &bed_rail_attr, &near->rail), 0);
 	bed_check_traffic();
 	bed_end();
 }
@@ -147,7 +147,7 @@ UNIT_TEST(a_port_that_is_down_at_a_resume_keeps_its_address)
 	sl_verbs_suspend(near->verbs);
 	sim_port_set_down(&bed.host.ports[0], true);
 	assert_int_equal(sl_verbs_resume(near->verbs), 0);
-	assert_int_equal(sl_verbs_open_rail(near->verbs, 0, BED_PACKET, &near->rail), 0);
+	assert_int_equal(sl_verbs_open_rail(near->verbs, 0, &bed_rail_attr, &near->rail), 0);
 	assert_false(near->rail->up);
 	assert_true(near->rail->ops->affinity(near->rail, &bed.far.rail->address) > 0);
 	sim_port_set_down(&bed.host.ports[0], false);

@@ -95,7 +95,7 @@ UNIT_TEST(the_service_thread_comes_back_for_the_rest)
 	flap(&host.ports[0]);
 	sim_sleep(10 * SL_MILLISECOND);
 	sim.process = &rank.process;
-	assert_false(sl_verbs_read_events(rank.context->verbs));
+	assert_false(sl_verbs_read_events(rank.context->domains.by_id[SL_DEVICE_verbs]));
 	assert_int_equal(sim_rank_close_endpoint(&rank), 0);
 	sim_rank_close_context(&rank);
 }

@@ -342,7 +342,7 @@ UNIT_TEST(registrations_outlive_a_suspend)
 	assert_int_equal(sl_verbs_event_fd(near->verbs, 0), -1);
 	assert_int_equal(sl_verbs_register(near->verbs, late, sizeof(late), 0, &keys), 0);
 	assert_int_equal(sl_verbs_resume(near->verbs), 0);
-	assert_int_equal(sl_verbs_open_rail(near->verbs, 0, BED_PACKET, &near->rail), 0);
+	assert_int_equal(sl_verbs_open_rail(near->verbs, 0, &bed_rail_attr, &near->rail), 0);
 	bed_check_traffic();
 
 	struct pair pair = bed_connect(0);

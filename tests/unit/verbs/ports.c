@@ -191,7 +191,7 @@ UNIT_TEST(a_rail_is_likeliest_to_reach_its_own_network)
 
 		begin(i ? "roce" : "infiniband", 2, 1, NULL);
 		assert_int_equal(bed_open_end(&bed.near), 0);
-		assert_int_equal(sl_verbs_open_rail(bed.near.verbs, 1, BED_PACKET, &second), 0);
+		assert_int_equal(sl_verbs_open_rail(bed.near.verbs, 1, &bed_rail_attr, &second), 0);
 
 		struct sl_rail *first = bed.near.rail;
 		struct sl_rail_address neighbour = first->address;

@@ -1,0 +1,63 @@
+/* work.h: what is posted on a lane, and what comes back from a rail. */
+#ifndef SL_DEVICE_WORK_H
+#define SL_DEVICE_WORK_H
+
+#include "base/list.h"
+
+#define SL_MAX_SGE 4
+/* The requests that one call posts. */
+#define SL_CHAIN_MAX 16
+
+struct sl_lane;
+
+enum sl_opcode {
+	SL_WORK_SEND,
+	SL_WORK_WRITE,
+	SL_WORK_WRITE_IMMEDIATE,
+	SL_WORK_READ,
+	SL_WORK_FETCH_ADD,
+	SL_WORK_COMPARE_SWAP,
+};
+
+enum {
+	SL_WORK_SIGNALLED = 1,
+	SL_WORK_INLINE = 2,
+	SL_WORK_SOLICITED = 4,
+};
+
+struct sl_sge {
+	uint64_t address;
+	uint32_t length;
+	uint32_t lkey;
+};
+
+/* A work request. With no entries it has no length, and needs no key. */
+struct sl_work {
+	uint8_t opcode, flags, sge_count;
+	uint32_t immediate;
+	uint32_t rkey;
+	uint64_t remote_address;
+	uint64_t compare_add, swap;
+	struct sl_sge sge[SL_MAX_SGE];
+};
+
+/* A filled receive. */
+struct sl_arrival {
+	struct sl_lane *lane;
+	const uint8_t *data; /* aligned to 8 bytes */
+	uint32_t length;
+	uint32_t immediate;
+	bool is_immediate;
+	const char *failure; /* not NULL: the lane failed instead; in words, static */
+};
+
+struct sl_send_completion {
+	struct sl_lane *lane; /* its `completed` has advanced past the requests that succeeded */
+	/* Not 0: the lane failed and must be closed. -EACCES: the peer refused the address or key
+	 * of request number `failed` (the value of `posted` just after it was posted). */
+	int status;
+	uint32_t failed;
+	const char *failure; /* in words, with a likely cure; static */
+};
+
+#endif
