@@ -57,6 +57,25 @@ typedef uint32_t sluice_peer;
 /* Returns the release, such as "0.1.0". */
 const char *sluice_version(void);
 
+/* For a host, such as an MPI's plug-in, that must answer before it has a context. These go by the
+ * environment as it was at the first of them, and any thread may call them. */
+
+enum sluice_log_level {
+	SLUICE_LOG_ERROR,
+	SLUICE_LOG_WARN,
+	SLUICE_LOG_INFO,
+	SLUICE_LOG_DEBUG,
+};
+
+/* Prints one line in Sluice's own form, if SLUICE_LOG admits `level`. */
+void sluice_log(uint32_t level, const char *format, ...) __attribute__((format(printf, 2, 3)));
+/* Returns -EINVAL if a SLUICE_* variable has a bad value, which is printed once. */
+int sluice_check_settings(void);
+/* Returns -ENODEV if no device reaches other nodes. `why`, if not NULL, then gets the cause. */
+int sluice_check_network(const char **why);
+/* Refuses, and prints why, an address that sluice_peer_add() would refuse. */
+int sluice_check_address(const void *address);
+
 /* Contexts: the settings, the devices and one service thread. */
 
 struct sluice_context_attr {

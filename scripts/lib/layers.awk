@@ -33,6 +33,8 @@ FNR == 1 {
         complain("name " header " from the top of src/")
     else if (folder in level && (path[1] != "src" || level[folder] > level[layer]))
         complain(layer " may not include " header ", which lies above it")
+    else if (layer == "hosts" && folder in level && index(header, "hosts/" path[3] "/") != 1)
+        complain("a host may include only sluice.h and its own files, not " header)
     else if (folder == "infiniband" && FILENAME !~ /^src\/device\/verbs\//)
         complain("only device/verbs may see verbs")
     else if (header ~ /^rdma\/(fabric|fi_|providers)/ && FILENAME !~ /^src\/hosts\/libfabric\//)

@@ -7,12 +7,6 @@
 /* The value of a number that is left to Sluice. */
 #define SL_AUTO UINT64_MAX
 
-enum sl_log_level {
-	SL_LOG_ERROR,
-	SL_LOG_WARN,
-	SL_LOG_INFO,
-	SL_LOG_DEBUG
-};
 enum sl_rndv_choice {
 	SL_RNDV_AUTO,
 	SL_RNDV_GET,

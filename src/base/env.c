@@ -6,14 +6,14 @@
 #include <stdio.h>
 #include <string.h>
 
-void sl_log(const struct sl_env *env, enum sl_log_level level, const char *format, ...)
+void sl_log(const struct sl_env *env, enum sluice_log_level level, const char *format, ...)
 {
 	static const char *const levels[] = { "error", "warning", "info", "debug" };
 	char process[SL_PROCESS_NAME_SIZE], line[2048];
 	int saved_errno = errno, used;
 	va_list arguments;
 
-	if (level > env->config.log)
+	if (level > env->config.log || env->silent)
 		return;
 	env->system->process_name(env->system, process, sizeof(process));
 	used = snprintf(line, sizeof(line), "sluice[%s] %s: ", process, levels[level]);

@@ -3,20 +3,22 @@
 #define SL_BASE_ENV_H
 
 #include "base/config.h"
+#include "sluice.h"
 
 struct sl_env {
 	const struct sl_system *system;
 	struct sl_config config;
+	bool silent; /* for a trial, whose faults are reported later */
 };
 
 /* Writes "sluice[HOST:PID] LEVEL: text" as one line, if SLUICE_LOG admits the level. */
-SL_COLD SL_PRINTF(3) void sl_log(const struct sl_env *env, enum sl_log_level level,
+SL_COLD SL_PRINTF(3) void sl_log(const struct sl_env *env, enum sluice_log_level level,
                                  const char *format, ...);
 
-#define sl_error(env, ...) sl_log(env, SL_LOG_ERROR, __VA_ARGS__)
-#define sl_warn(env, ...) sl_log(env, SL_LOG_WARN, __VA_ARGS__)
-#define sl_info(env, ...) sl_log(env, SL_LOG_INFO, __VA_ARGS__)
-#define sl_debug(env, ...) sl_log(env, SL_LOG_DEBUG, __VA_ARGS__)
+#define sl_error(env, ...) sl_log(env, SLUICE_LOG_ERROR, __VA_ARGS__)
+#define sl_warn(env, ...) sl_log(env, SLUICE_LOG_WARN, __VA_ARGS__)
+#define sl_info(env, ...) sl_log(env, SLUICE_LOG_INFO, __VA_ARGS__)
+#define sl_debug(env, ...) sl_log(env, SLUICE_LOG_DEBUG, __VA_ARGS__)
 
 /* getenv, in the system's environment. */
 const char *sl_getenv(const struct sl_env *env, const char *name);

@@ -293,15 +293,12 @@ static void readdress(struct sl_link *link, struct sl_peer *peer, const struct s
 
 int sl_link_add(struct sl_link *link, const struct sl_address *address, uint32_t *index)
 {
-	const char *flaw = sl_address_check(address);
 	struct sl_address *known;
 	struct sl_peer *peer;
-	int status;
+	int status = sl_address_check(link->env, address);
 
-	if (flaw) {
-		sl_error(link->env, "cannot add a peer: %s", flaw);
-		return address->magic == SL_WIRE_MAGIC ? -EPROTO : -EINVAL;
-	}
+	if (status)
+		return status;
 	status =
 		sl_table_add(&link->table, link->env, sl_address_endpoint(address), address, index);
 	if (status)

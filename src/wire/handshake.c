@@ -1,5 +1,7 @@
 #include "wire/handshake.h"
 
+#include <errno.h>
+
 #include "base/checksum.h"
 
 static uint64_t keyed_hash(const uint8_t secret[SL_SECRET_SIZE], const void *data, size_t length)
@@ -21,13 +23,20 @@ uint64_t sl_handshake_proof(const struct sl_handshake *handshake,
 	return keyed_hash(secret, handshake, offsetof(struct sl_handshake, proof));
 }
 
-const char *sl_address_check(const struct sl_address *address)
+int sl_address_check(const struct sl_env *env, const struct sl_address *address)
 {
-	if (address->magic != SL_WIRE_MAGIC)
-		return "it is not a Sluice address; pass the bytes from sluice_endpoint_address()";
-	if (address->version != SL_WIRE_VERSION)
-		return "the peer has another wire version; run one release of Sluice on every node";
-	return NULL;
+	if (address->magic != SL_WIRE_MAGIC) {
+		sl_error(env, "cannot add a peer: it is not a Sluice address; pass the bytes from "
+		              "sluice_endpoint_address()");
+		return -EINVAL;
+	}
+	if (address->version != SL_WIRE_VERSION) {
+		sl_error(env,
+		         "cannot add a peer: the peer has another wire version; run one release "
+		         "of Sluice on every node");
+		return -EPROTO;
+	}
+	return 0;
 }
 
 const char *sl_wire_ring_check(const struct sl_wire_ring *ring)

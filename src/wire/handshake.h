@@ -2,6 +2,7 @@
 #ifndef SL_WIRE_HANDSHAKE_H
 #define SL_WIRE_HANDSHAKE_H
 
+#include "base/env.h"
 #include "wire/packet.h"
 
 #define SL_MAX_MESSAGE_LANES 8
@@ -89,8 +90,9 @@ uint64_t sl_handshake_proof(const struct sl_handshake *handshake,
                             const uint8_t secret[SL_SECRET_SIZE]);
 
 /* Each returns NULL, or what is wrong in words. A datagram's version is checked first. */
-const char *sl_address_check(const struct sl_address *address);
 const char *sl_handshake_check(const struct sl_handshake *handshake);
 const char *sl_wire_ring_check(const struct sl_wire_ring *ring);
+/* Logs a flaw, and returns -EINVAL or -EPROTO for it. */
+int sl_address_check(const struct sl_env *env, const struct sl_address *address);
 
 #endif

@@ -50,11 +50,40 @@ static void bad_addresses(struct rank *rank)
 
 	CHECK_EQUAL(sluice_peer_add(rank->endpoint, address, &peer), -EINVAL);
 	CHECK_EQUAL(job_logged("not a Sluice address"), 1);
+	CHECK_EQUAL(sluice_check_address(address), -EINVAL);
+	CHECK_EQUAL(job_logged("not a Sluice address"), 2);
 	CHECK_OK(sluice_endpoint_address(rank->endpoint, address));
+	CHECK_OK(sluice_check_address(address));
 	/* The version is the third byte in every release. */
 	address[2]++;
 	CHECK_EQUAL(sluice_peer_add(rank->endpoint, address, &peer), -EPROTO);
 	CHECK_EQUAL(job_logged("wire version"), 1);
+	CHECK_EQUAL(sluice_check_address(address), -EPROTO);
+	CHECK_EQUAL(sluice_check_address(NULL), -EINVAL);
+}
+
+static void without_a_context(struct rank *rank)
+{
+	const char *why = NULL;
+
+	(void)rank;
+	CHECK_EQUAL(sluice_check_settings(), -EINVAL);
+	CHECK_EQUAL(sluice_check_settings(), -EINVAL);
+	CHECK_EQUAL(sluice_check_network(NULL), -ENODEV);
+	CHECK_EQUAL(sluice_check_network(&why), -ENODEV);
+	CHECK(strstr(why, "SLUICE_DEVICES"));
+	sluice_log(SLUICE_LOG_INFO, "%d lines\nin one", 2);
+	sluice_log(SLUICE_LOG_DEBUG, "not admitted");
+	CHECK_EQUAL(job_logged("error: SLUICE_CREDITS=1 "), 1);
+	CHECK_EQUAL(job_logged("info: 2 lines?in one"), 1);
+	CHECK_EQUAL(job_logged("sluice["), 2);
+}
+
+static void spoil_environment(struct rank *rank)
+{
+	(void)rank;
+	CHECK_OK(setenv("SLUICE_CREDITS", "1", 1) || setenv("SLUICE_DEVICES", "shm", 1) ||
+	         setenv("SLUICE_LOG", "info", 1));
 }
 
 #define INVALID(call) CHECK_EQUAL(call, -EINVAL)
@@ -130,6 +159,8 @@ int main(int argc, char **argv)
 		{ "no-adapter", no_adapter, .ranks = 1, .unopened = true, .shm_only = true },
 		{ "misspelt", misspelt_knob, "SLUICE_CREDIT=4", .ranks = 1 },
 		{ "addresses", bad_addresses, .ranks = 1 },
+		{ "no-context", without_a_context, .ranks = 1, .prepare = spoil_environment,
+		  .unopened = true },
 		{ "arguments", .run = bad_arguments },
 	};
 

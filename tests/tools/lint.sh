@@ -10,6 +10,14 @@ upward_include_is_caught() {
         expect_failure '^src/credit/wrong.c:1: ' \
             awk -f "$source_dir/scripts/lib/layers.awk" src/credit/wrong.c
     done
+    mkdir -p src/hosts/one
+    printf '#include "%s"\n' sluice.h hosts/one/own.h >src/hosts/one/fine.c
+    awk -f "$source_dir/scripts/lib/layers.awk" src/hosts/one/fine.c
+    for header in base/list.h transport/endpoint.h hosts/other/its.h; do
+        echo "#include \"$header\"" >src/hosts/one/wrong.c
+        expect_failure '^src/hosts/one/wrong.c:1: a host' \
+            awk -f "$source_dir/scripts/lib/layers.awk" src/hosts/one/wrong.c
+    done
     echo 'if (peer->status || peer->credits.limit.slots)' >src/rndv/wrong.c
     expect_failure '^src/rndv/wrong.c:1: peer->credits' \
         awk -f "$source_dir/scripts/lib/layers.awk" src/rndv/wrong.c

@@ -18,6 +18,21 @@ interface() {
     broken_by '' 'symbol libsluice.so sluice_send@'
 }
 
+# The examples are built as against release 0.1: with its header, and a library of empty functions
+# that has its soname and symbol versions. Then they run on today's library.
+built_for_the_release() {
+    local release=$source_dir/tests/tools/packaging/0.1 example
+    echo 'SLUICE_0.1 { global: *; };' >release.map
+    sed -n 's/^[a-z].*[ *]\(sluice_[a-z_]*\)(.*/void \1(void) {}/p' "$release/sluice.h" |
+        gcc -shared -fPIC -Wl,-soname,libsluice.so.0,--version-script=release.map -x c - -o release.so
+    for example in ping-pong symmetric-heap; do
+        gcc -I "$release" "$source_dir/examples/$example.c" release.so -o $example
+        LD_BIND_NOW=1 LD_LIBRARY_PATH=$sluice_prefix/lib SLUICE_DEVICES=shm ./$example
+    done | tee output.txt
+    grep -q 'the ball was hit 2000 times' output.txt
+    grep -q '4 ranks passed' output.txt
+}
+
 staged_install() {
     local file stage=$scratch/stage
     logged install.txt make -C "$sluice_build" install DESTDIR="$stage"
@@ -29,6 +44,16 @@ staged_install() {
     ! grep -rlF "$stage" "$stage" || fail "these files name the staging folder"
     logged uninstall.txt make -C "$sluice_build" uninstall DESTDIR="$stage"
     ! find "$stage" ! -type d | grep . || fail "uninstall left these"
+}
+
+# The provider takes the library beside it, with no search path and wherever the prefix now is.
+moved_prefix() {
+    unset LD_LIBRARY_PATH
+    cp -a "$sluice_prefix" moved
+    ldd -r moved/lib/libfabric/libsluice-fi.so | tee ldd.txt
+    [[ $(awk '$1 == "libsluice.so.0" { print $3 }' ldd.txt) -ef moved/lib/libsluice.so.0 ]] ||
+        fail "the provider takes another library"
+    SLUICE_DEVICES=shm SLUICE_CMA=off moved/bin/sluice-info --check | grep "loads it from .*/moved/"
 }
 
 tarball_is_complete() {
@@ -70,7 +95,9 @@ with_clang() {
 }
 
 test_case interface interface
+test_case released timeout=60 built_for_the_release
 test_case destdir staged_install
+test_case moved moved_prefix
 test_case tarball tarball_is_complete
 test_case manual manual
 test_case dependencies soak=yes configure_names_what_is_missing

@@ -32,7 +32,7 @@ UNIT_TEST(defaults_apply_to_empty_values)
 	assert_int_equal(config->unexpected_max, 32 * SL_MIB);
 	assert_int_equal(config->eager_max, SL_AUTO);
 	assert_int_equal(config->outage_limit, 60 * SL_SECOND);
-	assert_int_equal(config->log, SL_LOG_WARN);
+	assert_int_equal(config->log, SLUICE_LOG_WARN);
 	assert_true(config->devices.automatic && config->devices.shm && config->devices.verbs);
 	assert_string_equal(config->stats, "");
 }

@@ -156,8 +156,8 @@ static int reopen_adapters(struct sl_verbs *verbs)
 
 		bool fatal = status != -ENODEV || (!opened && i + 1 == verbs->adapter_count);
 
-		sl_log(verbs->env, fatal ? SL_LOG_ERROR : SL_LOG_WARN, "cannot resume on %s: %s",
-		       adapter->name, why);
+		sl_log(verbs->env, fatal ? SLUICE_LOG_ERROR : SLUICE_LOG_WARN,
+		       "cannot resume on %s: %s", adapter->name, why);
 		if (fatal)
 			return status;
 	}

@@ -39,7 +39,7 @@ static size_t size_of(enum fi_datatype type)
 {
 	static const unsigned char sizes[] = { 1, 1, 2, 2, 4, 4, 8, 8, 4, 8 };
 
-	return (size_t)type < SL_COUNT(sizes) ? sizes[type] : 0;
+	return (size_t)type < SL_FI_COUNT(sizes) ? sizes[type] : 0;
 }
 
 static bool is_known(uint64_t family, enum fi_datatype type, enum fi_op op)
@@ -275,10 +275,9 @@ static ssize_t compare_msg(struct fid_ep *fid, const struct fi_msg_atomic *msg,
 	return post_msg(fid, msg, flags, &call);
 }
 
-/* MPICH files these answers by libfabric's operation and looks them up by MPI's, so it reads those
- * to questions that have no meaning, and on any refusal has the target's application do all atomics
- * of that type. With FI_SLUICE_MPICH_ATOMICS, a type that has all of its operations refuses none.
- */
+/* MPICH stores these answers by libfabric's operation but looks them up by MPI's, so it reads
+ * answers to meaningless questions. One refusal makes it send all atomics of that type as messages.
+ * With FI_SLUICE_MPICH_ATOMICS, a type that has all of its operations therefore refuses none. */
 static int answer_valid(struct fid_ep *fid, uint64_t family, enum fi_datatype type, enum fi_op op,
                         size_t *count)
 {

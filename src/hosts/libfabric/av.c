@@ -4,7 +4,6 @@
 #include <stdlib.h>
 
 #include "hosts/libfabric/endpoint.h"
-#include "wire/handshake.h"
 
 /* No peer has this index, so the engine refuses it. */
 #define REMOVED_PEER (SLUICE_ANY_PEER - 1)
@@ -27,17 +26,12 @@ struct sl_fi_bindable *sl_fi_av_bindable(struct fid *fid)
 	return &((struct address_vector *)fid)->bindable;
 }
 
-static struct sl_fi_endpoint *endpoint_at(struct sl_list *node)
-{
-	return SL_OWNER(node, struct sl_fi_binding, node)->endpoint;
-}
-
 static int set_slot(struct sl_fi_endpoint *endpoint, size_t slot, sluice_peer peer)
 {
 	struct sl_fi_peers *peers = endpoint->peers;
 
 	if (!peers || slot == peers->capacity) {
-		const size_t capacity = SL_MAX(2 * slot, 64);
+		const size_t capacity = MAX(2 * slot, 64);
 		struct sl_fi_peers *larger = malloc(sizeof(*larger) + capacity * sizeof(peer));
 
 		if (!larger)
@@ -50,7 +44,7 @@ static int set_slot(struct sl_fi_endpoint *endpoint, size_t slot, sluice_peer pe
 		endpoint->peers = peers = larger;
 	}
 	peers->slots[slot] = peer;
-	peers->count = SL_MAX(peers->count, slot + 1);
+	peers->count = MAX(peers->count, slot + 1);
 	return 0;
 }
 
@@ -96,7 +90,7 @@ int sl_fi_av_attach(struct sl_fi_binding *binding)
 	error = set_slot(binding->endpoint, 0, SLUICE_ANY_PEER);
 	if (!error) {
 		binding->endpoint->peer_slots = 1;
-		sl_list_append(&av->bindable.bindings, &binding->node);
+		sl_fi_list(&av->bindable, binding);
 	}
 	pthread_mutex_unlock(&av->bindable.lock);
 	return error;
@@ -108,7 +102,7 @@ void sl_fi_av_detach(struct sl_fi_binding *binding)
 	struct sl_fi_peers *peers;
 
 	pthread_mutex_lock(&bindable->lock);
-	sl_list_remove(&binding->node);
+	sl_fi_unlist(binding);
 	pthread_mutex_unlock(&bindable->lock);
 	binding->endpoint->peer_slots = 0;
 	peers = atomic_exchange(&binding->endpoint->peers, NULL);
@@ -129,14 +123,11 @@ static size_t lowest_unused(struct address_vector *av)
 
 static int store(struct address_vector *av, size_t index, const void *bytes)
 {
-	struct sl_address address;
-	const char *flaw;
+	const int error = sluice_check_address(bytes);
+	struct sl_fi_binding *binding;
 
-	memcpy(&address, bytes, sizeof(address));
-	flaw = sl_address_check(&address);
-	if (flaw)
-		return sl_fi_refuse(address.magic == SL_WIRE_MAGIC ? -EPROTO : -FI_EINVAL,
-		                    "cannot add a peer: %s", flaw);
+	if (error)
+		return error;
 	if (index == av->capacity) {
 		const size_t capacity = av->capacity + av->capacity / 2 + 16;
 		struct entry *entries = reallocarray(av->entries, capacity, sizeof(*entries));
@@ -148,10 +139,10 @@ static int store(struct address_vector *av, size_t index, const void *bytes)
 	}
 	memcpy(av->entries[index].address, bytes, SLUICE_ADDRESS_SIZE);
 	av->entries[index].removed = false;
-	av->count = SL_MAX(av->count, index + 1);
-	sl_list_each (node, &av->bindable.bindings)
-		if (endpoint_at(node)->peer_slots > index + 1)
-			endpoint_at(node)->peer_slots = index + 1;
+	av->count = MAX(av->count, index + 1);
+	LIST_FOREACH (binding, &av->bindable.bindings, node)
+		if (binding->endpoint->peer_slots > index + 1)
+			binding->endpoint->peer_slots = index + 1;
 	return 0;
 }
 
@@ -190,6 +181,7 @@ static struct entry *find(struct address_vector *av, fi_addr_t index)
 static int remove_addresses(struct fid_av *fid, fi_addr_t *indices, size_t count, uint64_t flags)
 {
 	struct address_vector *av = (struct address_vector *)fid;
+	struct sl_fi_binding *binding;
 	int error = 0;
 
 	if (flags)
@@ -203,9 +195,9 @@ static int remove_addresses(struct fid_av *fid, fi_addr_t *indices, size_t count
 			continue;
 		}
 		entry->removed = true;
-		av->used_below = SL_MIN(av->used_below, indices[i]);
-		sl_list_each (node, &av->bindable.bindings) {
-			struct sl_fi_peers *peers = endpoint_at(node)->peers;
+		av->used_below = MIN(av->used_below, indices[i]);
+		LIST_FOREACH (binding, &av->bindable.bindings, node) {
+			struct sl_fi_peers *peers = binding->endpoint->peers;
 
 			if (indices[i] + 1 < peers->count)
 				peers->slots[indices[i] + 1] = REMOVED_PEER;
@@ -223,7 +215,7 @@ static int look_up(struct fid_av *fid, fi_addr_t index, void *address, size_t *l
 	pthread_mutex_lock(&av->bindable.lock);
 	entry = find(av, index);
 	if (entry && *length)
-		memcpy(address, entry->address, SL_MIN(*length, sizeof(entry->address)));
+		memcpy(address, entry->address, MIN(*length, sizeof(entry->address)));
 	pthread_mutex_unlock(&av->bindable.lock);
 	if (!entry)
 		return -FI_EINVAL;

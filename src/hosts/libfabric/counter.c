@@ -9,7 +9,7 @@
 #include "hosts/libfabric/endpoint.h"
 
 #define POLLS_BEFORE_SLEEP 10000
-#define SLEEP_TIME (100 * SL_MICROSECOND)
+#define SLEEP_NS 100000
 
 enum outcome {
 	SUCCEEDED,
@@ -48,14 +48,14 @@ void sl_fi_counter_attach(struct sl_fi_binding *binding)
 	struct counter *counter = counter_of(binding->target);
 
 	pthread_mutex_lock(&counter->bindable.lock);
-	sl_list_append(&counter->bindable.bindings, &binding->node);
+	sl_fi_list(&counter->bindable, binding);
 	pthread_mutex_unlock(&counter->bindable.lock);
 }
 
 /* Locks or unlocks each counter of the endpoint once. */
 static void guard_counters(struct sl_fi_endpoint *endpoint, int (*apply)(pthread_mutex_t *))
 {
-	for (size_t i = 0; i < SL_COUNT(endpoint->counters); i++) {
+	for (size_t i = 0; i < SL_FI_COUNT(endpoint->counters); i++) {
 		struct fid *target = endpoint->counters[i].target;
 		size_t first = 0;
 
@@ -72,12 +72,12 @@ void sl_fi_counters_detach(struct sl_fi_endpoint *endpoint)
 {
 	pthread_mutex_lock(&endpoint->domain->lock);
 	guard_counters(endpoint, pthread_mutex_lock);
-	for (size_t i = 0; i < SL_COUNT(endpoint->counters); i++) {
+	for (size_t i = 0; i < SL_FI_COUNT(endpoint->counters); i++) {
 		struct sl_fi_binding *binding = &endpoint->counters[i];
 
-		if (binding->target && !sl_list_empty(&binding->node)) {
+		if (binding->listed) {
 			add_counts(binding, counter_of(binding->target)->offsets);
-			sl_list_remove(&binding->node);
+			sl_fi_unlist(binding);
 		}
 	}
 	guard_counters(endpoint, pthread_mutex_unlock);
@@ -88,11 +88,10 @@ void sl_fi_counters_detach(struct sl_fi_endpoint *endpoint)
 static void sum(struct counter *counter, uint64_t totals[OUTCOMES])
 {
 	const sluice_endpoint *advanced = NULL;
+	const struct sl_fi_binding *binding;
 
 	memcpy(totals, counter->offsets, sizeof(counter->offsets));
-	sl_list_each (node, &counter->bindable.bindings) {
-		const struct sl_fi_binding *binding = SL_OWNER(node, struct sl_fi_binding, node);
-
+	LIST_FOREACH (binding, &counter->bindable.bindings, node) {
 		if (binding->endpoint->engine != advanced)
 			sluice_poll(binding->endpoint->engine, NULL, 0, SLUICE_COMPLETION_BRIEF);
 		advanced = binding->endpoint->engine;
@@ -161,7 +160,8 @@ static int set_failed(struct fid_cntr *fid, uint64_t value)
 	return change(fid, FAILED, value, true);
 }
 
-/* Any call may be the one that counts a failure, so an earlier one ends the wait too, once. */
+/* A failure may have been counted before this call. So any that the caller has not yet heard of
+ * ends the wait. */
 static int wait_for(struct fid_cntr *fid, uint64_t threshold, int timeout_ms)
 {
 	const uint64_t deadline = sl_fi_deadline(timeout_ms);
@@ -177,7 +177,7 @@ static int wait_for(struct fid_cntr *fid, uint64_t threshold, int timeout_ms)
 		if (!sl_fi_milliseconds_left(deadline))
 			return -FI_ETIMEDOUT;
 		if (polls >= POLLS_BEFORE_SLEEP)
-			nanosleep(&(struct timespec){ .tv_nsec = SLEEP_TIME }, NULL);
+			nanosleep(&(struct timespec){ .tv_nsec = SLEEP_NS }, NULL);
 		read_both(fid, totals);
 	}
 	return 0;

@@ -42,7 +42,7 @@ static void drop_first(struct sl_fi_cq *cq)
 
 static bool grow(struct sl_fi_cq *cq)
 {
-	const size_t capacity = SL_MAX(2 * cq->capacity, BATCH);
+	const size_t capacity = MAX(2 * cq->capacity, BATCH);
 	struct sluice_completion *held = calloc(capacity, sizeof(*held));
 
 	if (!held)
@@ -118,13 +118,13 @@ static int drain(struct sl_fi_endpoint *endpoint, size_t limit)
 
 static int drain_all(struct sl_fi_cq *cq)
 {
+	struct sl_fi_binding *binding;
 	int error = 0;
 
 	pthread_mutex_lock(&cq->bindable.lock);
-	sl_list_each (node, &cq->bindable.bindings) {
+	LIST_FOREACH (binding, &cq->bindable.bindings, node) {
 		/* A queue that can be direct takes only the failure that stands in its way. */
-		const int count = drain(SL_OWNER(node, struct sl_fi_binding, node)->endpoint,
-		                        cq->only ? 1 : BATCH);
+		const int count = drain(binding->endpoint, cq->only ? 1 : BATCH);
 
 		if (count < 0)
 			error = count;
@@ -165,7 +165,7 @@ static ssize_t take_held(struct sl_fi_cq *cq, char *entries, size_t count)
 	return taken;
 }
 
-static SL_NOINLINE ssize_t read_held(struct sl_fi_cq *cq, void *entries, size_t count)
+static __attribute__((noinline)) ssize_t read_held(struct sl_fi_cq *cq, void *entries, size_t count)
 {
 	const ssize_t taken = count ? take_held(cq, entries, count) : -FI_EAGAIN;
 	int error;
@@ -176,17 +176,18 @@ static SL_NOINLINE ssize_t read_held(struct sl_fi_cq *cq, void *entries, size_t 
 	return error ? fail_read(error) : take_held(cq, entries, count);
 }
 
-SL_INLINE ssize_t read_direct(struct sl_fi_cq *cq, void *entries, size_t count)
+SL_FI_INLINE ssize_t read_direct(struct sl_fi_cq *cq, void *entries, size_t count)
 {
 	sluice_endpoint *engine = atomic_load_explicit(&cq->direct, memory_order_acquire);
-	const int found = sl_likely(engine)
+	const int found = sl_fi_likely(engine)
 	                          ? sluice_poll(engine, entries, count, SLUICE_COMPLETION_BRIEF)
 	                          : -ENOBUFS;
 
 	return found ? found : -FI_EAGAIN;
 }
 
-static SL_NOINLINE ssize_t read_after(struct sl_fi_cq *cq, void *entries, size_t count, int error)
+static __attribute__((noinline)) ssize_t read_after(struct sl_fi_cq *cq, void *entries,
+                                                    size_t count, int error)
 {
 	return error == -ENOBUFS ? read_held(cq, entries, count) : fail_read(error);
 }
@@ -195,15 +196,16 @@ static ssize_t read_tagged(struct fid_cq *fid, void *entries, size_t count)
 {
 	const ssize_t found = read_direct(sl_fi_cq_of(fid), entries, count);
 
-	if (sl_likely(found > 0 || found == -FI_EAGAIN))
+	if (sl_fi_likely(found > 0 || found == -FI_EAGAIN))
 		return found;
 	return read_after(sl_fi_cq_of(fid), entries, count, (int)found);
 }
 
-static SL_NOINLINE ssize_t read_and_shorten(struct sl_fi_cq *cq, char *entries, size_t count)
+static __attribute__((noinline)) ssize_t read_and_shorten(struct sl_fi_cq *cq, char *entries,
+                                                          size_t count)
 {
 	struct sluice_completion room[BATCH];
-	const ssize_t found = read_direct(cq, room, SL_MIN(count, BATCH));
+	const ssize_t found = read_direct(cq, room, MIN(count, BATCH));
 
 	if (found < 0 && found != -FI_EAGAIN)
 		return read_after(cq, entries, count, (int)found);
@@ -282,11 +284,9 @@ static const char *describe_error(struct fid_cq *fid, int error, const void *dat
 
 static void choose_path(struct sl_fi_cq *cq)
 {
-	const struct sl_list *list = &cq->bindable.bindings;
-	struct sl_fi_endpoint *only = NULL;
+	const struct sl_fi_binding *first = LIST_FIRST(&cq->bindable.bindings);
+	struct sl_fi_endpoint *only = first && !LIST_NEXT(first, node) ? first->endpoint : NULL;
 
-	if (!sl_list_empty(list) && list->next == list->previous)
-		only = SL_OWNER(list->next, struct sl_fi_binding, node)->endpoint;
 	if (only && queue_for(only, SLUICE_SEND) != queue_for(only, SLUICE_RECV))
 		only = NULL;
 	pthread_mutex_lock(&cq->held_lock);
@@ -310,7 +310,7 @@ int sl_fi_cq_attach(struct sl_fi_binding *binding)
 			return -errno;
 	}
 	pthread_mutex_lock(&cq->bindable.lock);
-	sl_list_append(&cq->bindable.bindings, &binding->node);
+	sl_fi_list(&cq->bindable, binding);
 	choose_path(cq);
 	pthread_mutex_unlock(&cq->bindable.lock);
 	/* A sleeper has yet to arm this endpoint. */
@@ -324,10 +324,10 @@ void sl_fi_cq_detach(struct sl_fi_binding *binding)
 	struct sl_fi_cq *cq = sl_fi_cq_of(binding->target);
 
 	pthread_mutex_lock(&cq->bindable.lock);
-	if (cq->wait_fd >= 0 && !sl_list_empty(&binding->node))
+	if (cq->wait_fd >= 0 && binding->listed)
 		epoll_ctl(cq->wait_fd, EPOLL_CTL_DEL, sluice_wait_fd(binding->endpoint->engine),
 		          NULL);
-	sl_list_remove(&binding->node);
+	sl_fi_unlist(binding);
 	choose_path(cq);
 	pthread_mutex_unlock(&cq->bindable.lock);
 }
@@ -373,7 +373,7 @@ int sl_fi_cq_open(struct fid_domain *domain_fid, struct fi_cq_attr *attr, struct
 	struct sl_fi_cq *cq;
 	int error;
 
-	if ((size_t)attr->format >= SL_COUNT(entry_sizes) || attr->flags & ~FI_AFFINITY)
+	if ((size_t)attr->format >= SL_FI_COUNT(entry_sizes) || attr->flags & ~FI_AFFINITY)
 		return -FI_EINVAL;
 	if (attr->format == FI_CQ_FORMAT_UNSPEC)
 		attr->format = FI_CQ_FORMAT_CONTEXT;

@@ -2,12 +2,11 @@
 #include <stdlib.h>
 
 #include "hosts/libfabric/cq.h"
-#include "hosts/libfabric/host.h"
 
-struct memory_region {
+struct sl_fi_region {
 	struct fid_mr fid;
 	struct sl_fi_domain *domain; /* NULL once that has closed, and the region with it */
-	struct sl_list node;
+	LIST_ENTRY(sl_fi_region) node;
 	sluice_region *region;
 };
 
@@ -16,7 +15,6 @@ void sl_fi_bindable_init(struct sl_fi_bindable *bindable, struct fid_domain *dom
 	bindable->domain = (struct sl_fi_domain *)domain_fid;
 	bindable->domain->users++;
 	pthread_mutex_init(&bindable->lock, NULL);
-	sl_list_init(&bindable->bindings);
 }
 
 int sl_fi_bindable_destroy(struct sl_fi_bindable *bindable)
@@ -30,7 +28,7 @@ int sl_fi_bindable_destroy(struct sl_fi_bindable *bindable)
 
 static int close_region(struct fid *fid)
 {
-	struct memory_region *mr = (struct memory_region *)fid;
+	struct sl_fi_region *mr = (struct sl_fi_region *)fid;
 
 	if (mr->domain) {
 		const int error = sluice_region_close(mr->region);
@@ -38,7 +36,7 @@ static int close_region(struct fid *fid)
 		if (error)
 			return error;
 		pthread_mutex_lock(&mr->domain->lock);
-		sl_list_unlink(&mr->node);
+		LIST_REMOVE(mr, node);
 		pthread_mutex_unlock(&mr->domain->lock);
 	}
 	free(mr);
@@ -58,7 +56,7 @@ static int register_buffer(struct fid *fid, const void *base, size_t length, uin
                            struct fid_mr **result, void *context)
 {
 	struct sl_fi_domain *domain = (struct sl_fi_domain *)fid;
-	struct memory_region *mr;
+	struct sl_fi_region *mr;
 	int error;
 
 	if (flags)
@@ -78,7 +76,7 @@ static int register_buffer(struct fid *fid, const void *base, size_t length, uin
 	mr->domain = domain;
 	domain->one_sided_used = true;
 	pthread_mutex_lock(&domain->lock);
-	sl_list_append(&domain->regions, &mr->node);
+	LIST_INSERT_HEAD(&domain->regions, mr, node);
 	pthread_mutex_unlock(&domain->lock);
 	*result = &mr->fid;
 	return 0;
@@ -106,11 +104,12 @@ static int close_domain(struct fid *fid)
 {
 	struct sl_fi_domain *domain = (struct sl_fi_domain *)fid;
 	const int error = domain->users ? -FI_EBUSY : sluice_context_close(domain->context);
+	struct sl_fi_region *mr;
 
 	if (error)
 		return error;
-	sl_list_each (node, &domain->regions)
-		SL_OWNER(node, struct memory_region, node)->domain = NULL;
+	LIST_FOREACH (mr, &domain->regions, node)
+		mr->domain = NULL;
 	pthread_mutex_destroy(&domain->lock);
 	domain->fabric->users--;
 	free(domain);
@@ -149,7 +148,7 @@ static int open_context(enum fi_progress progress, sluice_context **context)
 		.size = sizeof(attr),
 		.settings = progress == FI_PROGRESS_AUTO ? automatic : NULL,
 	};
-	int error = lasting_error ? lasting_error : sl_fi_settings_error();
+	int error = lasting_error ? lasting_error : sluice_check_settings();
 
 	if (!error)
 		error = sluice_context_open(&attr, context);
@@ -176,8 +175,6 @@ int sl_fi_domain_open(struct fid_fabric *fabric_fid, struct fi_info *info,
 	domain->fabric->users++;
 	domain->threading = info->domain_attr->threading;
 	pthread_mutex_init(&domain->lock, NULL);
-	sl_list_init(&domain->endpoints);
-	sl_list_init(&domain->regions);
 	*result = &domain->fid;
 	return 0;
 }

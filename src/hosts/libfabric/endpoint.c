@@ -42,7 +42,6 @@ static int take(struct sl_fi_endpoint *endpoint, struct sl_fi_binding *binding, 
 	bindable_of(target)->users++;
 	binding->target = target;
 	binding->endpoint = endpoint;
-	sl_list_init(&binding->node);
 	return 0;
 }
 
@@ -74,7 +73,7 @@ static int bind_counter(struct sl_fi_endpoint *endpoint, struct fid *counter, ui
 	/* As in libfabric's own providers, the remote flags count nothing without FI_RMA_EVENT. */
 	if (flags & ~(FI_SEND | FI_RECV | FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE))
 		return -FI_EBADFLAGS;
-	for (size_t i = 0; i < SL_COUNT(counted_kinds) && !error; i++) {
+	for (size_t i = 0; i < SL_FI_COUNT(counted_kinds) && !error; i++) {
 		endpoint->counters[i].kind = counted_kinds[i];
 		if (flags & counted_kinds[i])
 			error = take(endpoint, &endpoint->counters[i], counter);
@@ -120,6 +119,7 @@ static int open_engine(struct sl_fi_endpoint *endpoint)
 {
 	struct sl_fi_domain *domain = endpoint->domain;
 	struct sluice_endpoint_attr attr = { .size = sizeof(attr), .usual_ignore = HOSTS_IGNORE };
+	const struct sl_fi_endpoint *other;
 	int error;
 
 	if (endpoint->thread_safe)
@@ -135,17 +135,14 @@ static int open_engine(struct sl_fi_endpoint *endpoint)
 	if (!sl_fi_has_messages(endpoint))
 		attr.flags |= SLUICE_ENDPOINT_NO_IDLE;
 	pthread_mutex_lock(&domain->lock);
-	sl_list_each (node, &domain->endpoints) {
-		const struct sl_fi_endpoint *other = SL_OWNER(node, struct sl_fi_endpoint, node);
-
+	LIST_FOREACH (other, &domain->endpoints, node)
 		if (other->thread_safe == endpoint->thread_safe)
 			attr.group = other->engine;
-	}
 	error = sluice_endpoint_open(domain->context, &attr, &endpoint->engine);
 	if (error)
 		endpoint->engine = NULL;
 	else
-		sl_list_append(&domain->endpoints, &endpoint->node);
+		LIST_INSERT_HEAD(&domain->endpoints, endpoint, node);
 	pthread_mutex_unlock(&domain->lock);
 	return error;
 }
@@ -162,7 +159,7 @@ static int disable(struct sl_fi_endpoint *endpoint)
 	sl_fi_counters_detach(endpoint);
 	sl_fi_av_detach(&endpoint->av);
 	pthread_mutex_lock(&endpoint->domain->lock);
-	sl_list_unlink(&endpoint->node);
+	LIST_REMOVE(endpoint, node);
 	pthread_mutex_unlock(&endpoint->domain->lock);
 	error = sluice_endpoint_close(endpoint->engine);
 	endpoint->engine = NULL;
@@ -192,7 +189,7 @@ static int enable(struct sl_fi_endpoint *endpoint)
 		error = sl_fi_cq_attach(&endpoint->tx_cq);
 	if (!error && rx && rx != tx)
 		error = sl_fi_cq_attach(&endpoint->rx_cq);
-	for (size_t i = 0; i < SL_COUNT(endpoint->counters) && !error; i++)
+	for (size_t i = 0; i < SL_FI_COUNT(endpoint->counters) && !error; i++)
 		if (endpoint->counters[i].target)
 			sl_fi_counter_attach(&endpoint->counters[i]);
 	if (error)
@@ -232,7 +229,7 @@ static int close_endpoint(struct fid *fid)
 	release(&endpoint->av);
 	release(&endpoint->tx_cq);
 	release(&endpoint->rx_cq);
-	for (size_t i = 0; i < SL_COUNT(endpoint->counters); i++)
+	for (size_t i = 0; i < SL_FI_COUNT(endpoint->counters); i++)
 		release(&endpoint->counters[i]);
 	pthread_mutex_destroy(&endpoint->draining);
 	endpoint->domain->users--;

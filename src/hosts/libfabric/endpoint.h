@@ -34,7 +34,8 @@ SL_FI_SAME(SLUICE_COPY, FI_INJECT);
 
 /* An endpoint's place in the list of a queue, a counter or an address vector. */
 struct sl_fi_binding {
-	struct sl_list node; /* listed while the endpoint is enabled */
+	LIST_ENTRY(sl_fi_binding) node;
+	bool listed; /* while the endpoint is enabled */
 	struct sl_fi_endpoint *endpoint;
 	struct fid *target; /* NULL if nothing is bound */
 	uint32_t kind;      /* what a counter counts */
@@ -60,12 +61,12 @@ struct sl_fi_endpoint {
 	sluice_endpoint *engine;
 	_Atomic(struct sl_fi_peers *) peers;
 	atomic_size_t peer_slots; /* those that are up to date; 0 until enabled */
-	fi_addr_t any_source;     /* all ones without FI_DIRECTED_RECV, which makes sources void */
+	fi_addr_t any_source;     /* all ones without FI_DIRECTED_RECV, so any source matches */
 	uint32_t send_flags;      /* tx.flags, with the level of completion */
 	struct sl_fi_direction tx, rx;
 
 	struct sl_fi_domain *domain;
-	struct sl_list node;
+	LIST_ENTRY(sl_fi_endpoint) node;
 	uint64_t caps;
 	bool thread_safe;
 	bool for_mpich, mpich_atomics;
@@ -80,14 +81,14 @@ static inline struct sl_fi_endpoint *sl_fi_endpoint_of(void *fid)
 	return fid;
 }
 
-SL_COLD int sl_fi_not_enabled(void);
+SL_FI_COLD int sl_fi_not_enabled(void);
 /* Tells the engine of the addresses inserted since the last time. Fails unless one is `address`. */
-SL_COLD int sl_fi_learn_peers(struct sl_fi_endpoint *endpoint, fi_addr_t address);
+SL_FI_COLD int sl_fi_learn_peers(struct sl_fi_endpoint *endpoint, fi_addr_t address);
 
 static inline bool sl_fi_knows(struct sl_fi_endpoint *endpoint, fi_addr_t address)
 {
-	return sl_likely(address + 1 <
-	                 atomic_load_explicit(&endpoint->peer_slots, memory_order_acquire));
+	return sl_fi_likely(address + 1 <
+	                    atomic_load_explicit(&endpoint->peer_slots, memory_order_acquire));
 }
 
 static inline sluice_peer sl_fi_known_peer(struct sl_fi_endpoint *endpoint, fi_addr_t address)
@@ -120,7 +121,7 @@ static inline uint32_t sl_fi_level(uint64_t flags)
 	return flags & (FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE) ? SLUICE_DELIVERED : 0;
 }
 
-SL_COLD int sl_fi_refuse_flags(uint64_t flags);
+SL_FI_COLD int sl_fi_refuse_flags(uint64_t flags);
 
 /* Checks the flags of a send, or default ones. */
 static inline int sl_fi_check_flags(uint64_t flags)
@@ -152,22 +153,38 @@ static inline int sl_fi_find_target(struct sl_fi_endpoint *endpoint, fi_addr_t a
 {
 	atomic_bool *used = &endpoint->domain->one_sided_used;
 
-	if (sl_unlikely(!atomic_load_explicit(used, memory_order_relaxed)))
+	if (!atomic_load_explicit(used, memory_order_relaxed))
 		atomic_store(used, true);
 	return sl_fi_find_peer(endpoint, address, peer);
 }
 
-/* What an endpoint binds begins alike. It cannot be closed while it has users. */
+/* What a queue, a counter and an address vector have in common. It cannot be closed while it has
+ * users. */
 struct sl_fi_bindable {
 	struct sl_fi_domain *domain;
 	atomic_int users;
 	pthread_mutex_t lock;
-	struct sl_list bindings;
+	LIST_HEAD(, sl_fi_binding) bindings;
 };
 
 void sl_fi_bindable_init(struct sl_fi_bindable *bindable, struct fid_domain *domain_fid);
 /* Returns -FI_EBUSY while an endpoint is bound. */
 int sl_fi_bindable_destroy(struct sl_fi_bindable *bindable);
+
+/* These two run under the bindable's lock. */
+
+static inline void sl_fi_list(struct sl_fi_bindable *bindable, struct sl_fi_binding *binding)
+{
+	LIST_INSERT_HEAD(&bindable->bindings, binding, node);
+	binding->listed = true;
+}
+
+static inline void sl_fi_unlist(struct sl_fi_binding *binding)
+{
+	if (binding->listed)
+		LIST_REMOVE(binding, node);
+	binding->listed = false;
+}
 
 /* Attaching starts to serve an enabled endpoint. Detaching is harmless if that has not begun. */
 struct sl_fi_bindable *sl_fi_av_bindable(struct fid *fid);

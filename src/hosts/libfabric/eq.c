@@ -6,7 +6,7 @@
 #include "hosts/libfabric/provider.h"
 
 struct event {
-	struct sl_list node;
+	STAILQ_ENTRY(event) node;
 	uint32_t type;
 	size_t length;
 	char bytes[];
@@ -16,13 +16,21 @@ struct event_queue {
 	struct fid_eq fid;
 	struct sl_fi_fabric *fabric;
 	pthread_mutex_t lock;
-	struct sl_list events;
+	STAILQ_HEAD(, event) events;
 	int fd; /* readable exactly while there are events */
 };
 
 static struct event_queue *queue_of(void *fid)
 {
 	return fid;
+}
+
+static void drop_first(struct event_queue *queue)
+{
+	struct event *first = STAILQ_FIRST(&queue->events);
+
+	STAILQ_REMOVE_HEAD(&queue->events, node);
+	free(first);
 }
 
 static ssize_t read_event(struct fid_eq *fid, uint32_t *type, void *buffer, size_t length,
@@ -33,8 +41,8 @@ static ssize_t read_event(struct fid_eq *fid, uint32_t *type, void *buffer, size
 	ssize_t result;
 
 	pthread_mutex_lock(&queue->lock);
-	event = SL_OWNER(queue->events.next, struct event, node);
-	if (sl_list_empty(&queue->events)) {
+	event = STAILQ_FIRST(&queue->events);
+	if (!event) {
 		result = -FI_EAGAIN;
 	} else if (length < event->length) {
 		result = -FI_ETOOSMALL;
@@ -43,8 +51,8 @@ static ssize_t read_event(struct fid_eq *fid, uint32_t *type, void *buffer, size
 		memcpy(buffer, event->bytes, event->length);
 		result = (ssize_t)event->length;
 		if (!(flags & FI_PEEK))
-			free(SL_OWNER(sl_list_pop(&queue->events), struct event, node));
-		if (sl_list_empty(&queue->events))
+			drop_first(queue);
+		if (STAILQ_EMPTY(&queue->events))
 			sl_fi_lower(queue->fd);
 	}
 	pthread_mutex_unlock(&queue->lock);
@@ -68,7 +76,7 @@ static ssize_t write_event(struct fid_eq *fid, uint32_t type, const void *buffer
 	event->length = length;
 	memcpy(event->bytes, buffer, length);
 	pthread_mutex_lock(&queue->lock);
-	sl_list_append(&queue->events, &event->node);
+	STAILQ_INSERT_TAIL(&queue->events, event, node);
 	sl_fi_raise(queue->fd);
 	pthread_mutex_unlock(&queue->lock);
 	return (ssize_t)length;
@@ -95,7 +103,7 @@ int sl_fi_eq_trywait(struct fid *fid)
 	bool empty;
 
 	pthread_mutex_lock(&queue->lock);
-	empty = sl_list_empty(&queue->events);
+	empty = STAILQ_EMPTY(&queue->events);
 	pthread_mutex_unlock(&queue->lock);
 	return empty ? 0 : -FI_EAGAIN;
 }
@@ -115,8 +123,8 @@ static int close_queue(struct fid *fid)
 {
 	struct event_queue *queue = queue_of(fid);
 
-	sl_list_each_safe (node, &queue->events)
-		free(SL_OWNER(node, struct event, node));
+	while (!STAILQ_EMPTY(&queue->events))
+		drop_first(queue);
 	close(queue->fd);
 	pthread_mutex_destroy(&queue->lock);
 	queue->fabric->users--;
@@ -158,7 +166,7 @@ int sl_fi_eq_open(struct fid_fabric *fabric_fid, struct fi_eq_attr *attr, struct
 	queue->fabric->users++;
 	queue->fd = fd;
 	pthread_mutex_init(&queue->lock, NULL);
-	sl_list_init(&queue->events);
+	STAILQ_INIT(&queue->events);
 	*result = &queue->fid;
 	return 0;
 }

@@ -1,8 +1,6 @@
-/* fabric.c: the entry point that libfabric calls, the fabric, and how refusals are worded. */
-#include <stdarg.h>
+/* fabric.c: the entry point that libfabric calls, and the fabric. */
 #include <stdio.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #include <rdma/providers/fi_prov.h>
 
@@ -16,19 +14,6 @@ ssize_t sl_fi_unsupported(void)
 int sl_fi_no_control(struct fid *fid, int command, void *argument)
 {
 	return -FI_ENOSYS;
-}
-
-int sl_fi_refuse(int error, const char *format, ...)
-{
-	char text[256], host[256] = "";
-	va_list arguments;
-
-	va_start(arguments, format);
-	vsnprintf(text, sizeof(text), format, arguments);
-	va_end(arguments);
-	gethostname(host, sizeof(host) - 1);
-	fprintf(stderr, "sluice[%s:%d] error: %s\n", host, getpid(), text);
-	return error;
 }
 
 const char *sl_fi_describe_error(int error, char *buffer, size_t length)

@@ -1,10 +1,7 @@
 #include "hosts/libfabric/host.h"
 
 #include <stdlib.h>
-
-#include "base/env.h"
-#include "base/knob.h"
-#include "device/verbs/survey.h"
+#include <strings.h>
 
 static bool has_all(uint64_t bits, uint64_t wanted)
 {
@@ -34,25 +31,34 @@ enum sl_fi_host sl_fi_recognise(const struct fi_info *hints)
 	return SL_FI_OTHER;
 }
 
+/* Ignores case, and the white space around the `length` bytes of `text`. */
+static bool is_word(const char *text, size_t length, const char *word)
+{
+	static const char spaces[] = " \t\r\n";
+	const size_t start = strspn(text, spaces), end = start + strlen(word);
+
+	return !strncasecmp(text + start, word, end - start) &&
+	       end + strspn(text + end, spaces) == length;
+}
+
 /* A list that starts with a caret names what to leave out. */
 static bool lists_us(const char *list)
 {
 	if (!list || *list == '^')
 		return false;
 	for (;; list++) {
-		const char *start = list;
+		const size_t length = strcspn(list, ",;");
 
-		list += strcspn(list, ",;");
-		if (sl_text_is(sl_text_trim(start, list), SL_FI_NAME))
+		if (is_word(list, length, SL_FI_NAME))
 			return true;
+		list += length;
 		if (!*list)
 			return false;
 	}
 }
 
-bool sl_fi_is_named(const struct fi_info *hints)
+bool sl_fi_is_named(const struct fi_info *hints, enum sl_fi_host host)
 {
-	const enum sl_fi_host host = sl_fi_recognise(hints);
 	const struct fi_fabric_attr *fabric = hints ? hints->fabric_attr : NULL;
 
 	if (lists_us(getenv("FI_PROVIDER")) ||
@@ -66,65 +72,6 @@ bool sl_fi_is_named(const struct fi_info *hints)
 	        lists_us(getenv("OMPI_MCA_opal_common_ofi_provider_include")));
 }
 
-/* Hosts ask many times, so the process is examined once. */
-static struct {
-	pthread_once_t once;
-	struct sl_env env;
-	int settings_error;
-	bool has_adapter;
-	char no_adapter[256];
-} process = { .once = PTHREAD_ONCE_INIT,
-	      .no_adapter = "SLUICE_DEVICES leaves verbs out; set it to auto" };
-
-/* Other faults than a plain lack of adapters are left for fi_domain() to meet. */
-static bool find_adapter(void)
-{
-	struct sl_survey *survey = malloc(sizeof(*survey));
-	struct sl_env quiet = process.env;
-	int status;
-
-	if (!survey)
-		return true;
-	quiet.config.log = SL_LOG_ERROR;
-	status = sl_verbs_survey(&quiet, survey, process.no_adapter, sizeof(process.no_adapter));
-	free(survey);
-	return status != -ENODEV;
-}
-
-static void examine_process(void)
-{
-	process.env.system = &sl_linux;
-	process.settings_error = sl_config_read(&process.env.config, &sl_linux, NULL);
-	process.has_adapter = process.env.config.devices.verbs && find_adapter();
-}
-
-static const struct sl_env *examined(void)
-{
-	pthread_once(&process.once, examine_process);
-	return &process.env;
-}
-
-int sl_fi_settings_error(void)
-{
-	examined();
-	return process.settings_error;
-}
-
-bool sl_fi_has_adapter(void)
-{
-	examined();
-	return process.has_adapter;
-}
-
-void sl_fi_warn_of_no_adapter(void)
-{
-	static atomic_bool said;
-	const struct sl_env *env = examined();
-
-	if (!atomic_exchange(&said, true))
-		sl_warn(env, "FI_REMOTE_COMM is not offered: %s", process.no_adapter);
-}
-
 /* Left to its defaults, Open MPI asks for the unsigned minimum of signed integers, and keeps
  * registrations of memory that it no longer has. The provider can detect neither. */
 bool sl_fi_suits_open_mpi_windows(void)
@@ -135,27 +82,23 @@ bool sl_fi_suits_open_mpi_windows(void)
 	if (getenv("OMPI_MCA_osc_rdma_acc_use_amo") && getenv("OMPI_MCA_opal_leave_pinned"))
 		return true;
 	if ((!rank || !strcmp(rank, "0")) && !atomic_exchange(&said, true))
-		sl_warn(examined(),
-		        "Open MPI's windows will not use Sluice, since its default "
-		        "settings give wrong results there; start the job with sluice-run");
+		sluice_log(SLUICE_LOG_WARN,
+		           "Open MPI's windows will not use Sluice, since its default "
+		           "settings give wrong results there; start the job with sluice-run");
 	return false;
 }
 
 int sl_fi_read_switch(const char *name, bool *on)
 {
-	/* The field of any switch will do to parse into. */
-	static const struct sl_knob knob = { .kind = SL_KNOB_SWITCH,
-		                             .offset = offsetof(struct sl_config, cma) };
+	static const char *const words[] = {
+		"off", "on", "no", "yes", "false", "true", "0", "1", ""
+	};
 	const char *value = getenv(name);
-	struct sl_config parsed = { 0 };
 
-	if (value) {
-		const struct sl_text text = sl_text_trim(value, value + strlen(value));
-
-		if (text.length && !sl_knob_parse(&knob, text, &parsed))
-			return sl_fi_refuse(-FI_EINVAL, "%s=%.64s is not valid: it takes on or off",
-			                    name, value);
+	for (size_t i = 0; i < SL_FI_COUNT(words); i++) {
+		*on = i % 2;
+		if (!value || is_word(value, strlen(value), words[i]))
+			return 0;
 	}
-	*on = parsed.cma;
-	return 0;
+	return sl_fi_refuse(-FI_EINVAL, "%s=%.64s is not valid: it takes on or off", name, value);
 }

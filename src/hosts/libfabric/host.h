@@ -20,14 +20,9 @@ enum sl_fi_host {
 /* `hints` may be NULL in these two. */
 enum sl_fi_host sl_fi_recognise(const struct fi_info *hints);
 /* Whether the user or the caller has asked for Sluice by name. */
-bool sl_fi_is_named(const struct fi_info *hints);
+bool sl_fi_is_named(const struct fi_info *hints, enum sl_fi_host host);
 /* Whether Open MPI has the settings with which its windows give right results. Warns if not. */
 bool sl_fi_suits_open_mpi_windows(void);
-/* Returns 0, or an error for a bad SLUICE_* variable, which has been printed once. */
-int sl_fi_settings_error(void);
-/* Whether this process can reach other nodes. */
-bool sl_fi_has_adapter(void);
-void sl_fi_warn_of_no_adapter(void);
 /* Reads a variable that is on or off, and off if unset. A bad value is printed and refused. */
 int sl_fi_read_switch(const char *name, bool *on);
 

@@ -108,12 +108,21 @@ static uint64_t agree_caps(uint64_t wanted, int mr_mode)
 
 	/* The engine fences one-sided operations, and no sends. */
 	caps = (caps & ~(DOMAIN_CAPS | FI_FENCE)) | FI_LOCAL_COMM |
-	       (caps & FI_SEND ? 0 : FI_FENCE) | (sl_fi_has_adapter() ? FI_REMOTE_COMM : 0);
+	       (caps & FI_SEND ? 0 : FI_FENCE) | (sluice_check_network(NULL) ? 0 : FI_REMOTE_COMM);
 	if (caps & FI_MSG && caps & FI_RECV)
 		caps |= FI_MULTI_RECV;
 	if (mr_mode)
 		return caps;
 	return wanted & ONE_SIDED ? 0 : caps & ~(ONE_SIDED | ONE_SIDED_DIRECTIONS);
+}
+
+static void warn_of_no_network(void)
+{
+	static atomic_bool said;
+	const char *why;
+
+	if (sluice_check_network(&why) && !atomic_exchange(&said, true))
+		sluice_log(SLUICE_LOG_WARN, "FI_REMOTE_COMM is not offered: %s", why);
 }
 
 /* Whether `caps` has what the hints need of the capabilities that Sluice only sometimes has. */
@@ -125,10 +134,9 @@ static bool caps_suffice(const struct fi_info *hints, enum sl_fi_host host, uint
 
 	if (lacking & FI_FENCE)
 		return false;
-	/* Open MPI asks for it even in a job on one node, and does not look for it in the answer.
-	 */
+	/* Open MPI asks for it even on one node, and does not look for it in the answer. */
 	if (lacking & FI_REMOTE_COMM && host != SL_FI_OPEN_MPI_MTL) {
-		sl_fi_warn_of_no_adapter();
+		warn_of_no_network();
 		return false;
 	}
 	return host != SL_FI_OPEN_MPI_BTL || !(caps & FI_ATOMIC) || sl_fi_suits_open_mpi_windows();
@@ -223,13 +231,13 @@ static void follow_hints(struct fi_info *info, const struct fi_info *hints)
 	}
 	if (hints->tx_attr) {
 		info->tx_attr->op_flags = hints->tx_attr->op_flags;
-		info->tx_attr->size = SL_MAX(PLENTY, hints->tx_attr->size);
-		info->tx_attr->iov_limit = SL_MAX(USUAL_IOV_LIMIT, hints->tx_attr->iov_limit);
+		info->tx_attr->size = MAX(PLENTY, hints->tx_attr->size);
+		info->tx_attr->iov_limit = MAX(USUAL_IOV_LIMIT, hints->tx_attr->iov_limit);
 	}
 	if (hints->rx_attr) {
 		info->rx_attr->op_flags = hints->rx_attr->op_flags;
-		info->rx_attr->size = SL_MAX(PLENTY, hints->rx_attr->size);
-		info->rx_attr->iov_limit = SL_MAX(USUAL_IOV_LIMIT, hints->rx_attr->iov_limit);
+		info->rx_attr->size = MAX(PLENTY, hints->rx_attr->size);
+		info->rx_attr->iov_limit = MAX(USUAL_IOV_LIMIT, hints->rx_attr->iov_limit);
 	}
 	if (hints->fabric_attr)
 		info->fabric_attr->fabric = hints->fabric_attr->fabric;
@@ -262,7 +270,7 @@ int sl_fi_getinfo(uint32_t version, const char *node, const char *service, uint6
 	uint64_t caps;
 
 	/* A host takes any provider that it finds, and installing Sluice must change no job. */
-	if (!sl_fi_is_named(hints))
+	if (!sl_fi_is_named(hints, host))
 		return -FI_ENODATA;
 	/* An address comes from its endpoint alone, so no name resolves to a destination. */
 	if (((node || service) && !(flags & FI_SOURCE)) || (hints && !hints_fit(hints)))

@@ -3,9 +3,9 @@
 
 /* These two are out of line, so that the usual send keeps no argument across a call. */
 
-static SL_COLD ssize_t learn_and_send(struct sl_fi_endpoint *endpoint, fi_addr_t address,
-                                      const void *buffer, size_t length, uint64_t tag,
-                                      uint64_t data, uint32_t flags, void *context)
+static SL_FI_COLD ssize_t learn_and_send(struct sl_fi_endpoint *endpoint, fi_addr_t address,
+                                         const void *buffer, size_t length, uint64_t tag,
+                                         uint64_t data, uint32_t flags, void *context)
 {
 	sluice_peer peer;
 	const int error = sl_fi_find_peer(endpoint, address, &peer);
@@ -15,9 +15,9 @@ static SL_COLD ssize_t learn_and_send(struct sl_fi_endpoint *endpoint, fi_addr_t
 	                           context);
 }
 
-static SL_COLD ssize_t learn_and_inject(struct sl_fi_endpoint *endpoint, fi_addr_t address,
-                                        const void *buffer, size_t length, uint64_t tag,
-                                        uint64_t data, uint32_t flags)
+static SL_FI_COLD ssize_t learn_and_inject(struct sl_fi_endpoint *endpoint, fi_addr_t address,
+                                           const void *buffer, size_t length, uint64_t tag,
+                                           uint64_t data, uint32_t flags)
 {
 	sluice_peer peer;
 	const int error = sl_fi_find_peer(endpoint, address, &peer);
@@ -26,9 +26,9 @@ static SL_COLD ssize_t learn_and_inject(struct sl_fi_endpoint *endpoint, fi_addr
 	             : sluice_inject(endpoint->engine, peer, buffer, length, tag, data, flags);
 }
 
-SL_INLINE ssize_t post_send(struct fid_ep *fid, fi_addr_t address, const void *buffer,
-                            size_t length, uint64_t tag, uint64_t data, uint32_t flags,
-                            void *context)
+SL_FI_INLINE ssize_t post_send(struct fid_ep *fid, fi_addr_t address, const void *buffer,
+                               size_t length, uint64_t tag, uint64_t data, uint32_t flags,
+                               void *context)
 {
 	struct sl_fi_endpoint *endpoint = sl_fi_endpoint_of(fid);
 
@@ -38,8 +38,8 @@ SL_INLINE ssize_t post_send(struct fid_ep *fid, fi_addr_t address, const void *b
 	                   tag, data, flags, context);
 }
 
-SL_INLINE ssize_t post_inject(struct fid_ep *fid, fi_addr_t address, const void *buffer,
-                              size_t length, uint64_t tag, uint64_t data, uint32_t flags)
+SL_FI_INLINE ssize_t post_inject(struct fid_ep *fid, fi_addr_t address, const void *buffer,
+                                 size_t length, uint64_t tag, uint64_t data, uint32_t flags)
 {
 	struct sl_fi_endpoint *endpoint = sl_fi_endpoint_of(fid);
 
@@ -62,8 +62,8 @@ static ssize_t post_sendv(struct fid_ep *fid, fi_addr_t address, const struct io
 	                    flags, context);
 }
 
-SL_INLINE ssize_t post_recv(struct fid_ep *fid, fi_addr_t address, void *buffer, size_t length,
-                            uint64_t tag, uint64_t ignore, uint32_t flags, void *context)
+SL_FI_INLINE ssize_t post_recv(struct fid_ep *fid, fi_addr_t address, void *buffer, size_t length,
+                               uint64_t tag, uint64_t ignore, uint32_t flags, void *context)
 {
 	struct sl_fi_endpoint *endpoint = sl_fi_endpoint_of(fid);
 	sluice_peer peer;

@@ -8,16 +8,24 @@
 
 #include <pthread.h>
 #include <stdatomic.h>
+#include <stdbool.h>
+#include <string.h>
+#include <sys/param.h>
+#include <sys/queue.h>
 
 #include <rdma/fabric.h>
 #include <rdma/fi_atomic.h>
 #include <rdma/fi_cm.h>
 #include <rdma/fi_tagged.h>
 
-#include "base/list.h"
 #include "sluice.h"
 
 #define SL_FI_NAME "sluice"
+
+#define SL_FI_COUNT(array) (sizeof(array) / sizeof(*(array)))
+#define SL_FI_COLD __attribute__((cold, noinline))
+#define SL_FI_INLINE static inline __attribute__((always_inline))
+#define sl_fi_likely(condition) __builtin_expect(!!(condition), 1)
 
 #define SL_FI_LEVELS \
 	(FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE)
@@ -33,10 +41,10 @@ struct sl_fi_domain {
 	sluice_context *context;
 	enum fi_threading threading;
 	atomic_int users;
-	atomic_bool one_sided_used; /* a region or a one-sided operation has existed */
-	pthread_mutex_t lock;       /* guards the lists */
-	struct sl_list endpoints;   /* the enabled ones */
-	struct sl_list regions;
+	atomic_bool one_sided_used;            /* a region or a one-sided operation has existed */
+	pthread_mutex_t lock;                  /* guards the lists */
+	LIST_HEAD(, sl_fi_endpoint) endpoints; /* the enabled ones */
+	LIST_HEAD(, sl_fi_region) regions;
 };
 
 /* Most of libfabric's wrappers call through without a check, so no slot of a table stays NULL. */
@@ -54,7 +62,7 @@ ssize_t sl_fi_unsupported(void);
 int sl_fi_no_control(struct fid *fid, int command, void *argument);
 
 /* Prints why a call is refused, and returns `error`. */
-SL_COLD SL_PRINTF(2) int sl_fi_refuse(int error, const char *format, ...);
+#define sl_fi_refuse(error, ...) (sluice_log(SLUICE_LOG_ERROR, __VA_ARGS__), (error))
 const char *sl_fi_describe_error(int error, char *buffer, size_t length);
 
 /* Waiting. Deadlines are nanoseconds of the monotonic clock; a negative timeout has no end. */

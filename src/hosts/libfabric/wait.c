@@ -10,28 +10,30 @@
 
 /* A reply often comes sooner than a sleep and its wake-up would take. */
 #define READS_BEFORE_SLEEP 200
+#define MILLISECOND UINT64_C(1000000)
+#define NEVER UINT64_MAX
 
 static uint64_t now(void)
 {
 	struct timespec time;
 
 	clock_gettime(CLOCK_MONOTONIC, &time);
-	return time.tv_sec * SL_SECOND + time.tv_nsec;
+	return (uint64_t)time.tv_sec * 1000 * MILLISECOND + time.tv_nsec;
 }
 
 uint64_t sl_fi_deadline(int timeout_ms)
 {
-	return timeout_ms < 0 ? SL_NEVER : now() + timeout_ms * SL_MILLISECOND;
+	return timeout_ms < 0 ? NEVER : now() + timeout_ms * MILLISECOND;
 }
 
 int sl_fi_milliseconds_left(uint64_t deadline)
 {
 	uint64_t time;
 
-	if (deadline == SL_NEVER)
+	if (deadline == NEVER)
 		return -1;
 	time = now();
-	return time < deadline ? (int)((deadline - time - 1) / SL_MILLISECOND) + 1 : 0;
+	return time < deadline ? (int)((deadline - time - 1) / MILLISECOND) + 1 : 0;
 }
 
 void sl_fi_sleep_on(int fd, int timeout_ms)
@@ -92,6 +94,7 @@ void sl_fi_cq_close_wait(struct sl_fi_cq *cq)
 
 int sl_fi_cq_trywait(struct sl_fi_cq *cq)
 {
+	const struct sl_fi_binding *binding;
 	int error;
 
 	if (cq->wait_fd < 0)
@@ -104,10 +107,9 @@ int sl_fi_cq_trywait(struct sl_fi_cq *cq)
 	pthread_mutex_unlock(&cq->held_lock);
 
 	pthread_mutex_lock(&cq->bindable.lock);
-	sl_list_each (node, &cq->bindable.bindings)
+	LIST_FOREACH (binding, &cq->bindable.bindings, node)
 		if (!error)
-			error = sluice_arm(
-				SL_OWNER(node, struct sl_fi_binding, node)->endpoint->engine);
+			error = sluice_arm(binding->endpoint->engine);
 	pthread_mutex_unlock(&cq->bindable.lock);
 	return error;
 }

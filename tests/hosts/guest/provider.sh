@@ -8,4 +8,9 @@ other_nodes() {
         fi_info -p sluice -c 'FI_TAGGED|FI_REMOTE_COMM'
 }
 
+one_engine() {
+    env -C "$sluice_build" EXPECT_MONITOR=1 tests/hosts/libfabric/one_engine
+}
+
 test_case other-nodes timeout=60 other_nodes
+test_case one-engine timeout=60 one_engine

@@ -1,0 +1,265 @@
+/* sluice.h: point-to-point messages and one-sided access over RDMA verbs and shared memory.
+ *
+ * Open a context, then an endpoint. Hand its address to the other processes by any means, add
+ * theirs as peers, post operations, and collect their completions with sluice_poll().
+ *
+ * Calls return 0 (or a count) on success and a negative errno on failure. An operation that was
+ * refused has no completion. A struct that starts with `size` is zeroed by the caller and has
+ * `size` set to its sizeof; later releases only append fields.
+ */
+#ifndef SLUICE_H
+#define SLUICE_H
+
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/uio.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#pragma GCC visibility push(default)
+
+#define SLUICE_ADDRESS_SIZE 64
+#define SLUICE_INJECT_MAX 256
+#define SLUICE_IOV_MAX 32
+#define SLUICE_DEFAULT_MULTI_RECV_MIN 64
+#define SLUICE_ANY_PEER UINT32_MAX
+
+typedef struct sluice_context sluice_context;
+typedef struct sluice_endpoint sluice_endpoint;
+typedef struct sluice_message sluice_message;
+typedef struct sluice_region sluice_region;
+/* An index in one endpoint's table. A peer that makes contact first has one before it is added. */
+typedef uint32_t sluice_peer;
+
+/* Flags of completions. Those marked "in" are also accepted by the calls that they describe. */
+#define SLUICE_UNTAGGED (1U << 1)      /* in: matched in order, apart from tagged messages */
+#define SLUICE_RMA (1U << 2)           /* a put or a get */
+#define SLUICE_TAGGED (1U << 3)        /* in: the default */
+#define SLUICE_ATOMIC (1U << 4)        /* an atomic */
+#define SLUICE_READ (1U << 8)          /* a get, or an atomic that fetches; an access right */
+#define SLUICE_WRITE (1U << 9)         /* a put, or an atomic that does not; an access right */
+#define SLUICE_RECV (1U << 10)         /* a receive */
+#define SLUICE_SEND (1U << 11)         /* a send */
+#define SLUICE_REMOTE_READ (1U << 12)  /* an access right */
+#define SLUICE_REMOTE_WRITE (1U << 13) /* a peer's put with data has landed; an access right */
+#define SLUICE_MULTI_RECV (1U << 16)   /* in: the buffer takes many messages; out: it is released */
+#define SLUICE_DATA (1U << 17)         /* in: `data` travels with the message or the put */
+/* Flags of calls only. */
+#define SLUICE_FENCE (1U << 21)   /* one-sided: starts once all earlier ones to the peer are done */
+#define SLUICE_QUIET (1U << 24)   /* no completion unless the operation fails */
+#define SLUICE_COPY (1U << 25)    /* the source, up to SLUICE_INJECT_MAX bytes, is free on return */
+#define SLUICE_DISCARD (1U << 26) /* a claimed message need not fit: the rest is dropped */
+
+/* Returns the release, such as "0.1.0". */
+const char *sluice_version(void);
+
+/* Contexts: the settings, the devices and one service thread. */
+
+struct sluice_context_attr {
+	size_t size;
+	/* "SLUICE_NAME=value" strings up to a NULL, which override the environment. May be NULL. */
+	const char *const *settings;
+};
+
+/* `attr` may be NULL. A failure also prints its cause on standard error. */
+int sluice_context_open(const struct sluice_context_attr *attr, sluice_context **context);
+/* Closes the regions still open. Fails with -EBUSY while an endpoint is open. */
+int sluice_context_close(sluice_context *context);
+
+/* Waits up to `timeout_ms` for traffic in flight, then releases every adapter resource. Operations
+ * that are unfinished or posted later wait for sluice_resume(). Both calls use every endpoint of
+ * the context, so no other thread may be using one that is not thread-safe. */
+int sluice_pause(sluice_context *context, int timeout_ms);
+/* Gives each endpoint a new address, for its peers to pass to sluice_peer_add(). */
+int sluice_resume(sluice_context *context);
+
+/* Endpoints: an address, its peers, two matching queues and a completion queue. */
+
+#define SLUICE_ENDPOINT_THREAD_SAFE (1U << 0) /* any thread may call at any time */
+#define SLUICE_ENDPOINT_WAIT (1U << 1)        /* allows sluice_wait() and sluice_arm() */
+/* For an endpoint that is polled in turn with a more important one: whatever SLUICE_IDLE says, its
+ * polls never doze, and yield only while one-sided operations of its own are unfinished. */
+#define SLUICE_ENDPOINT_NO_IDLE (1U << 2)
+
+struct sluice_endpoint_attr {
+	size_t size;
+	uint64_t flags;
+	/* Tag bits that ordinary receives ignore. Those that ignore no more match in constant time.
+	 */
+	uint64_t usual_ignore;
+	/* Joins this endpoint's progress group: idle polls of one member advance the others.
+	 * Members must all be thread-safe, or be used by one thread at a time. May be NULL. */
+	sluice_endpoint *group;
+};
+
+/* `attr` may be NULL. */
+int sluice_endpoint_open(sluice_context *context, const struct sluice_endpoint_attr *attr,
+                         sluice_endpoint **endpoint);
+/* Delivers accepted sends, tells the peers, drops posted receives and frees the endpoint. Returns
+ * -ETIMEDOUT, with the endpoint freed, if SLUICE_CLOSE_TIMEOUT passed with sends undelivered.
+ * Sends to a peer that is lost are dropped, and only the printed loss says so. */
+int sluice_endpoint_close(sluice_endpoint *endpoint);
+/* Writes SLUICE_ADDRESS_SIZE bytes. */
+int sluice_endpoint_address(sluice_endpoint *endpoint, void *address);
+/* A multi-receive buffer is released once fewer than `bytes` are left in it. */
+int sluice_set_multi_recv_min(sluice_endpoint *endpoint, size_t bytes);
+
+/* Makes no connection. A known endpoint keeps its index and takes the new address. */
+int sluice_peer_add(sluice_endpoint *endpoint, const void *address, sluice_peer *peer);
+/* Returns 0, or the error with which operations to the peer now fail: -EPIPE after it closed,
+ * -ECONNRESET after it died, -EHOSTUNREACH, -EPROTO or -EBADMSG after a fault that was printed.
+ * Receives from a peer that closed stay posted, to be cancelled; the other errors end them. */
+int sluice_peer_status(sluice_endpoint *endpoint, sluice_peer peer);
+
+/* Messages. Those from one endpoint to another are matched in the order of their sends. */
+
+/* Never refused for lack of room. The buffer is Sluice's until the completion. */
+int sluice_send(sluice_endpoint *endpoint, sluice_peer peer, const void *buffer, size_t length,
+                uint64_t tag, uint64_t data, uint32_t flags, void *context);
+int sluice_sendv(sluice_endpoint *endpoint, sluice_peer peer, const struct iovec *iov, size_t count,
+                 uint64_t tag, uint64_t data, uint32_t flags, void *context);
+/* Sends up to SLUICE_INJECT_MAX bytes at once, with no completion, or returns -EAGAIN: then poll
+ * and try again. */
+int sluice_inject(sluice_endpoint *endpoint, sluice_peer peer, const void *buffer, size_t length,
+                  uint64_t tag, uint64_t data, uint32_t flags);
+
+/* Matches a message from `peer` whose tag equals `tag` outside the bits of `ignore`. A longer
+ * message fills the buffer and completes with -EMSGSIZE. */
+int sluice_recv(sluice_endpoint *endpoint, sluice_peer peer, void *buffer, size_t length,
+                uint64_t tag, uint64_t ignore, uint32_t flags, void *context);
+int sluice_recvv(sluice_endpoint *endpoint, sluice_peer peer, const struct iovec *iov, size_t count,
+                 uint64_t tag, uint64_t ignore, uint32_t flags, void *context);
+/* Completes the oldest unmatched receive of `context` with -ECANCELED, or returns -ENOENT. */
+int sluice_cancel(sluice_endpoint *endpoint, void *context);
+
+struct sluice_completion {
+	void *context;
+	uint64_t flags;
+	size_t length; /* bytes stored by a receive or by a peer's put */
+	void *buffer;  /* where a received message starts */
+	uint64_t data; /* 0 without SLUICE_DATA */
+	uint64_t tag;
+	size_t message_length; /* bytes that the peer sent */
+	sluice_peer peer;
+	int32_t status; /* 0 or a negative errno */
+};
+
+/* Describes, in the `size` bytes of `found`, the message that such a receive would match, or
+ * returns -ENOMSG. With `claim` not NULL, the message is also taken out of matching. */
+int sluice_probe(sluice_endpoint *endpoint, sluice_peer peer, uint64_t tag, uint64_t ignore,
+                 uint32_t flags, struct sluice_completion *found, size_t size,
+                 sluice_message **claim);
+/* Receives a claimed message. To discard one, pass no buffer and SLUICE_DISCARD. */
+int sluice_recv_claimed(sluice_endpoint *endpoint, sluice_message *message, const struct iovec *iov,
+                        size_t count, uint32_t flags, void *context);
+
+/* Completions and waiting. */
+
+/* The size of a completion cut off after `tag`, the shortest that sluice_poll() writes. */
+#define SLUICE_COMPLETION_BRIEF offsetof(struct sluice_completion, message_length)
+
+/* Advances the endpoint, writes up to `count` completions of `size` bytes each, and returns their
+ * number. Brief completions have no status, so such a poll stops before a failed operation, and
+ * returns -ENOBUFS when that is next. With a `count` of 0 it only advances. */
+int sluice_poll(sluice_endpoint *endpoint, struct sluice_completion *completions, size_t count,
+                size_t size);
+/* Queues a completion of the caller's own, which also wakes a waiter. */
+int sluice_post_completion(sluice_endpoint *endpoint, const struct sluice_completion *completion,
+                           size_t size);
+/* Sleeps until a completion is ready, or returns -ETIMEDOUT. A negative timeout has no end. */
+int sluice_wait(sluice_endpoint *endpoint, int timeout_ms);
+/* Returns a descriptor for epoll or poll. Sleep on it only after sluice_arm() returned 0. */
+int sluice_wait_fd(sluice_endpoint *endpoint);
+/* Returns 0 if the descriptor will turn readable at the next event, or -EAGAIN: poll first. */
+int sluice_arm(sluice_endpoint *endpoint);
+
+/* Counts the finished operations of one kind, quiet ones and injects too: SLUICE_SEND,
+ * SLUICE_RECV, SLUICE_READ or SLUICE_WRITE. Either result may be NULL. */
+int sluice_count(sluice_endpoint *endpoint, uint32_t kind, uint64_t *succeeded, uint64_t *failed);
+/* Reads one counter of the statistics file, such as "sent_ring", for this endpoint. */
+int sluice_statistic(sluice_endpoint *endpoint, const char *name, uint64_t *value);
+
+/* Regions. `access` holds SLUICE_REMOTE_READ and SLUICE_REMOTE_WRITE for peers, SLUICE_READ if
+ * receives and gets land in the region, and SLUICE_WRITE if sends and puts leave from it. Transfers
+ * inside a region skip registration. Its memory must stay mapped until it is closed. */
+
+int sluice_region_register(sluice_context *context, void *base, size_t length, uint32_t access,
+                           sluice_region **region);
+/* Allocates zeroed memory that peers on the node map, and so reach without a system call. */
+int sluice_region_alloc(sluice_context *context, size_t length, uint32_t access,
+                        sluice_region **region);
+void *sluice_region_base(const sluice_region *region);
+/* What a peer needs, with an address in the region, to reach it through any of the endpoints. */
+uint64_t sluice_region_key(const sluice_region *region);
+int sluice_region_close(sluice_region *region);
+
+/* One-sided operations. They need no call by the target, and complete once they have taken effect
+ * there. A wrong key completes with -ENOKEY, an access outside the region with -ERANGE, one
+ * against its rights with -EACCES, and a misaligned atomic with -EINVAL. Atomics to one peer apply
+ * in order; puts and gets need a fence. */
+
+int sluice_put(sluice_endpoint *endpoint, sluice_peer peer, const struct iovec *iov, size_t count,
+               uint64_t address, uint64_t key, uint64_t data, uint32_t flags, void *context);
+int sluice_get(sluice_endpoint *endpoint, sluice_peer peer, const struct iovec *iov, size_t count,
+               uint64_t address, uint64_t key, uint32_t flags, void *context);
+
+enum sluice_type {
+	SLUICE_INT8,
+	SLUICE_UINT8,
+	SLUICE_INT16,
+	SLUICE_UINT16,
+	SLUICE_INT32,
+	SLUICE_UINT32,
+	SLUICE_INT64,
+	SLUICE_UINT64,
+	SLUICE_FLOAT,
+	SLUICE_DOUBLE,
+};
+
+enum sluice_op {
+	SLUICE_OP_MIN,
+	SLUICE_OP_MAX,
+	SLUICE_OP_ADD,
+	SLUICE_OP_MULTIPLY,
+	SLUICE_OP_LOGICAL_OR,
+	SLUICE_OP_LOGICAL_AND,
+	SLUICE_OP_OR,
+	SLUICE_OP_AND,
+	SLUICE_OP_LOGICAL_XOR,
+	SLUICE_OP_XOR,
+	SLUICE_OP_LOAD,
+	SLUICE_OP_SWAP,
+	SLUICE_OP_COMPARE_SWAP,
+};
+
+struct sluice_atomic {
+	size_t size;
+	uint32_t op;   /* enum sluice_op */
+	uint32_t type; /* enum sluice_type */
+	size_t count;  /* elements, each updated atomically */
+	uint64_t address;
+	uint64_t key;
+	const void *operand; /* free on return; unused by SLUICE_OP_LOAD */
+	const void *compare; /* free on return; for SLUICE_OP_COMPARE_SWAP */
+	void *result;        /* takes the old values; may be NULL */
+};
+
+int sluice_atomic(sluice_endpoint *endpoint, sluice_peer peer, const struct sluice_atomic *atomic,
+                  uint32_t flags, void *context);
+/* Returns the largest `count` for this operation and type, or 0 if it is not offered. */
+size_t sluice_atomic_max_count(sluice_context *context, uint32_t op, uint32_t type);
+/* Later one-sided operations to `peer`, or to each peer, start after the earlier ones are done. */
+int sluice_fence(sluice_endpoint *endpoint, sluice_peer peer);
+/* Advances the endpoint until no one-sided operation to `peer`, or to any, is left; or returns
+ * -ETIMEDOUT. Their completions stay queued. A negative timeout has no end. */
+int sluice_flush(sluice_endpoint *endpoint, sluice_peer peer, int timeout_ms);
+
+#pragma GCC visibility pop
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
