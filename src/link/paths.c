@@ -237,13 +237,6 @@ int sl_link_atomic_path(struct sl_link *link, struct sl_peer *peer, bool first_p
 void sl_link_transfer(struct sl_link *link, struct sl_path *path, struct sl_post *post)
 {
 	link->bytes_sent[path->rail] += post->length;
-	if (sl_peer_can(path->peer, SL_CAP_COPY)) {
-		post->was_posted = true;
-		post->status = path->lane->rail->ops->copy(path->lane, &post->work);
-		sl_list_append(&link->finished, &post->node);
-		link->busy = true;
-		return;
-	}
 	if (!path->load && path->peer->pairs > 1)
 		path->moving_since = sl_now(link->env);
 	sl_sendq_transfer(link, path, post);

@@ -39,6 +39,7 @@ enum sl_request_trait {
 
 struct sl_pin;
 struct sl_request;
+struct sl_rma_peer;
 
 /* A receive that waits for a match. Its source and tag are in `done`. */
 struct sl_request_posted {
@@ -83,25 +84,51 @@ struct sl_request_out {
 
 /* Either side of a rendezvous. */
 struct sl_request_rndv {
-	struct sl_list node; /* in its peer's queue while it has bytes to move */
-	struct sl_pin *pin;
-	uint64_t end;                 /* this side moves [offset, end) */
-	uint64_t rewind;              /* where the first chunk that failed began */
+	struct sl_list node;          /* in its peer's queue while it has bytes to post */
+	struct sl_pin *pin;           /* of our own window */
+	uint64_t end;                 /* of the bytes that this side moves */
 	uint64_t from, until;         /* the sender owes these bytes */
 	struct sl_wire_window window; /* the peer's buffer */
 	uint32_t remote_id;
-	uint32_t flying; /* chunks posted and not back */
-	int fault;
+	int fault; /* why this side stopped moving bytes */
 	uint8_t protocol;
-	bool moving;
+	bool moving;    /* `transfer` is in use */
 	bool expecting; /* a message or bytes from the other side */
 	bool writable;  /* those bytes may come by put */
 	bool last;      /* the sender needs no further CTS */
 };
 
+/* A put, a get or an atomic, whose arguments have been checked. */
+struct sl_access {
+	uint8_t kind;   /* SL_RMA_PUT, SL_RMA_GET or SL_RMA_ATOMIC */
+	uint8_t rights; /* the SL_RMA_READ and SL_RMA_WRITE that it needs */
+	uint8_t op, type;
+	uint32_t flags; /* the caller's */
+	uint64_t key, address, length, data;
+	const uint8_t *operand, *compare;
+	uint8_t *result;
+};
+
+/* A one-sided operation that could not finish within its call. */
+struct sl_request_rma {
+	struct sl_access access;
+	struct sl_rma_peer *target;
+	uint8_t lookups, refusals; /* of its key */
+	bool started;              /* it has been checked, and each byte has been posted once */
+	bool notify;               /* the target has yet to be told */
+	bool by_message;           /* a quicker way has failed it */
+};
+
+/* The bytes that a rendezvous or a one-sided operation has yet to move. */
+struct sl_request_transfer {
+	uint64_t end;          /* the next piece is cut from [offset, end) */
+	struct sl_list failed; /* chunks whose ranges come after that one */
+	uint32_t flying;       /* pieces that are not back yet */
+};
+
 struct sl_request {
 	struct sluice_completion done;
-	struct sl_list node; /* in a matching queue, a backlog, a vbuf, or the pool */
+	struct sl_list node; /* in the queue that it waits in, or in the pool */
 	struct sl_buffer buffer;
 	uint32_t id;
 	uint16_t traits;
@@ -117,15 +144,21 @@ struct sl_request {
 		};
 		struct sl_request_unexpected unexpected;
 		struct {
-			struct sl_request_out out;
-			struct sl_request_rndv rndv;
+			union {
+				struct {
+					struct sl_request_out out;
+					struct sl_request_rndv rndv;
+				};
+				struct sl_request_rma rma;
+			};
+			struct sl_request_transfer transfer;
 		};
 		struct sl_wire_rma deferred; /* a peer's one-sided request, not served yet */
 	};
 	struct sl_request *multi_buffer; /* with SL_TRAIT_CHILD, in every state */
 } __attribute__((aligned(SL_CACHE_LINE)));
 
-_Static_assert(sizeof(struct sl_request) == 5 * SL_CACHE_LINE, "a flood's memory is so bounded");
+_Static_assert(sizeof(struct sl_request) == 5 * SL_CACHE_LINE, "each unexpected message costs one");
 
 enum sl_count_kind {
 	SL_COUNT_SEND,

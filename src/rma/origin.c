@@ -1,40 +1,37 @@
 /* origin.c: each peer's queue of operations, and the way that their pieces take. */
 #include "rma/internal.h"
 
-/* A peer on the node that closes regions faster than it answers is left to check the key itself. */
-#define RESOLVES_MAX 3
+/* A peer on the node that closes regions faster than it replies is left to check the key itself. */
+#define LOOKUPS_MAX 3
+#define REFUSALS_MAX 3
+#define CHUNKS_PER_PEER 64U
 #define SMALL_PUT (16 * SL_KIB)
 #define SMALL_GET (4 * SL_KIB)
-
-static struct sl_operation *operation_of(struct sl_list *node)
-{
-	return SL_OWNER(node, struct sl_operation, node);
-}
 
 static struct sl_rma_peer *target_of(struct sl_list *node)
 {
 	return SL_OWNER(node, struct sl_rma_peer, active);
 }
 
-int sl_rma_open(struct sl_link *link, struct sl_regions *regions, bool serial,
+int sl_rma_open(struct sl_chunks *chunks, struct sl_regions *regions, bool serial,
                 struct sl_rma **opened)
 {
+	struct sl_link *link = chunks->link;
 	struct sl_rma *rma = sl_zalloc(link->env, sizeof(*rma));
 
 	if (!rma)
 		return -ENOMEM;
 	rma->link = link;
+	rma->chunks = chunks;
 	rma->requests = link->attr.requests;
 	rma->regions = regions;
 	rma->adapter_atomics = sl_domains_atomicity(link->attr.domains) != SL_ATOMIC_NONE;
 	rma->serial = serial;
 	sl_list_init(&rma->active);
 	sl_list_init(&rma->deferring);
-	sl_list_init(&rma->spare_operations);
-	sl_list_init(&rma->spare_chunks);
 	if (link->rails[SL_LOCAL_RAIL]) {
-		rma->closings.count = link->rails[SL_LOCAL_RAIL]->regions_closed;
-		sl_regions_join(regions, &rma->closings);
+		rma->close_counter.count = link->rails[SL_LOCAL_RAIL]->regions_closed;
+		sl_regions_join(regions, &rma->close_counter);
 	}
 	*opened = rma;
 	return 0;
@@ -44,11 +41,8 @@ void sl_rma_close(struct sl_rma *rma)
 {
 	if (!rma)
 		return;
-	if (rma->closings.count)
-		sl_regions_leave(rma->regions, &rma->closings);
-	while (!sl_list_empty(&rma->spare_operations))
-		sl_free(rma->link->env, operation_of(sl_list_pop(&rma->spare_operations)));
-	sl_transfer_close(rma);
+	if (rma->close_counter.count)
+		sl_regions_leave(rma->regions, &rma->close_counter);
 	sl_free(rma->link->env, rma);
 }
 
@@ -74,159 +68,214 @@ SL_INLINE void copy_run(bool put, uint8_t *remote, void *local, size_t length)
 	sl_rma_copy(put ? remote : local, put ? local : remote, length);
 }
 
-SL_INLINE bool may_touch(const struct sl_view *view, const struct sl_access *access)
+/* Does a whole access that the region admits, unless it is not mapped here for that. */
+SL_INLINE bool access_mapped(struct sl_rma *rma, const struct sl_peer *peer,
+                             const struct sl_region_info *info, const struct sl_access *access,
+                             const struct sl_buffer *buffer)
 {
-	return view->mapping && !(view->flags & SL_RMA_OWNER_ONLY && access->kind == SL_RMA_ATOMIC);
-}
+	bool put = access->kind == SL_RMA_PUT, atomic = access->kind == SL_RMA_ATOMIC;
+	uint8_t *remote;
 
-/* Earlier puts have completed, so they must be visible before this is done. */
-SL_INLINE void touch(const struct sl_view *view, const struct sl_access *access,
-                     const struct sl_buffer *buffer)
-{
-	uint8_t *remote = view->mapping + (access->address - view->address);
-	bool put = access->kind == SL_RMA_PUT;
-
+	if (!info->mapping || (atomic && info->flags & SL_RMA_OWNER_ONLY))
+		return false;
+	remote = info->mapping + (access->address - info->address);
+	rma->link->bytes_sent[SL_LOCAL_RAIL] +=
+		sl_peer_can(peer, SL_CAP_MAPPED) ? access->length : 0;
+	/* Earlier puts have completed, so they must be visible before this is done. */
 	if (access->rights == SL_RMA_READ)
 		atomic_thread_fence(memory_order_seq_cst);
 	else
 		atomic_thread_fence(memory_order_acq_rel);
-	if (access->kind == SL_RMA_ATOMIC) {
+	if (atomic) {
 		sl_atomic_apply(access->op, access->type, remote, access->length, access->operand,
 		                access->compare, access->result);
-		return;
+		return true;
 	}
 	if (!buffer->pieces)
 		copy_run(put, remote, buffer->bytes, buffer->length);
 	for (uint32_t i = 0; i < buffer->pieces; remote += buffer->iov[i++].iov_len)
 		copy_run(put, remote, buffer->iov[i].iov_base, buffer->iov[i].iov_len);
+	return true;
 }
 
 /* Starting pieces. Each of these returns false if the operation must wait. */
 
-static bool move_atomic(struct sl_rma *rma, struct sl_operation *operation,
-                        const struct sl_view *view)
+static bool move_mapped(struct sl_rma *rma, struct sl_request *operation,
+                        const struct sl_region_info *info)
 {
-	const struct sl_access *access = &operation->access;
-	const struct sl_rma_peer *target = operation->target;
-	const struct sl_peer *peer = target->peer;
-	bool must = view->flags & SL_RMA_ADAPTER_MUST;
-	bool can = view->flags & SL_RMA_ADAPTER_MAY && rma->adapter_atomics &&
-	           sl_peer_can(peer, SL_CAP_RDMA) &&
-	           sl_atomic_suits_adapter(access->op, access->type, access->length);
-
-	if (can && (must || !(peer->crc || view->mapping || operation->by_message)))
-		return !target->asked_atomics && sl_transfer_atomic(rma, operation, view);
-	if (must) {
-		operation->status = -EOPNOTSUPP;
-		return true;
-	}
-	if (target->posted_atomics || (sl_peer_is_self(peer) && rma->serial && rma->link->borrowed))
+	if (operation->offset || !access_mapped(rma, operation->rma.target->peer, info,
+	                                        &operation->rma.access, &operation->buffer))
 		return false;
-	if (!may_touch(view, access) || target->asked_atomics || operation->offset)
-		return sl_question_ask(rma, operation, SL_RMA_ATOMIC);
-	touch(view, access, NULL);
-	operation->offset = access->length;
+	operation->offset = operation->transfer.end;
 	return true;
 }
 
-/* A target that is polling answers a small access in less time than the system call takes. */
+static bool post_atomic(struct sl_rma *rma, struct sl_request *operation,
+                        const struct sl_region_info *info)
+{
+	const struct sl_access *access = &operation->rma.access;
+	struct sl_rma_peer *target = operation->rma.target;
+	bool swaps = access->op == SLUICE_OP_COMPARE_SWAP, must = info->flags & SL_RMA_ADAPTER_MUST;
+	struct sl_work work = { .opcode = swaps ? SL_WORK_COMPARE_SWAP : SL_WORK_FETCH_ADD,
+		                .remote_address = access->address };
+	struct sl_path *path;
+	int error;
+
+	/* An earlier one that was cancelled may still be among the finished posts. */
+	if (target->am_atomics || target->chunks == CHUNKS_PER_PEER ||
+	    !sl_list_empty(&rma->link->finished))
+		return false;
+	error = sl_link_atomic_path(rma->link, target->peer, must, &path);
+	if (error == -EAGAIN)
+		return false;
+	if (error) {
+		operation->done.status = error;
+		return true;
+	}
+	work.rkey = info->rkey[path->peer_port];
+	if (access->op != SLUICE_OP_LOAD)
+		memcpy(swaps ? &work.swap : &work.compare_add, access->operand, sizeof(uint64_t));
+	if (swaps)
+		memcpy(&work.compare_add, access->compare, sizeof(uint64_t));
+	error = sl_transfer_post_atomic(rma->chunks, path, operation, &work, access->result);
+	if (error)
+		return operation->rma.by_message = error != -EAGAIN && !must;
+	target->chunks++;
+	target->adapter_atomics++;
+	return true;
+}
+
+static bool move_atomic(struct sl_rma *rma, struct sl_request *operation,
+                        const struct sl_region_info *info)
+{
+	const struct sl_access *access = &operation->rma.access;
+	const struct sl_rma_peer *target = operation->rma.target;
+	const struct sl_peer *peer = target->peer;
+	bool must = info->flags & SL_RMA_ADAPTER_MUST;
+	bool can = info->flags & SL_RMA_ADAPTER_MAY && rma->adapter_atomics &&
+	           sl_peer_can(peer, SL_CAP_RDMA) &&
+	           sl_atomic_suits_adapter(access->op, access->type, access->length);
+
+	if (can && (must || !(peer->crc || info->mapping || operation->rma.by_message)))
+		return post_atomic(rma, operation, info);
+	if (must) {
+		operation->done.status = -EOPNOTSUPP;
+		return true;
+	}
+	if (target->adapter_atomics ||
+	    (sl_peer_is_self(peer) && rma->serial && rma->link->borrowed))
+		return false;
+	return (!target->am_atomics && move_mapped(rma, operation, info)) ||
+	       sl_am_request(rma, operation, SL_RMA_ATOMIC);
+}
+
+/* A buffer that faults ends the operation. After any other failure, messages can still do it. */
+static bool post_chunk(struct sl_rma *rma, struct sl_request *operation,
+                       const struct sl_region_info *info)
+{
+	const struct sl_access *access = &operation->rma.access;
+	struct sl_rma_peer *target = operation->rma.target;
+	uint32_t flying = operation->transfer.flying;
+	int error;
+
+	if (target->chunks == CHUNKS_PER_PEER)
+		return false;
+	error = sl_transfer_post(rma->chunks, target->peer, operation,
+	                         access->kind == SL_RMA_GET ? SL_WORK_READ : SL_WORK_WRITE,
+	                         access->address, info->rkey);
+	target->chunks += operation->transfer.flying - flying;
+	if (error == -EFAULT)
+		operation->done.status = error;
+	operation->rma.by_message = error && error != -EAGAIN;
+	return error != -EAGAIN;
+}
+
+/* A target that is polling serves a small access in less time than the system call takes. */
 static bool copies_across(struct sl_rma_peer *target, const struct sl_access *access)
 {
 	bool small = access->length <= (access->kind == SL_RMA_PUT ? SMALL_PUT : SMALL_GET);
 
-	if (small && !target->spared)
+	if (small && !target->bypass_left)
 		return false;
-	target->spared -= small;
+	target->bypass_left -= small;
 	return sl_peer_can_copy(target->peer);
 }
 
-static bool move_piece(struct sl_rma *rma, struct sl_operation *operation,
-                       const struct sl_view *view)
+static bool move_piece(struct sl_rma *rma, struct sl_request *operation,
+                       const struct sl_region_info *info)
 {
-	const struct sl_access *access = &operation->access;
-	const struct sl_peer *peer = operation->target->peer;
+	const struct sl_access *access = &operation->rma.access;
+	const struct sl_peer *peer = operation->rma.target->peer;
 
 	if (access->kind == SL_RMA_ATOMIC)
-		return move_atomic(rma, operation, view);
-	if (view->mapping) {
-		touch(view, access, &operation->request->buffer);
-		rma->link->bytes_sent[SL_LOCAL_RAIL] +=
-			sl_peer_can(peer, SL_CAP_MAPPED) ? access->length : 0;
-		operation->offset = access->length;
+		return move_atomic(rma, operation, info);
+	if (move_mapped(rma, operation, info))
 		return true;
-	}
-	if (!operation->by_message && !peer->crc) {
-		if (sl_peer_can(peer, SL_CAP_COPY) && copies_across(operation->target, access))
-			return sl_transfer_across(rma, operation);
-		if (sl_peer_can(peer, SL_CAP_RDMA) && view->flags & SL_RMA_REGISTERED)
-			return sl_transfer_rdma(rma, operation, view);
-	}
-	return sl_question_ask(rma, operation, access->kind);
+	if (!operation->rma.by_message && !peer->crc &&
+	    (sl_peer_can(peer, SL_CAP_RDMA) ? info->flags & SL_RMA_REGISTERED
+	                                    : copies_across(operation->rma.target, access)))
+		return post_chunk(rma, operation, info);
+	return sl_am_request(rma, operation, access->kind);
 }
 
-static bool has_range(struct sl_rma *rma, struct sl_operation *operation)
+static bool move_within(struct sl_rma *rma, struct sl_request *operation,
+                        const struct sl_region_info *info)
 {
-	return operation->offset < operation->end || sl_transfer_next_hole(rma, operation);
-}
-
-static bool move_within(struct sl_rma *rma, struct sl_operation *operation,
-                        const struct sl_view *view)
-{
-	operation->status = sl_verdict_status(sl_view_judge(view, &operation->access));
-	while (!operation->status && has_range(rma, operation))
-		if (!move_piece(rma, operation, view))
+	operation->done.status = sl_rma_error(sl_access_check(info, &operation->rma.access));
+	while (!operation->done.status && sl_transfer_next_range(rma->chunks, operation))
+		if (!move_piece(rma, operation, info))
 			return false;
 	return true;
 }
 
-static bool move_to_self(struct sl_rma *rma, struct sl_operation *operation)
+static bool move_to_self(struct sl_rma *rma, struct sl_request *operation)
 {
-	struct sl_view view;
-	struct sluice_region *region = sl_target_hold(rma, operation->access.key, &view);
+	struct sl_region_info info;
+	struct sluice_region *region = sl_target_hold(rma, operation->rma.access.key, &info);
 	bool moved;
 
 	if (!region) {
-		operation->status = -ENOKEY;
+		operation->done.status = -ENOKEY;
 		return true;
 	}
-	moved = move_within(rma, operation, &view);
+	moved = move_within(rma, operation, &info);
 	sl_region_release(region);
 	return moved;
 }
 
-static bool move(struct sl_rma *rma, struct sl_operation *operation)
+static bool move(struct sl_rma *rma, struct sl_request *operation)
 {
-	struct sl_rma_peer *target = operation->target;
-	const struct sl_access *access = &operation->access;
-	const struct sl_view *view;
+	struct sl_rma_peer *target = operation->rma.target;
+	const struct sl_access *access = &operation->rma.access;
+	const struct sl_region_info *info;
 
 	if (sl_peer_is_self(target->peer))
 		return move_to_self(rma, operation);
 	if (!sl_peer_is_up(target->peer))
 		return false;
-	view = sl_views_find(rma, target, access->key);
-	if (view)
-		return move_within(rma, operation, view);
-	if (operation->resolves < RESOLVES_MAX) {
-		if (sl_question_ask(rma, operation, SL_RMA_RESOLVE))
-			operation->resolves += sl_peer_can(target->peer, SL_CAP_MAPPED);
+	info = sl_key_cache_find(rma, target, access->key);
+	if (info)
+		return move_within(rma, operation, info);
+	if (operation->rma.lookups < LOOKUPS_MAX) {
+		if (sl_am_request(rma, operation, SL_RMA_LOOKUP))
+			operation->rma.lookups += sl_peer_can(target->peer, SL_CAP_MAPPED);
 		return false;
 	}
-	/* Each answer had the access inside the region, or the operation would have failed. */
-	while (has_range(rma, operation))
-		if (!sl_question_ask(rma, operation, access->kind))
+	/* Each reply had the access inside the region, or the operation would have failed. */
+	while (sl_transfer_next_range(rma->chunks, operation))
+		if (!sl_am_request(rma, operation, access->kind))
 			return false;
 	return true;
 }
 
-static bool notify(struct sl_rma *rma, struct sl_operation *operation)
+static bool notify(struct sl_rma *rma, struct sl_request *operation)
 {
-	const struct sl_access *access = &operation->access;
-	const struct sl_peer *peer = operation->target->peer;
+	const struct sl_access *access = &operation->rma.access;
+	const struct sl_peer *peer = operation->rma.target->peer;
 	struct sl_request *notice;
 
 	if (!sl_peer_is_self(peer))
-		return sl_question_ask(rma, operation, SL_RMA_NOTIFY);
+		return sl_am_request(rma, operation, SL_RMA_NOTIFY);
 	notice = sl_request_new(rma->requests);
 	if (notice)
 		sl_target_notify(rma, notice, peer->index, access->address, access->length,
@@ -234,81 +283,114 @@ static bool notify(struct sl_rma *rma, struct sl_operation *operation)
 	return notice;
 }
 
-static bool has_more(const struct sl_operation *operation)
+static bool has_bytes(const struct sl_request *operation)
 {
-	return !operation->status &&
-	       (!operation->moved || (operation->notify && !operation->flying));
+	return !operation->rma.started || sl_transfer_has_bytes(operation);
 }
 
-static bool start(struct sl_rma *rma, struct sl_operation *operation)
+static bool has_more(const struct sl_request *operation)
 {
-	if (operation->access.flags & SLUICE_FENCE &&
-	    operation->target->operations.next != &operation->node)
+	return !operation->done.status &&
+	       (has_bytes(operation) || (operation->rma.notify && !operation->transfer.flying));
+}
+
+static bool start(struct sl_rma *rma, struct sl_request *operation)
+{
+	if (operation->rma.access.flags & SLUICE_FENCE &&
+	    operation->rma.target->operations.next != &operation->node)
 		return false;
-	if (!operation->moved && !(operation->moved = move(rma, operation)))
+	if (has_bytes(operation) && !move(rma, operation))
 		return false;
+	operation->rma.started = true;
 	if (has_more(operation)) {
 		if (!notify(rma, operation))
 			return false;
-		operation->notify = false;
+		operation->rma.notify = false;
 	}
 	return true;
 }
 
 /* The queue. */
 
-static void finish(struct sl_rma *rma, struct sl_operation *operation)
+static void finish(struct sl_rma *rma, struct sl_request *operation)
 {
-	struct sl_rma_peer *target = operation->target;
+	struct sl_rma_peer *target = operation->rma.target;
 
 	if (target->next == &operation->node)
 		target->next = operation->node.next;
-	while (sl_transfer_next_hole(rma, operation))
-		continue;
+	sl_transfer_stop(rma->chunks, operation);
 	sl_list_unlink(&operation->node);
-	sl_list_append(rma->spare_operations.next, &operation->node);
 	if (sl_list_empty(&target->operations)) {
 		sl_list_remove(&target->active);
 		target->fenced = false;
 	}
-	if (target->asked == target->answered)
-		target->knock_at = 0;
-	sl_request_fail(rma->requests, operation->request, operation->status);
+	if (target->requests == target->replies)
+		target->wake_at = 0;
+	sl_request_finish(rma->requests, operation);
 	rma->link->events++;
+}
+
+/* For a target that has closed, or is connected again. */
+static SL_COLD void trim_landed(struct sl_rma *rma, struct sl_rma_peer *target)
+{
+	target->in_doubt = false;
+	sl_list_each (node, &target->operations)
+		if (sl_transfer_trim_landed(rma->chunks, target->peer, sl_request_of(node)))
+			sl_request_of(node)->done.status = -ECOMM;
 }
 
 static void run(struct sl_rma *rma, struct sl_rma_peer *target)
 {
 	if (sl_unlikely(target->in_doubt) &&
 	    (sl_peer_is_up(target->peer) || sl_peer_is_self(target->peer)))
-		sl_transfer_settle(rma, target);
-	while (target->next != &target->operations && !target->resolving && !rma->link->paused) {
-		struct sl_operation *operation = operation_of(target->next);
+		trim_landed(rma, target);
+	while (target->next != &target->operations && !target->looking_up && !rma->link->paused) {
+		struct sl_request *operation = sl_request_of(target->next);
 
 		if (has_more(operation) && !start(rma, operation))
 			break;
 		target->next = operation->node.next;
-		if (!operation->flying)
+		if (!operation->transfer.flying)
 			finish(rma, operation);
 	}
-	rma->link->busy |= target->next != &target->operations || target->asked != target->answered;
+	rma->link->busy |=
+		target->next != &target->operations || target->requests != target->replies;
 }
 
-void sl_operation_landed(struct sl_rma *rma, struct sl_operation *operation)
+void sl_operation_landed(struct sl_rma *rma, struct sl_request *operation)
 {
-	struct sl_rma_peer *target = operation->target;
+	struct sl_rma_peer *target = operation->rma.target;
 
-	operation->flying--;
 	if (has_more(operation))
 		target->next = target->operations.next;
-	else if (!operation->flying)
+	else if (!operation->transfer.flying)
 		finish(rma, operation);
 	rma->link->busy |= target->next != &target->operations;
 }
 
-/* Keeps what the caller may reuse as soon as the call returns. */
-static int copy_inputs(struct sl_rma *rma, struct sl_access *access, struct sl_request *request)
+void sl_rma_chunk_back(struct sl_rma *rma, struct sl_request *operation, int status)
 {
+	struct sl_rma_peer *target = operation->rma.target;
+
+	target->chunks--;
+	target->in_doubt |= status == -ECANCELED;
+	/* A key that the target's adapter refused is looked up again, to learn what was wrong. */
+	if (status && status != -ECANCELED) {
+		sl_key_cache_drop(rma, target);
+		if (++operation->rma.refusals == REFUSALS_MAX)
+			operation->done.status = status;
+	}
+	if (operation->rma.access.kind == SL_RMA_ATOMIC) {
+		target->adapter_atomics--;
+		rma->link->stats.adapter_atomics += !status;
+	}
+	sl_operation_landed(rma, operation);
+}
+
+/* Keeps what the caller may reuse as soon as the call returns. */
+static int copy_inputs(struct sl_rma *rma, struct sl_request *request)
+{
+	struct sl_access *access = &request->rma.access;
 	size_t inputs = sl_atomic_inputs(access->op);
 	int error;
 
@@ -329,10 +411,9 @@ static int copy_inputs(struct sl_rma *rma, struct sl_access *access, struct sl_r
 }
 
 static SL_NOINLINE int enqueue(struct sl_rma *rma, uint32_t index, const struct sl_access *access,
-                               struct sl_request *request)
+                               struct sl_request *operation)
 {
 	struct sl_link *link = rma->link;
-	struct sl_operation *operation;
 	struct sl_rma_peer *target;
 	struct sl_peer *peer;
 	int error = sl_link_contact(link, index, &peer);
@@ -342,27 +423,18 @@ static SL_NOINLINE int enqueue(struct sl_rma *rma, uint32_t index, const struct 
 	target = sl_rma_peer(rma, peer);
 	if (!target)
 		return -ENOMEM;
-	operation = sl_list_empty(&rma->spare_operations)
-	                    ? sl_alloc(link->env, sizeof(*operation))
-	                    : operation_of(sl_list_pop(&rma->spare_operations));
-	if (!operation)
-		return -ENOMEM;
-	*operation = (struct sl_operation){ .access = *access,
-		                            .request = request,
-		                            .target = target,
-		                            .end = access->length,
-		                            .notify = access->flags & SLUICE_DATA };
-	sl_list_init(&operation->holes);
-	error = copy_inputs(rma, &operation->access, request);
-	if (error) {
-		sl_list_append(&rma->spare_operations, &operation->node);
+	operation->rma = (struct sl_request_rma){ .access = *access,
+		                                  .target = target,
+		                                  .notify = access->flags & SLUICE_DATA };
+	sl_transfer_start(operation, 0, access->length);
+	error = copy_inputs(rma, operation);
+	if (error)
 		return error;
-	}
-	/* Getting the one-sided paths remakes the connection, which would void a resolved key. */
+	/* Getting the one-sided paths remakes the connection, which would void a cached key. */
 	if (!peer->crc && access->kind != SL_RMA_ATOMIC)
 		sl_link_want_one_sided(link, peer);
-	request->state = SL_REQUEST_ONE_SIDED;
-	operation->access.flags |= target->fenced ? SLUICE_FENCE : 0;
+	operation->state = SL_REQUEST_ONE_SIDED;
+	operation->rma.access.flags |= target->fenced ? SLUICE_FENCE : 0;
 	target->fenced = false;
 	sl_list_append(&target->operations, &operation->node);
 	sl_list_append_once(&rma->active, &target->active);
@@ -373,21 +445,21 @@ static SL_NOINLINE int enqueue(struct sl_rma *rma, uint32_t index, const struct 
 	return 0;
 }
 
+/* An access to mapped memory with nothing ahead of it skips the queue. */
 int sl_rma_post(struct sl_rma *rma, uint32_t index, const struct sl_access *access,
                 struct sl_request *request)
 {
 	const struct sl_peer *peer = sl_link_peer(rma->link, index);
-	const struct sl_view *view;
+	const struct sl_region_info *info;
 
 	if (!peer || !sl_peer_can(peer, SL_CAP_MAPPED) || !sl_peer_is_up(peer) || !peer->rma ||
 	    !sl_list_empty(&peer->rma->operations) || rma->link->paused ||
 	    access->flags & SLUICE_DATA || !access->length)
 		return enqueue(rma, index, access, request);
-	view = sl_views_find(rma, peer->rma, access->key);
-	if (!view || !may_touch(view, access) || sl_view_judge(view, access))
+	info = sl_key_cache_find(rma, peer->rma, access->key);
+	if (!info || sl_access_check(info, access) ||
+	    !access_mapped(rma, peer, info, access, &request->buffer))
 		return enqueue(rma, index, access, request);
-	touch(view, access, &request->buffer);
-	rma->link->bytes_sent[SL_LOCAL_RAIL] += access->length;
 	sl_request_finish(rma->requests, request);
 	return 0;
 }
@@ -407,12 +479,12 @@ void sl_rma_advance(struct sl_rma *rma, bool resting)
 		sl_target_resume(rma);
 	sl_list_each_safe (node, &rma->active) {
 		struct sl_rma_peer *target = target_of(node);
-		uint32_t pieces = target->asked + target->chunks;
+		uint32_t pieces = target->requests + target->chunks;
 
 		run(rma, target);
-		rma->link->events += pieces != target->asked + target->chunks;
+		rma->link->events += pieces != target->requests + target->chunks;
 		if (!sl_list_empty(&target->operations))
-			sl_question_remind(rma, target, resting);
+			sl_am_check_timeout(rma, target, resting);
 	}
 }
 
@@ -431,18 +503,18 @@ void sl_rma_lose(struct sl_rma *rma, struct sl_peer *peer)
 		return;
 	/* A target may close as soon as it sees the last put, before the origin knows of that. */
 	if (peer->status == -EPIPE)
-		sl_transfer_settle(rma, target);
+		trim_landed(rma, target);
 	sl_list_each_safe (node, &target->operations) {
-		struct sl_operation *operation = operation_of(node);
+		struct sl_request *operation = sl_request_of(node);
 
-		if (operation->status || has_more(operation) || operation->flying) {
-			operation->status = peer->status;
+		if (operation->done.status || has_more(operation) || operation->transfer.flying) {
+			operation->done.status = peer->status;
 			peer->delivery.dropped = true;
 		}
 		finish(rma, operation);
 	}
 	sl_target_drop_deferred(rma, target);
-	sl_views_drop(rma, target);
+	sl_key_cache_drop(rma, target);
 	sl_free(rma->link->env, target);
 	peer->rma = NULL;
 }

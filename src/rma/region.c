@@ -21,7 +21,7 @@ struct sl_regions {
 	pthread_rwlock_t lock;
 	struct sluice_region **table;
 	uint32_t capacity, first_free, generation;
-	struct sl_list closings;
+	struct sl_list counters;
 };
 
 int sl_regions_open(const struct sl_env *env, const struct sl_domains *domains,
@@ -43,7 +43,7 @@ int sl_regions_open(const struct sl_env *env, const struct sl_domains *domains,
 	opened->page_size = (size_t)sysconf(_SC_PAGESIZE);
 	/* One process's keys are then unlikely to be valid in another. */
 	opened->generation = (uint32_t)sl_random(env);
-	sl_list_init(&opened->closings);
+	sl_list_init(&opened->counters);
 	pthread_rwlockattr_init(&attr);
 	pthread_rwlockattr_setkind_np(&attr, PTHREAD_RWLOCK_PREFER_WRITER_NONRECURSIVE_NP);
 	pthread_rwlock_init(&opened->lock, &attr);
@@ -64,11 +64,6 @@ void sl_regions_close(struct sl_regions *regions)
 	sl_free(regions->env, regions);
 }
 
-struct sl_regcache *sl_regions_cache(const struct sl_regions *regions)
-{
-	return regions->cache;
-}
-
 size_t sl_regions_atomic_max(const struct sl_regions *regions, uint32_t op, uint32_t type)
 {
 	size_t size = sl_atomic_size(op, type);
@@ -78,17 +73,17 @@ size_t sl_regions_atomic_max(const struct sl_regions *regions, uint32_t op, uint
 	return size ? SL_ATOMIC_MAX >> __builtin_ctzl(size) : 0;
 }
 
-void sl_regions_join(struct sl_regions *regions, struct sl_closings *closings)
+void sl_regions_join(struct sl_regions *regions, struct sl_close_counter *counter)
 {
 	pthread_rwlock_wrlock(&regions->lock);
-	sl_list_append(&regions->closings, &closings->node);
+	sl_list_append(&regions->counters, &counter->node);
 	pthread_rwlock_unlock(&regions->lock);
 }
 
-void sl_regions_leave(struct sl_regions *regions, struct sl_closings *closings)
+void sl_regions_leave(struct sl_regions *regions, struct sl_close_counter *counter)
 {
 	pthread_rwlock_wrlock(&regions->lock);
-	sl_list_remove(&closings->node);
+	sl_list_remove(&counter->node);
 	pthread_rwlock_unlock(&regions->lock);
 }
 
@@ -298,16 +293,16 @@ void sl_region_close(struct sluice_region *region)
 	pthread_rwlock_wrlock(&regions->lock);
 	regions->table[index] = NULL;
 	regions->first_free = SL_MIN(regions->first_free, index);
-	if (region->shown)
-		sl_list_each (node, &regions->closings)
-			atomic_fetch_add(SL_OWNER(node, struct sl_closings, node)->count, 1);
+	if (region->cached_on_node)
+		sl_list_each (node, &regions->counters)
+			atomic_fetch_add(SL_OWNER(node, struct sl_close_counter, node)->count, 1);
 	pthread_rwlock_unlock(&regions->lock);
 	destroy(region);
 }
 
 /* Finding. */
 
-/* A peer must not make this process fault. Most regions never see one, so the look is put off. */
+/* A peer's access must not make this process fault. Most regions see none, so the first checks. */
 static SL_COLD void examine(struct sluice_region *region)
 {
 	struct sl_memory_kind kind;
@@ -318,7 +313,8 @@ static SL_COLD void examine(struct sluice_region *region)
 	region->examined = true;
 }
 
-struct sluice_region *sl_region_hold(struct sl_regions *regions, uint64_t key, struct sl_view *view)
+struct sluice_region *sl_region_hold(struct sl_regions *regions, uint64_t key,
+                                     struct sl_region_info *info)
 {
 	struct sluice_region *region;
 
@@ -330,13 +326,13 @@ struct sluice_region *sl_region_hold(struct sl_regions *regions, uint64_t key, s
 	}
 	if (sl_unlikely(!region->examined))
 		examine(region);
-	*view = (struct sl_view){ .key = key,
-		                  .address = (uintptr_t)region->base,
-		                  .length = region->length,
-		                  .mapping = region->base,
-		                  .flags = region->flags };
-	if (region->pin && view->flags & (SL_RMA_READ | SL_RMA_WRITE))
-		memcpy(view->rkey, sl_pin_keys(region->pin)->rkey, sizeof(view->rkey));
+	*info = (struct sl_region_info){ .key = key,
+		                         .address = (uintptr_t)region->base,
+		                         .length = region->length,
+		                         .mapping = region->base,
+		                         .flags = region->flags };
+	if (region->pin && info->flags & (SL_RMA_READ | SL_RMA_WRITE))
+		memcpy(info->rkey, sl_pin_keys(region->pin)->rkey, sizeof(info->rkey));
 	return region;
 }
 

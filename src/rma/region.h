@@ -17,7 +17,7 @@
 struct sl_regions;
 
 /* What an origin needs to know of a region. */
-struct sl_view {
+struct sl_region_info {
 	uint64_t key, address, length;
 	uint8_t *mapping; /* where this process has its bytes, or NULL */
 	uint32_t rkey[SL_MAX_PORTS];
@@ -33,12 +33,12 @@ struct sluice_region {
 	struct sl_pin *pin; /* or NULL */
 	bool allocated;
 	_Atomic uint8_t flags;
-	_Atomic bool examined; /* `flags` allows nothing that the pages forbid */
-	_Atomic bool shown;    /* a peer on the node has resolved it */
+	_Atomic bool examined;       /* `flags` allows nothing that the pages forbid */
+	_Atomic bool cached_on_node; /* a peer on the node has looked its key up */
 };
 
 /* An endpoint's count of closed regions, which its peers on the node read. */
-struct sl_closings {
+struct sl_close_counter {
 	struct sl_list node;
 	_Atomic uint64_t *count;
 };
@@ -48,10 +48,9 @@ int sl_regions_open(const struct sl_env *env, const struct sl_domains *domains,
                     struct sl_regcache *cache, struct sl_regions **regions);
 /* Closes the regions that are still open. */
 void sl_regions_close(struct sl_regions *regions);
-struct sl_regcache *sl_regions_cache(const struct sl_regions *regions);
 size_t sl_regions_atomic_max(const struct sl_regions *regions, uint32_t op, uint32_t type);
-void sl_regions_join(struct sl_regions *regions, struct sl_closings *closings);
-void sl_regions_leave(struct sl_regions *regions, struct sl_closings *closings);
+void sl_regions_join(struct sl_regions *regions, struct sl_close_counter *counter);
+void sl_regions_leave(struct sl_regions *regions, struct sl_close_counter *counter);
 
 /* Both log a failure. */
 int sl_region_register(struct sl_regions *regions, void *base, size_t length, uint32_t access,
@@ -62,7 +61,7 @@ void sl_region_close(struct sluice_region *region);
 
 /* Holds the table and describes the key's region, or returns NULL and holds nothing. */
 struct sluice_region *sl_region_hold(struct sl_regions *regions, uint64_t key,
-                                     struct sl_view *view);
+                                     struct sl_region_info *info);
 void sl_region_release(struct sluice_region *region);
 
 #endif

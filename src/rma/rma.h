@@ -2,25 +2,14 @@
 #ifndef SL_RMA_RMA_H
 #define SL_RMA_RMA_H
 
-#include "link/link.h"
+#include "chunk/chunk.h"
 #include "rma/region.h"
 
 /* An endpoint's one-sided traffic. */
 struct sl_rma;
 
-/* A put, a get or an atomic, whose arguments have been checked. */
-struct sl_access {
-	uint8_t kind;   /* SL_RMA_PUT, SL_RMA_GET or SL_RMA_ATOMIC */
-	uint8_t rights; /* the SL_RMA_READ and SL_RMA_WRITE that it needs */
-	uint8_t op, type;
-	uint32_t flags; /* the caller's */
-	uint64_t key, address, length, data;
-	const uint8_t *operand, *compare;
-	uint8_t *result;
-};
-
 /* `serial` is SLUICE_ENDPOINT_SERIAL_ATOMICS. */
-int sl_rma_open(struct sl_link *link, struct sl_regions *regions, bool serial,
+int sl_rma_open(struct sl_chunks *chunks, struct sl_regions *regions, bool serial,
                 struct sl_rma **opened);
 /* Every peer is gone, and sl_rma_lose() has been called for each. */
 void sl_rma_close(struct sl_rma *rma);
@@ -36,8 +25,8 @@ void sl_rma_fence(struct sl_rma *rma, struct sl_peer *peer);
  * -EPROTO with `flaw` set. */
 int sl_rma_handle(struct sl_rma *rma, struct sl_peer *peer, const struct sl_message *message,
                   const char **flaw);
-/* Takes back a post of SL_POST_RMA from the link's `finished`. */
-void sl_rma_finished(struct sl_rma *rma, struct sl_post *post);
+/* One of the operation's chunks has been taken back, with this status. */
+void sl_rma_chunk_back(struct sl_rma *rma, struct sl_request *operation, int status);
 /* Called in each pass while the link is busy; sets `busy` again while it has work, and counts the
  * link's `events` when it got further. With `resting`, no pass may follow for a while. */
 void sl_rma_advance(struct sl_rma *rma, bool resting);

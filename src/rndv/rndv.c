@@ -3,7 +3,7 @@
 #include <errno.h>
 
 #include "link/send.h"
-#include "rndv/mover.h"
+#include "rndv/internal.h"
 #include "rndv/tuner.h"
 
 /* Pieces smaller than this, on average, are cheaper to pack than to register. */
@@ -14,6 +14,27 @@
 #define WORTH_TIMING (8 * SL_KIB)
 #define NO_MESSAGE SL_MESSAGE_TYPES
 
+void sl_rndv_init(struct sl_rndv *rndv, struct sl_chunks *chunks)
+{
+	*rndv = (struct sl_rndv){ .link = chunks->link, .chunks = chunks };
+	sl_list_init(&rndv->active);
+}
+
+static bool is_mapped(const struct sl_rndv *rndv, const struct sl_buffer *buffer, uint64_t from,
+                      uint64_t until)
+{
+	const struct sl_system *system = rndv->link->env->system;
+
+	while (from < until) {
+		struct iovec run = sl_buffer_run(buffer, from);
+
+		if (!system->is_mapped(system, run.iov_base, SL_MIN(run.iov_len, until - from)))
+			return false;
+		from += run.iov_len;
+	}
+	return true;
+}
+
 static bool in_large_pieces(const struct sl_buffer *buffer)
 {
 	return !buffer->pieces || buffer->length / buffer->pieces >= LARGE_PIECE;
@@ -22,17 +43,17 @@ static bool in_large_pieces(const struct sl_buffer *buffer)
 static void unpin(struct sl_rndv *rndv, struct sl_request *request)
 {
 	if (request->rndv.pin)
-		sl_regcache_release(rndv->cache, request->rndv.pin);
+		sl_regcache_release(rndv->chunks->cache, request->rndv.pin);
 	request->rndv.pin = NULL;
 }
 
-/* Lays the first `length` bytes of a buffer in one piece open to the peer. */
+/* Lets the peer reach the first `length` bytes of a buffer that is in one piece. */
 static int open_window(struct sl_rndv *rndv, const struct sl_peer *peer, struct sl_request *request,
                        size_t length, unsigned access, struct sl_wire_window *window)
 {
 	if (sl_peer_can(peer, SL_CAP_RDMA)) {
-		int status = sl_regcache_pin(rndv->cache, request->buffer.bytes, length, access,
-		                             &rndv->link->stats, &request->rndv.pin);
+		int status = sl_regcache_pin(rndv->chunks->cache, request->buffer.bytes, length,
+		                             access, &rndv->link->stats, &request->rndv.pin);
 
 		if (status) {
 			request->rndv.pin = NULL;
@@ -56,7 +77,8 @@ static bool may_move_directly(const struct sl_rndv *rndv, const struct sl_peer *
 		return false;
 	return sl_peer_can(peer, SL_CAP_COPY) || config->rndv != SL_RNDV_AUTO ||
 	       length >= WORTH_REGISTERING ||
-	       (length && sl_regcache_would_keep(rndv->cache, sl_buffer_run(buffer, 0).iov_base));
+	       (length &&
+	        sl_regcache_would_keep(rndv->chunks->cache, sl_buffer_run(buffer, 0).iov_base));
 }
 
 static void report_unmapped(const struct sl_rndv *rndv, struct sl_request *request)
@@ -81,7 +103,8 @@ void sl_rndv_send(struct sl_rndv *rndv, struct sl_peer *peer, struct sl_request 
 		                &window) == -EFAULT)
 			report_unmapped(rndv, request);
 	}
-	/* An unmapped buffer is offered too, or the receive that matches it would wait for ever. */
+	/* The RTS goes even for an unmapped buffer, or the receive that matches it would wait for
+	 * ever. */
 	request->out.header.rts.window = window;
 	sl_link_send(rndv->link, peer, request);
 }
@@ -105,48 +128,47 @@ static void conclude(struct sl_rndv *rndv, struct sl_peer *peer, struct sl_reque
 
 /* The receiver's side. */
 
-static void ask(struct sl_rndv *rndv, struct sl_peer *peer, struct sl_request *request,
-                struct sl_wire_cts *cts)
+static void send_cts(struct sl_rndv *rndv, struct sl_peer *peer, struct sl_request *request,
+                     struct sl_wire_cts *cts)
 {
-	struct sl_request_rndv *transfer = &request->rndv;
+	struct sl_request_rndv *part = &request->rndv;
 
 	cts->receive_id = request->id;
 	request->out.header.cts = *cts;
-	transfer->from = cts->from;
-	transfer->until = cts->until;
-	transfer->last = cts->last;
-	transfer->expecting = true;
-	transfer->writable = cts->window.flags & SL_WINDOW_OPEN;
-	sl_request_set_out(request, SL_MESSAGE_CTS, transfer->remote_id, SL_REQUEST_RECEIVING);
+	part->from = cts->from;
+	part->until = cts->until;
+	part->last = cts->last;
+	part->expecting = true;
+	part->writable = cts->window.flags & SL_WINDOW_OPEN;
+	sl_request_set_out(request, SL_MESSAGE_CTS, part->remote_id, SL_REQUEST_RECEIVING);
 	sl_link_send(rndv->link, peer, request);
 }
 
 /* Called whenever our own reading or the sender's part has ended. */
 static void continue_receive(struct sl_rndv *rndv, struct sl_peer *peer, struct sl_request *request)
 {
-	struct sl_request_rndv *transfer = &request->rndv;
+	struct sl_request_rndv *part = &request->rndv;
 	struct sl_stats *stats = &rndv->link->stats;
 	struct sl_wire_cts cts = { .last = true };
 
-	if (transfer->moving || transfer->expecting)
+	if (part->moving || part->expecting)
 		return;
-	if (!transfer->last && request->offset < transfer->end && request->done.status != -EFAULT) {
+	if (!part->last && request->offset < part->end && request->done.status != -EFAULT) {
 		cts.from = request->offset;
-		cts.until = transfer->end;
+		cts.until = part->end;
 		cts.suspect = true;
-		transfer->protocol = SL_RNDV_COPY;
-		ask(rndv, peer, request, &cts);
+		part->protocol = SL_RNDV_COPY;
+		send_cts(rndv, peer, request, &cts);
 		return;
 	}
 	if (peer->rndv.tuner)
 		sl_tuner_end(peer->rndv.tuner, rndv->link->env, request->done.length,
-		             transfer->protocol == SL_RNDV_COPY ? SL_BY_PIPELINE
-		                                                : SL_BY_CROSS_MEMORY);
-	stats->rndv_get += transfer->protocol == SL_RNDV_GET;
-	stats->rndv_put += transfer->protocol == SL_RNDV_PUT;
-	stats->rndv_copy += transfer->protocol == SL_RNDV_COPY;
+		             part->protocol == SL_RNDV_COPY ? SL_BY_PIPELINE : SL_BY_CROSS_MEMORY);
+	stats->rndv_get += part->protocol == SL_RNDV_GET;
+	stats->rndv_put += part->protocol == SL_RNDV_PUT;
+	stats->rndv_copy += part->protocol == SL_RNDV_COPY;
 	request->out.header.cts = cts;
-	conclude(rndv, peer, request, transfer->last ? NO_MESSAGE : SL_MESSAGE_CTS);
+	conclude(rndv, peer, request, part->last ? NO_MESSAGE : SL_MESSAGE_CTS);
 }
 
 static bool crosses_memory(const struct sl_rndv *rndv, struct sl_peer *peer, uint64_t length)
@@ -163,37 +185,37 @@ static bool crosses_memory(const struct sl_rndv *rndv, struct sl_peer *peer, uin
 
 /* The bytes that the receiver reads itself; `put` says whether the rest may be written to it. */
 static uint64_t plan(const struct sl_rndv *rndv, struct sl_peer *peer,
-                     const struct sl_request *request, uint32_t offered, bool *put)
+                     const struct sl_request *request, uint32_t rts_flags, bool *put)
 {
 	const struct sl_config *config = &rndv->link->env->config;
 	uint64_t length = request->done.length;
-	bool get = offered & SL_WINDOW_OPEN && in_large_pieces(&request->buffer);
+	bool get = rts_flags & SL_WINDOW_OPEN && in_large_pieces(&request->buffer);
 
 	*put = false;
 	if (!may_move_directly(rndv, peer, &request->buffer, length))
 		return 0;
 	if (sl_peer_can(peer, SL_CAP_COPY) && !crosses_memory(rndv, peer, length))
 		return 0;
-	*put = offered & SL_WINDOW_MAY_PUT && !request->buffer.pieces;
+	*put = rts_flags & SL_WINDOW_MAY_PUT && !request->buffer.pieces;
 	if (config->rndv == SL_RNDV_PUT)
 		return 0;
-	/* On shared memory both cores copy, unless the other has messages of ours to read. */
+	/* Both CPUs copy a half, unless the other has messages of ours to read. */
 	if (config->rndv == SL_RNDV_AUTO && sl_peer_can(peer, SL_CAP_COPY) && get && *put &&
 	    !peer->rndv.unmatched)
 		return length / 2 / SL_CACHE_LINE * SL_CACHE_LINE;
-	*put &= config->rndv == SL_RNDV_AUTO && offered & SL_WINDOW_SCATTERED;
+	*put &= config->rndv == SL_RNDV_AUTO && rts_flags & SL_WINDOW_SCATTERED;
 	return get ? length : 0;
 }
 
 void sl_rndv_receive(struct sl_rndv *rndv, struct sl_peer *peer, struct sl_request *request,
                      const struct sl_wire_window *window, uint32_t send_id)
 {
-	struct sl_request_rndv *transfer = &request->rndv;
+	struct sl_request_rndv *part = &request->rndv;
 	struct sl_wire_cts cts = { .until = request->done.length };
 	bool put;
 
-	*transfer = (struct sl_request_rndv){ .remote_id = send_id, .window = *window };
-	sl_list_init(&transfer->node);
+	*part = (struct sl_request_rndv){ .remote_id = send_id, .window = *window };
+	sl_list_init(&part->node);
 	request->traits |= SL_TRAIT_RENDEZVOUS;
 	request->state = SL_REQUEST_RECEIVING;
 	request->offset = 0;
@@ -217,39 +239,39 @@ void sl_rndv_receive(struct sl_rndv *rndv, struct sl_peer *peer, struct sl_reque
 		cts.until = 0;
 	}
 	if (cts.from < cts.until) {
-		transfer->protocol = cts.window.flags ? SL_RNDV_PUT : SL_RNDV_COPY;
-		ask(rndv, peer, request, &cts);
+		part->protocol = cts.window.flags ? SL_RNDV_PUT : SL_RNDV_COPY;
+		send_cts(rndv, peer, request, &cts);
 	}
 	if (cts.from)
-		sl_mover_start(rndv, peer, request, SL_RNDV_GET, cts.from);
+		sl_rndv_enqueue(rndv, peer, request, SL_RNDV_GET, cts.from);
 	continue_receive(rndv, peer, request);
 }
 
 static const char *take_data(struct sl_rndv *rndv, struct sl_peer *peer, struct sl_request *request,
                              const struct sl_message *message)
 {
-	struct sl_request_rndv *transfer = &request->rndv;
+	struct sl_request_rndv *part = &request->rndv;
 	struct sl_wire_data data;
 	uint64_t offset;
 
 	memcpy(&data, message->header, sizeof(data));
 	offset = data.offset;
 	/* A put that turns to copying goes on from where it failed. */
-	if (offset > transfer->until || message->fixed.length > transfer->until - offset ||
-	    (transfer->writable ? offset < transfer->from : offset != transfer->from))
+	if (offset > part->until || message->fixed.length > part->until - offset ||
+	    (part->writable ? offset < part->from : offset != part->from))
 		return "rendezvous data outside the range that was asked for";
-	if (transfer->writable && !sl_rndv_mapped(rndv, &request->buffer, offset, transfer->until))
+	if (part->writable && !is_mapped(rndv, &request->buffer, offset, part->until))
 		report_unmapped(rndv, request);
-	transfer->writable = false;
-	if (transfer->protocol == SL_RNDV_PUT)
-		transfer->protocol = SL_RNDV_COPY;
+	part->writable = false;
+	if (part->protocol == SL_RNDV_PUT)
+		part->protocol = SL_RNDV_COPY;
 	if (request->done.status != -EFAULT)
 		sl_buffer_write(&request->buffer, offset, message->payload, message->fixed.length);
 	if (peer->rndv.tuner)
 		sl_tuner_packet(peer->rndv.tuner, rndv->link->env, request->done.length,
 		                message->fixed.length, rndv->link->events);
-	transfer->from = offset + message->fixed.length;
-	transfer->expecting = transfer->from < transfer->until;
+	part->from = offset + message->fixed.length;
+	part->expecting = part->from < part->until;
 	return NULL;
 }
 
@@ -258,21 +280,21 @@ static const char *take_data(struct sl_rndv *rndv, struct sl_peer *peer, struct 
 static void continue_send(struct sl_rndv *rndv, struct sl_peer *peer, struct sl_request *request,
                           int fault)
 {
-	struct sl_request_rndv *transfer = &request->rndv;
-	unsigned word = transfer->protocol == SL_RNDV_PUT ? SL_MESSAGE_DONE : NO_MESSAGE;
+	struct sl_request_rndv *part = &request->rndv;
+	unsigned type = part->protocol == SL_RNDV_PUT ? SL_MESSAGE_DONE : NO_MESSAGE;
 
 	if (fault == -EFAULT) {
-		word = SL_MESSAGE_ABORT;
+		type = SL_MESSAGE_ABORT;
 	} else if (fault) {
-		sl_mover_start(rndv, peer, request, SL_RNDV_COPY, transfer->end);
+		sl_rndv_enqueue(rndv, peer, request, SL_RNDV_COPY, part->end);
 		return;
 	}
-	if (transfer->last) {
-		conclude(rndv, peer, request, word);
-	} else if (word == NO_MESSAGE) {
+	if (part->last) {
+		conclude(rndv, peer, request, type);
+	} else if (type == NO_MESSAGE) {
 		request->state = SL_REQUEST_AWAITING_CTS;
 	} else {
-		sl_request_set_out(request, word, transfer->remote_id, SL_REQUEST_AWAITING_CTS);
+		sl_request_set_out(request, type, part->remote_id, SL_REQUEST_AWAITING_CTS);
 		sl_link_send(rndv->link, peer, request);
 	}
 }
@@ -280,19 +302,19 @@ static void continue_send(struct sl_rndv *rndv, struct sl_peer *peer, struct sl_
 static const char *take_cts(struct sl_rndv *rndv, struct sl_peer *peer, struct sl_request *request,
                             const struct sl_message *message)
 {
-	struct sl_request_rndv *transfer = &request->rndv;
+	struct sl_request_rndv *part = &request->rndv;
 	struct sl_wire_cts cts;
 
 	memcpy(&cts, message->header, sizeof(cts));
 	if (cts.from > cts.until || cts.until > request->buffer.length ||
 	    (cts.from == cts.until && !cts.last))
 		return "a request for bytes outside the message";
-	peer->rndv.unmatched -= transfer->expecting;
-	peer->rndv.matched += transfer->expecting;
-	transfer->expecting = false;
-	transfer->remote_id = cts.receive_id;
-	transfer->last = cts.last;
-	transfer->window = cts.window;
+	peer->rndv.unmatched -= part->expecting;
+	peer->rndv.matched += part->expecting;
+	part->expecting = false;
+	part->remote_id = cts.receive_id;
+	part->last = cts.last;
+	part->window = cts.window;
 	request->offset = cts.from;
 	request->state = SL_REQUEST_SENDING;
 	/* An empty last CTS confirms the send by itself. */
@@ -304,20 +326,20 @@ static const char *take_cts(struct sl_rndv *rndv, struct sl_peer *peer, struct s
 		conclude(rndv, peer, request, NO_MESSAGE);
 	else if (request->done.status == -EFAULT)
 		continue_send(rndv, peer, request, -EFAULT);
-	else if (cts.suspect && !sl_rndv_mapped(rndv, &request->buffer, cts.from, cts.until))
-		sl_mover_stopped(rndv, peer, request, -EFAULT);
+	else if (cts.suspect && !is_mapped(rndv, &request->buffer, cts.from, cts.until))
+		sl_rndv_moved(rndv, peer, request, -EFAULT);
 	else
-		sl_mover_start(rndv, peer, request,
-		               cts.window.flags & SL_WINDOW_OPEN ? SL_RNDV_PUT : SL_RNDV_COPY,
-		               cts.until);
+		sl_rndv_enqueue(rndv, peer, request,
+		                cts.window.flags & SL_WINDOW_OPEN ? SL_RNDV_PUT : SL_RNDV_COPY,
+		                cts.until);
 	return NULL;
 }
 
-void sl_mover_stopped(struct sl_rndv *rndv, struct sl_peer *peer, struct sl_request *request,
-                      int fault)
+void sl_rndv_moved(struct sl_rndv *rndv, struct sl_peer *peer, struct sl_request *request,
+                   int fault)
 {
-	/* The rest is to be copied, and another fault may have hidden a hole in the buffer. */
-	if (fault && !sl_rndv_mapped(rndv, &request->buffer, request->offset, request->rndv.end))
+	/* The rest is to be copied, which would crash on a page that is not mapped. */
+	if (fault && !is_mapped(rndv, &request->buffer, request->offset, request->rndv.end))
 		fault = -EFAULT;
 	if (fault == -EFAULT)
 		report_unmapped(rndv, request);
@@ -339,7 +361,7 @@ const char *sl_rndv_handle(struct sl_rndv *rndv, struct sl_peer *peer,
 	    request->done.peer != peer->index ||
 	    request->state !=
 	            (type == SL_MESSAGE_CTS ? SL_REQUEST_AWAITING_CTS : SL_REQUEST_RECEIVING))
-		return "word of a rendezvous that is not waiting for it";
+		return "a message for a rendezvous that is not waiting for it";
 	if (type == SL_MESSAGE_CTS)
 		return take_cts(rndv, peer, request, message);
 	if (!request->rndv.expecting || (type == SL_MESSAGE_DONE && !request->rndv.writable))
@@ -359,6 +381,8 @@ void sl_rndv_abandon(struct sl_rndv *rndv, struct sl_request *request)
 {
 	unpin(rndv, request);
 	sl_list_remove(&request->rndv.node);
+	if (request->rndv.moving)
+		sl_transfer_stop(rndv->chunks, request);
 }
 
 void sl_rndv_lose(struct sl_rndv *rndv, struct sl_peer *peer)

@@ -1,6 +1,6 @@
 /* rndv.h: messages that wait at the sender until they are matched.
  *
- * The sender offers (RTS), and from then on the receiver leads. It reads what it can itself, and
+ * The sender sends an RTS, and from then on the receiver leads. It reads what it can itself, and
  * asks for any other range with a CTS, which the sender answers by put and DONE, or by copy in DATA
  * messages. The CTS marked `last` releases the sender; after a get it is empty. Whatever goes wrong
  * with a get or a put, the rest of that range is copied.
@@ -8,28 +8,25 @@
 #ifndef SL_RNDV_RNDV_H
 #define SL_RNDV_RNDV_H
 
-#include "link/link.h"
-#include "memory/regcache.h"
+#include "chunk/chunk.h"
 
 struct sl_rndv {
 	struct sl_link *link;
-	struct sl_regcache *cache; /* NULL without SL_CAP_RDMA */
-	struct sl_list moving;     /* peers with bytes to move */
-	struct sl_list spare;      /* chunks */
+	struct sl_chunks *chunks;
+	struct sl_list active; /* peers with bytes to post */
 };
 
-void sl_rndv_init(struct sl_rndv *rndv, struct sl_link *link, struct sl_regcache *cache);
-void sl_rndv_destroy(struct sl_rndv *rndv);
+void sl_rndv_init(struct sl_rndv *rndv, struct sl_chunks *chunks);
 
 void sl_rndv_send(struct sl_rndv *rndv, struct sl_peer *peer, struct sl_request *request);
-/* Starts a receive that has matched an offer; done.length says how much it takes. */
+/* Starts a receive that has matched an RTS; done.length says how much it takes. */
 void sl_rndv_receive(struct sl_rndv *rndv, struct sl_peer *peer, struct sl_request *request,
                      const struct sl_wire_window *window, uint32_t send_id);
 /* Handles CTS, DATA, DONE and ABORT. Returns NULL, or what is wrong with the message. */
 const char *sl_rndv_handle(struct sl_rndv *rndv, struct sl_peer *peer,
                            const struct sl_message *message);
-/* Takes back a post of SL_POST_RNDV. */
-void sl_rndv_finished(struct sl_rndv *rndv, struct sl_post *post);
+/* One of the request's chunks has been taken back, with this status. */
+void sl_rndv_chunk_back(struct sl_rndv *rndv, struct sl_request *request, int status);
 /* Gives each peer's transfers a turn, and keeps the link busy while any have bytes to move. */
 void sl_rndv_advance(struct sl_rndv *rndv);
 /* Lets go of a transfer whose peer is gone, and whose posts are back. */

@@ -44,7 +44,7 @@ static void destroy(sluice_endpoint *endpoint, bool has_link)
 
 	if (endpoint->rma)
 		sl_rma_close(endpoint->rma);
-	sl_rndv_destroy(&endpoint->rndv);
+	sl_chunks_destroy(&endpoint->chunks);
 	if (has_link)
 		sl_link_close(&endpoint->link);
 	for (size_t i = 0; i < SL_COUNT(endpoint->matchers); i++)
@@ -72,7 +72,8 @@ static void init(sluice_endpoint *endpoint, sluice_context *context,
 	sl_requests_init(&endpoint->requests, env);
 	sl_matcher_init(&endpoint->matchers[0], env, attr->usual_ignore);
 	sl_matcher_init(&endpoint->matchers[SL_MESSAGE_UNTAGGED], env, 0);
-	sl_rndv_init(&endpoint->rndv, &endpoint->link, context->cache);
+	sl_chunks_init(&endpoint->chunks, &endpoint->link, context->cache);
+	sl_rndv_init(&endpoint->rndv, &endpoint->chunks);
 }
 
 static int open_link(sluice_endpoint *endpoint, uint64_t flags)
@@ -100,7 +101,7 @@ static int start(sluice_endpoint *endpoint, const struct sluice_endpoint_attr *a
 		destroy(endpoint, false);
 		return status;
 	}
-	status = sl_rma_open(&endpoint->link, context->regions,
+	status = sl_rma_open(&endpoint->chunks, context->regions,
 	                     attr->flags & SLUICE_ENDPOINT_SERIAL_ATOMICS, &endpoint->rma);
 	if (status)
 		endpoint->rma = NULL;

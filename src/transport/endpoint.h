@@ -48,6 +48,7 @@ struct sluice_endpoint {
 	struct sl_requests requests;
 	struct sl_link link;
 	struct sl_matcher matchers[2]; /* by SL_MESSAGE_UNTAGGED */
+	struct sl_chunks chunks;
 	struct sl_rndv rndv;
 	struct sl_rma *rma;
 	struct sl_unexpected unexpected;

@@ -140,11 +140,12 @@ static void take_back_posts(sluice_endpoint *endpoint)
 {
 	while (!sl_list_empty(&endpoint->link.finished)) {
 		struct sl_post *post = sl_post_of(sl_list_pop(&endpoint->link.finished));
+		struct sl_request *request = sl_chunk_take_back(&endpoint->chunks, post);
 
 		if (post->owner == SL_POST_RNDV)
-			sl_rndv_finished(&endpoint->rndv, post);
+			sl_rndv_chunk_back(&endpoint->rndv, request, post->status);
 		else
-			sl_rma_finished(endpoint->rma, post);
+			sl_rma_chunk_back(endpoint->rma, request, post->status);
 		endpoint->link.events++;
 	}
 }

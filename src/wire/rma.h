@@ -1,36 +1,36 @@
 /* rma.h: the header of an SL_MESSAGE_RMA.
  *
- * An origin asks, and the target answers every question once and in order. The message's word
- * counts the questions, and an answer repeats it.
+ * An origin sends requests, and the target replies to each once and in order. The message's word
+ * numbers the requests, and a reply repeats it.
  */
 #ifndef SL_WIRE_RMA_H
 #define SL_WIRE_RMA_H
 
 #include "wire/packet.h"
 
-/* The unanswered questions that an origin may have with one target. */
+/* The requests that an origin may have outstanding with one target. */
 #define SL_RMA_WINDOW 32U
 
 enum sl_rma_kind {
-	SL_RMA_PUT,     /* the payload is the bytes */
-	SL_RMA_GET,     /* the answer's payload is */
-	SL_RMA_ATOMIC,  /* the payload is the operands, and then any values to compare with */
-	SL_RMA_NOTIFY,  /* a put with `data` has landed on the range */
-	SL_RMA_RESOLVE, /* the answer describes the key's region */
-	SL_RMA_ANSWER,
+	SL_RMA_PUT,    /* the payload is the bytes */
+	SL_RMA_GET,    /* the reply's payload is the bytes */
+	SL_RMA_ATOMIC, /* the payload is the operands, and then any values to compare with */
+	SL_RMA_NOTIFY, /* a put with `data` has landed on the range */
+	SL_RMA_LOOKUP, /* the reply describes the key's region */
+	SL_RMA_REPLY,
 };
 
-enum sl_rma_verdict {
-	SL_RMA_DONE,
+enum sl_rma_status {
+	SL_RMA_OK,
 	SL_RMA_NO_KEY,
 	SL_RMA_OUTSIDE,
 	SL_RMA_FORBIDDEN,
 	SL_RMA_MISALIGNED,
 	SL_RMA_UNSUPPORTED,
-	SL_RMA_VERDICTS,
+	SL_RMA_STATUSES,
 };
 
-/* What a region allows. In a question, the first two say what the access needs. */
+/* What a region allows. In a request, the first two say what the access needs. */
 enum {
 	SL_RMA_READ = 1,
 	SL_RMA_WRITE = 2,
@@ -44,7 +44,7 @@ enum {
 struct sl_wire_rma {
 	uint8_t kind, flags;
 	uint8_t op, type; /* of an atomic: enum sluice_op and enum sluice_type */
-	uint32_t verdict; /* of an answer */
+	uint32_t status;  /* of a reply */
 	uint64_t key, address, length, data;
 	uint32_t rkey[SL_MAX_PORTS];
 };

@@ -1,0 +1,317 @@
+#include "chunk/chunk.h"
+
+#include <errno.h>
+
+#include "link/doubt.h"
+#include "link/send.h"
+
+/* A cached registration covers this many chunks; the next is made while those are on the wire. */
+#define CHUNKS_PER_PIN 8
+#define SMALLEST_STRIPE (32 * SL_KIB)
+/* A cross-memory copy is one system call, and there is nothing for it to overlap with. */
+#define CHUNKS_PER_CALL 4
+/* Copying so little is cheaper than finding a registration. */
+#define BOUNCE_SIZE 512U
+
+struct chunk {
+	union {
+		struct sl_post post;
+		struct sl_one_sided_post one_sided;
+	};
+	struct sl_request *request;
+	uint64_t offset;
+	uint8_t *bounce; /* or NULL */
+	void *result;    /* of an atomic, or NULL */
+	struct sl_pin *pins[SL_MAX_SGE];
+	uint8_t pin_count;
+	bool in_doubt; /* it was cancelled, and some of it may have landed */
+};
+
+static struct chunk *chunk_of(struct sl_list *node)
+{
+	return SL_OWNER(node, struct chunk, post.node);
+}
+
+static struct sl_memory_source adapters(const struct sl_chunks *chunks)
+{
+	return (struct sl_memory_source){ .domain = sl_domain_with(chunks->link->attr.domains,
+		                                                   SL_CAP_RDMA) };
+}
+
+void sl_chunks_init(struct sl_chunks *chunks, struct sl_link *link, struct sl_regcache *cache)
+{
+	*chunks = (struct sl_chunks){ .link = link, .cache = cache };
+	sl_list_init(&chunks->spare);
+}
+
+void sl_chunks_destroy(struct sl_chunks *chunks)
+{
+	if (chunks->bounce.base)
+		sl_memory_free(adapters(chunks), &chunks->bounce);
+	while (!sl_list_empty(&chunks->spare))
+		sl_free(chunks->link->env, chunk_of(sl_list_pop(&chunks->spare)));
+}
+
+/* A chunk for the request's next bytes, which stays spare until it is posted; or NULL. */
+static struct chunk *next_chunk(struct sl_chunks *chunks, struct sl_request *request)
+{
+	struct chunk *chunk;
+
+	if (sl_unlikely(sl_list_empty(&chunks->spare))) {
+		chunk = sl_zalloc(chunks->link->env, sizeof(*chunk));
+		if (!chunk)
+			return NULL;
+		sl_list_append(&chunks->spare, &chunk->post.node);
+	}
+	chunk = chunk_of(chunks->spare.previous);
+	chunk->request = request;
+	chunk->offset = request->offset;
+	chunk->result = NULL;
+	chunk->post.owner = request->state == SL_REQUEST_ONE_SIDED ? SL_POST_RMA : SL_POST_RNDV;
+	chunk->post.length = 0;
+	chunk->post.work.flags = chunk->post.work.sge_count = 0;
+	return chunk;
+}
+
+/* A chunk's local memory: a bounce buffer, or pinned pieces of the caller's. */
+
+static int take_bounce(struct sl_chunks *chunks, const struct sl_path *path, struct chunk *chunk,
+                       uint32_t length)
+{
+	if (sl_unlikely(!chunks->bounce.base)) {
+		if (sl_memory_alloc(adapters(chunks), SL_BOUNCE_BUFFERS * BOUNCE_SIZE,
+		                    SL_ACCESS_LOCAL_WRITE, &chunks->bounce))
+			return -ENOMEM;
+		for (; chunks->free_bounce_count < SL_BOUNCE_BUFFERS; chunks->free_bounce_count++)
+			chunks->free_bounce[chunks->free_bounce_count] = chunks->free_bounce_count;
+	}
+	if (!chunks->free_bounce_count)
+		return -EAGAIN;
+	chunk->bounce = chunks->bounce.base +
+	                (size_t)chunks->free_bounce[--chunks->free_bounce_count] * BOUNCE_SIZE;
+	chunk->post.length = length;
+	chunk->post.work.sge_count = 1;
+	chunk->post.work.sge[0] = (struct sl_sge){ (uintptr_t)chunk->bounce, length,
+		                                   chunks->bounce.keys->lkey[path->port] };
+	return 0;
+}
+
+static int bounce(struct sl_chunks *chunks, const struct sl_path *path, struct chunk *chunk,
+                  uint32_t length)
+{
+	int status = take_bounce(chunks, path, chunk, length);
+
+	if (status || chunk->post.work.opcode == SL_WORK_READ)
+		return status;
+	sl_buffer_read(&chunk->request->buffer, chunk->offset, chunk->bounce, length);
+	if (length <= path->lane->rail->max_inline)
+		chunk->post.work.flags = SL_WORK_INLINE;
+	return 0;
+}
+
+/* The same buffer is always cut the same way, so that its next transfer hits the cache. That may
+ * shorten `run`, which starts at `offset`. */
+static int pin(struct sl_chunks *chunks, struct chunk *chunk, uint64_t offset, struct iovec *run)
+{
+	const struct sl_request *request = chunk->request;
+	uint64_t span = CHUNKS_PER_PIN * chunks->link->env->config.rndv_chunk;
+	unsigned access = chunk->post.work.opcode == SL_WORK_READ ? SL_ACCESS_LOCAL_WRITE : 0;
+	struct iovec whole = *run;
+
+	if (!request->buffer.pieces && sl_regcache_keeps(chunks->cache)) {
+		uint64_t start = offset / span * span;
+
+		whole.iov_base = request->buffer.bytes + start;
+		whole.iov_len = SL_MIN(span, request->transfer.end - start);
+		run->iov_len = SL_MIN(run->iov_len, start + whole.iov_len - offset);
+	}
+	return sl_regcache_pin_part(chunks->cache, *run, whole, access, &chunks->link->stats,
+	                            &chunk->pins[chunk->pin_count]);
+}
+
+/* Describes up to `length` bytes of the buffer in the chunk's work request. */
+static int gather(struct sl_chunks *chunks, const struct sl_path *path, struct chunk *chunk,
+                  size_t length)
+{
+	struct sl_post *post = &chunk->post;
+	unsigned entries = SL_MIN(path->lane->rail->max_sge, SL_MAX_SGE);
+
+	while (post->length < length && post->work.sge_count < entries) {
+		uint64_t offset = chunk->offset + post->length;
+		struct iovec run = sl_buffer_run(&chunk->request->buffer, offset);
+		struct sl_sge *entry = &post->work.sge[post->work.sge_count++];
+
+		run.iov_len = SL_MIN(run.iov_len, length - post->length);
+		if (sl_peer_can(path->peer, SL_CAP_RDMA)) {
+			int status = pin(chunks, chunk, offset, &run);
+
+			if (status)
+				return status == -EFAULT ? status : -ENOMEM;
+			entry->lkey =
+				sl_pin_keys(chunk->pins[chunk->pin_count++])->lkey[path->port];
+		}
+		entry->address = (uintptr_t)run.iov_base;
+		entry->length = (uint32_t)run.iov_len;
+		post->length += entry->length;
+	}
+	return 0;
+}
+
+static void release_memory(struct sl_chunks *chunks, struct chunk *chunk)
+{
+	while (chunk->pin_count)
+		sl_regcache_release(chunks->cache, chunk->pins[--chunk->pin_count]);
+	if (chunk->bounce)
+		chunks->free_bounce[chunks->free_bounce_count++] =
+			(uint8_t)((size_t)(chunk->bounce - chunks->bounce.base) / BOUNCE_SIZE);
+	chunk->bounce = NULL;
+}
+
+/* Posting. */
+
+static int post(struct sl_chunks *chunks, struct sl_path *path, struct chunk *chunk)
+{
+	struct sl_request *request = chunk->request;
+
+	if (sl_peer_can(path->peer, SL_CAP_COPY)) {
+		int status = path->lane->rail->ops->copy(path->lane, &chunk->post.work);
+
+		if (status)
+			return status;
+		chunks->link->bytes_sent[path->rail] += chunk->post.length;
+	} else {
+		request->transfer.flying++;
+		sl_list_unlink(&chunk->post.node);
+		sl_link_transfer(chunks->link, path, &chunk->post);
+	}
+	request->offset += chunk->post.length;
+	return 0;
+}
+
+/* Over several rails, a transfer is cut finely enough for each to have a share. */
+static size_t chunk_length(const struct sl_chunks *chunks, const struct sl_peer *peer,
+                           const struct sl_request *request)
+{
+	uint64_t length = chunks->link->env->config.rndv_chunk, end = request->transfer.end;
+
+	if (sl_peer_can(peer, SL_CAP_COPY))
+		length *= CHUNKS_PER_CALL;
+	else if (peer->pairs > 1)
+		length = SL_MIN(length, SL_MAX(end / ((uint64_t)2 * peer->pairs), SMALLEST_STRIPE));
+	return SL_MIN(length, end - request->offset);
+}
+
+int sl_transfer_post(struct sl_chunks *chunks, struct sl_peer *peer, struct sl_request *request,
+                     enum sl_opcode opcode, uint64_t address, const uint32_t *rkeys)
+{
+	bool one_sided = request->state == SL_REQUEST_ONE_SIDED;
+	size_t length = chunk_length(chunks, peer, request);
+	struct sl_path *path = sl_link_transfer_path(chunks->link, peer, one_sided, length);
+	struct chunk *chunk;
+	int status;
+
+	if (!path)
+		return -EAGAIN;
+	chunk = next_chunk(chunks, request);
+	if (!chunk)
+		return -ENOMEM;
+	chunk->post.work.opcode = (uint8_t)opcode;
+	chunk->post.work.remote_address = address + request->offset;
+	chunk->post.work.rkey = rkeys[path->peer_port];
+	/* A rendezvous never bounces: a copy would crash on a page that is not mapped. */
+	if (one_sided && sl_peer_can(peer, SL_CAP_RDMA) &&
+	    sl_buffer_run(&request->buffer, request->offset).iov_len <= BOUNCE_SIZE)
+		status = bounce(chunks, path, chunk, (uint32_t)SL_MIN(length, BOUNCE_SIZE));
+	else
+		status =
+			gather(chunks, path, chunk, SL_MIN(length, path->lane->rail->max_transfer));
+	if (!status)
+		return post(chunks, path, chunk);
+	release_memory(chunks, chunk);
+	return status;
+}
+
+int sl_transfer_post_atomic(struct sl_chunks *chunks, struct sl_path *path,
+                            struct sl_request *request, const struct sl_work *atomic, void *result)
+{
+	struct chunk *chunk = next_chunk(chunks, request);
+	int status;
+
+	if (!chunk)
+		return -ENOMEM;
+	chunk->post.work = *atomic;
+	chunk->result = result;
+	status = take_bounce(chunks, path, chunk, sizeof(uint64_t));
+	return status ? status : post(chunks, path, chunk);
+}
+
+/* Taking back, and posting again what failed. */
+
+struct sl_request *sl_chunk_take_back(struct sl_chunks *chunks, struct sl_post *post)
+{
+	struct chunk *chunk = chunk_of(&post->node);
+	struct sl_request *request = chunk->request;
+	bool read = post->work.opcode == SL_WORK_READ;
+
+	if (!post->status && read && chunk->bounce)
+		sl_buffer_write(&request->buffer, chunk->offset, chunk->bounce, post->length);
+	else if (!post->status && chunk->result)
+		memcpy(chunk->result, chunk->bounce, sizeof(uint64_t));
+	release_memory(chunks, chunk);
+	chunk->in_doubt = post->status == -ECANCELED && !read;
+	sl_list_append(post->status ? &request->transfer.failed : &chunks->spare, &post->node);
+	request->transfer.flying--;
+	return request;
+}
+
+static void discard(struct sl_chunks *chunks, struct chunk *failed)
+{
+	sl_list_unlink(&failed->post.node);
+	sl_list_append(&chunks->spare, &failed->post.node);
+}
+
+bool sl_transfer_next_range(struct sl_chunks *chunks, struct sl_request *request)
+{
+	struct chunk *failed;
+
+	if (request->offset < request->transfer.end)
+		return true;
+	if (sl_list_empty(&request->transfer.failed))
+		return false;
+	failed = chunk_of(request->transfer.failed.next);
+	request->offset = failed->offset;
+	request->transfer.end = failed->offset + failed->post.length;
+	discard(chunks, failed);
+	return true;
+}
+
+uint64_t sl_transfer_stop(struct sl_chunks *chunks, struct sl_request *request)
+{
+	uint64_t first = UINT64_MAX;
+
+	for (; sl_transfer_next_range(chunks, request); request->offset = request->transfer.end)
+		first = SL_MIN(first, request->offset);
+	return first;
+}
+
+/* Where the target cannot tell what has landed, a write is done again, and an atomic is not. */
+int sl_transfer_trim_landed(struct sl_chunks *chunks, const struct sl_peer *peer,
+                            struct sl_request *request)
+{
+	sl_list_each_safe (node, &request->transfer.failed) {
+		struct chunk *chunk = chunk_of(node);
+		int64_t landed = chunk->in_doubt ? sl_doubt_landed(peer, &chunk->one_sided) : 0;
+
+		chunk->in_doubt = false;
+		if (chunk->post.work.opcode > SL_WORK_READ &&
+		    (landed < 0 || (landed && chunk->result)))
+			return -ECOMM;
+		if (landed <= 0)
+			continue;
+		chunk->offset += (uint64_t)landed;
+		chunk->post.length -= (uint32_t)landed;
+		if (!chunk->post.length)
+			discard(chunks, chunk);
+	}
+	return 0;
+}

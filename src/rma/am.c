@@ -1,0 +1,175 @@
+/* am.c: active messages, the origin's requests to its target's CPU, and their replies. */
+#include "rma/internal.h"
+
+/* How long a target has to reply by itself, and the longest time between wake-ups. */
+#define REPLY_TIMEOUT (50 * SL_MICROSECOND)
+#define LONGEST_REPLY_TIMEOUT (100 * SL_MILLISECOND)
+#define BYPASS (2 * SL_RMA_WINDOW)
+#define LONGEST_BYPASS 4096U
+
+void sl_am_send(struct sl_rma *rma, struct sl_peer *peer, struct sl_request *request,
+                const struct sl_wire_rma *header, uint32_t number)
+{
+	request->out.header.rma = *header;
+	sl_link_make_internal(peer, request, SL_MESSAGE_RMA, number);
+	sl_link_send(rma->link, peer, request);
+}
+
+/* Gives `message` the payload of the next piece, and returns the piece's length; 0 without memory.
+ */
+static size_t cut_piece(struct sl_rma *rma, const struct sl_request *operation,
+                        struct sl_request *message)
+{
+	const struct sl_access *access = &operation->rma.access;
+	size_t room = sl_link_payload_max(operation->rma.target->peer, SL_MESSAGE_RMA);
+	size_t length = SL_MIN(operation->transfer.end - operation->offset, room), inputs;
+
+	if (access->kind == SL_RMA_PUT) {
+		struct iovec run = sl_buffer_run(&operation->buffer, operation->offset);
+
+		message->buffer.bytes = run.iov_base;
+		return message->buffer.length = SL_MIN(run.iov_len, length);
+	}
+	inputs = access->kind == SL_RMA_ATOMIC ? sl_atomic_inputs(access->op) : 0;
+	if (!inputs)
+		return length;
+	length = SL_MIN(length, room / inputs / sizeof(uint64_t) * sizeof(uint64_t));
+	if (sl_request_alloc_bytes(rma->requests, message, inputs * length))
+		return 0;
+	sl_copy(message->buffer.bytes, access->operand + operation->offset, length);
+	if (inputs > 1)
+		sl_copy(message->buffer.bytes + length, access->compare + operation->offset,
+		        length);
+	return length;
+}
+
+bool sl_am_request(struct sl_rma *rma, struct sl_request *operation, enum sl_rma_kind kind)
+{
+	struct sl_rma_peer *target = operation->rma.target;
+	const struct sl_access *access = &operation->rma.access;
+	struct sl_am_pending pending = { operation, operation->offset, 0, (uint8_t)kind };
+	struct sl_wire_rma header = { .kind = (uint8_t)kind,
+		                      .flags = access->rights,
+		                      .op = access->op,
+		                      .type = access->type,
+		                      .key = access->key,
+		                      .address = access->address,
+		                      .length = access->length,
+		                      .data = access->data };
+	struct sl_request *message;
+
+	if (target->requests - target->replies == SL_RMA_WINDOW ||
+	    !(message = sl_request_new(rma->requests)))
+		return false;
+	message->buffer = (struct sl_buffer){ 0 };
+	if (kind == access->kind) {
+		header.address += operation->offset;
+		header.length = cut_piece(rma, operation, message);
+		if (!header.length) {
+			sl_request_free(rma->requests, message);
+			return false;
+		}
+		operation->offset += header.length;
+		pending.length = access->rights & SL_RMA_READ ? (uint16_t)header.length : 0;
+	}
+	if (target->requests == target->replies)
+		target->wake_at = 0;
+	target->am_atomics += kind == SL_RMA_ATOMIC;
+	target->looking_up |= kind == SL_RMA_LOOKUP;
+	target->pending[target->requests % SL_RMA_WINDOW] = pending;
+	operation->transfer.flying++;
+	sl_am_send(rma, target->peer, message, &header, target->requests++);
+	return true;
+}
+
+int sl_am_take_reply(struct sl_rma *rma, struct sl_rma_peer *target,
+                     const struct sl_wire_rma *reply, const struct sl_message *message)
+{
+	const struct sl_am_pending *pending = &target->pending[target->replies % SL_RMA_WINDOW];
+	struct sl_request *operation = pending->operation;
+
+	if (target->requests == target->replies || message->fixed.word != target->replies ||
+	    reply->status >= SL_RMA_STATUSES || reply->key != operation->rma.access.key ||
+	    message->fixed.length != (reply->status ? 0 : pending->length))
+		return -EPROTO;
+	if (reply->status) {
+		operation->done.status = sl_rma_error(reply->status);
+	} else if (pending->kind == SL_RMA_LOOKUP) {
+		int error = sl_key_cache_add(rma, operation, reply);
+
+		if (error)
+			return error;
+	} else if (pending->kind == SL_RMA_GET) {
+		sl_buffer_write(&operation->buffer, pending->offset, message->payload,
+		                pending->length);
+	} else if (pending->length && operation->rma.access.result) {
+		sl_copy(operation->rma.access.result + pending->offset, message->payload,
+		        pending->length);
+	}
+	target->am_atomics -= pending->kind == SL_RMA_ATOMIC;
+	target->looking_up &= pending->kind != SL_RMA_LOOKUP;
+	target->replies++;
+	target->wake_at = 0;
+	target->bypass_length -= target->bypass_length > 0;
+	operation->transfer.flying--;
+	sl_operation_landed(rma, operation);
+	return 0;
+}
+
+static void wake_target(struct sl_rma *rma, struct sl_rma_peer *target, uint64_t now)
+{
+	target->wake_at = now + SL_MIN(REPLY_TIMEOUT + 2 * (now - target->waiting_since),
+	                               LONGEST_REPLY_TIMEOUT);
+	if (!target->woken)
+		target->bypass_left = target->bypass_length =
+			SL_MIN(2 * target->bypass_length + BYPASS, LONGEST_BYPASS);
+	target->woken = true;
+	sl_link_knock(rma->link, target->peer);
+}
+
+/* The link reports work requests that are stuck, and active messages that have no connection. */
+static const char *obstacle(const struct sl_rma *rma, const struct sl_rma_peer *target)
+{
+	if (target->requests != target->replies)
+		return sl_peer_is_up(target->peer) ? "an answer: the peer may be stopped, or apply "
+		                                     "atomics only in its own calls"
+		                                   : NULL;
+	if (target->chunks)
+		return NULL;
+	if (rma->link->paused || target->peer->away)
+		return "a connection: one of the two has paused; resume it and pass on its new "
+		       "address";
+	if (sl_peer_lacks_first_port(target->peer))
+		return "a rail to its first port, which SLUICE_ATOMICS=adapter needs";
+	if (!sl_peer_is_up(target->peer))
+		return "a connection: the peer is stopped, or no rail reaches it";
+	return "memory or a work request: check the job's memory and 'ulimit -l'";
+}
+
+void sl_am_check_timeout(struct sl_rma *rma, struct sl_rma_peer *target, bool resting)
+{
+	const struct sl_env *env = rma->link->env;
+	const char *cause = obstacle(rma, target);
+	uint64_t now, waited;
+
+	target->peer->delivery.awaited = true;
+	if (!cause) {
+		target->wake_at = 0;
+		return;
+	}
+	now = sl_now(env);
+	if (!target->wake_at) {
+		target->waiting_since = now;
+		target->wake_at = now + REPLY_TIMEOUT;
+		target->woken = target->told_late = false;
+	}
+	if (target->requests != target->replies &&
+	    (now >= target->wake_at || (resting && !target->woken)))
+		wake_target(rma, target, now);
+	waited = now - target->waiting_since;
+	if (!env->config.stall_warning || waited < env->config.stall_warning || target->told_late)
+		return;
+	target->told_late = true;
+	sl_warn(env, "one-sided operations to peer %s have waited %.1f s for %s",
+	        sl_peer_name(target->peer), (double)waited / SL_SECOND, cause);
+}

@@ -1,0 +1,89 @@
+/* keycache.c: what an origin knows of one peer's regions, and its mappings of them. */
+#include "rma/internal.h"
+
+/* Regions further up a peer's table share these places. */
+#define KEYS_MAX 1024U
+
+static void forget(const struct sl_rma *rma, struct sl_region_info *info)
+{
+	struct sl_domain *heap = sl_domain_with(rma->link->attr.domains, SL_CAP_MAPPED);
+
+	if (info->mapping)
+		heap->ops->heap_unmap(heap, info->mapping, info->length);
+	*info = (struct sl_region_info){ 0 };
+}
+
+void sl_key_cache_drop(struct sl_rma *rma, struct sl_rma_peer *target)
+{
+	const struct sl_peer *peer = target->peer;
+
+	for (uint32_t i = 0; i < target->key_count; i++)
+		forget(rma, &target->keys[i]);
+	sl_free(rma->link->env, target->keys);
+	target->keys = NULL;
+	target->key_count = 0;
+	/* The reply to a lookup in flight may be out of date already, so the cache stays invalid.
+	 */
+	if (target->looking_up || !sl_peer_is_up(peer))
+		return;
+	target->epoch = peer->epoch;
+	target->incarnation = peer->incarnation;
+	target->regions_closed = sl_peer_regions_closed(peer);
+}
+
+static int make_room(struct sl_rma *rma, struct sl_rma_peer *target, uint32_t index)
+{
+	uint32_t count = SL_MAX(target->key_count, 2);
+	struct sl_region_info *keys;
+
+	while (count <= index && count < KEYS_MAX)
+		count *= 2;
+	if (count == target->key_count)
+		return 0;
+	keys = sl_zalloc(rma->link->env, count * sizeof(*keys));
+	if (!keys)
+		return -ENOMEM;
+	sl_copy(keys, target->keys, target->key_count * sizeof(*keys));
+	sl_free(rma->link->env, target->keys);
+	target->keys = keys;
+	target->key_count = count;
+	return 0;
+}
+
+/* A region that cannot be mapped is reached as a registered one is. */
+static int map(struct sl_lane *lane, struct sl_region_info *info, uint64_t offset)
+{
+	void *mapping = NULL;
+	int error = info->address % sizeof(uint64_t)
+	                    ? -EPROTO
+	                    : lane->rail->ops->heap_map(lane, offset, info->length,
+	                                                info->flags & SL_RMA_WRITE, &mapping);
+
+	info->mapping = mapping;
+	return error;
+}
+
+int sl_key_cache_add(struct sl_rma *rma, struct sl_request *operation,
+                     const struct sl_wire_rma *reply)
+{
+	struct sl_rma_peer *target = operation->rma.target;
+	const struct sl_peer *peer = target->peer;
+	struct sl_region_info *info;
+	int error = make_room(rma, target, (uint32_t)reply->key);
+
+	if (error)
+		return error;
+	info = &target->keys[reply->key & (target->key_count - 1)];
+	forget(rma, info);
+	*info = (struct sl_region_info){ .key = reply->key,
+		                         .address = reply->address,
+		                         .length = reply->length,
+		                         .flags = reply->flags };
+	memcpy(info->rkey, reply->rkey, sizeof(info->rkey));
+	if (!operation->done.status)
+		operation->done.status =
+			sl_rma_error(sl_access_check(info, &operation->rma.access));
+	if (!sl_peer_can(peer, SL_CAP_MAPPED) || peer->crc || !(info->flags & SL_RMA_IN_HEAP))
+		return 0;
+	return map(sl_peer_lane(peer), info, reply->data);
+}
