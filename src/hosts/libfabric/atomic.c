@@ -1,6 +1,4 @@
 /* atomic.c: libfabric's three families of atomics, each in three spellings, as one engine call. */
-#include <stdlib.h>
-
 #include "hosts/libfabric/endpoint.h"
 
 /* Both lists are in libfabric's order. */
@@ -19,20 +17,16 @@ SL_FI_SAME(SLUICE_OP_COMPARE_SWAP_GE, FI_CSWAP_GE);
 SL_FI_SAME(SLUICE_OP_COMPARE_SWAP_GT, FI_CSWAP_GT);
 SL_FI_SAME(SLUICE_OP_MASKED_SWAP, FI_MSWAP);
 
-/* The families are 0, FI_FETCH_ATOMIC and FI_COMPARE_ATOMIC. */
 struct pieces {
 	const struct fi_ioc *list;
 	size_t count;
 };
 
-struct call {
+/* What a call has besides its operand. The families are 0, FI_FETCH_ATOMIC and FI_COMPARE_ATOMIC.
+ */
+struct arrays {
 	uint64_t family;
-	struct pieces operand, compare, result;
-	fi_addr_t target;
-	uint64_t address, key;
-	enum fi_datatype type;
-	enum fi_op op;
-	void *context;
+	struct pieces result, compare;
 };
 
 static size_t size_of(enum fi_datatype type)
@@ -98,83 +92,84 @@ static const void *gather(struct pieces pieces, size_t size, char *room)
 	return room;
 }
 
-static ssize_t post(struct fid_ep *fid, struct call *call, uint32_t flags)
+static ssize_t post(struct fid_ep *fid, const struct fi_msg_atomic *msg, struct arrays arrays,
+                    uint32_t flags)
 {
 	struct sl_fi_endpoint *endpoint = sl_fi_endpoint_of(fid);
-	const size_t size = size_of(call->type);
-	const size_t count = count_elements(call->family ? call->result : call->operand);
+	const struct pieces operand = { msg->msg_iov,
+		                        msg->op == FI_ATOMIC_READ ? 0 : msg->iov_count };
+	const size_t size = size_of(msg->datatype);
+	const size_t count = count_elements(arrays.family ? arrays.result : operand);
 	struct sluice_atomic atomic = {
 		.size = sizeof(atomic),
-		.op = call->op,
-		.type = call->type,
+		.op = msg->op,
+		.type = msg->datatype,
 		.count = count,
-		.address = call->address,
-		.key = call->key,
-		.result = call->result.count ? call->result.list->addr : NULL,
+		.result = arrays.result.count ? arrays.result.list->addr : NULL,
 	};
 	char *room = NULL;
 	sluice_peer peer;
-	int error = sl_fi_find_target(endpoint, call->target, &peer);
+	int error;
 
+	if (msg->rma_iov_count != 1 || msg->rma_iov->count < count)
+		return sl_fi_refuse(-FI_EINVAL,
+		                    "an atomic needs one remote range of its own length");
+	error = sl_fi_find_target(endpoint, msg->addr, &peer);
 	if (error)
 		return error;
-	if (!is_known(call->family, call->type, call->op))
+	if (!is_known(arrays.family, msg->datatype, msg->op))
 		return -FI_EOPNOTSUPP;
-	if (call->op == FI_ATOMIC_READ)
-		call->operand.count = 0;
-	else if (!count || count_elements(call->operand) != count ||
-	         (call->family == FI_COMPARE_ATOMIC && count_elements(call->compare) != count))
+	if (msg->op != FI_ATOMIC_READ &&
+	    (!count || count_elements(operand) != count ||
+	     (arrays.family == FI_COMPARE_ATOMIC && count_elements(arrays.compare) != count)))
 		return sl_fi_refuse(-FI_EINVAL,
 		                    "an atomic's arrays must be equally long, and not empty");
-	if (!is_contiguous(call->result, size))
+	if (!is_contiguous(arrays.result, size))
 		return sl_fi_refuse(-FI_EOPNOTSUPP, "an atomic's results must be contiguous");
-	if ((call->operand.count > 1 || call->compare.count > 1) &&
-	    !(room = calloc(count, 2 * size)))
+	if ((operand.count > 1 || arrays.compare.count > 1) && !(room = calloc(count, 2 * size)))
 		return -FI_ENOMEM;
-	atomic.operand = gather(call->operand, size, room);
-	atomic.compare = gather(call->compare, size, room ? room + count * size : NULL);
-	error = sluice_atomic(endpoint->engine, peer, &atomic, flags & ~SLUICE_COPY, call->context);
+	atomic.address = msg->rma_iov->addr;
+	atomic.key = msg->rma_iov->key;
+	atomic.operand = gather(operand, size, room);
+	atomic.compare = gather(arrays.compare, size, room ? room + count * size : NULL);
+	error = sluice_atomic(endpoint->engine, peer, &atomic, flags & ~SLUICE_COPY, msg->context);
 	free(room);
 	return error;
 }
 
-static ssize_t post_with_defaults(struct fid_ep *fid, struct call *call)
+static ssize_t post_msg(struct fid_ep *fid, const struct fi_msg_atomic *msg, struct arrays arrays,
+                        uint64_t flags)
 {
-	return post(fid, call, sl_fi_endpoint_of(fid)->tx.flags);
-}
-
-static ssize_t post_msg(struct fid_ep *fid, const struct fi_msg_atomic *msg, uint64_t flags,
-                        struct call *call)
-{
-	call->operand = (struct pieces){ msg->msg_iov, msg->iov_count };
 	if (sl_fi_check_one_sided_flags(sl_fi_endpoint_of(fid), flags))
 		return -FI_EBADFLAGS;
 	if (flags & FI_REMOTE_CQ_DATA)
 		return sl_fi_refuse(-FI_EBADFLAGS, "an atomic carries no completion data");
-	if (msg->rma_iov_count != 1 ||
-	    msg->rma_iov->count < count_elements(call->family ? call->result : call->operand))
-		return sl_fi_refuse(-FI_EINVAL,
-		                    "an atomic needs one remote range of its own length");
-	call->target = msg->addr;
-	call->address = msg->rma_iov->addr;
-	call->key = msg->rma_iov->key;
-	call->type = msg->datatype;
-	call->op = msg->op;
-	call->context = msg->context;
-	return post(fid, call, sl_fi_flags(&sl_fi_endpoint_of(fid)->tx, flags, SLUICE_FENCE));
+	return post(fid, msg, arrays,
+	            sl_fi_flags(&sl_fi_endpoint_of(fid)->tx, flags, SLUICE_FENCE));
 }
 
-/* The parameters that the calls below name alike. */
-#define PLACE .target = target, .address = address, .key = key, .type = type, .op = op
+/* These gather the parameters that the calls below name alike. */
 #define ONE_PIECE(buffer) (&(struct fi_ioc){ (void *)(buffer), count })
+#define MESSAGE(list, pieces, user_context)                                                  \
+	(&(struct fi_msg_atomic){ .msg_iov = (list),                                         \
+	                          .iov_count = (pieces),                                     \
+	                          .addr = target,                                            \
+	                          .rma_iov = &(struct fi_rma_ioc){ address, SIZE_MAX, key }, \
+	                          .rma_iov_count = 1,                                        \
+	                          .datatype = type,                                          \
+	                          .op = op,                                                  \
+	                          .context = (user_context) })
+#define UPDATING ((struct arrays){ 0 })
+#define FETCHING ((struct arrays){ .family = FI_FETCH_ATOMIC, .result = { results, result_count } })
+#define COMPARING         \
+	((struct arrays){ \
+		FI_COMPARE_ATOMIC, { results, result_count }, { expected, expected_count } })
 
 static ssize_t update_vector(struct fid_ep *fid, const struct fi_ioc *iov, void **descriptors,
                              size_t count, fi_addr_t target, uint64_t address, uint64_t key,
                              enum fi_datatype type, enum fi_op op, void *context)
 {
-	struct call call = { .operand = { iov, count }, PLACE, .context = context };
-
-	return post_with_defaults(fid, &call);
+	return post(fid, MESSAGE(iov, count, context), UPDATING, sl_fi_endpoint_of(fid)->tx.flags);
 }
 
 static ssize_t update(struct fid_ep *fid, const void *operand, size_t count, void *descriptor,
@@ -187,17 +182,13 @@ static ssize_t update(struct fid_ep *fid, const void *operand, size_t count, voi
 
 static ssize_t update_msg(struct fid_ep *fid, const struct fi_msg_atomic *msg, uint64_t flags)
 {
-	struct call call = { .family = 0 };
-
-	return post_msg(fid, msg, flags, &call);
+	return post_msg(fid, msg, UPDATING, flags);
 }
 
 static ssize_t inject(struct fid_ep *fid, const void *operand, size_t count, fi_addr_t target,
                       uint64_t address, uint64_t key, enum fi_datatype type, enum fi_op op)
 {
-	struct call call = { .operand = { ONE_PIECE(operand), 1 }, PLACE };
-
-	return post(fid, &call, SLUICE_QUIET);
+	return post(fid, MESSAGE(ONE_PIECE(operand), 1, NULL), UPDATING, SLUICE_QUIET);
 }
 
 static ssize_t fetch_vector(struct fid_ep *fid, const struct fi_ioc *iov, void **descriptors,
@@ -205,15 +196,7 @@ static ssize_t fetch_vector(struct fid_ep *fid, const struct fi_ioc *iov, void *
                             size_t result_count, fi_addr_t target, uint64_t address, uint64_t key,
                             enum fi_datatype type, enum fi_op op, void *context)
 {
-	struct call call = {
-		.family = FI_FETCH_ATOMIC,
-		.operand = { iov, count },
-		.result = { results, result_count },
-		PLACE,
-		.context = context,
-	};
-
-	return post_with_defaults(fid, &call);
+	return post(fid, MESSAGE(iov, count, context), FETCHING, sl_fi_endpoint_of(fid)->tx.flags);
 }
 
 static ssize_t fetch(struct fid_ep *fid, const void *operand, size_t count, void *descriptor,
@@ -228,9 +211,7 @@ static ssize_t fetch_msg(struct fid_ep *fid, const struct fi_msg_atomic *msg,
                          struct fi_ioc *results, void **result_descriptors, size_t result_count,
                          uint64_t flags)
 {
-	struct call call = { .family = FI_FETCH_ATOMIC, .result = { results, result_count } };
-
-	return post_msg(fid, msg, flags, &call);
+	return post_msg(fid, msg, FETCHING, flags);
 }
 
 static ssize_t compare_vector(struct fid_ep *fid, const struct fi_ioc *iov, void **descriptors,
@@ -240,16 +221,7 @@ static ssize_t compare_vector(struct fid_ep *fid, const struct fi_ioc *iov, void
                               size_t result_count, fi_addr_t target, uint64_t address, uint64_t key,
                               enum fi_datatype type, enum fi_op op, void *context)
 {
-	struct call call = {
-		.family = FI_COMPARE_ATOMIC,
-		.operand = { iov, count },
-		.compare = { expected, expected_count },
-		.result = { results, result_count },
-		PLACE,
-		.context = context,
-	};
-
-	return post_with_defaults(fid, &call);
+	return post(fid, MESSAGE(iov, count, context), COMPARING, sl_fi_endpoint_of(fid)->tx.flags);
 }
 
 static ssize_t compare(struct fid_ep *fid, const void *operand, size_t count, void *descriptor,
@@ -266,13 +238,7 @@ static ssize_t compare_msg(struct fid_ep *fid, const struct fi_msg_atomic *msg,
                            size_t expected_count, struct fi_ioc *results, void **result_descriptors,
                            size_t result_count, uint64_t flags)
 {
-	struct call call = {
-		.family = FI_COMPARE_ATOMIC,
-		.compare = { expected, expected_count },
-		.result = { results, result_count },
-	};
-
-	return post_msg(fid, msg, flags, &call);
+	return post_msg(fid, msg, COMPARING, flags);
 }
 
 /* MPICH stores these answers by libfabric's operation but looks them up by MPI's, so it reads

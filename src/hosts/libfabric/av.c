@@ -1,7 +1,6 @@
 /* av.c: an address vector. Both types hand out the lowest index that is not in use. */
 #include <inttypes.h>
 #include <stdio.h>
-#include <stdlib.h>
 
 #include "hosts/libfabric/endpoint.h"
 
@@ -14,17 +13,11 @@ struct entry {
 };
 
 struct address_vector {
-	struct fid_av fid;
 	struct sl_fi_bindable bindable;
 	struct entry *entries;
 	size_t count, capacity;
 	size_t used_below; /* no entry before this one is removed */
 };
-
-struct sl_fi_bindable *sl_fi_av_bindable(struct fid *fid)
-{
-	return &((struct address_vector *)fid)->bindable;
-}
 
 static int set_slot(struct sl_fi_endpoint *endpoint, size_t slot, sluice_peer peer)
 {
@@ -81,31 +74,22 @@ int sl_fi_learn_peers(struct sl_fi_endpoint *endpoint, fi_addr_t address)
 	                            "address %" PRIu64 " did not come from fi_av_insert", address);
 }
 
-int sl_fi_av_attach(struct sl_fi_binding *binding)
+int sl_fi_av_attach(struct sl_fi_endpoint *endpoint)
 {
-	struct address_vector *av = (struct address_vector *)binding->target;
-	int error;
+	const int error = set_slot(endpoint, 0, SLUICE_ANY_PEER);
 
-	pthread_mutex_lock(&av->bindable.lock);
-	error = set_slot(binding->endpoint, 0, SLUICE_ANY_PEER);
-	if (!error) {
-		binding->endpoint->peer_slots = 1;
-		sl_fi_list(&av->bindable, binding);
-	}
-	pthread_mutex_unlock(&av->bindable.lock);
+	endpoint->peer_slots = !error;
+	sl_fi_set_listed(&endpoint->av, !error);
 	return error;
 }
 
-void sl_fi_av_detach(struct sl_fi_binding *binding)
+void sl_fi_av_detach(struct sl_fi_endpoint *endpoint)
 {
-	struct sl_fi_bindable *bindable = sl_fi_av_bindable(binding->target);
 	struct sl_fi_peers *peers;
 
-	pthread_mutex_lock(&bindable->lock);
-	sl_fi_unlist(binding);
-	pthread_mutex_unlock(&bindable->lock);
-	binding->endpoint->peer_slots = 0;
-	peers = atomic_exchange(&binding->endpoint->peers, NULL);
+	sl_fi_set_listed(&endpoint->av, false);
+	endpoint->peer_slots = 0;
+	peers = atomic_exchange(&endpoint->peers, NULL);
 	while (peers) {
 		struct sl_fi_peers *outgrown = peers->outgrown;
 
@@ -237,16 +221,13 @@ static const char *format_address(struct fid_av *fid, const void *address, char 
 static int close_av(struct fid *fid)
 {
 	struct address_vector *av = (struct address_vector *)fid;
-	const int error = sl_fi_bindable_destroy(&av->bindable);
 
-	if (error)
-		return error;
-	free(av->entries);
-	free(av);
-	return 0;
+	if (!av->bindable.users)
+		free(av->entries);
+	return sl_fi_bindable_close(fid);
 }
 
-static struct fi_ops object_ops = SL_FI_OBJECT_OPS(close_av, sl_fi_no_control);
+static struct fi_ops object_ops = SL_FI_OBJECT_OPS(close_av, sl_fi_unsupported, sl_fi_unsupported);
 
 static struct fi_ops_av av_ops = {
 	.size = sizeof(av_ops),
@@ -266,14 +247,13 @@ int sl_fi_av_open(struct fid_domain *domain_fid, struct fi_av_attr *attr, struct
 
 	if (attr->name || attr->rx_ctx_bits || attr->flags & ~FI_SYMMETRIC)
 		return -FI_ENOSYS;
-	av = calloc(1, sizeof(*av));
+	av = sl_fi_bindable_new(sizeof(*av), (struct fid){ FI_CLASS_AV, context, &object_ops },
+	                        domain_fid);
 	if (!av)
 		return -FI_ENOMEM;
 	if (attr->type == FI_AV_UNSPEC)
 		attr->type = FI_AV_TABLE;
-	av->fid.fid = (struct fid){ FI_CLASS_AV, context, &object_ops };
-	av->fid.ops = &av_ops;
-	sl_fi_bindable_init(&av->bindable, domain_fid);
-	*result = &av->fid;
+	av->bindable.av.ops = &av_ops;
+	*result = &av->bindable.av;
 	return 0;
 }

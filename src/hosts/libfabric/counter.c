@@ -3,7 +3,6 @@
  * MPICH binds one to every endpoint, and an endpoint that can sleep is slower. So a wait on a
  * counter has no descriptor: it polls, and sleeps between polls once it has lasted.
  */
-#include <stdlib.h>
 #include <time.h>
 
 #include "hosts/libfabric/endpoint.h"
@@ -18,7 +17,6 @@ enum outcome {
 };
 
 struct counter {
-	struct fid_cntr fid;
 	struct sl_fi_bindable bindable;
 	uint64_t offsets[OUTCOMES];
 	_Atomic uint64_t known_failures; /* the count that the caller last heard or chose */
@@ -27,11 +25,6 @@ struct counter {
 static struct counter *counter_of(void *fid)
 {
 	return fid;
-}
-
-struct sl_fi_bindable *sl_fi_counter_bindable(struct fid *fid)
-{
-	return &counter_of(fid)->bindable;
 }
 
 static void add_counts(const struct sl_fi_binding *binding, uint64_t totals[OUTCOMES])
@@ -43,53 +36,34 @@ static void add_counts(const struct sl_fi_binding *binding, uint64_t totals[OUTC
 	totals[FAILED] += failed;
 }
 
-void sl_fi_counter_attach(struct sl_fi_binding *binding)
-{
-	struct counter *counter = counter_of(binding->target);
-
-	pthread_mutex_lock(&counter->bindable.lock);
-	sl_fi_list(&counter->bindable, binding);
-	pthread_mutex_unlock(&counter->bindable.lock);
-}
-
-/* Locks or unlocks each counter of the endpoint once. */
-static void guard_counters(struct sl_fi_endpoint *endpoint, int (*apply)(pthread_mutex_t *))
-{
-	for (size_t i = 0; i < SL_FI_COUNT(endpoint->counters); i++) {
-		struct fid *target = endpoint->counters[i].target;
-		size_t first = 0;
-
-		while (endpoint->counters[first].target != target)
-			first++;
-		if (target && first == i)
-			apply(&counter_of(target)->bindable.lock);
-	}
-}
-
 /* A reader of any of the counters runs the engine, so all are locked while the counts are taken.
  * The domain's lock lets only one thread hold several. */
 void sl_fi_counters_detach(struct sl_fi_endpoint *endpoint)
 {
-	pthread_mutex_lock(&endpoint->domain->lock);
-	guard_counters(endpoint, pthread_mutex_lock);
-	for (size_t i = 0; i < SL_FI_COUNT(endpoint->counters); i++) {
-		struct sl_fi_binding *binding = &endpoint->counters[i];
+	struct sl_fi_binding *bindings = endpoint->counters;
 
-		if (binding->listed) {
-			add_counts(binding, counter_of(binding->target)->offsets);
-			sl_fi_unlist(binding);
+	pthread_mutex_lock(&endpoint->domain->lock);
+	for (size_t i = 0; i < SL_FI_COUNT(endpoint->counters); i++)
+		if (bindings[i].listed)
+			pthread_mutex_lock(&bindings[i].target->lock);
+	for (size_t i = 0; i < SL_FI_COUNT(endpoint->counters); i++) {
+		if (bindings[i].listed) {
+			add_counts(&bindings[i], counter_of(bindings[i].target)->offsets);
+			sl_fi_set_listed(&bindings[i], false);
+			pthread_mutex_unlock(&bindings[i].target->lock);
 		}
 	}
-	guard_counters(endpoint, pthread_mutex_unlock);
 	pthread_mutex_unlock(&endpoint->domain->lock);
 }
 
-/* Runs under the lock. An endpoint's bindings are neighbours, and it is advanced once. */
-static void sum(struct counter *counter, uint64_t totals[OUTCOMES])
+/* An endpoint's bindings are neighbours, and it is advanced once. */
+static void read_both(struct fid_cntr *fid, uint64_t totals[OUTCOMES])
 {
+	struct counter *counter = counter_of(fid);
 	const sluice_endpoint *advanced = NULL;
 	const struct sl_fi_binding *binding;
 
+	pthread_mutex_lock(&counter->bindable.lock);
 	memcpy(totals, counter->offsets, sizeof(counter->offsets));
 	LIST_FOREACH (binding, &counter->bindable.bindings, node) {
 		if (binding->endpoint->engine != advanced)
@@ -97,14 +71,6 @@ static void sum(struct counter *counter, uint64_t totals[OUTCOMES])
 		advanced = binding->endpoint->engine;
 		add_counts(binding, totals);
 	}
-}
-
-static void read_both(struct fid_cntr *fid, uint64_t totals[OUTCOMES])
-{
-	struct counter *counter = counter_of(fid);
-
-	pthread_mutex_lock(&counter->bindable.lock);
-	sum(counter, totals);
 	pthread_mutex_unlock(&counter->bindable.lock);
 }
 
@@ -132,7 +98,7 @@ static int change(struct fid_cntr *fid, enum outcome outcome, uint64_t value, bo
 
 	pthread_mutex_lock(&counter->bindable.lock);
 	if (absolute)
-		sum(counter, totals);
+		read_both(fid, totals);
 	counter->offsets[outcome] += value - totals[outcome];
 	pthread_mutex_unlock(&counter->bindable.lock);
 	return 0;
@@ -183,16 +149,8 @@ static int wait_for(struct fid_cntr *fid, uint64_t threshold, int timeout_ms)
 	return 0;
 }
 
-static int close_counter(struct fid *fid)
-{
-	const int error = sl_fi_bindable_destroy(&counter_of(fid)->bindable);
-
-	if (!error)
-		free(fid);
-	return error;
-}
-
-static struct fi_ops object_ops = SL_FI_OBJECT_OPS(close_counter, sl_fi_no_control);
+static struct fi_ops object_ops =
+	SL_FI_OBJECT_OPS(sl_fi_bindable_close, sl_fi_unsupported, sl_fi_unsupported);
 
 static struct fi_ops_cntr counter_ops = {
 	.size = sizeof(counter_ops),
@@ -216,12 +174,11 @@ int sl_fi_counter_open(struct fid_domain *domain_fid, struct fi_cntr_attr *attr,
 	    (attr->wait_obj != FI_WAIT_NONE && attr->wait_obj != FI_WAIT_UNSPEC &&
 	     attr->wait_obj != FI_WAIT_YIELD))
 		return -FI_ENOSYS;
-	counter = calloc(1, sizeof(*counter));
+	counter = sl_fi_bindable_new(
+		sizeof(*counter), (struct fid){ FI_CLASS_CNTR, context, &object_ops }, domain_fid);
 	if (!counter)
 		return -FI_ENOMEM;
-	counter->fid.fid = (struct fid){ FI_CLASS_CNTR, context, &object_ops };
-	counter->fid.ops = &counter_ops;
-	sl_fi_bindable_init(&counter->bindable, domain_fid);
-	*result = &counter->fid;
+	counter->bindable.counter.ops = &counter_ops;
+	*result = &counter->bindable.counter;
 	return 0;
 }

@@ -1,6 +1,6 @@
 /* cq.c: reading completions, straight from the engine where the bindings allow it. */
-#include <stdlib.h>
 #include <sys/epoll.h>
+#include <unistd.h>
 
 #include "hosts/libfabric/cq.h"
 
@@ -66,7 +66,7 @@ static int hold(struct sl_fi_cq *cq, const struct sluice_completion *completion)
 		*held_at(cq, cq->count++) = *completion;
 	update_direct(cq);
 	if (cq->armed)
-		sl_fi_raise(cq->event_fd);
+		eventfd_write(cq->event_fd, 1);
 	cq->armed = false;
 	pthread_mutex_unlock(&cq->held_lock);
 	return has_room ? 0 : sl_fi_refuse(-FI_ENOMEM, NO_ROOM);
@@ -74,7 +74,7 @@ static int hold(struct sl_fi_cq *cq, const struct sluice_completion *completion)
 
 static struct sl_fi_cq *queue_for(struct sl_fi_endpoint *endpoint, uint64_t flags)
 {
-	struct fid *tx = endpoint->tx_cq.target, *rx = endpoint->rx_cq.target;
+	struct sl_fi_bindable *tx = endpoint->tx_cq.target, *rx = endpoint->rx_cq.target;
 	const bool incoming = flags & (SLUICE_RECV | SLUICE_MULTI_RECV | SLUICE_REMOTE_WRITE);
 
 	return sl_fi_cq_of(!tx || (rx && incoming) ? rx : tx);
@@ -276,17 +276,16 @@ static ssize_t read_error(struct fid_cq *fid, struct fi_cq_err_entry *entry, uin
 	return found ? 1 : -FI_EAGAIN;
 }
 
-static const char *describe_error(struct fid_cq *fid, int error, const void *data, char *buffer,
-                                  size_t length)
+/* Lists a binding or removes it, and sees whether the queue can then be direct. */
+static void set_listed(struct sl_fi_cq *cq, struct sl_fi_binding *binding, bool listed)
 {
-	return sl_fi_describe_error(error, buffer, length);
-}
+	const struct sl_fi_binding *first;
+	struct sl_fi_endpoint *only;
 
-static void choose_path(struct sl_fi_cq *cq)
-{
-	const struct sl_fi_binding *first = LIST_FIRST(&cq->bindable.bindings);
-	struct sl_fi_endpoint *only = first && !LIST_NEXT(first, node) ? first->endpoint : NULL;
-
+	pthread_mutex_lock(&cq->bindable.lock);
+	sl_fi_set_listed(binding, listed);
+	first = LIST_FIRST(&cq->bindable.bindings);
+	only = first && !LIST_NEXT(first, node) ? first->endpoint : NULL;
 	if (only && queue_for(only, SLUICE_SEND) != queue_for(only, SLUICE_RECV))
 		only = NULL;
 	pthread_mutex_lock(&cq->held_lock);
@@ -294,6 +293,7 @@ static void choose_path(struct sl_fi_cq *cq)
 	cq->needed = only && !sl_fi_has_messages(only) ? &only->domain->one_sided_used : NULL;
 	update_direct(cq);
 	pthread_mutex_unlock(&cq->held_lock);
+	pthread_mutex_unlock(&cq->bindable.lock);
 }
 
 int sl_fi_cq_attach(struct sl_fi_binding *binding)
@@ -309,13 +309,10 @@ int sl_fi_cq_attach(struct sl_fi_binding *binding)
 		if (epoll_ctl(cq->wait_fd, EPOLL_CTL_ADD, fd, &event))
 			return -errno;
 	}
-	pthread_mutex_lock(&cq->bindable.lock);
-	sl_fi_list(&cq->bindable, binding);
-	choose_path(cq);
-	pthread_mutex_unlock(&cq->bindable.lock);
+	set_listed(cq, binding, true);
 	/* A sleeper has yet to arm this endpoint. */
 	if (cq->wait_fd >= 0)
-		sl_fi_raise(cq->event_fd);
+		eventfd_write(cq->event_fd, 1);
 	return 0;
 }
 
@@ -323,13 +320,12 @@ void sl_fi_cq_detach(struct sl_fi_binding *binding)
 {
 	struct sl_fi_cq *cq = sl_fi_cq_of(binding->target);
 
-	pthread_mutex_lock(&cq->bindable.lock);
-	if (cq->wait_fd >= 0 && binding->listed)
+	if (!binding->listed)
+		return;
+	set_listed(cq, binding, false);
+	if (cq->wait_fd >= 0)
 		epoll_ctl(cq->wait_fd, EPOLL_CTL_DEL, sluice_wait_fd(binding->endpoint->engine),
 		          NULL);
-	sl_fi_unlist(binding);
-	choose_path(cq);
-	pthread_mutex_unlock(&cq->bindable.lock);
 }
 
 static int control(struct fid *fid, int command, void *argument)
@@ -340,24 +336,25 @@ static int control(struct fid *fid, int command, void *argument)
 static int close_cq(struct fid *fid)
 {
 	struct sl_fi_cq *cq = sl_fi_cq_of(fid);
-	const int error = sl_fi_bindable_destroy(&cq->bindable);
 
-	if (error)
-		return error;
-	sl_fi_cq_close_wait(cq);
+	if (cq->bindable.users)
+		return -FI_EBUSY;
+	if (cq->wait_fd >= 0)
+		close(cq->wait_fd);
+	if (cq->event_fd >= 0)
+		close(cq->event_fd);
 	pthread_mutex_destroy(&cq->held_lock);
 	free(cq->held);
-	free(cq);
-	return 0;
+	return sl_fi_bindable_close(fid);
 }
 
-static struct fi_ops object_ops = SL_FI_OBJECT_OPS(close_cq, control);
+static struct fi_ops object_ops = SL_FI_OBJECT_OPS(close_cq, sl_fi_unsupported, control);
 
 #define CQ_OPS(read_function)                                                                     \
 	{                                                                                         \
 		.size = sizeof(struct fi_ops_cq), .read = (read_function), .readfrom = read_from, \
 		.readerr = read_error, .sread = sl_fi_cq_sread, .sreadfrom = sread_from,          \
-		.signal = sl_fi_cq_signal, .strerror = describe_error,                            \
+		.signal = sl_fi_cq_signal, SL_FI_SLOT(fi_ops_cq, strerror, sl_fi_strerror),       \
 	}
 static struct fi_ops_cq tagged_ops = CQ_OPS(read_tagged), shorter_ops = CQ_OPS(read_shorter);
 
@@ -377,19 +374,18 @@ int sl_fi_cq_open(struct fid_domain *domain_fid, struct fi_cq_attr *attr, struct
 		return -FI_EINVAL;
 	if (attr->format == FI_CQ_FORMAT_UNSPEC)
 		attr->format = FI_CQ_FORMAT_CONTEXT;
-	cq = calloc(1, sizeof(*cq));
+	cq = sl_fi_bindable_new(sizeof(*cq), (struct fid){ FI_CLASS_CQ, context, &object_ops },
+	                        domain_fid);
 	if (!cq)
 		return -FI_ENOMEM;
-	cq->fid.fid = (struct fid){ FI_CLASS_CQ, context, &object_ops };
-	cq->fid.ops = attr->format == FI_CQ_FORMAT_TAGGED ? &tagged_ops : &shorter_ops;
+	cq->bindable.cq.ops = attr->format == FI_CQ_FORMAT_TAGGED ? &tagged_ops : &shorter_ops;
 	cq->entry_size = entry_sizes[attr->format];
 	cq->wait_object = attr->wait_obj;
 	pthread_mutex_init(&cq->held_lock, NULL);
-	sl_fi_bindable_init(&cq->bindable, domain_fid);
 	error = sl_fi_cq_open_wait(cq);
 	if (error)
-		close_cq(&cq->fid.fid);
+		close_cq(&cq->bindable.fid);
 	else
-		*result = &cq->fid;
+		*result = &cq->bindable.cq;
 	return error;
 }

@@ -10,11 +10,10 @@
 #include "hosts/libfabric/endpoint.h"
 
 struct sl_fi_cq {
-	struct fid_cq fid;
+	struct sl_fi_bindable bindable;
 	_Atomic(sluice_endpoint *) direct; /* the only endpoint's engine, while nothing is held */
 	const atomic_bool *_Atomic needed; /* if set and false, no poll can find anything */
 	size_t entry_size;
-	struct sl_fi_bindable bindable;
 
 	pthread_mutex_t held_lock;
 	sluice_endpoint *only;
@@ -42,7 +41,6 @@ int sl_fi_cq_attach(struct sl_fi_binding *binding);
 void sl_fi_cq_detach(struct sl_fi_binding *binding);
 
 int sl_fi_cq_open_wait(struct sl_fi_cq *cq);
-void sl_fi_cq_close_wait(struct sl_fi_cq *cq);
 int sl_fi_cq_trywait(struct sl_fi_cq *cq);
 ssize_t sl_fi_cq_sread(struct fid_cq *fid, void *entries, size_t count, const void *condition,
                        int timeout_ms);

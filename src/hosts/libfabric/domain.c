@@ -1,6 +1,4 @@
 /* domain.c: a domain, which is a context, and its memory regions. */
-#include <stdlib.h>
-
 #include "hosts/libfabric/cq.h"
 
 struct sl_fi_region {
@@ -10,20 +8,41 @@ struct sl_fi_region {
 	sluice_region *region;
 };
 
-void sl_fi_bindable_init(struct sl_fi_bindable *bindable, struct fid_domain *domain_fid)
+void *sl_fi_bindable_new(size_t size, struct fid fid, struct fid_domain *domain_fid)
 {
-	bindable->domain = (struct sl_fi_domain *)domain_fid;
+	struct sl_fi_bindable *bindable = calloc(1, size);
+
+	if (!bindable)
+		return NULL;
+	*bindable = (struct sl_fi_bindable){ .fid = fid,
+		                             .domain = (struct sl_fi_domain *)domain_fid,
+		                             .lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP };
 	bindable->domain->users++;
-	pthread_mutex_init(&bindable->lock, NULL);
+	return bindable;
 }
 
-int sl_fi_bindable_destroy(struct sl_fi_bindable *bindable)
+int sl_fi_bindable_close(struct fid *fid)
 {
+	struct sl_fi_bindable *bindable = (struct sl_fi_bindable *)fid;
+
 	if (bindable->users)
 		return -FI_EBUSY;
-	pthread_mutex_destroy(&bindable->lock);
 	bindable->domain->users--;
+	free(bindable);
 	return 0;
+}
+
+void sl_fi_set_listed(struct sl_fi_binding *binding, bool listed)
+{
+	if (!binding->target || binding->listed == listed)
+		return;
+	pthread_mutex_lock(&binding->target->lock);
+	if (listed)
+		LIST_INSERT_HEAD(&binding->target->bindings, binding, node);
+	else
+		LIST_REMOVE(binding, node);
+	binding->listed = listed;
+	pthread_mutex_unlock(&binding->target->lock);
 }
 
 static int close_region(struct fid *fid)
@@ -43,7 +62,8 @@ static int close_region(struct fid *fid)
 	return 0;
 }
 
-static struct fi_ops region_object_ops = SL_FI_OBJECT_OPS(close_region, sl_fi_no_control);
+static struct fi_ops region_object_ops =
+	SL_FI_OBJECT_OPS(close_region, sl_fi_unsupported, sl_fi_unsupported);
 
 static uint32_t region_access(uint64_t access)
 {
@@ -116,7 +136,8 @@ static int close_domain(struct fid *fid)
 	return 0;
 }
 
-static struct fi_ops object_ops = SL_FI_OBJECT_OPS(close_domain, sl_fi_no_control);
+static struct fi_ops object_ops =
+	SL_FI_OBJECT_OPS(close_domain, sl_fi_unsupported, sl_fi_unsupported);
 
 static struct fi_ops_domain domain_ops = {
 	.size = sizeof(domain_ops),

@@ -1,6 +1,4 @@
 /* endpoint.c: an endpoint's life: bindings, options, enabling and closing. */
-#include <stdlib.h>
-
 #include "hosts/libfabric/cq.h"
 #include "hosts/libfabric/host.h"
 
@@ -25,21 +23,16 @@ int sl_fi_refuse_flags(uint64_t flags)
 	                    "wait for the earlier completions instead");
 }
 
-static struct sl_fi_bindable *bindable_of(struct fid *fid)
+static int take(struct sl_fi_endpoint *endpoint, struct sl_fi_binding *binding, struct fid *fid)
 {
-	if (fid->fclass == FI_CLASS_CQ)
-		return &sl_fi_cq_of(fid)->bindable;
-	return fid->fclass == FI_CLASS_AV ? sl_fi_av_bindable(fid) : sl_fi_counter_bindable(fid);
-}
+	struct sl_fi_bindable *target = (struct sl_fi_bindable *)fid;
 
-static int take(struct sl_fi_endpoint *endpoint, struct sl_fi_binding *binding, struct fid *target)
-{
 	if (binding->target)
 		return sl_fi_refuse(-FI_EINVAL, "the endpoint already has such a binding");
-	if (bindable_of(target)->domain != endpoint->domain)
+	if (target->domain != endpoint->domain)
 		return sl_fi_refuse(-FI_EDOMAIN,
 		                    "an endpoint binds only objects of its own domain");
-	bindable_of(target)->users++;
+	target->users++;
 	binding->target = target;
 	binding->endpoint = endpoint;
 	return 0;
@@ -48,7 +41,7 @@ static int take(struct sl_fi_endpoint *endpoint, struct sl_fi_binding *binding, 
 static void release(struct sl_fi_binding *binding)
 {
 	if (binding->target)
-		bindable_of(binding->target)->users--;
+		binding->target->users--;
 }
 
 static int bind_cq(struct sl_fi_endpoint *endpoint, struct fid *cq, uint64_t flags)
@@ -152,12 +145,10 @@ static int disable(struct sl_fi_endpoint *endpoint)
 {
 	int error;
 
-	if (endpoint->tx_cq.target)
-		sl_fi_cq_detach(&endpoint->tx_cq);
-	if (endpoint->rx_cq.target)
-		sl_fi_cq_detach(&endpoint->rx_cq);
+	sl_fi_cq_detach(&endpoint->tx_cq);
+	sl_fi_cq_detach(&endpoint->rx_cq);
 	sl_fi_counters_detach(endpoint);
-	sl_fi_av_detach(&endpoint->av);
+	sl_fi_av_detach(endpoint);
 	pthread_mutex_lock(&endpoint->domain->lock);
 	LIST_REMOVE(endpoint, node);
 	pthread_mutex_unlock(&endpoint->domain->lock);
@@ -168,7 +159,7 @@ static int disable(struct sl_fi_endpoint *endpoint)
 
 static int enable(struct sl_fi_endpoint *endpoint)
 {
-	struct fid *tx = endpoint->tx_cq.target, *rx = endpoint->rx_cq.target;
+	const struct sl_fi_bindable *tx = endpoint->tx_cq.target, *rx = endpoint->rx_cq.target;
 	int error;
 
 	if (endpoint->engine)
@@ -184,14 +175,13 @@ static int enable(struct sl_fi_endpoint *endpoint)
 		return error;
 	error = sluice_endpoint_address(endpoint->engine, endpoint->name);
 	if (!error)
-		error = sl_fi_av_attach(&endpoint->av);
+		error = sl_fi_av_attach(endpoint);
 	if (!error && tx)
 		error = sl_fi_cq_attach(&endpoint->tx_cq);
 	if (!error && rx && rx != tx)
 		error = sl_fi_cq_attach(&endpoint->rx_cq);
 	for (size_t i = 0; i < SL_FI_COUNT(endpoint->counters) && !error; i++)
-		if (endpoint->counters[i].target)
-			sl_fi_counter_attach(&endpoint->counters[i]);
+		sl_fi_set_listed(&endpoint->counters[i], true);
 	if (error)
 		disable(endpoint);
 	return error;
@@ -288,14 +278,7 @@ static int get_name(fid_t fid, void *address, size_t *length)
 	return 0;
 }
 
-static struct fi_ops object_ops = {
-	.size = sizeof(object_ops),
-	.close = close_endpoint,
-	.bind = bind_object,
-	.control = control,
-	SL_FI_UNSUPPORTED(fi_ops, ops_open),
-	SL_FI_UNSUPPORTED(fi_ops, ops_set),
-};
+static struct fi_ops object_ops = SL_FI_OBJECT_OPS(close_endpoint, bind_object, control);
 
 static struct fi_ops_ep endpoint_ops = {
 	.size = sizeof(endpoint_ops),

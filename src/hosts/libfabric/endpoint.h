@@ -32,13 +32,27 @@ SL_FI_SAME(SLUICE_COPY, FI_INJECT);
 /* Flags that would promise what Sluice does not do. */
 #define SL_FI_UNKEPT (FI_COMMIT_COMPLETE | FI_TRIGGER | FI_MULTICAST)
 
-/* An endpoint's place in the list of a queue, a counter or an address vector. */
+/* The start of a queue, a counter and an address vector. */
+struct sl_fi_bindable {
+	union {
+		struct fid fid;
+		struct fid_av av;
+		struct fid_cntr counter;
+		struct fid_cq cq;
+	};
+	struct sl_fi_domain *domain;
+	atomic_int users;     /* it cannot be closed while it has any */
+	pthread_mutex_t lock; /* recursive, since an endpoint may bind one counter several times */
+	LIST_HEAD(, sl_fi_binding) bindings;
+};
+
+/* An endpoint's place in the list of a bindable. */
 struct sl_fi_binding {
 	LIST_ENTRY(sl_fi_binding) node;
 	bool listed; /* while the endpoint is enabled */
 	struct sl_fi_endpoint *endpoint;
-	struct fid *target; /* NULL if nothing is bound */
-	uint32_t kind;      /* what a counter counts */
+	struct sl_fi_bindable *target; /* NULL if nothing is bound */
+	uint32_t kind;                 /* what a counter counts */
 };
 
 /* The engine's peer for each fi_addr_t, shifted by one so that FI_ADDR_UNSPEC finds slot 0.
@@ -158,40 +172,15 @@ static inline int sl_fi_find_target(struct sl_fi_endpoint *endpoint, fi_addr_t a
 	return sl_fi_find_peer(endpoint, address, peer);
 }
 
-/* What a queue, a counter and an address vector have in common. It cannot be closed while it has
- * users. */
-struct sl_fi_bindable {
-	struct sl_fi_domain *domain;
-	atomic_int users;
-	pthread_mutex_t lock;
-	LIST_HEAD(, sl_fi_binding) bindings;
-};
-
-void sl_fi_bindable_init(struct sl_fi_bindable *bindable, struct fid_domain *domain_fid);
-/* Returns -FI_EBUSY while an endpoint is bound. */
-int sl_fi_bindable_destroy(struct sl_fi_bindable *bindable);
-
-/* These two run under the bindable's lock. */
-
-static inline void sl_fi_list(struct sl_fi_bindable *bindable, struct sl_fi_binding *binding)
-{
-	LIST_INSERT_HEAD(&bindable->bindings, binding, node);
-	binding->listed = true;
-}
-
-static inline void sl_fi_unlist(struct sl_fi_binding *binding)
-{
-	if (binding->listed)
-		LIST_REMOVE(binding, node);
-	binding->listed = false;
-}
+/* Returns `size` zeroed bytes that start with a bindable, or NULL. */
+void *sl_fi_bindable_new(size_t size, struct fid fid, struct fid_domain *domain_fid);
+int sl_fi_bindable_close(struct fid *fid);
+/* Puts a binding on its target's list or takes it off, unless it is so already or has no target. */
+void sl_fi_set_listed(struct sl_fi_binding *binding, bool listed);
 
 /* Attaching starts to serve an enabled endpoint. Detaching is harmless if that has not begun. */
-struct sl_fi_bindable *sl_fi_av_bindable(struct fid *fid);
-int sl_fi_av_attach(struct sl_fi_binding *binding);
-void sl_fi_av_detach(struct sl_fi_binding *binding);
-struct sl_fi_bindable *sl_fi_counter_bindable(struct fid *fid);
-void sl_fi_counter_attach(struct sl_fi_binding *binding);
+int sl_fi_av_attach(struct sl_fi_endpoint *endpoint);
+void sl_fi_av_detach(struct sl_fi_endpoint *endpoint);
 void sl_fi_counters_detach(struct sl_fi_endpoint *endpoint);
 
 extern struct fi_ops_msg sl_fi_msg_ops;

@@ -1,6 +1,4 @@
 /* eq.c: an event queue. Sluice raises no events, so it holds only what the caller writes. */
-#include <stdlib.h>
-#include <sys/eventfd.h>
 #include <unistd.h>
 
 #include "hosts/libfabric/provider.h"
@@ -17,7 +15,7 @@ struct event_queue {
 	struct sl_fi_fabric *fabric;
 	pthread_mutex_t lock;
 	STAILQ_HEAD(, event) events;
-	int fd; /* readable exactly while there are events */
+	int fd; /* an eventfd that counts the events */
 };
 
 static struct event_queue *queue_of(void *fid)
@@ -30,6 +28,7 @@ static void drop_first(struct event_queue *queue)
 	struct event *first = STAILQ_FIRST(&queue->events);
 
 	STAILQ_REMOVE_HEAD(&queue->events, node);
+	eventfd_read(queue->fd, &(eventfd_t){ 0 });
 	free(first);
 }
 
@@ -52,8 +51,6 @@ static ssize_t read_event(struct fid_eq *fid, uint32_t *type, void *buffer, size
 		result = (ssize_t)event->length;
 		if (!(flags & FI_PEEK))
 			drop_first(queue);
-		if (STAILQ_EMPTY(&queue->events))
-			sl_fi_lower(queue->fd);
 	}
 	pthread_mutex_unlock(&queue->lock);
 	return result;
@@ -77,7 +74,7 @@ static ssize_t write_event(struct fid_eq *fid, uint32_t type, const void *buffer
 	memcpy(event->bytes, buffer, length);
 	pthread_mutex_lock(&queue->lock);
 	STAILQ_INSERT_TAIL(&queue->events, event, node);
-	sl_fi_raise(queue->fd);
+	eventfd_write(queue->fd, 1);
 	pthread_mutex_unlock(&queue->lock);
 	return (ssize_t)length;
 }
@@ -93,25 +90,13 @@ static ssize_t await_event(struct fid_eq *fid, uint32_t *type, void *buffer, siz
 
 		if (result != -FI_EAGAIN || !left)
 			return result;
-		sl_fi_sleep_on(queue_of(fid)->fd, left);
+		sl_fi_poll(queue_of(fid)->fd, left);
 	}
 }
 
 int sl_fi_eq_trywait(struct fid *fid)
 {
-	struct event_queue *queue = queue_of(fid);
-	bool empty;
-
-	pthread_mutex_lock(&queue->lock);
-	empty = STAILQ_EMPTY(&queue->events);
-	pthread_mutex_unlock(&queue->lock);
-	return empty ? 0 : -FI_EAGAIN;
-}
-
-static const char *describe_error(struct fid_eq *fid, int error, const void *data, char *buffer,
-                                  size_t length)
-{
-	return sl_fi_describe_error(error, buffer, length);
+	return sl_fi_poll(queue_of(fid)->fd, 0) ? -FI_EAGAIN : 0;
 }
 
 static int control(struct fid *fid, int command, void *argument)
@@ -132,7 +117,7 @@ static int close_queue(struct fid *fid)
 	return 0;
 }
 
-static struct fi_ops object_ops = SL_FI_OBJECT_OPS(close_queue, control);
+static struct fi_ops object_ops = SL_FI_OBJECT_OPS(close_queue, sl_fi_unsupported, control);
 
 static struct fi_ops_eq queue_ops = {
 	.size = sizeof(queue_ops),
@@ -140,7 +125,7 @@ static struct fi_ops_eq queue_ops = {
 	.readerr = read_error,
 	.write = write_event,
 	.sread = await_event,
-	.strerror = describe_error,
+	SL_FI_SLOT(fi_ops_eq, strerror, sl_fi_strerror),
 };
 
 int sl_fi_eq_open(struct fid_fabric *fabric_fid, struct fi_eq_attr *attr, struct fid_eq **result,
@@ -152,7 +137,7 @@ int sl_fi_eq_open(struct fid_fabric *fabric_fid, struct fi_eq_attr *attr, struct
 	if (attr->wait_obj == FI_WAIT_SET || attr->wait_obj == FI_WAIT_MUTEX_COND ||
 	    attr->wait_obj == FI_WAIT_POLLFD)
 		return -FI_ENOSYS;
-	fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+	fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK | EFD_SEMAPHORE);
 	if (fd < 0)
 		return -errno;
 	queue = calloc(1, sizeof(*queue));

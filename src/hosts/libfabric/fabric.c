@@ -1,6 +1,5 @@
 /* fabric.c: the entry point that libfabric calls, and the fabric. */
 #include <stdio.h>
-#include <stdlib.h>
 
 #include <rdma/providers/fi_prov.h>
 
@@ -11,12 +10,7 @@ ssize_t sl_fi_unsupported(void)
 	return -FI_ENOSYS;
 }
 
-int sl_fi_no_control(struct fid *fid, int command, void *argument)
-{
-	return -FI_ENOSYS;
-}
-
-const char *sl_fi_describe_error(int error, char *buffer, size_t length)
+const char *sl_fi_strerror(void *queue, int error, const void *data, char *buffer, size_t length)
 {
 	const char *text = strerror(error);
 
@@ -51,7 +45,8 @@ static int close_fabric(struct fid *fid)
 	return 0;
 }
 
-static struct fi_ops object_ops = SL_FI_OBJECT_OPS(close_fabric, sl_fi_no_control);
+static struct fi_ops object_ops =
+	SL_FI_OBJECT_OPS(close_fabric, sl_fi_unsupported, sl_fi_unsupported);
 
 static struct fi_ops_fabric fabric_ops = {
 	.size = sizeof(fabric_ops),
@@ -77,19 +72,16 @@ static int open_fabric(struct fi_fabric_attr *attr, struct fid_fabric **result, 
 	return 0;
 }
 
-/* All state belongs to objects that the host closes. */
-static void clean_up(void)
-{
-}
-
 __attribute__((visibility("default"))) struct fi_provider *fi_prov_ini(void);
 
 struct fi_provider *fi_prov_ini(void)
 {
 	static struct fi_provider provider = {
 		/* The core skips a provider older than the interface that a host asks for. */
-		.fi_version = FI_VERSION(99, 0), .name = SL_FI_NAME,  .getinfo = sl_fi_getinfo,
-		.fabric = open_fabric,           .cleanup = clean_up,
+		.fi_version = FI_VERSION(99, 0),
+		.name = SL_FI_NAME,
+		.getinfo = sl_fi_getinfo,
+		.fabric = open_fabric,
 	};
 	char *rest;
 	const unsigned long major = strtoul(sluice_version(), &rest, 10);

@@ -1,6 +1,5 @@
 #include "hosts/libfabric/host.h"
 
-#include <stdlib.h>
 #include <strings.h>
 
 static bool has_all(uint64_t bits, uint64_t wanted)

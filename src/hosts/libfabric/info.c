@@ -1,6 +1,4 @@
 /* info.c: fi_getinfo(). The core matches no hints, so all that Sluice lacks is refused here. */
-#include <stdlib.h>
-
 #include "hosts/libfabric/host.h"
 
 #define MESSAGES (FI_MSG | FI_TAGGED)
@@ -253,14 +251,6 @@ static void follow_hints(struct fi_info *info, const struct fi_info *hints)
 		domain->data_progress = wanted->data_progress;
 }
 
-/* MPICH wants delivery only of one-sided operations, which always have it. As the default of sends
- * it would cost an acknowledgement each. */
-static void suit_mpich(struct fi_info *info)
-{
-	info->ep_attr->protocol = SL_FI_PROTO_MPICH;
-	info->tx_attr->op_flags &= ~FI_DELIVERY_COMPLETE;
-}
-
 int sl_fi_getinfo(uint32_t version, const char *node, const char *service, uint64_t flags,
                   const struct fi_info *hints, struct fi_info **result)
 {
@@ -284,8 +274,12 @@ int sl_fi_getinfo(uint32_t version, const char *node, const char *service, uint6
 	describe(info, caps, mr_mode);
 	if (hints)
 		follow_hints(info, hints);
-	if (host == SL_FI_MPICH)
-		suit_mpich(info);
+	if (host == SL_FI_MPICH) {
+		info->ep_attr->protocol = SL_FI_PROTO_MPICH;
+		/* It wants delivery only of one-sided operations, which always have it. As the
+		 * default of sends it would cost an acknowledgement each. */
+		info->tx_attr->op_flags &= ~FI_DELIVERY_COMPLETE;
+	}
 	if (!(info->tx_attr->op_flags & SL_FI_LEVELS))
 		info->tx_attr->op_flags |= FI_INJECT_COMPLETE;
 	*result = info;

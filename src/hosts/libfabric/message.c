@@ -62,18 +62,6 @@ static ssize_t post_sendv(struct fid_ep *fid, fi_addr_t address, const struct io
 	                    flags, context);
 }
 
-SL_FI_INLINE ssize_t post_recv(struct fid_ep *fid, fi_addr_t address, void *buffer, size_t length,
-                               uint64_t tag, uint64_t ignore, uint32_t flags, void *context)
-{
-	struct sl_fi_endpoint *endpoint = sl_fi_endpoint_of(fid);
-	sluice_peer peer;
-	const int error = sl_fi_find_peer(endpoint, address | endpoint->any_source, &peer);
-
-	if (error)
-		return error;
-	return sluice_recv(endpoint->engine, peer, buffer, length, tag, ignore, flags, context);
-}
-
 static ssize_t post_recvv(struct fid_ep *fid, fi_addr_t address, const struct iovec *iov,
                           size_t count, uint64_t tag, uint64_t ignore, uint32_t flags,
                           void *context)
@@ -98,11 +86,6 @@ static uint32_t send_flags(struct fid_ep *fid, uint64_t flags)
 	       sl_fi_level(flags);
 }
 
-static uint32_t recv_defaults(struct fid_ep *fid)
-{
-	return sl_fi_endpoint_of(fid)->rx.flags;
-}
-
 /* Untagged messages. */
 
 /* Returns the engine's flags. */
@@ -118,8 +101,8 @@ static uint32_t prepare_recv(struct fid_ep *fid, uint64_t flags)
 static ssize_t msg_recv(struct fid_ep *fid, void *buffer, size_t length, void *descriptor,
                         fi_addr_t source, void *context)
 {
-	return post_recv(fid, source, buffer, length, 0, 0,
-	                 prepare_recv(fid, sl_fi_endpoint_of(fid)->rx.op_flags), context);
+	return post_recvv(fid, source, &(struct iovec){ buffer, length }, 1, 0, 0,
+	                  prepare_recv(fid, sl_fi_endpoint_of(fid)->rx.op_flags), context);
 }
 
 static ssize_t msg_recvv(struct fid_ep *fid, const struct iovec *iov, void **descriptors,
@@ -260,14 +243,22 @@ static ssize_t take_claimed(struct sl_fi_endpoint *endpoint, const struct fi_msg
 static ssize_t tagged_recv(struct fid_ep *fid, void *buffer, size_t length, void *descriptor,
                            fi_addr_t source, uint64_t tag, uint64_t ignore, void *context)
 {
-	return post_recv(fid, source, buffer, length, tag, ignore, recv_defaults(fid), context);
+	struct sl_fi_endpoint *endpoint = sl_fi_endpoint_of(fid);
+	sluice_peer peer;
+	const int error = sl_fi_find_peer(endpoint, source | endpoint->any_source, &peer);
+
+	if (error)
+		return error;
+	return sluice_recv(endpoint->engine, peer, buffer, length, tag, ignore, endpoint->rx.flags,
+	                   context);
 }
 
 static ssize_t tagged_recvv(struct fid_ep *fid, const struct iovec *iov, void **descriptors,
                             size_t count, fi_addr_t source, uint64_t tag, uint64_t ignore,
                             void *context)
 {
-	return post_recvv(fid, source, iov, count, tag, ignore, recv_defaults(fid), context);
+	return post_recvv(fid, source, iov, count, tag, ignore, sl_fi_endpoint_of(fid)->rx.flags,
+	                  context);
 }
 
 static ssize_t tagged_recvmsg(struct fid_ep *fid, const struct fi_msg_tagged *msg, uint64_t flags)

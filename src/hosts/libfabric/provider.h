@@ -9,7 +9,9 @@
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdbool.h>
+#include <stdlib.h>
 #include <string.h>
+#include <sys/eventfd.h>
 #include <sys/param.h>
 #include <sys/queue.h>
 
@@ -47,32 +49,32 @@ struct sl_fi_domain {
 	LIST_HEAD(, sl_fi_region) regions;
 };
 
+/* Fills a slot with a function that serves several tables. */
+#define SL_FI_SLOT(table, slot, function) \
+	.slot = (__typeof__(((struct table *)0)->slot))(void (*)(void))(function)
+
 /* Most of libfabric's wrappers call through without a check, so no slot of a table stays NULL. */
 ssize_t sl_fi_unsupported(void);
-#define SL_FI_UNSUPPORTED(table, slot) \
-	.slot = (__typeof__(((struct table *)0)->slot))(void (*)(void))sl_fi_unsupported
+#define SL_FI_UNSUPPORTED(table, slot) SL_FI_SLOT(table, slot, sl_fi_unsupported)
 
-/* The table of an object that binds nothing. */
-#define SL_FI_OBJECT_OPS(close_function, control_function)                               \
-	{                                                                                \
-		.size = sizeof(struct fi_ops), .close = (close_function),                \
-		.control = (control_function), SL_FI_UNSUPPORTED(fi_ops, bind),          \
-		SL_FI_UNSUPPORTED(fi_ops, ops_open), SL_FI_UNSUPPORTED(fi_ops, ops_set), \
+#define SL_FI_OBJECT_OPS(close_function, bind_function, control_function)               \
+	{                                                                               \
+		.size = sizeof(struct fi_ops), .close = (close_function),               \
+		SL_FI_SLOT(fi_ops, bind, bind_function),                                \
+		SL_FI_SLOT(fi_ops, control, control_function),                          \
+		SL_FI_UNSUPPORTED(fi_ops, ops_open), SL_FI_UNSUPPORTED(fi_ops, ops_set) \
 	}
-int sl_fi_no_control(struct fid *fid, int command, void *argument);
 
 /* Prints why a call is refused, and returns `error`. */
 #define sl_fi_refuse(error, ...) (sluice_log(SLUICE_LOG_ERROR, __VA_ARGS__), (error))
-const char *sl_fi_describe_error(int error, char *buffer, size_t length);
+const char *sl_fi_strerror(void *queue, int error, const void *data, char *buffer, size_t length);
 
 /* Waiting. Deadlines are nanoseconds of the monotonic clock; a negative timeout has no end. */
 uint64_t sl_fi_deadline(int timeout_ms);
 /* Rounds up. Returns 0 once the deadline has passed, and -1 if there is none. */
 int sl_fi_milliseconds_left(uint64_t deadline);
-void sl_fi_sleep_on(int fd, int timeout_ms);
-/* Makes an eventfd readable, or unreadable. */
-void sl_fi_raise(int fd);
-void sl_fi_lower(int fd);
+/* Waits for `fd` to be readable, and returns whether it is. */
+bool sl_fi_poll(int fd, int timeout_ms);
 /* Answers fi_control() for an object that waits on `fd`, which is negative if it cannot. */
 int sl_fi_wait_control(int fd, int command, void *argument);
 

@@ -2,6 +2,7 @@
 #include "hosts/libfabric/endpoint.h"
 
 #define INJECTED (SLUICE_COPY | SLUICE_QUIET)
+#define ONE_PIECE (&(struct iovec){ (void *)buffer, length })
 
 /* `flags` holds SLUICE_READ or SLUICE_WRITE. */
 static ssize_t post(struct fid_ep *fid, fi_addr_t target, const struct iovec *iov, size_t count,
@@ -18,15 +19,6 @@ static ssize_t post(struct fid_ep *fid, fi_addr_t target, const struct iovec *io
 		                  flags & (SLUICE_QUIET | SLUICE_FENCE), context);
 	return sluice_put(endpoint->engine, peer, iov, count, address, key,
 	                  flags & SLUICE_DATA ? data : 0, flags & ~SLUICE_WRITE, context);
-}
-
-static ssize_t post_buffer(struct fid_ep *fid, fi_addr_t target, const void *buffer, size_t length,
-                           uint64_t address, uint64_t key, uint64_t data, uint32_t flags,
-                           void *context)
-{
-	const struct iovec iov = { (void *)buffer, length };
-
-	return post(fid, target, &iov, 1, address, key, data, flags, context);
 }
 
 static ssize_t post_msg(struct fid_ep *fid, const struct fi_msg_rma *msg, uint64_t flags,
@@ -57,8 +49,8 @@ static uint32_t defaults(struct fid_ep *fid, uint32_t more)
 static ssize_t rma_read(struct fid_ep *fid, void *buffer, size_t length, void *descriptor,
                         fi_addr_t target, uint64_t address, uint64_t key, void *context)
 {
-	return post_buffer(fid, target, buffer, length, address, key, 0, defaults(fid, SLUICE_READ),
-	                   context);
+	return post(fid, target, ONE_PIECE, 1, address, key, 0, defaults(fid, SLUICE_READ),
+	            context);
 }
 
 static ssize_t rma_readv(struct fid_ep *fid, const struct iovec *iov, void **descriptors,
@@ -76,8 +68,8 @@ static ssize_t rma_readmsg(struct fid_ep *fid, const struct fi_msg_rma *msg, uin
 static ssize_t rma_write(struct fid_ep *fid, const void *buffer, size_t length, void *descriptor,
                          fi_addr_t target, uint64_t address, uint64_t key, void *context)
 {
-	return post_buffer(fid, target, buffer, length, address, key, 0,
-	                   defaults(fid, SLUICE_WRITE), context);
+	return post(fid, target, ONE_PIECE, 1, address, key, 0, defaults(fid, SLUICE_WRITE),
+	            context);
 }
 
 static ssize_t rma_writev(struct fid_ep *fid, const struct iovec *iov, void **descriptors,
@@ -95,23 +87,22 @@ static ssize_t rma_writemsg(struct fid_ep *fid, const struct fi_msg_rma *msg, ui
 static ssize_t rma_inject(struct fid_ep *fid, const void *buffer, size_t length, fi_addr_t target,
                           uint64_t address, uint64_t key)
 {
-	return post_buffer(fid, target, buffer, length, address, key, 0, SLUICE_WRITE | INJECTED,
-	                   NULL);
+	return post(fid, target, ONE_PIECE, 1, address, key, 0, SLUICE_WRITE | INJECTED, NULL);
 }
 
 static ssize_t rma_writedata(struct fid_ep *fid, const void *buffer, size_t length,
                              void *descriptor, uint64_t data, fi_addr_t target, uint64_t address,
                              uint64_t key, void *context)
 {
-	return post_buffer(fid, target, buffer, length, address, key, data,
-	                   defaults(fid, SLUICE_WRITE | SLUICE_DATA), context);
+	return post(fid, target, ONE_PIECE, 1, address, key, data,
+	            defaults(fid, SLUICE_WRITE | SLUICE_DATA), context);
 }
 
 static ssize_t rma_injectdata(struct fid_ep *fid, const void *buffer, size_t length, uint64_t data,
                               fi_addr_t target, uint64_t address, uint64_t key)
 {
-	return post_buffer(fid, target, buffer, length, address, key, data,
-	                   SLUICE_WRITE | SLUICE_DATA | INJECTED, NULL);
+	return post(fid, target, ONE_PIECE, 1, address, key, data,
+	            SLUICE_WRITE | SLUICE_DATA | INJECTED, NULL);
 }
 
 struct fi_ops_rma sl_fi_rma_ops = {

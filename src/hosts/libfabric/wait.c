@@ -2,9 +2,7 @@
 #include <poll.h>
 #include <sched.h>
 #include <sys/epoll.h>
-#include <sys/eventfd.h>
 #include <time.h>
-#include <unistd.h>
 
 #include "hosts/libfabric/cq.h"
 
@@ -36,21 +34,9 @@ int sl_fi_milliseconds_left(uint64_t deadline)
 	return time < deadline ? (int)((deadline - time - 1) / MILLISECOND) + 1 : 0;
 }
 
-void sl_fi_sleep_on(int fd, int timeout_ms)
+bool sl_fi_poll(int fd, int timeout_ms)
 {
-	poll(&(struct pollfd){ .fd = fd, .events = POLLIN }, 1, timeout_ms);
-}
-
-void sl_fi_raise(int fd)
-{
-	eventfd_write(fd, 1);
-}
-
-void sl_fi_lower(int fd)
-{
-	eventfd_t count;
-
-	eventfd_read(fd, &count);
+	return poll(&(struct pollfd){ .fd = fd, .events = POLLIN }, 1, timeout_ms) > 0;
 }
 
 int sl_fi_wait_control(int fd, int command, void *argument)
@@ -84,14 +70,6 @@ int sl_fi_cq_open_wait(struct sl_fi_cq *cq)
 	return 0;
 }
 
-void sl_fi_cq_close_wait(struct sl_fi_cq *cq)
-{
-	if (cq->wait_fd >= 0)
-		close(cq->wait_fd);
-	if (cq->event_fd >= 0)
-		close(cq->event_fd);
-}
-
 int sl_fi_cq_trywait(struct sl_fi_cq *cq)
 {
 	const struct sl_fi_binding *binding;
@@ -101,7 +79,7 @@ int sl_fi_cq_trywait(struct sl_fi_cq *cq)
 		return -FI_EINVAL;
 	/* Armed first: a reader of the endpoint's other queue may bring an entry at any time. */
 	pthread_mutex_lock(&cq->held_lock);
-	sl_fi_lower(cq->event_fd);
+	eventfd_read(cq->event_fd, &(eventfd_t){ 0 });
 	cq->armed = !cq->count;
 	error = cq->armed ? 0 : -FI_EAGAIN;
 	pthread_mutex_unlock(&cq->held_lock);
@@ -135,7 +113,7 @@ ssize_t sl_fi_cq_sread(struct fid_cq *fid, void *entries, size_t count, const vo
 		if (cq->wait_fd < 0)
 			sched_yield();
 		else if (reads >= READS_BEFORE_SLEEP && !sl_fi_cq_trywait(cq) && !cq->signalled)
-			sl_fi_sleep_on(cq->wait_fd, left);
+			sl_fi_poll(cq->wait_fd, left);
 	}
 }
 
@@ -145,6 +123,6 @@ int sl_fi_cq_signal(struct fid_cq *fid)
 
 	cq->signalled = true;
 	if (cq->event_fd >= 0)
-		sl_fi_raise(cq->event_fd);
+		eventfd_write(cq->event_fd, 1);
 	return 0;
 }
