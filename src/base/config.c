@@ -43,8 +43,7 @@ static const struct sl_knob knobs[] = {
 	{ KNOB("SLUICE_TUNING", tuning, "auto", SL_KNOB_KEYWORD),
 	  .keywords = "auto|generic|zen5|sapphire_rapids",
 	  .help = "The CPU for which copies within a node are tuned. Each runs on any CPU, and "
-	          "auto "
-	          "gives later models the profile of their forerunner." },
+	          "auto gives later models the profile of their forerunner." },
 	{ KNOB("SLUICE_CREDITS", credits, "32", SL_KNOB_NUMBER), RANGE(2, 512),
 	  .help = "Packets that one peer may send on the channel before it waits for the "
 	          "receiver." },
@@ -278,21 +277,20 @@ int sl_config_read(struct sl_config *config, const struct sl_system *system,
 	bool valid = well_formed(&env, settings);
 
 	for (size_t i = 0; i < SL_COUNT(knobs); i++)
-		values[i] = (struct sl_text){ knobs[i].initial, strlen(knobs[i].initial) };
+		values[i] = sl_text_of(knobs[i].initial);
 	collect(environment, values);
 	collect(settings, values);
 	for (size_t i = 0; i < SL_COUNT(knobs); i++) {
 		const struct sl_knob *knob = &knobs[i];
-		char accepts[SL_KNOB_ACCEPTS_SIZE];
+		struct sl_knob_info info;
 
 		if (sl_knob_parse(knob, values[i], &env.config))
 			continue;
-		sl_knob_accepts(knob, accepts, sizeof(accepts));
-		sl_error(&env, "%s=%.*s is not valid: it takes %s", knob->name,
-		         quoted_length(values[i]), values[i].start, accepts);
 		/* The default keeps the rest usable, for a caller that reports the fault. */
-		sl_knob_parse(knob, (struct sl_text){ knob->initial, strlen(knob->initial) },
-		              &env.config);
+		sl_knob_parse(knob, sl_text_of(knob->initial), &env.config);
+		sl_knob_describe(knob, &env.config, &info);
+		sl_error(&env, "%s=%.*s is not valid: it takes %s", knob->name,
+		         quoted_length(values[i]), values[i].start, info.accepts);
 		valid = false;
 	}
 	warn_of_unknown(&env, environment);
@@ -305,10 +303,6 @@ bool sl_config_describe(const struct sl_config *config, size_t index, struct sl_
 {
 	if (index >= SL_COUNT(knobs))
 		return false;
-	info->name = knobs[index].name;
-	info->initial = knobs[index].initial;
-	info->help = knobs[index].help;
-	sl_knob_accepts(&knobs[index], info->accepts, sizeof(info->accepts));
-	sl_knob_format(&knobs[index], config, info->value, sizeof(info->value));
+	sl_knob_describe(&knobs[index], config, info);
 	return true;
 }

@@ -73,15 +73,15 @@ struct sl_config {
 int sl_config_read(struct sl_config *config, const struct sl_system *system,
                    const char *const *settings);
 
-#define SL_KNOB_ACCEPTS_SIZE 128
+#define SL_KNOB_TEXT_SIZE 1024
 
 /* A knob as a user sees it. */
 struct sl_knob_info {
-	const char *name;                   /* such as "SLUICE_CREDITS" */
-	const char *initial;                /* the default; empty if there is none */
-	const char *help;                   /* whole sentences, on one line */
-	char accepts[SL_KNOB_ACCEPTS_SIZE]; /* such as "a number from 2 to 512" */
-	char value[1024];
+	const char *name;                /* such as "SLUICE_CREDITS" */
+	const char *initial;             /* the default; empty if there is none */
+	const char *help;                /* whole sentences, on one line */
+	char accepts[SL_KNOB_TEXT_SIZE]; /* such as "a number from 2 to 512" */
+	char value[SL_KNOB_TEXT_SIZE];   /* in a form that parses back */
 };
 
 /* Describes the knobs in turn, from an `index` of 0. Returns false past the last. */

@@ -1,6 +1,8 @@
 /* knob.c: reads and writes the values of knobs. Nothing here depends on the caller's locale. */
 #include "base/knob.h"
 
+#include <ctype.h>
+#include <errno.h>
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -73,14 +75,14 @@ static bool same_text(struct sl_text one, struct sl_text other)
 	return true;
 }
 
-static struct sl_text whole(const char *string)
+struct sl_text sl_text_of(const char *string)
 {
 	return (struct sl_text){ string, strlen(string) };
 }
 
 bool sl_text_is(struct sl_text text, const char *word)
 {
-	return same_text(text, whole(word));
+	return same_text(text, sl_text_of(word));
 }
 
 /* Takes the text up to the next separator off `rest`, whose start is NULL after the last piece. */
@@ -98,7 +100,7 @@ static struct sl_text take_piece(struct sl_text *rest, char separator)
 
 static bool parse_keyword(const char *keywords, struct sl_text text, uint64_t *index)
 {
-	struct sl_text rest = whole(keywords);
+	struct sl_text rest = sl_text_of(keywords);
 
 	for (*index = 0; rest.start; ++*index)
 		if (same_text(text, take_piece(&rest, '|')))
@@ -106,33 +108,20 @@ static bool parse_keyword(const char *keywords, struct sl_text text, uint64_t *i
 	return false;
 }
 
-static unsigned digit_value(char letter)
-{
-	if (letter >= '0' && letter <= '9')
-		return letter - '0';
-	return lower(letter) >= 'a' && lower(letter) <= 'f' ? lower(letter) - 'a' + 10 : 16;
-}
-
 static bool parse_quantity(const struct unit *unit, struct sl_text text, uint64_t *value)
 {
-	const char *at = text.start, *end = end_of(text), *digits;
-	uint64_t number = 0, spelling;
-	unsigned base = 10;
+	uint64_t number, spelling;
+	char *rest;
 
-	if (text.length > 2 && at[0] == '0' && lower(at[1]) == 'x') {
-		base = 16;
-		at += 2;
-	}
-	for (digits = at; at < end && digit_value(*at) < base; at++)
-		if (__builtin_mul_overflow(number, base, &number) ||
-		    __builtin_add_overflow(number, digit_value(*at), &number))
-			return false;
-	if (at == digits)
+	if (!text.length || !isdigit((unsigned char)text.start[0]))
 		return false;
-	text = sl_text_trim(at, end);
+	/* A piece of text is never followed by a digit, so this stays inside it. */
+	errno = 0;
+	number = strtoumax(text.start, &rest, lower(text.start[1]) == 'x' ? 16 : 10);
+	text = sl_text_trim(rest, end_of(text));
 	while (unit->spellings && !parse_keyword(unit->spellings, text, &spelling))
 		unit++;
-	if (!unit->spellings && text.length)
+	if (errno || (!unit->spellings && text.length))
 		return false;
 	return !__builtin_mul_overflow(number, unit->scale, value);
 }
@@ -219,39 +208,28 @@ bool sl_knob_parse(const struct sl_knob *knob, struct sl_text text, struct sl_co
 	}
 }
 
-/* Writing. */
+/* Writing, into a string of SL_KNOB_TEXT_SIZE. */
 
-struct output {
-	char *text;
-	size_t size;
-};
-
-static struct output start_output(char *text, size_t size)
+static SL_PRINTF(2) void append(char *out, const char *format, ...)
 {
-	text[0] = '\0';
-	return (struct output){ text, size };
-}
-
-static SL_PRINTF(2) void append(struct output out, const char *format, ...)
-{
-	size_t used = strlen(out.text);
+	size_t used = strlen(out);
 	va_list arguments;
 
 	va_start(arguments, format);
-	vsnprintf(out.text + used, out.size - used, format, arguments);
+	vsnprintf(out + used, SL_KNOB_TEXT_SIZE - used, format, arguments);
 	va_end(arguments);
 }
 
-static void append_keyword(struct output out, const char *keywords, uint64_t index)
+static void append_keyword(char *out, const char *keywords, uint64_t index)
 {
-	struct sl_text rest = whole(keywords), keyword = take_piece(&rest, '|');
+	struct sl_text rest = sl_text_of(keywords), keyword = take_piece(&rest, '|');
 
 	while (index-- && rest.start)
 		keyword = take_piece(&rest, '|');
 	append(out, "%.*s", (int)keyword.length, keyword.start);
 }
 
-static void append_quantity(struct output out, const struct sl_knob *knob, uint64_t value)
+static void append_quantity(char *out, const struct sl_knob *knob, uint64_t value)
 {
 	const struct unit *unit = value ? units_of(knob) : no_units;
 
@@ -262,7 +240,7 @@ static void append_quantity(struct output out, const struct sl_knob *knob, uint6
 		append_keyword(out, unit->spellings, 0);
 }
 
-static void append_devices(struct output out, const struct sl_device_choice *choice)
+static void append_devices(char *out, const struct sl_device_choice *choice)
 {
 	if (choice->automatic) {
 		append(out, "auto");
@@ -277,39 +255,18 @@ static void append_devices(struct output out, const struct sl_device_choice *cho
 	}
 }
 
-void sl_knob_format(const struct sl_knob *knob, const struct sl_config *config, char *text,
-                    size_t size)
+static void append_keywords(char *out, const char *keywords)
 {
-	struct output out = start_output(text, size);
-	const void *field = (const char *)config + knob->offset;
-	const uint64_t *value = field;
-
-	if (knob->kind == SL_KNOB_SWITCH)
-		append_keyword(out, "off|on", *value);
-	else if (knob->kind == SL_KNOB_KEYWORD)
-		append_keyword(out, knob->keywords, *value);
-	else if (knob->kind == SL_KNOB_PATH)
-		append(out, "%s", (const char *)field);
-	else if (knob->kind == SL_KNOB_DEVICES)
-		append_devices(out, field);
-	else if (*value == SL_AUTO)
-		append(out, "auto");
-	else
-		append_quantity(out, knob, *value);
-}
-
-static void append_keywords(struct output out, const char *keywords)
-{
-	for (struct sl_text rest = whole(keywords); rest.start;) {
+	for (struct sl_text rest = sl_text_of(keywords); rest.start;) {
 		struct sl_text keyword = take_piece(&rest, '|');
 
-		if (out.text[0])
+		if (out[0])
 			append(out, "%s", rest.start ? ", " : " or ");
 		append(out, "%.*s", (int)keyword.length, keyword.start);
 	}
 }
 
-static void append_range(struct output out, const struct sl_knob *knob)
+static void append_range(char *out, const struct sl_knob *knob)
 {
 	static const char *const nouns[] = {
 		[SL_KNOB_NUMBER] = "a number", [SL_KNOB_SIZE] = "a size", [SL_KNOB_TIME] = "a time"
@@ -331,19 +288,39 @@ static void append_range(struct output out, const struct sl_knob *knob)
 		append(out, ", such as 60, 60s or 500ms");
 }
 
-void sl_knob_accepts(const struct sl_knob *knob, char *text, size_t size)
+void sl_knob_describe(const struct sl_knob *knob, const struct sl_config *config,
+                      struct sl_knob_info *info)
 {
-	struct output out = start_output(text, size);
+	const void *field = (const char *)config + knob->offset;
+	const uint64_t *value = field;
 
-	if (knob->kind == SL_KNOB_SWITCH)
-		append(out, "on or off");
-	else if (knob->kind == SL_KNOB_KEYWORD)
-		append_keywords(out, knob->keywords);
-	else if (knob->kind == SL_KNOB_PATH)
-		append(out, "a path of up to %" PRIu64 " bytes", knob->most);
-	else if (knob->kind == SL_KNOB_DEVICES)
-		append(out, "auto, shm, verbs, or a list with up to %zu adapters, such as %s",
-		       SL_COUNT(((struct sl_device_choice *)0)->names), "shm,mlx5_0:1,mlx5_1");
-	else
-		append_range(out, knob);
+	*info = (struct sl_knob_info){ .name = knob->name,
+		                       .initial = knob->initial,
+		                       .help = knob->help };
+	switch (knob->kind) {
+	case SL_KNOB_SWITCH:
+		append(info->accepts, "on or off");
+		append_keyword(info->value, "off|on", *value);
+		break;
+	case SL_KNOB_KEYWORD:
+		append_keywords(info->accepts, knob->keywords);
+		append_keyword(info->value, knob->keywords, *value);
+		break;
+	case SL_KNOB_PATH:
+		append(info->accepts, "a path of up to %" PRIu64 " bytes", knob->most);
+		append(info->value, "%s", (const char *)field);
+		break;
+	case SL_KNOB_DEVICES:
+		append(info->accepts,
+		       "auto, shm, verbs, or a list with up to %zu adapters, such as %s",
+		       SL_COUNT(config->devices.names), "shm,mlx5_0:1,mlx5_1");
+		append_devices(info->value, field);
+		break;
+	default:
+		append_range(info->accepts, knob);
+		if (*value == SL_AUTO)
+			append(info->value, "auto");
+		else
+			append_quantity(info->value, knob, *value);
+	}
 }

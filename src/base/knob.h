@@ -32,6 +32,7 @@ struct sl_text {
 	size_t length;
 };
 
+struct sl_text sl_text_of(const char *string);
 /* The text from `start` up to `end`, without the white space around it. */
 struct sl_text sl_text_trim(const char *start, const char *end);
 /* Ignores case. */
@@ -39,10 +40,7 @@ bool sl_text_is(struct sl_text text, const char *word);
 
 /* Stores a value in the knob's field, or returns false. */
 bool sl_knob_parse(const struct sl_knob *knob, struct sl_text text, struct sl_config *config);
-/* Writes the knob's value in a form that parses back to it. */
-void sl_knob_format(const struct sl_knob *knob, const struct sl_config *config, char *text,
-                    size_t size);
-/* Writes what the knob accepts, such as "a number from 2 to 512". */
-void sl_knob_accepts(const struct sl_knob *knob, char *text, size_t size);
+void sl_knob_describe(const struct sl_knob *knob, const struct sl_config *config,
+                      struct sl_knob_info *info);
 
 #endif

@@ -10,20 +10,15 @@
 
 #define MOST_DEVICES 64
 
-static const struct counter {
-	const char *name;
-	size_t offset;
-} counters[] = {
-#define COUNTER(name) { #name, offsetof(struct sl_stats, name) },
-	SL_STATISTICS(COUNTER)
-#undef COUNTER
-};
+/* In the order of struct sl_stats, which holds nothing else. */
+#define NAME_OF(name) #name,
+static const char *const names[] = { SL_STATISTICS(NAME_OF) };
 
 /* The file sums over contexts, so this is the process's and not a context's. */
 static pthread_mutex_t totals_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct {
 	pid_t process;
-	uint64_t counts[SL_COUNT(counters)];
+	uint64_t counts[SL_COUNT(names)];
 	size_t device_count;
 	struct {
 		char name[64];
@@ -31,16 +26,11 @@ static struct {
 	} devices[MOST_DEVICES];
 } totals;
 
-static uint64_t read_counter(const struct sl_stats *stats, const struct counter *counter)
-{
-	return *(const uint64_t *)((const char *)stats + counter->offset);
-}
-
 int sl_stats_find(const struct sl_stats *stats, const char *name, uint64_t *value)
 {
-	for (size_t i = 0; i < SL_COUNT(counters); i++) {
-		if (!strcmp(name, counters[i].name)) {
-			*value = read_counter(stats, &counters[i]);
+	for (size_t i = 0; i < SL_COUNT(names); i++) {
+		if (!strcmp(name, names[i])) {
+			*value = ((const uint64_t *)stats)[i];
 			return 0;
 		}
 	}
@@ -81,8 +71,8 @@ static bool write_totals(const char *path)
 	if (!file)
 		return false;
 	fputs("{\n", file);
-	for (size_t i = 0; i < SL_COUNT(counters); i++)
-		fprintf(file, "  \"%s\": %" PRIu64 ",\n", counters[i].name, totals.counts[i]);
+	for (size_t i = 0; i < SL_COUNT(names); i++)
+		fprintf(file, "  \"%s\": %" PRIu64 ",\n", names[i], totals.counts[i]);
 	fputs("  \"bytes_sent\": {", file);
 	for (size_t i = 0; i < totals.device_count; i++) {
 		fputs(i ? ", " : "", file);
@@ -114,8 +104,8 @@ void sl_stats_publish(const struct sl_env *env, const struct sl_stats *stats,
 		memset(&totals, 0, sizeof(totals));
 		totals.process = getpid();
 	}
-	for (size_t i = 0; i < SL_COUNT(counters); i++)
-		totals.counts[i] += read_counter(stats, &counters[i]);
+	for (size_t i = 0; i < SL_COUNT(names); i++)
+		totals.counts[i] += ((const uint64_t *)stats)[i];
 	for (size_t i = 0; i < device_count; i++)
 		add_device(&devices[i]);
 	if (!write_totals(path))

@@ -2,7 +2,7 @@
 #include <errno.h>
 #include <stdio.h>
 
-#include "base/witness.h"
+#include "base/notify.h"
 #include "link/internal.h"
 #include "link/send.h"
 
@@ -187,7 +187,7 @@ int sl_link_open(struct sl_link *link, const struct sl_link_attr *attr)
 
 	link->attr = *attr;
 	link->env = attr->env;
-	sl_witness_open(link->env);
+	sl_notify_open(link->env);
 	link->tuning = sl_tuning(&link->env->config);
 	sl_copy_tune(link->tuning);
 	draw_identity(link);
@@ -216,7 +216,7 @@ void sl_link_close(struct sl_link *link)
 		devices[count++] =
 			(struct sl_device_bytes){ link->devices[port], link->bytes_sent[port] };
 	sl_stats_publish(link->env, &link->stats, devices, count);
-	sl_witness_close(link->env, &link->stats);
+	sl_notify_close(link->env, &link->stats);
 	release(link);
 }
 

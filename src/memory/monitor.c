@@ -228,7 +228,7 @@ static int try_guard(char *page, struct sl_extent extent)
 	madvise(page, monitor.page_size, MADV_GUARD_REMOVE);
 	if (was_reported(&length))
 		return 0;
-	monitor.pagemap = sl_pagemap_open();
+	monitor.pagemap = open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC);
 	*(volatile char *)page = 1;
 	if (!monitor.async_protect || !protect(extent) ||
 	    !sl_pagemap_protected(monitor.pagemap, extent))
@@ -294,8 +294,7 @@ static int self_test(void)
 static void close_own_descriptors(void)
 {
 	close(monitor.stop_fd);
-	if (monitor.pagemap >= 0)
-		close(monitor.pagemap);
+	sl_linux.close(&sl_linux, monitor.pagemap);
 }
 
 static void stop(void)

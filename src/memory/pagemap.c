@@ -1,7 +1,6 @@
 /* pagemap.c: asks /proc/self/pagemap. */
 #include "memory/pagemap.h"
 
-#include <fcntl.h>
 #include <sys/ioctl.h>
 
 /* PAGEMAP_SCAN of Linux 6.7, which the headers at hand may not know. */
@@ -21,11 +20,6 @@ enum {
 	WRITTEN = 2,
 	PRESENT = 8,
 };
-
-int sl_pagemap_open(void)
-{
-	return open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC);
-}
 
 /* Looks for the protected pages, since a search for the others passes over missing page tables. */
 bool sl_pagemap_protected(int pagemap, struct sl_extent pages)

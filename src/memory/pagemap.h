@@ -8,9 +8,8 @@
 
 #include "memory/mappings.h"
 
-/* Returns a descriptor, or -1. */
-int sl_pagemap_open(void);
-/* True if every page of the range is present and write-protected. */
+/* True if every page of the range is present and write-protected. `pagemap` is /proc/self/pagemap.
+ */
 bool sl_pagemap_protected(int pagemap, struct sl_extent pages);
 
 #endif

@@ -27,7 +27,7 @@ static void print_wrapped(const char *text)
 
 static void print_knob(const struct sl_knob_info *knob)
 {
-	char facts[2 * SL_KNOB_ACCEPTS_SIZE];
+	char facts[2 * SL_KNOB_TEXT_SIZE];
 
 	printf("\n%s=%s\n", knob->name, knob->value);
 	print_wrapped(knob->help);

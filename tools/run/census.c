@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 #include "../common/tool.h"
-#include "base/witness.h"
+#include "base/notify.h"
 #include "command.h"
 
 /* Returns the pieces of one of a process's files, up to a NULL; none if the process has gone. */
@@ -102,7 +102,7 @@ static void note_libraries(struct sl_census *census, const char *process)
 
 	for (char **line = mappings; *line; line++)
 		if (strstr(*line, ".so"))
-			census->libraries |= sl_witness_library(*line);
+			census->libraries |= sl_library_of(*line);
 	free_pieces(mappings);
 }
 
@@ -144,9 +144,9 @@ static void count(struct sl_census *census, const char *process)
 	char **environment = read_pieces(process, "environ", '\0');
 	struct stat theirs, ours;
 
-	if (is_inherited(environment, SL_WITNESS_VARIABLE)) {
+	if (is_inherited(environment, SL_NOTIFY_VARIABLE)) {
 		if (look_at(process, "ns/net", &theirs) && look_at("self", "ns/net", &ours))
-			census->out_of_earshot |= theirs.st_ino != ours.st_ino;
+			census->unreachable |= theirs.st_ino != ours.st_ino;
 		if (is_rank(environment)) {
 			census->saw_rank = true;
 			note_libraries(census, process);

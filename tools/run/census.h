@@ -8,7 +8,7 @@ struct sl_census {
 	bool saw_rank;
 	unsigned libraries;  /* those of the ranks, of enum sl_library */
 	bool may_leave_node; /* a process is a launcher with hosts, or starts a daemon elsewhere */
-	bool out_of_earshot; /* a process could use Sluice without our hearing of it */
+	bool unreachable;    /* a process could use Sluice without our hearing of it */
 };
 
 /* Adds to @census. The job's processes are those that have inherited the name of our socket. */

@@ -38,7 +38,7 @@ static void find_provider(const char *chosen, char dir[PATH_MAX])
 /* Started as one rank among others, we see too little of the job to judge it. */
 static bool is_one_rank(const struct sl_command *command)
 {
-	return !command->launcher && sl_witness_describe().ranks > 1;
+	return !command->launcher && sl_describe_process().ranks > 1;
 }
 
 static int run(char *const words[], char *argv[], const struct sl_launch *launch, bool reporting)

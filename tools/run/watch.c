@@ -22,16 +22,16 @@ void sl_watch_begin(struct sl_watch *watch)
 	char *name =
 		sl_format("sluice-run.%016llx", (unsigned long long)sl_linux.random(&sl_linux));
 	struct sockaddr_un address;
-	const socklen_t len = sl_witness_address(name, &address);
+	const socklen_t len = sl_notify_address(name, &address);
 
 	/* A sluice-run around this one takes us for a user of Sluice, and leaves the job to us. */
-	sl_witness_open(&(struct sl_env){ .system = &sl_linux });
+	sl_notify_open(&(struct sl_env){ .system = &sl_linux });
 	*watch = (struct sl_watch){ .interval_ms = FIRST_INTERVAL_MS,
 		                    .next_census_ms = now_ms() + FIRST_INTERVAL_MS };
 	watch->socket = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
 	if (watch->socket >= 0 &&
 	    (bind(watch->socket, (const struct sockaddr *)&address, len) ||
-	     listen(watch->socket, BACKLOG) || setenv(SL_WITNESS_VARIABLE, name, 1))) {
+	     listen(watch->socket, BACKLOG) || setenv(SL_NOTIFY_VARIABLE, name, 1))) {
 		close(watch->socket);
 		watch->socket = -1;
 	}
@@ -42,7 +42,7 @@ static void hear(struct sl_watch *watch, int fd)
 {
 	/* The record follows the connection at once, unless its sender has been stopped. */
 	static const struct timeval timeout = { .tv_sec = 1 };
-	struct sl_testimony record, *sum = &watch->heard;
+	struct sl_notification record, *sum = &watch->heard;
 	struct ucred sender;
 	socklen_t len = sizeof(sender);
 
@@ -50,7 +50,7 @@ static void hear(struct sl_watch *watch, int fd)
 		return;
 	setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof(timeout));
 	if (recv(fd, &record, sizeof(record), 0) != sizeof(record)) {
-		watch->census.out_of_earshot = true;
+		watch->census.unreachable = true;
 		return;
 	}
 	sum->opened += record.opened;
@@ -138,12 +138,12 @@ static void explain_silence(const struct sl_watch *watch, const struct sl_comman
 static void judge(const struct sl_watch *watch, const struct sl_command *command, bool all_traffic,
                   bool succeeded)
 {
-	const struct sl_testimony *heard = &watch->heard;
+	const struct sl_notification *heard = &watch->heard;
 
 	if ((heard->libraries | watch->census.libraries) & SL_LIBRARY_OPENSHMEM)
 		sl_say("Sluice carried only a part: Open MPI's OpenSHMEM sends its puts, gets and "
 		       "atomics through UCX; use MPI's windows, or an OpenSHMEM over libfabric");
-	else if (watch->census.out_of_earshot)
+	else if (watch->census.unreachable)
 		return;
 	else if (!watch->ranks_heard)
 		explain_silence(watch, command, succeeded);

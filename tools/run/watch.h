@@ -7,13 +7,13 @@
 #ifndef SL_TOOLS_WATCH_H
 #define SL_TOOLS_WATCH_H
 
-#include "base/witness.h"
+#include "base/notify.h"
 #include "census.h"
 #include "command.h"
 
 struct sl_watch {
-	int socket;                /* negative if nobody can be heard */
-	struct sl_testimony heard; /* the sum of the records */
+	int socket;                   /* negative if nobody can be heard */
+	struct sl_notification heard; /* the sum of the records */
 	unsigned ranks_heard;
 	struct sl_census census;
 	long next_census_ms, interval_ms;

@@ -1,5 +1,5 @@
-/* witness.c: the record that a process sends to sluice-run. */
-#include "base/witness.h"
+/* notify.c: the record that a process sends to sluice-run. */
+#include "base/notify.h"
 
 #include <errno.h>
 #include <link.h>
@@ -8,7 +8,7 @@
 #include <string.h>
 #include <unistd.h>
 
-socklen_t sl_witness_address(const char *name, struct sockaddr_un *address)
+socklen_t sl_notify_address(const char *name, struct sockaddr_un *address)
 {
 	const size_t length = strnlen(name, sizeof(address->sun_path) - 1);
 
@@ -17,7 +17,7 @@ socklen_t sl_witness_address(const char *name, struct sockaddr_un *address)
 	return (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + length);
 }
 
-unsigned sl_witness_library(const char *path)
+unsigned sl_library_of(const char *path)
 {
 	static const struct {
 		const char *start;
@@ -38,7 +38,7 @@ unsigned sl_witness_library(const char *path)
 static int note_library(struct dl_phdr_info *object, size_t size, void *libraries)
 {
 	(void)size;
-	*(uint32_t *)libraries |= sl_witness_library(object->dlpi_name);
+	*(uint32_t *)libraries |= sl_library_of(object->dlpi_name);
 	return 0;
 }
 
@@ -49,7 +49,7 @@ static uint32_t number_in(const char *variable)
 	return text ? (uint32_t)strtoul(text, NULL, 10) : 0;
 }
 
-struct sl_testimony sl_witness_describe(void)
+struct sl_notification sl_describe_process(void)
 {
 	/* Slurm comes last, since the other launchers may start their daemons through it. */
 	static const char *const launchers[][2] = {
@@ -57,55 +57,55 @@ struct sl_testimony sl_witness_describe(void)
 		{ "PMI_SIZE", "MPI_LOCALNRANKS" },
 		{ "SLURM_STEP_NUM_TASKS", NULL },
 	};
-	struct sl_testimony testimony = { 0 };
+	struct sl_notification notification = { 0 };
 
-	for (size_t i = 0; i < SL_COUNT(launchers) && !testimony.ranks; i++) {
-		testimony.ranks = number_in(launchers[i][0]);
-		testimony.ranks_here = launchers[i][1] ? number_in(launchers[i][1]) : 0;
+	for (size_t i = 0; i < SL_COUNT(launchers) && !notification.ranks; i++) {
+		notification.ranks = number_in(launchers[i][0]);
+		notification.ranks_here = launchers[i][1] ? number_in(launchers[i][1]) : 0;
 	}
-	if (!testimony.ranks_here && number_in("SLURM_STEP_NUM_NODES") == 1)
-		testimony.ranks_here = testimony.ranks;
-	dl_iterate_phdr(note_library, &testimony.libraries);
-	return testimony;
+	if (!notification.ranks_here && number_in("SLURM_STEP_NUM_NODES") == 1)
+		notification.ranks_here = notification.ranks;
+	dl_iterate_phdr(note_library, &notification.libraries);
+	return notification;
 }
 
-static void testify(const struct sl_env *env, bool opened, bool carried)
+static void notify(const struct sl_env *env, bool opened, bool carried)
 {
 	/* A call waits only while the listener's queue is full. */
-	static const struct timeval patience = { .tv_sec = 1 };
-	const char *name = sl_getenv(env, SL_WITNESS_VARIABLE);
+	static const struct timeval timeout = { .tv_sec = 1 };
+	const char *name = sl_getenv(env, SL_NOTIFY_VARIABLE);
 	const int fd = name ? socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0) : -1;
-	struct sl_testimony testimony;
+	struct sl_notification notification;
 	struct sockaddr_un address;
 	socklen_t length;
 	int status;
 
 	if (fd < 0)
 		return;
-	testimony = sl_witness_describe();
-	testimony.opened = opened;
-	testimony.carried = carried;
-	length = sl_witness_address(name, &address);
-	setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof(patience));
+	notification = sl_describe_process();
+	notification.opened = opened;
+	notification.carried = carried;
+	length = sl_notify_address(name, &address);
+	setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof(timeout));
 	/* A frequent timer must not start the wait afresh for ever. */
 	for (int tries = 0; (status = connect(fd, (const struct sockaddr *)&address, length)) &&
 	                    errno == EINTR && tries < 100;)
 		tries++;
 	if (!status)
-		send(fd, &testimony, sizeof(testimony), MSG_NOSIGNAL);
+		send(fd, &notification, sizeof(notification), MSG_NOSIGNAL);
 	close(fd);
 }
 
-void sl_witness_open(const struct sl_env *env)
+void sl_notify_open(const struct sl_env *env)
 {
 	static _Atomic pid_t reported;
 
 	if (atomic_exchange(&reported, getpid()) != getpid())
-		testify(env, true, false);
+		notify(env, true, false);
 }
 
-void sl_witness_close(const struct sl_env *env, const struct sl_stats *stats)
+void sl_notify_close(const struct sl_env *env, const struct sl_stats *stats)
 {
 	if (stats->connections)
-		testify(env, false, true);
+		notify(env, false, true);
 }

@@ -1,9 +1,9 @@
-/* witness.h: how a process tells the sluice-run that started it that it uses Sluice.
+/* notify.h: how a process tells the sluice-run that started it that it uses Sluice.
  *
  * It sends one record to an abstract socket, which needs no file and reaches only this node.
  */
-#ifndef SL_BASE_WITNESS_H
-#define SL_BASE_WITNESS_H
+#ifndef SL_BASE_NOTIFY_H
+#define SL_BASE_NOTIFY_H
 
 #include <sys/socket.h>
 #include <sys/un.h>
@@ -11,7 +11,7 @@
 #include "base/stats.h"
 
 /* Holds the socket's name. It is no knob, so it does not start as those do. */
-#define SL_WITNESS_VARIABLE "SLUICERUN_SOCKET"
+#define SL_NOTIFY_VARIABLE "SLUICERUN_SOCKET"
 
 enum sl_library {
 	SL_LIBRARY_MPI = 1 << 0,
@@ -21,7 +21,7 @@ enum sl_library {
 	SL_LIBRARY_FABRIC = 1 << 4
 };
 
-struct sl_testimony {
+struct sl_notification {
 	uint32_t opened;            /* 1 from a process's first endpoint */
 	uint32_t carried;           /* 1 from an endpoint that closes, and has had a peer */
 	uint32_t libraries;         /* of enum sl_library */
@@ -29,14 +29,14 @@ struct sl_testimony {
 };
 
 /* Both do nothing without sluice-run, and never fail. */
-void sl_witness_open(const struct sl_env *env);
-void sl_witness_close(const struct sl_env *env, const struct sl_stats *stats);
+void sl_notify_open(const struct sl_env *env);
+void sl_notify_close(const struct sl_env *env, const struct sl_stats *stats);
 
-/* What sluice-run shares with its witnesses. */
-socklen_t sl_witness_address(const char *name, struct sockaddr_un *address);
+/* What sluice-run shares with the library. */
+socklen_t sl_notify_address(const char *name, struct sockaddr_un *address);
 /* The enum sl_library of the shared object at `path`, or 0. */
-unsigned sl_witness_library(const char *path);
+unsigned sl_library_of(const char *path);
 /* The record of this process, with no event in it. */
-struct sl_testimony sl_witness_describe(void);
+struct sl_notification sl_describe_process(void);
 
 #endif
