@@ -214,6 +214,34 @@ UNIT_TEST(flags_that_would_not_be_kept_are_refused)
 	close_sides();
 }
 
+UNIT_TEST(an_event_queue_is_ready_until_its_last_event_is_read)
+{
+	struct fi_eq_attr attr = { .wait_obj = FI_WAIT_FD };
+	struct fid_eq *eq;
+	struct fid *fid;
+	uint32_t type;
+	char text[64];
+
+	open_sides((struct shape){ 0 });
+	assert_ok(fi_eq_open(sides[0].fabric, &attr, &eq, NULL));
+	fid = &eq->fid;
+	for (uint32_t i = 0; i < 2; i++)
+		assert_int_equal(fi_eq_write(eq, i, "event", 6, 0), 6);
+	for (uint32_t i = 0; i < 2; i++) {
+		assert_int_equal(fi_eq_read(eq, &type, text, 1, 0), -FI_ETOOSMALL);
+		assert_int_equal(fi_eq_read(eq, &type, text, sizeof(text), FI_PEEK), 6);
+		assert_int_equal(fi_trywait(sides[0].fabric, &fid, 1), -FI_EAGAIN);
+		assert_int_equal(fi_eq_sread(eq, &type, text, sizeof(text), -1, 0), 6);
+		assert_int_equal(type, i);
+	}
+	assert_ok(fi_trywait(sides[0].fabric, &fid, 1));
+	assert_int_equal(fi_eq_sread(eq, &type, text, sizeof(text), 1, 0), -FI_EAGAIN);
+	assert_string_equal(fi_eq_strerror(eq, EPIPE, NULL, text, sizeof(text)), strerror(EPIPE));
+	assert_string_equal(fi_cq_strerror(sides[0].tx, EPIPE, NULL, NULL, 0), strerror(EPIPE));
+	assert_ok(fi_close(fid));
+	close_sides();
+}
+
 #define WITH_STRANGER(test) cmocka_unit_test_setup_teardown(test, start_stranger, end_stranger)
 
 int main(void)
@@ -227,6 +255,7 @@ int main(void)
 		cmocka_unit_test(only_mpich_may_acknowledge_to_a_peer_that_has_closed),
 		cmocka_unit_test(only_mpich_hears_nothing_of_an_acknowledgement_that_was_dropped),
 		cmocka_unit_test(flags_that_would_not_be_kept_are_refused),
+		cmocka_unit_test(an_event_queue_is_ready_until_its_last_event_is_read),
 	};
 
 	return UNIT_RUN(tests);
