@@ -21,7 +21,6 @@ struct chunk {
 	struct sl_request *request;
 	uint64_t offset;
 	uint8_t *bounce; /* or NULL */
-	void *result;    /* of an atomic, or NULL */
 	struct sl_pin *pins[SL_MAX_SGE];
 	uint8_t pin_count;
 	bool in_doubt; /* it was cancelled, and some of it may have landed */
@@ -32,12 +31,6 @@ static struct chunk *chunk_of(struct sl_list *node)
 	return SL_OWNER(node, struct chunk, post.node);
 }
 
-static struct sl_memory_source adapters(const struct sl_chunks *chunks)
-{
-	return (struct sl_memory_source){ .domain = sl_domain_with(chunks->link->attr.domains,
-		                                                   SL_CAP_RDMA) };
-}
-
 void sl_chunks_init(struct sl_chunks *chunks, struct sl_link *link, struct sl_regcache *cache)
 {
 	*chunks = (struct sl_chunks){ .link = link, .cache = cache };
@@ -46,8 +39,7 @@ void sl_chunks_init(struct sl_chunks *chunks, struct sl_link *link, struct sl_re
 
 void sl_chunks_destroy(struct sl_chunks *chunks)
 {
-	if (chunks->bounce.base)
-		sl_memory_free(adapters(chunks), &chunks->bounce);
+	sl_memory_free(chunks->source, &chunks->bounce);
 	while (!sl_list_empty(&chunks->spare))
 		sl_free(chunks->link->env, chunk_of(sl_list_pop(&chunks->spare)));
 }
@@ -66,7 +58,6 @@ static struct chunk *next_chunk(struct sl_chunks *chunks, struct sl_request *req
 	chunk = chunk_of(chunks->spare.previous);
 	chunk->request = request;
 	chunk->offset = request->offset;
-	chunk->result = NULL;
 	chunk->post.owner = request->state == SL_REQUEST_ONE_SIDED ? SL_POST_RMA : SL_POST_RNDV;
 	chunk->post.length = 0;
 	chunk->post.work.flags = chunk->post.work.sge_count = 0;
@@ -75,34 +66,26 @@ static struct chunk *next_chunk(struct sl_chunks *chunks, struct sl_request *req
 
 /* A chunk's local memory: a bounce buffer, or pinned pieces of the caller's. */
 
-static int take_bounce(struct sl_chunks *chunks, const struct sl_path *path, struct chunk *chunk,
-                       uint32_t length)
+static int bounce(struct sl_chunks *chunks, const struct sl_path *path, struct chunk *chunk,
+                  uint32_t length)
 {
 	if (sl_unlikely(!chunks->bounce.base)) {
-		if (sl_memory_alloc(adapters(chunks), SL_BOUNCE_BUFFERS * BOUNCE_SIZE,
+		chunks->source.domain = sl_domain_with(chunks->link->attr.domains, SL_CAP_RDMA);
+		if (sl_memory_alloc(chunks->source, SL_BOUNCE_BUFFERS * BOUNCE_SIZE,
 		                    SL_ACCESS_LOCAL_WRITE, &chunks->bounce))
 			return -ENOMEM;
-		for (; chunks->free_bounce_count < SL_BOUNCE_BUFFERS; chunks->free_bounce_count++)
-			chunks->free_bounce[chunks->free_bounce_count] = chunks->free_bounce_count;
+		for (size_t i = 0; i < SL_BOUNCE_BUFFERS; i++)
+			chunks->free[chunks->free_count++] = chunks->bounce.base + i * BOUNCE_SIZE;
 	}
-	if (!chunks->free_bounce_count)
+	if (!chunks->free_count)
 		return -EAGAIN;
-	chunk->bounce = chunks->bounce.base +
-	                (size_t)chunks->free_bounce[--chunks->free_bounce_count] * BOUNCE_SIZE;
+	chunk->bounce = chunks->free[--chunks->free_count];
 	chunk->post.length = length;
 	chunk->post.work.sge_count = 1;
 	chunk->post.work.sge[0] = (struct sl_sge){ (uintptr_t)chunk->bounce, length,
 		                                   chunks->bounce.keys->lkey[path->port] };
-	return 0;
-}
-
-static int bounce(struct sl_chunks *chunks, const struct sl_path *path, struct chunk *chunk,
-                  uint32_t length)
-{
-	int status = take_bounce(chunks, path, chunk, length);
-
-	if (status || chunk->post.work.opcode == SL_WORK_READ)
-		return status;
+	if (chunk->post.work.opcode != SL_WORK_WRITE)
+		return 0;
 	sl_buffer_read(&chunk->request->buffer, chunk->offset, chunk->bounce, length);
 	if (length <= path->lane->rail->max_inline)
 		chunk->post.work.flags = SL_WORK_INLINE;
@@ -162,8 +145,7 @@ static void release_memory(struct sl_chunks *chunks, struct chunk *chunk)
 	while (chunk->pin_count)
 		sl_regcache_release(chunks->cache, chunk->pins[--chunk->pin_count]);
 	if (chunk->bounce)
-		chunks->free_bounce[chunks->free_bounce_count++] =
-			(uint8_t)((size_t)(chunk->bounce - chunks->bounce.base) / BOUNCE_SIZE);
+		chunks->free[chunks->free_count++] = chunk->bounce;
 	chunk->bounce = NULL;
 }
 
@@ -231,17 +213,27 @@ int sl_transfer_post(struct sl_chunks *chunks, struct sl_peer *peer, struct sl_r
 	return status;
 }
 
-int sl_transfer_post_atomic(struct sl_chunks *chunks, struct sl_path *path,
-                            struct sl_request *request, const struct sl_work *atomic, void *result)
+int sl_transfer_post_atomic(struct sl_chunks *chunks, struct sl_peer *peer,
+                            struct sl_request *request, bool first_port, const uint32_t *rkeys)
 {
+	const struct sl_access *access = &request->rma.access;
+	bool swaps = access->op == SLUICE_OP_COMPARE_SWAP;
 	struct chunk *chunk = next_chunk(chunks, request);
-	int status;
+	struct sl_work *work;
+	struct sl_path *path;
+	int status = chunk ? sl_link_atomic_path(chunks->link, peer, first_port, &path) : -ENOMEM;
 
-	if (!chunk)
-		return -ENOMEM;
-	chunk->post.work = *atomic;
-	chunk->result = result;
-	status = take_bounce(chunks, path, chunk, sizeof(uint64_t));
+	if (status)
+		return status;
+	work = &chunk->post.work;
+	*work = (struct sl_work){ .opcode = swaps ? SL_WORK_COMPARE_SWAP : SL_WORK_FETCH_ADD,
+		                  .rkey = rkeys[path->peer_port],
+		                  .remote_address = access->address };
+	if (access->op != SLUICE_OP_LOAD)
+		memcpy(swaps ? &work->swap : &work->compare_add, access->operand, sizeof(uint64_t));
+	if (swaps)
+		memcpy(&work->compare_add, access->compare, sizeof(uint64_t));
+	status = bounce(chunks, path, chunk, sizeof(uint64_t));
 	return status ? status : post(chunks, path, chunk);
 }
 
@@ -253,10 +245,10 @@ struct sl_request *sl_chunk_take_back(struct sl_chunks *chunks, struct sl_post *
 	struct sl_request *request = chunk->request;
 	bool read = post->work.opcode == SL_WORK_READ;
 
-	if (!post->status && read && chunk->bounce)
+	if (!post->status && chunk->bounce && read)
 		sl_buffer_write(&request->buffer, chunk->offset, chunk->bounce, post->length);
-	else if (!post->status && chunk->result)
-		memcpy(chunk->result, chunk->bounce, sizeof(uint64_t));
+	else if (!post->status && chunk->bounce && request->rma.access.result)
+		memcpy(request->rma.access.result, chunk->bounce, sizeof(uint64_t));
 	release_memory(chunks, chunk);
 	chunk->in_doubt = post->status == -ECANCELED && !read;
 	sl_list_append(post->status ? &request->transfer.failed : &chunks->spare, &post->node);
@@ -304,7 +296,7 @@ int sl_transfer_trim_landed(struct sl_chunks *chunks, const struct sl_peer *peer
 
 		chunk->in_doubt = false;
 		if (chunk->post.work.opcode > SL_WORK_READ &&
-		    (landed < 0 || (landed && chunk->result)))
+		    (landed < 0 || (landed && request->rma.access.result)))
 			return -ECOMM;
 		if (landed <= 0)
 			continue;

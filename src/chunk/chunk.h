@@ -18,8 +18,9 @@ struct sl_chunks {
 	struct sl_link *link;
 	struct sl_regcache *cache; /* NULL if no device registers memory */
 	struct sl_list spare;
+	struct sl_memory_source source; /* of `bounce`, which is allocated at first use */
 	struct sl_memory bounce;
-	uint8_t free_bounce_count, free_bounce[SL_BOUNCE_BUFFERS];
+	uint8_t free_count, *free[SL_BOUNCE_BUFFERS];
 };
 
 void sl_chunks_init(struct sl_chunks *chunks, struct sl_link *link, struct sl_regcache *cache);
@@ -50,10 +51,9 @@ uint64_t sl_transfer_stop(struct sl_chunks *chunks, struct sl_request *request);
  * or another error if the bytes must go in messages. */
 int sl_transfer_post(struct sl_chunks *chunks, struct sl_peer *peer, struct sl_request *request,
                      enum sl_opcode opcode, uint64_t address, const uint32_t *rkeys);
-/* Posts `atomic` as the transfer's one chunk. `result` may be NULL. Returns 0, -EAGAIN or -ENOMEM.
- */
-int sl_transfer_post_atomic(struct sl_chunks *chunks, struct sl_path *path,
-                            struct sl_request *request, const struct sl_work *atomic, void *result);
+/* Posts an operation that is one adapter atomic. Fails as sl_link_atomic_path(), or -ENOMEM. */
+int sl_transfer_post_atomic(struct sl_chunks *chunks, struct sl_peer *peer,
+                            struct sl_request *request, bool first_port, const uint32_t *rkeys);
 
 /* Takes a post from the link's `finished`, and returns its request. One that failed is kept, for
  * its range to be posted again. */

@@ -161,8 +161,8 @@ void sl_request_free(struct sl_requests *pool, struct sl_request *request)
 	sl_request_return(pool, request);
 }
 
-int sl_request_set_iov(struct sl_requests *pool, struct sl_request *request,
-                       const struct iovec *iov, size_t count)
+int sl_request_set_pieces(struct sl_requests *pool, struct sl_request *request,
+                          const struct iovec *iov, size_t count)
 {
 	struct sl_buffer buffer = { 0 };
 	uint32_t pieces = 0;
@@ -239,10 +239,8 @@ void sl_request_finish(struct sl_requests *pool, struct sl_request *request)
 	if (!(request->traits & SL_TRAIT_INTERNAL))
 		count_finished(pool, &request->done);
 	if (request->traits & (SL_TRAIT_INTERNAL | SL_TRAIT_INJECT) ||
-	    (request->traits & SL_TRAIT_QUIET && !request->done.status)) {
+	    (request->traits & SL_TRAIT_QUIET && !request->done.status))
 		sl_request_free(pool, request);
-		return;
-	}
-	request->state = SL_REQUEST_IDLE;
-	sl_list_append(&pool->finished, &request->node);
+	else
+		sl_request_queue(pool, request);
 }

@@ -135,8 +135,7 @@ struct sl_request {
 	uint8_t state;
 	uint64_t offset; /* bytes sent, arrived or moved so far */
 
-	/* Each kind has its own part. A receive leaves `posted` for `rndv` when it matches an RTS.
-	 */
+	/* One part for each kind. An RTS moves its receive from `posted` to `rndv`. */
 	union {
 		struct {
 			struct sl_request_posted posted;
@@ -229,13 +228,29 @@ static inline void sl_request_set_out(struct sl_request *request, unsigned type,
 	request->out.next_state = (uint8_t)next_state;
 }
 
+int sl_request_set_pieces(struct sl_requests *pool, struct sl_request *request,
+                          const struct iovec *iov, size_t count);
+
 /* Points the buffer at the caller's pieces, and copies their list. */
-int sl_request_set_iov(struct sl_requests *pool, struct sl_request *request,
-                       const struct iovec *iov, size_t count);
+SL_INLINE int sl_request_set_iov(struct sl_requests *pool, struct sl_request *request,
+                                 const struct iovec *iov, size_t count)
+{
+	if (sl_unlikely(count != 1 || !iov || !iov->iov_base))
+		return sl_request_set_pieces(pool, request, iov, count);
+	request->buffer = (struct sl_buffer){ .bytes = iov->iov_base, .length = iov->iov_len };
+	return 0;
+}
+
 /* Gives the request an uninitialised buffer of its own. */
 int sl_request_alloc_bytes(struct sl_requests *pool, struct sl_request *request, size_t length);
 /* Replaces the buffer by a copy of its at most SLUICE_INJECT_MAX bytes. */
 int sl_request_copy_bytes(struct sl_requests *pool, struct sl_request *request);
+
+SL_INLINE void sl_request_queue(struct sl_requests *pool, struct sl_request *request)
+{
+	sl_list_append(&pool->finished, &request->node);
+	request->state = SL_REQUEST_IDLE;
+}
 
 /* Counts a request that is on no list by its done.flags, and queues or frees it. */
 void sl_request_finish(struct sl_requests *pool, struct sl_request *request);

@@ -15,8 +15,7 @@ void sl_am_send(struct sl_rma *rma, struct sl_peer *peer, struct sl_request *req
 	sl_link_send(rma->link, peer, request);
 }
 
-/* Gives `message` the payload of the next piece, and returns the piece's length; 0 without memory.
- */
+/* Gives `message` the next piece's payload. Returns the piece's length, or 0 without memory. */
 static size_t cut_piece(struct sl_rma *rma, const struct sl_request *operation,
                         struct sl_request *message)
 {
@@ -161,15 +160,15 @@ void sl_am_check_timeout(struct sl_rma *rma, struct sl_rma_peer *target, bool re
 	if (!target->wake_at) {
 		target->waiting_since = now;
 		target->wake_at = now + REPLY_TIMEOUT;
-		target->woken = target->told_late = false;
+		target->woken = target->warned = false;
 	}
 	if (target->requests != target->replies &&
 	    (now >= target->wake_at || (resting && !target->woken)))
 		wake_target(rma, target, now);
 	waited = now - target->waiting_since;
-	if (!env->config.stall_warning || waited < env->config.stall_warning || target->told_late)
+	if (!env->config.stall_warning || waited < env->config.stall_warning || target->warned)
 		return;
-	target->told_late = true;
+	target->warned = true;
 	sl_warn(env, "one-sided operations to peer %s have waited %.1f s for %s",
 	        sl_peer_name(target->peer), (double)waited / SL_SECOND, cause);
 }

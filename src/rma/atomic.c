@@ -35,59 +35,42 @@ static bool is_equal(uint32_t type, uint64_t left, uint64_t right)
 }
 
 /* Rounding a float's sum or product through a double gives the same float. */
-static uint64_t combine_reals(uint32_t op, uint32_t type, uint64_t old, uint64_t operand)
+static uint64_t bits_of(uint32_t type, double value)
 {
-	double left = real_of(type, old), right = real_of(type, operand);
-	union element result = { 0 };
-	double value;
+	union element element = { 0 };
+
+	if (type == SLUICE_FLOAT)
+		element.single = (float)value;
+	else
+		element.real = value;
+	return element.bits;
+}
+
+/* The new value, for the operations that no one instruction does. An add is of reals. */
+static uint64_t combine(uint32_t op, uint32_t type, uint64_t old, uint64_t operand,
+                        uint64_t compare)
+{
+	bool real = type >= SLUICE_FLOAT;
+	uint64_t one = real ? bits_of(type, 1) : 1;
 
 	switch (op) {
 	case SLUICE_OP_ADD:
-		value = left + right;
-		break;
+		return bits_of(type, real_of(type, old) + real_of(type, operand));
 	case SLUICE_OP_MULTIPLY:
-		value = left * right;
-		break;
+		return real ? bits_of(type, real_of(type, old) * real_of(type, operand))
+		            : old * operand;
 	case SLUICE_OP_LOGICAL_OR:
-		value = left != 0 || right != 0;
-		break;
+		return is_equal(type, old, 0) && is_equal(type, operand, 0) ? 0 : one;
 	case SLUICE_OP_LOGICAL_AND:
-		value = left != 0 && right != 0;
-		break;
-	default:
-		value = (left != 0) != (right != 0);
-	}
-	if (type == SLUICE_FLOAT)
-		result.single = (float)value;
-	else
-		result.real = value;
-	return result.bits;
-}
-
-static uint64_t combine_integers(uint32_t op, uint64_t old, uint64_t operand)
-{
-	switch (op) {
-	case SLUICE_OP_MULTIPLY:
-		return old * operand;
-	case SLUICE_OP_LOGICAL_OR:
-		return old || operand;
-	case SLUICE_OP_LOGICAL_AND:
-		return old && operand;
+		return is_equal(type, old, 0) || is_equal(type, operand, 0) ? 0 : one;
 	case SLUICE_OP_LOGICAL_XOR:
-		return !old != !operand;
+		return is_equal(type, old, 0) == is_equal(type, operand, 0) ? 0 : one;
 	case SLUICE_OP_OR:
 		return old | operand;
 	case SLUICE_OP_AND:
 		return old & operand;
-	default:
+	case SLUICE_OP_XOR:
 		return old ^ operand;
-	}
-}
-
-static uint64_t combine(uint32_t op, uint32_t type, uint64_t old, uint64_t operand,
-                        uint64_t compare)
-{
-	switch (op) {
 	case SLUICE_OP_MIN:
 		return is_below(type, operand, old) ? operand : old;
 	case SLUICE_OP_MAX:
@@ -102,79 +85,60 @@ static uint64_t combine(uint32_t op, uint32_t type, uint64_t old, uint64_t opera
 		return is_below(type, old, compare) || is_equal(type, compare, old) ? operand : old;
 	case SLUICE_OP_COMPARE_SWAP_GT:
 		return is_below(type, old, compare) ? operand : old;
-	case SLUICE_OP_MASKED_SWAP:
+	default: /* SLUICE_OP_MASKED_SWAP */
 		return (operand & compare) | (old & ~compare);
-	default:
-		return type >= SLUICE_FLOAT ? combine_reals(op, type, old, operand)
-		                            : combine_integers(op, old, operand);
 	}
 }
 
-#define DEFINE_UPDATE(bits)                                                                       \
-	SL_INLINE uint64_t update_##bits(uint32_t op, uint32_t type, void *target,                \
-	                                 uint##bits##_t operand, uint##bits##_t compare)          \
-	{                                                                                         \
-		uint##bits##_t *word = target, old = compare;                                     \
-                                                                                                  \
-		if (op == SLUICE_OP_ADD && type < SLUICE_FLOAT)                                   \
-			return __atomic_fetch_add(word, operand, __ATOMIC_SEQ_CST);               \
-		if (op == SLUICE_OP_SWAP)                                                         \
-			return __atomic_exchange_n(word, operand, __ATOMIC_SEQ_CST);              \
-		if (op == SLUICE_OP_COMPARE_SWAP) {                                               \
-			__atomic_compare_exchange_n(word, &old, operand, false, __ATOMIC_SEQ_CST, \
-			                            __ATOMIC_SEQ_CST);                            \
-			return old;                                                               \
-		}                                                                                 \
-		old = __atomic_load_n(word, __ATOMIC_SEQ_CST);                                    \
-		while (op != SLUICE_OP_LOAD &&                                                    \
-		       !__atomic_compare_exchange_n(                                              \
-			       word, &old,                                                        \
-			       (uint##bits##_t)combine(op, type, old, operand, compare), true,    \
-			       __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST))                               \
-			continue;                                                                 \
-		return old;                                                                       \
+#define CAS(word, old, value)                                                       \
+	__atomic_compare_exchange_n(word, old, (__typeof__(*(word)))(value), false, \
+	                            __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST)
+
+#define DEFINE_APPLY(bits)                                                                         \
+	static void apply_##bits(const struct sl_access *access, uint##bits##_t *word)             \
+	{                                                                                          \
+		uint32_t op = access->op, type = access->type;                                     \
+                                                                                                   \
+		for (size_t at = 0; at < access->length; at += sizeof(*word), word++) {            \
+			uint##bits##_t operand = 0, compare = 0, old;                              \
+                                                                                                   \
+			if (op != SLUICE_OP_LOAD)                                                  \
+				memcpy(&operand, access->operand + at, sizeof(operand));           \
+			if (sl_atomic_inputs(op) > 1)                                              \
+				memcpy(&compare, access->compare + at, sizeof(compare));           \
+			if (op == SLUICE_OP_ADD && type < SLUICE_FLOAT) {                          \
+				old = __atomic_fetch_add(word, operand, __ATOMIC_SEQ_CST);         \
+			} else if (op == SLUICE_OP_SWAP) {                                         \
+				old = __atomic_exchange_n(word, operand, __ATOMIC_SEQ_CST);        \
+			} else if (op == SLUICE_OP_COMPARE_SWAP) {                                 \
+				old = compare;                                                     \
+				CAS(word, &old, operand);                                          \
+			} else {                                                                   \
+				old = __atomic_load_n(word, __ATOMIC_SEQ_CST);                     \
+				while (op != SLUICE_OP_LOAD &&                                     \
+				       !CAS(word, &old, combine(op, type, old, operand, compare))) \
+					continue;                                                  \
+			}                                                                          \
+			if (access->result)                                                        \
+				memcpy(access->result + at, &old, sizeof(old));                    \
+		}                                                                                  \
 	}
 
-DEFINE_UPDATE(8)
-DEFINE_UPDATE(16)
-DEFINE_UPDATE(32)
-DEFINE_UPDATE(64)
+DEFINE_APPLY(8)
+DEFINE_APPLY(16)
+DEFINE_APPLY(32)
+DEFINE_APPLY(64)
 
-/* `size` is a constant in each of its copies. */
-SL_INLINE void apply(size_t size, uint32_t op, uint32_t type, uint8_t *target, size_t length,
-                     const uint8_t *operand, const uint8_t *compare, uint8_t *result)
+void sl_atomic_apply(const struct sl_access *access, void *target)
 {
-	for (size_t at = 0; at < length; at += size) {
-		uint64_t value = 0, old = 0;
-
-		if (op != SLUICE_OP_LOAD)
-			memcpy(&value, operand + at, size);
-		if (sl_atomic_inputs(op) > 1)
-			memcpy(&old, compare + at, size);
-		if (size == 8)
-			old = update_64(op, type, target + at, value, old);
-		else if (size == 4)
-			old = update_32(op, type, target + at, (uint32_t)value, (uint32_t)old);
-		else if (size == 2)
-			old = update_16(op, type, target + at, (uint16_t)value, (uint16_t)old);
-		else
-			old = update_8(op, type, target + at, (uint8_t)value, (uint8_t)old);
-		if (result)
-			memcpy(result + at, &old, size);
-	}
-}
-
-void sl_atomic_apply(uint32_t op, uint32_t type, uint8_t *target, size_t length,
-                     const uint8_t *operand, const uint8_t *compare, uint8_t *result)
-{
-	size_t size = sl_atomic_size(op, type);
+	size_t size = sl_atomic_size(access->op, access->type);
 
 	if (size == 8)
-		apply(8, op, type, target, length, operand, compare, result);
+		apply_64(access, target);
 	else if (size == 4)
-		apply(4, op, type, target, length, operand, compare, result);
+		apply_32(access, target);
 	else if (size == 2)
-		apply(2, op, type, target, length, operand, compare, result);
+		apply_16(access, target);
 	else
-		apply(1, op, type, target, length, operand, compare, result);
+		apply_8(access, target);
 }

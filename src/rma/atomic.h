@@ -2,8 +2,7 @@
 #ifndef SL_RMA_ATOMIC_H
 #define SL_RMA_ATOMIC_H
 
-#include "base/compiler.h"
-#include "sluice.h"
+#include "request/request.h"
 
 /* The bytes that one call may update. Its operands are copied if it has to wait. */
 #define SL_ATOMIC_MAX (64 * SL_KIB)
@@ -34,9 +33,7 @@ static inline bool sl_atomic_suits_adapter(uint32_t op, uint32_t type, size_t le
 	       (op == SLUICE_OP_ADD || op == SLUICE_OP_LOAD || op == SLUICE_OP_COMPARE_SWAP);
 }
 
-/* Updates `length` aligned bytes, element by element. The other arrays may be unaligned, and
- * `result` may be NULL. */
-void sl_atomic_apply(uint32_t op, uint32_t type, uint8_t *target, size_t length,
-                     const uint8_t *operand, const uint8_t *compare, uint8_t *result);
+/* Updates an aligned array, element by element. The access's own arrays may be unaligned. */
+void sl_atomic_apply(const struct sl_access *access, void *target);
 
 #endif

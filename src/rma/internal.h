@@ -1,4 +1,4 @@
-/* internal.h: what the files of rma/ ask of each other.
+/* internal.h: what the files of rma/ share.
  *
  * Invariant: a peer's operations start in the order of their calls. Each is cut into pieces, which
  * are copies, chunks or active messages, and finishes once all of them have landed.
@@ -25,7 +25,7 @@ struct sl_rma_peer {
 	struct sl_list operations; /* the unfinished ones */
 	struct sl_list *next;      /* none before this one has a piece to start */
 	struct sl_list active;     /* in the endpoint's list while it has operations */
-	bool fenced, looking_up, woken, told_late;
+	bool fenced, looking_up, woken, warned;
 	bool in_doubt;   /* some cancelled chunks may have landed */
 	uint32_t chunks; /* in flight */
 	/* Atomics in flight. They keep their order because only one of these is ever above 0. */
@@ -46,10 +46,7 @@ struct sl_rma_peer {
 
 	/* As its target: the requests served, and the first reply of the last window. */
 	uint32_t served, sample_id;
-	/* Copies of an atomic that waits for the owner's next call, and of the requests after it.
-	 */
-	uint32_t deferred_count;
-	struct sl_list deferred, deferring;
+	uint32_t deferred; /* its requests in the endpoint's list of that name */
 };
 
 struct sl_rma {
@@ -57,7 +54,9 @@ struct sl_rma {
 	struct sl_chunks *chunks;
 	struct sl_requests *requests;
 	struct sl_regions *regions;
-	struct sl_list active, deferring;
+	struct sl_list active;
+	/* Copies of the atomics that wait for the owner's next call, and of the requests behind. */
+	struct sl_list deferred;
 	struct sl_close_counter close_counter;
 	bool adapter_atomics; /* ours can issue them */
 	bool serial;
@@ -88,14 +87,32 @@ static inline int sl_rma_error(enum sl_rma_status status)
 }
 
 /* memmove stores a word twice, which would set a flag again after its reader has cleared it. */
-SL_INLINE void sl_rma_copy(void *to, const void *from, size_t length)
+SL_INLINE void sl_rma_copy(bool put, uint8_t *remote, void *local, size_t length)
 {
+	void *to = put ? remote : local, *from = put ? local : remote;
+
 	if (sl_likely(length == sizeof(uint64_t)))
 		memmove(to, from, sizeof(uint64_t));
 	else if (length == sizeof(uint32_t))
 		memmove(to, from, sizeof(uint32_t));
 	else
 		memmove(to, from, length);
+}
+
+/* Does a checked access to a region that is mapped here, for its origin or for its target. */
+SL_INLINE void sl_access_apply(const struct sl_region_info *info, const struct sl_access *access,
+                               const struct sl_buffer *buffer)
+{
+	uint8_t *remote = (uint8_t *)info->mapping + (access->address - info->address);
+	bool put = access->kind == SL_RMA_PUT;
+
+	if (access->kind == SL_RMA_ATOMIC)
+		sl_atomic_apply(access, remote);
+	else if (!buffer->pieces)
+		sl_rma_copy(put, remote, buffer->bytes, buffer->length);
+	else
+		for (uint32_t i = 0; i < buffer->pieces; remote += buffer->iov[i++].iov_len)
+			sl_rma_copy(put, remote, buffer->iov[i].iov_base, buffer->iov[i].iov_len);
 }
 
 /* origin.c */
@@ -146,14 +163,9 @@ void sl_am_send(struct sl_rma *rma, struct sl_peer *peer, struct sl_request *req
                 const struct sl_wire_rma *header, uint32_t number);
 
 /* target.c */
-/* As sl_region_hold(), with the ways of applying atomics that this endpoint allows. */
-struct sluice_region *sl_target_hold(const struct sl_rma *rma, uint64_t key,
-                                     struct sl_region_info *info);
-/* Serves the requests that have waited for the owner, unless it is still away. */
+/* Once the owner is back, serves the deferred requests and drops those of lost peers. */
 void sl_target_resume(struct sl_rma *rma);
-void sl_target_drop_deferred(struct sl_rma *rma, struct sl_rma_peer *origin);
-/* Makes `request` the completion that tells of a peer's put with data. */
-void sl_target_notify(struct sl_rma *rma, struct sl_request *request, uint32_t peer,
-                      uint64_t address, uint64_t length, uint64_t data);
+/* Queues the completion that tells of a peer's put with data. False without memory. */
+bool sl_target_notify(struct sl_rma *rma, const struct sl_peer *peer, const struct sl_access *put);
 
 #endif

@@ -1,7 +1,7 @@
 /* keycache.c: what an origin knows of one peer's regions, and its mappings of them. */
 #include "rma/internal.h"
 
-/* Regions further up a peer's table share these places. */
+/* The cache is direct-mapped, by a region's index in the peer's table. */
 #define KEYS_MAX 1024U
 
 static void forget(const struct sl_rma *rma, struct sl_region_info *info)
@@ -22,8 +22,7 @@ void sl_key_cache_drop(struct sl_rma *rma, struct sl_rma_peer *target)
 	sl_free(rma->link->env, target->keys);
 	target->keys = NULL;
 	target->key_count = 0;
-	/* The reply to a lookup in flight may be out of date already, so the cache stays invalid.
-	 */
+	/* The reply to a lookup in flight may be stale already, so the cache stays invalid. */
 	if (target->looking_up || !sl_peer_is_up(peer))
 		return;
 	target->epoch = peer->epoch;
@@ -50,19 +49,6 @@ static int make_room(struct sl_rma *rma, struct sl_rma_peer *target, uint32_t in
 	return 0;
 }
 
-/* A region that cannot be mapped is reached as a registered one is. */
-static int map(struct sl_lane *lane, struct sl_region_info *info, uint64_t offset)
-{
-	void *mapping = NULL;
-	int error = info->address % sizeof(uint64_t)
-	                    ? -EPROTO
-	                    : lane->rail->ops->heap_map(lane, offset, info->length,
-	                                                info->flags & SL_RMA_WRITE, &mapping);
-
-	info->mapping = mapping;
-	return error;
-}
-
 int sl_key_cache_add(struct sl_rma *rma, struct sl_request *operation,
                      const struct sl_wire_rma *reply)
 {
@@ -85,5 +71,10 @@ int sl_key_cache_add(struct sl_rma *rma, struct sl_request *operation,
 			sl_rma_error(sl_access_check(info, &operation->rma.access));
 	if (!sl_peer_can(peer, SL_CAP_MAPPED) || peer->crc || !(info->flags & SL_RMA_IN_HEAP))
 		return 0;
-	return map(sl_peer_lane(peer), info, reply->data);
+	if (info->address % sizeof(uint64_t))
+		return -EPROTO;
+	/* A region that cannot be mapped is reached as a registered one is. */
+	return sl_peer_lane(peer)->rail->ops->heap_map(sl_peer_lane(peer), reply->data,
+	                                               info->length, info->flags & SL_RMA_WRITE,
+	                                               &info->mapping);
 }

@@ -1,7 +1,7 @@
-/* origin.c: each peer's queue of operations, and the way that their pieces take. */
+/* origin.c: each peer's queue of operations, and the choice of a protocol for each piece. */
 #include "rma/internal.h"
 
-/* A peer on the node that closes regions faster than it replies is left to check the key itself. */
+/* Closing a region voids the key cache. After this many lookups, the target checks the key. */
 #define LOOKUPS_MAX 3
 #define REFUSALS_MAX 3
 #define CHUNKS_PER_PEER 64U
@@ -28,7 +28,7 @@ int sl_rma_open(struct sl_chunks *chunks, struct sl_regions *regions, bool seria
 	rma->adapter_atomics = sl_domains_atomicity(link->attr.domains) != SL_ATOMIC_NONE;
 	rma->serial = serial;
 	sl_list_init(&rma->active);
-	sl_list_init(&rma->deferring);
+	sl_list_init(&rma->deferred);
 	if (link->rails[SL_LOCAL_RAIL]) {
 		rma->close_counter.count = link->rails[SL_LOCAL_RAIL]->regions_closed;
 		sl_regions_join(regions, &rma->close_counter);
@@ -39,8 +39,6 @@ int sl_rma_open(struct sl_chunks *chunks, struct sl_regions *regions, bool seria
 
 void sl_rma_close(struct sl_rma *rma)
 {
-	if (!rma)
-		return;
 	if (rma->close_counter.count)
 		sl_regions_leave(rma->regions, &rma->close_counter);
 	sl_free(rma->link->env, rma);
@@ -56,16 +54,7 @@ struct sl_rma_peer *sl_rma_peer(struct sl_rma *rma, struct sl_peer *peer)
 	record->next = &record->operations;
 	sl_list_init(&record->operations);
 	sl_list_init(&record->active);
-	sl_list_init(&record->deferred);
-	sl_list_init(&record->deferring);
 	return peer->rma = record;
-}
-
-/* Accesses to memory that this process has mapped. */
-
-SL_INLINE void copy_run(bool put, uint8_t *remote, void *local, size_t length)
-{
-	sl_rma_copy(put ? remote : local, put ? local : remote, length);
 }
 
 /* Does a whole access that the region admits, unless it is not mapped here for that. */
@@ -73,12 +62,9 @@ SL_INLINE bool access_mapped(struct sl_rma *rma, const struct sl_peer *peer,
                              const struct sl_region_info *info, const struct sl_access *access,
                              const struct sl_buffer *buffer)
 {
-	bool put = access->kind == SL_RMA_PUT, atomic = access->kind == SL_RMA_ATOMIC;
-	uint8_t *remote;
-
-	if (!info->mapping || (atomic && info->flags & SL_RMA_OWNER_ONLY))
+	if (!info->mapping || (access->kind == SL_RMA_ATOMIC && info->flags & SL_RMA_OWNER_ONLY &&
+	                       !sl_peer_is_self(peer)))
 		return false;
-	remote = info->mapping + (access->address - info->address);
 	rma->link->bytes_sent[SL_LOCAL_RAIL] +=
 		sl_peer_can(peer, SL_CAP_MAPPED) ? access->length : 0;
 	/* Earlier puts have completed, so they must be visible before this is done. */
@@ -86,15 +72,7 @@ SL_INLINE bool access_mapped(struct sl_rma *rma, const struct sl_peer *peer,
 		atomic_thread_fence(memory_order_seq_cst);
 	else
 		atomic_thread_fence(memory_order_acq_rel);
-	if (atomic) {
-		sl_atomic_apply(access->op, access->type, remote, access->length, access->operand,
-		                access->compare, access->result);
-		return true;
-	}
-	if (!buffer->pieces)
-		copy_run(put, remote, buffer->bytes, buffer->length);
-	for (uint32_t i = 0; i < buffer->pieces; remote += buffer->iov[i++].iov_len)
-		copy_run(put, remote, buffer->iov[i].iov_base, buffer->iov[i].iov_len);
+	sl_access_apply(info, access, buffer);
 	return true;
 }
 
@@ -110,38 +88,34 @@ static bool move_mapped(struct sl_rma *rma, struct sl_request *operation,
 	return true;
 }
 
-static bool post_atomic(struct sl_rma *rma, struct sl_request *operation,
-                        const struct sl_region_info *info)
+/* A buffer that faults ends the operation, as does a port that an atomic needs and cannot reach.
+ * After any other failure, messages can still do it. */
+static bool post_chunk(struct sl_rma *rma, struct sl_request *operation,
+                       const struct sl_region_info *info)
 {
 	const struct sl_access *access = &operation->rma.access;
 	struct sl_rma_peer *target = operation->rma.target;
-	bool swaps = access->op == SLUICE_OP_COMPARE_SWAP, must = info->flags & SL_RMA_ADAPTER_MUST;
-	struct sl_work work = { .opcode = swaps ? SL_WORK_COMPARE_SWAP : SL_WORK_FETCH_ADD,
-		                .remote_address = access->address };
-	struct sl_path *path;
+	bool atomic = access->kind == SL_RMA_ATOMIC;
+	bool must = atomic && info->flags & SL_RMA_ADAPTER_MUST;
+	uint32_t flying = operation->transfer.flying;
 	int error;
 
-	/* An earlier one that was cancelled may still be among the finished posts. */
-	if (target->am_atomics || target->chunks == CHUNKS_PER_PEER ||
-	    !sl_list_empty(&rma->link->finished))
+	if (target->chunks == CHUNKS_PER_PEER)
 		return false;
-	error = sl_link_atomic_path(rma->link, target->peer, must, &path);
-	if (error == -EAGAIN)
+	if (atomic)
+		error = sl_transfer_post_atomic(rma->chunks, target->peer, operation, must,
+		                                info->rkey);
+	else
+		error = sl_transfer_post(rma->chunks, target->peer, operation,
+		                         access->kind == SL_RMA_GET ? SL_WORK_READ : SL_WORK_WRITE,
+		                         access->address, info->rkey);
+	if (error == -EAGAIN || (error == -ENOMEM && must))
 		return false;
-	if (error) {
+	target->chunks += operation->transfer.flying - flying;
+	target->adapter_atomics += atomic && !error;
+	if (error == -EFAULT || error == -ENETUNREACH)
 		operation->done.status = error;
-		return true;
-	}
-	work.rkey = info->rkey[path->peer_port];
-	if (access->op != SLUICE_OP_LOAD)
-		memcpy(swaps ? &work.swap : &work.compare_add, access->operand, sizeof(uint64_t));
-	if (swaps)
-		memcpy(&work.compare_add, access->compare, sizeof(uint64_t));
-	error = sl_transfer_post_atomic(rma->chunks, path, operation, &work, access->result);
-	if (error)
-		return operation->rma.by_message = error != -EAGAIN && !must;
-	target->chunks++;
-	target->adapter_atomics++;
+	operation->rma.by_message = error;
 	return true;
 }
 
@@ -156,8 +130,10 @@ static bool move_atomic(struct sl_rma *rma, struct sl_request *operation,
 	           sl_peer_can(peer, SL_CAP_RDMA) &&
 	           sl_atomic_suits_adapter(access->op, access->type, access->length);
 
+	/* An earlier atomic that was cancelled may still be among the finished posts. */
 	if (can && (must || !(peer->crc || info->mapping || operation->rma.by_message)))
-		return post_atomic(rma, operation, info);
+		return !target->am_atomics && sl_list_empty(&rma->link->finished) &&
+		       post_chunk(rma, operation, info);
 	if (must) {
 		operation->done.status = -EOPNOTSUPP;
 		return true;
@@ -169,29 +145,8 @@ static bool move_atomic(struct sl_rma *rma, struct sl_request *operation,
 	       sl_am_request(rma, operation, SL_RMA_ATOMIC);
 }
 
-/* A buffer that faults ends the operation. After any other failure, messages can still do it. */
-static bool post_chunk(struct sl_rma *rma, struct sl_request *operation,
-                       const struct sl_region_info *info)
-{
-	const struct sl_access *access = &operation->rma.access;
-	struct sl_rma_peer *target = operation->rma.target;
-	uint32_t flying = operation->transfer.flying;
-	int error;
-
-	if (target->chunks == CHUNKS_PER_PEER)
-		return false;
-	error = sl_transfer_post(rma->chunks, target->peer, operation,
-	                         access->kind == SL_RMA_GET ? SL_WORK_READ : SL_WORK_WRITE,
-	                         access->address, info->rkey);
-	target->chunks += operation->transfer.flying - flying;
-	if (error == -EFAULT)
-		operation->done.status = error;
-	operation->rma.by_message = error && error != -EAGAIN;
-	return error != -EAGAIN;
-}
-
 /* A target that is polling serves a small access in less time than the system call takes. */
-static bool copies_across(struct sl_rma_peer *target, const struct sl_access *access)
+static bool uses_single_copy(struct sl_rma_peer *target, const struct sl_access *access)
 {
 	bool small = access->length <= (access->kind == SL_RMA_PUT ? SMALL_PUT : SMALL_GET);
 
@@ -213,7 +168,7 @@ static bool move_piece(struct sl_rma *rma, struct sl_request *operation,
 		return true;
 	if (!operation->rma.by_message && !peer->crc &&
 	    (sl_peer_can(peer, SL_CAP_RDMA) ? info->flags & SL_RMA_REGISTERED
-	                                    : copies_across(operation->rma.target, access)))
+	                                    : uses_single_copy(operation->rma.target, access)))
 		return post_chunk(rma, operation, info);
 	return sl_am_request(rma, operation, access->kind);
 }
@@ -231,7 +186,8 @@ static bool move_within(struct sl_rma *rma, struct sl_request *operation,
 static bool move_to_self(struct sl_rma *rma, struct sl_request *operation)
 {
 	struct sl_region_info info;
-	struct sluice_region *region = sl_target_hold(rma, operation->rma.access.key, &info);
+	struct sluice_region *region =
+		sl_region_hold(rma->regions, operation->rma.access.key, rma->serial, &info);
 	bool moved;
 
 	if (!region) {
@@ -268,21 +224,6 @@ static bool move(struct sl_rma *rma, struct sl_request *operation)
 	return true;
 }
 
-static bool notify(struct sl_rma *rma, struct sl_request *operation)
-{
-	const struct sl_access *access = &operation->rma.access;
-	const struct sl_peer *peer = operation->rma.target->peer;
-	struct sl_request *notice;
-
-	if (!sl_peer_is_self(peer))
-		return sl_am_request(rma, operation, SL_RMA_NOTIFY);
-	notice = sl_request_new(rma->requests);
-	if (notice)
-		sl_target_notify(rma, notice, peer->index, access->address, access->length,
-		                 access->data);
-	return notice;
-}
-
 static bool has_bytes(const struct sl_request *operation)
 {
 	return !operation->rma.started || sl_transfer_has_bytes(operation);
@@ -296,17 +237,20 @@ static bool has_more(const struct sl_request *operation)
 
 static bool start(struct sl_rma *rma, struct sl_request *operation)
 {
+	const struct sl_peer *peer = operation->rma.target->peer;
+
 	if (operation->rma.access.flags & SLUICE_FENCE &&
 	    operation->rma.target->operations.next != &operation->node)
 		return false;
 	if (has_bytes(operation) && !move(rma, operation))
 		return false;
 	operation->rma.started = true;
-	if (has_more(operation)) {
-		if (!notify(rma, operation))
-			return false;
-		operation->rma.notify = false;
-	}
+	if (!has_more(operation))
+		return true;
+	if (sl_peer_is_self(peer) ? !sl_target_notify(rma, peer, &operation->rma.access)
+	                          : !sl_am_request(rma, operation, SL_RMA_NOTIFY))
+		return false;
+	operation->rma.notify = false;
 	return true;
 }
 
@@ -475,7 +419,7 @@ void sl_rma_fence(struct sl_rma *rma, struct sl_peer *peer)
 
 void sl_rma_advance(struct sl_rma *rma, bool resting)
 {
-	if (sl_unlikely(!sl_list_empty(&rma->deferring)))
+	if (sl_unlikely(!sl_list_empty(&rma->deferred)))
 		sl_target_resume(rma);
 	sl_list_each_safe (node, &rma->active) {
 		struct sl_rma_peer *target = target_of(node);
@@ -513,7 +457,6 @@ void sl_rma_lose(struct sl_rma *rma, struct sl_peer *peer)
 		}
 		finish(rma, operation);
 	}
-	sl_target_drop_deferred(rma, target);
 	sl_key_cache_drop(rma, target);
 	sl_free(rma->link->env, target);
 	peer->rma = NULL;

@@ -89,28 +89,21 @@ void sl_regions_leave(struct sl_regions *regions, struct sl_close_counter *count
 
 /* The memory of allocated regions. */
 
-static int take_from_heap(struct sluice_region *region)
-{
-	struct sl_domain *heap = region->regions->heap;
-	void *base;
-	int error = heap->ops->heap_alloc(heap, region->length, &base, &region->heap_offset);
-
-	if (error)
-		return error;
-	region->base = base;
-	region->flags |= SL_RMA_IN_HEAP;
-	return 0;
-}
-
 static int take_memory(struct sluice_region *region)
 {
 	const struct sl_regions *regions = region->regions;
 	const struct sl_system *system = regions->env->system;
+	struct sl_domain *heap = regions->heap;
 
 	if (region->length / regions->page_size >= (size_t)sysconf(_SC_PHYS_PAGES))
 		return -ENOMEM;
-	if (regions->heap)
-		return take_from_heap(region);
+	if (heap) {
+		int error = heap->ops->heap_alloc(heap, region->length, &region->base,
+		                                  &region->heap_offset);
+
+		region->flags |= error ? 0 : SL_RMA_IN_HEAP;
+		return error;
+	}
 	region->base = system->alloc(system, region->length, regions->page_size);
 	if (!region->base)
 		return -ENOMEM;
@@ -124,18 +117,17 @@ static void destroy(struct sluice_region *region)
 
 	if (region->pin)
 		sl_regcache_release_region(regions->cache, region->pin);
-	if (region->flags & SL_RMA_IN_HEAP) {
+	if (region->flags & SL_RMA_IN_HEAP)
 		regions->heap->ops->heap_free(regions->heap, region->base, region->length,
 		                              region->heap_offset);
-	} else if (region->allocated) {
+	else if (region->allocated && !regions->heap)
 		sl_free(regions->env, region->base);
-	}
 	sl_free(regions->env, region);
 }
 
 /* Opening and closing. */
 
-/* An adapter's atomic returns the old value, so it takes both rights unless no CPU may stand in. */
+/* An adapter's atomic always reads, so it needs both rights, unless it is the only way. */
 static uint8_t adapter_atomics(const struct sl_regions *regions, uint32_t access)
 {
 	bool may_read = access & SLUICE_REMOTE_READ || regions->adapter & SL_RMA_ADAPTER_MUST;
@@ -260,29 +252,19 @@ static int open_region(struct sl_regions *regions, void *base, size_t length, ui
 	return error;
 }
 
-static int report(const struct sl_regions *regions, const char *verb, size_t length, int error)
+int sl_region_open(struct sl_regions *regions, void *base, size_t length, uint32_t access,
+                   bool allocate, struct sluice_region **region)
 {
+	int error = open_region(regions, base, length, access, allocate, region);
+
 	if (error)
-		sl_error(regions->env, "cannot %s a region of %zu bytes: %s", verb, length,
+		sl_error(regions->env, "cannot %s a region of %zu bytes: %s",
+		         allocate ? "allocate" : "register", length,
 		         error == -EINVAL   ? "its access holds an unknown flag, or it is empty"
 		         : error == -EFAULT ? "part of it is not mapped, or cannot be read"
 		                            : "no room; check the job's memory, 'ulimit -l', "
 		                              "'ulimit -v' and 'ulimit -f'");
 	return error;
-}
-
-int sl_region_register(struct sl_regions *regions, void *base, size_t length, uint32_t access,
-                       struct sluice_region **region)
-{
-	return report(regions, "register", length,
-	              open_region(regions, base, length, access, false, region));
-}
-
-int sl_region_alloc(struct sl_regions *regions, size_t length, uint32_t access,
-                    struct sluice_region **region)
-{
-	return report(regions, "allocate", length,
-	              open_region(regions, NULL, length, access, true, region));
 }
 
 void sl_region_close(struct sluice_region *region)
@@ -302,7 +284,8 @@ void sl_region_close(struct sluice_region *region)
 
 /* Finding. */
 
-/* A peer's access must not make this process fault. Most regions see none, so the first checks. */
+/* Drops the rights that the pages lack, so that a peer's access cannot crash this process. It waits
+ * for the first access, since most regions never see one. */
 static SL_COLD void examine(struct sluice_region *region)
 {
 	struct sl_memory_kind kind;
@@ -313,7 +296,7 @@ static SL_COLD void examine(struct sluice_region *region)
 	region->examined = true;
 }
 
-struct sluice_region *sl_region_hold(struct sl_regions *regions, uint64_t key,
+struct sluice_region *sl_region_hold(struct sl_regions *regions, uint64_t key, bool serial,
                                      struct sl_region_info *info)
 {
 	struct sluice_region *region;
@@ -331,6 +314,9 @@ struct sluice_region *sl_region_hold(struct sl_regions *regions, uint64_t key,
 		                         .length = region->length,
 		                         .mapping = region->base,
 		                         .flags = region->flags };
+	if (serial)
+		info->flags = (info->flags & ~(SL_RMA_ADAPTER_MAY | SL_RMA_ADAPTER_MUST)) |
+		              SL_RMA_OWNER_ONLY;
 	if (region->pin && info->flags & (SL_RMA_READ | SL_RMA_WRITE))
 		memcpy(info->rkey, sl_pin_keys(region->pin)->rkey, sizeof(info->rkey));
 	return region;

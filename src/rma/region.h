@@ -1,6 +1,6 @@
 /* region.h: a context's table of regions. Thread-safe.
  *
- * A key is a place in the table, below a generation that no earlier region there had.
+ * A key is a generation, which no earlier region had, and in its low half an index in the table.
  * Invariant: this process touches a region for a peer only while it holds the table, and closing
  * a region waits for every hold.
  */
@@ -19,7 +19,7 @@ struct sl_regions;
 /* What an origin needs to know of a region. */
 struct sl_region_info {
 	uint64_t key, address, length;
-	uint8_t *mapping; /* where this process has its bytes, or NULL */
+	void *mapping; /* where this process has its bytes, or NULL */
 	uint32_t rkey[SL_MAX_PORTS];
 	uint8_t flags;
 };
@@ -27,7 +27,7 @@ struct sl_region_info {
 struct sluice_region {
 	struct sl_regions *regions;
 	uint64_t key;
-	uint8_t *base;
+	void *base;
 	size_t length;
 	uint64_t heap_offset;
 	struct sl_pin *pin; /* or NULL */
@@ -52,15 +52,14 @@ size_t sl_regions_atomic_max(const struct sl_regions *regions, uint32_t op, uint
 void sl_regions_join(struct sl_regions *regions, struct sl_close_counter *counter);
 void sl_regions_leave(struct sl_regions *regions, struct sl_close_counter *counter);
 
-/* Both log a failure. */
-int sl_region_register(struct sl_regions *regions, void *base, size_t length, uint32_t access,
-                       struct sluice_region **region);
-int sl_region_alloc(struct sl_regions *regions, size_t length, uint32_t access,
-                    struct sluice_region **region);
+/* Registers the caller's memory, or with `allocate` new memory. Logs a failure. */
+int sl_region_open(struct sl_regions *regions, void *base, size_t length, uint32_t access,
+                   bool allocate, struct sluice_region **region);
 void sl_region_close(struct sluice_region *region);
 
-/* Holds the table and describes the key's region, or returns NULL and holds nothing. */
-struct sluice_region *sl_region_hold(struct sl_regions *regions, uint64_t key,
+/* Holds the table and describes the key's region, or returns NULL and holds nothing. With
+ * `serial`, only the owner's CPU may apply atomics there. */
+struct sluice_region *sl_region_hold(struct sl_regions *regions, uint64_t key, bool serial,
                                      struct sl_region_info *info);
 void sl_region_release(struct sluice_region *region);
 

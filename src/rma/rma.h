@@ -32,9 +32,8 @@ void sl_rma_chunk_back(struct sl_rma *rma, struct sl_request *operation, int sta
 void sl_rma_advance(struct sl_rma *rma, bool resting);
 /* Whether no operation of ours is unfinished, to `peer` or, with NULL, to any. */
 bool sl_rma_idle(const struct sl_rma *rma, const struct sl_peer *peer);
-/* Fails and frees all that concerns a peer that is gone. Its posts are back, and its backlog has
- * been emptied: requests that were in it are still SL_REQUEST_QUEUED. Afterwards the caller fails
- * every request whose done.peer is this peer and which is still queued or one-sided. */
+/* Fails the operations to a peer that is gone, whose posts are back and whose backlog is emptied.
+ * The active messages that were in the backlog are left for the caller to fail. */
 void sl_rma_lose(struct sl_rma *rma, struct sl_peer *peer);
 
 #endif

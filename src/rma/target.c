@@ -1,18 +1,22 @@
 /* target.c: serving an origin's active messages. The link delivers each exactly once. */
 #include "rma/internal.h"
 
-void sl_target_notify(struct sl_rma *rma, struct sl_request *request, uint32_t peer,
-                      uint64_t address, uint64_t length, uint64_t data)
+bool sl_target_notify(struct sl_rma *rma, const struct sl_peer *peer, const struct sl_access *put)
 {
-	request->done = (struct sluice_completion){
+	struct sl_request *notice = sl_request_new(rma->requests);
+
+	if (!notice)
+		return false;
+	notice->done = (struct sluice_completion){
 		.flags = SLUICE_RMA | SLUICE_REMOTE_WRITE | SLUICE_DATA,
-		.length = length,
-		.buffer = (void *)(uintptr_t)address,
-		.data = data,
-		.message_length = length,
-		.peer = peer,
+		.length = put->length,
+		.buffer = (void *)(uintptr_t)put->address,
+		.data = put->data,
+		.message_length = put->length,
+		.peer = peer->index,
 	};
-	sl_request_finish(rma->requests, request);
+	sl_request_queue(rma->requests, notice);
+	return true;
 }
 
 /* The rights follow from the kind of request, whatever the origin says that it needs. */
@@ -53,63 +57,47 @@ static bool overruns_window(const struct sl_rma *rma, const struct sl_rma_peer *
 	       sample->out.word == origin->served - SL_RMA_WINDOW;
 }
 
-struct sluice_region *sl_target_hold(const struct sl_rma *rma, uint64_t key,
-                                     struct sl_region_info *info)
+/* A peer on the node checks keys itself, so it must learn when this region closes. */
+static void describe(const struct sl_peer *peer, struct sluice_region *region,
+                     const struct sl_region_info *info, struct sl_wire_rma *reply)
 {
-	struct sluice_region *region = sl_region_hold(rma->regions, key, info);
-
-	if (region && rma->serial)
-		info->flags &= (uint8_t) ~(SL_RMA_ADAPTER_MAY | SL_RMA_ADAPTER_MUST);
-	return region;
-}
-
-static void describe(const struct sl_rma *rma, struct sluice_region *region,
-                     const struct sl_region_info *info, bool on_node,
-                     struct sl_wire_rma *reply_header)
-{
-	if (on_node)
+	if (sl_peer_can(peer, SL_CAP_MAPPED))
 		region->cached_on_node = true;
-	reply_header->flags = info->flags | (rma->serial ? SL_RMA_OWNER_ONLY : 0);
-	reply_header->address = info->address;
-	reply_header->length = info->length;
-	reply_header->data = region->heap_offset;
-	memcpy(reply_header->rkey, info->rkey, sizeof(reply_header->rkey));
+	reply->flags = info->flags;
+	reply->address = info->address;
+	reply->length = info->length;
+	reply->data = region->heap_offset;
+	memcpy(reply->rkey, info->rkey, sizeof(reply->rkey));
 }
 
 /* Returns the status, or -ENOMEM having changed nothing. What is read goes into `reply`. */
 static int serve(struct sl_rma *rma, const struct sl_peer *peer, const struct sl_region_info *info,
                  const struct sl_wire_rma *header, const uint8_t *payload, struct sl_request *reply)
 {
-	bool atomic = header->kind == SL_RMA_ATOMIC;
-	size_t length = header->length;
 	struct sl_access access = { .kind = header->kind,
 		                    .rights = rights_needed(header),
 		                    .op = header->op,
 		                    .type = header->type,
 		                    .address = header->address,
-		                    .length = length };
+		                    .length = header->length,
+		                    .data = header->data,
+		                    .operand = payload };
+	struct sl_buffer put = { .bytes = (uint8_t *)(uintptr_t)payload, .length = access.length };
 	enum sl_rma_status status = sl_access_check(info, &access);
-	uint8_t *bytes = (uint8_t *)(uintptr_t)header->address;
-	struct sl_request *notice;
 
 	if (status)
 		return (int)status;
-	if (atomic && info->flags & SL_RMA_ADAPTER_MUST)
+	if (access.kind == SL_RMA_NOTIFY)
+		return sl_target_notify(rma, peer, &access) ? SL_RMA_OK : -ENOMEM;
+	if (access.kind == SL_RMA_ATOMIC && info->flags & SL_RMA_ADAPTER_MUST)
 		return SL_RMA_UNSUPPORTED;
-	if (access.rights & SL_RMA_READ && sl_request_alloc_bytes(rma->requests, reply, length))
+	if (access.rights & SL_RMA_READ &&
+	    sl_request_alloc_bytes(rma->requests, reply, access.length))
 		return -ENOMEM;
-	if (atomic)
-		sl_atomic_apply(header->op, header->type, bytes, length, payload,
-		                sl_atomic_inputs(header->op) > 1 ? payload + length : NULL,
-		                reply->buffer.bytes);
-	else if (header->kind == SL_RMA_PUT)
-		sl_rma_copy(bytes, payload, length);
-	else if (header->kind == SL_RMA_GET)
-		sl_rma_copy(reply->buffer.bytes, bytes, length);
-	else if ((notice = sl_request_new(rma->requests)))
-		sl_target_notify(rma, notice, peer->index, header->address, length, header->data);
-	else
-		return -ENOMEM;
+	if (access.kind == SL_RMA_ATOMIC && sl_atomic_inputs(access.op) > 1)
+		access.compare = payload + access.length;
+	access.result = reply->buffer.bytes;
+	sl_access_apply(info, &access, access.kind == SL_RMA_PUT ? &put : &reply->buffer);
 	return SL_RMA_OK;
 }
 
@@ -125,12 +113,11 @@ static int serve_and_reply(struct sl_rma *rma, struct sl_rma_peer *origin,
 	if (!reply)
 		return -ENOMEM;
 	reply->buffer = (struct sl_buffer){ 0 };
-	region = sl_target_hold(rma, header->key, &info);
+	region = sl_region_hold(rma->regions, header->key, rma->serial, &info);
 	if (!region)
 		status = SL_RMA_NO_KEY;
 	else if (header->kind == SL_RMA_LOOKUP)
-		describe(rma, region, &info, sl_peer_can(origin->peer, SL_CAP_MAPPED),
-		         &reply_header);
+		describe(origin->peer, region, &info, &reply_header);
 	else
 		status = serve(rma, origin->peer, &info, header, payload, reply);
 	if (region)
@@ -161,43 +148,31 @@ static int defer(struct sl_rma *rma, struct sl_rma_peer *origin, const struct sl
 	}
 	copy->deferred = *header;
 	sl_copy(copy->buffer.bytes, message->payload, message->fixed.length);
-	sl_list_append(&origin->deferred, &copy->node);
-	origin->deferred_count++;
-	sl_list_append_once(&rma->deferring, &origin->deferring);
+	copy->done.peer = origin->peer->index;
+	sl_list_append(&rma->deferred, &copy->node);
+	origin->deferred++;
 	rma->link->busy = true;
 	return 0;
 }
 
-static void forget_deferred(struct sl_rma *rma, struct sl_rma_peer *origin)
-{
-	sl_request_free(rma->requests, sl_request_of(sl_list_pop(&origin->deferred)));
-	if (!--origin->deferred_count)
-		sl_list_remove(&origin->deferring);
-}
-
-void sl_target_drop_deferred(struct sl_rma *rma, struct sl_rma_peer *origin)
-{
-	while (origin->deferred_count)
-		forget_deferred(rma, origin);
-}
-
 void sl_target_resume(struct sl_rma *rma)
 {
-	sl_list_each_safe (node, &rma->deferring) {
-		struct sl_rma_peer *origin = SL_OWNER(node, struct sl_rma_peer, deferring);
+	while (!sl_list_empty(&rma->deferred) && !rma->link->borrowed) {
+		struct sl_request *copy = sl_request_of(rma->deferred.next);
+		struct sl_peer *peer = rma->link->table.peers[copy->done.peer];
 
-		while (origin->deferred_count && !rma->link->borrowed && !origin->peer->status) {
-			const struct sl_request *copy = sl_request_of(origin->deferred.next);
-
-			if (overruns_window(rma, origin))
-				sl_link_reject(rma->link, origin->peer, OVERRUN);
-			else if (serve_and_reply(rma, origin, &copy->deferred, copy->buffer.bytes))
+		if (!peer->status && overruns_window(rma, peer->rma))
+			sl_link_reject(rma->link, peer, OVERRUN);
+		if (!peer->status) {
+			if (serve_and_reply(rma, peer->rma, &copy->deferred, copy->buffer.bytes))
 				break;
-			forget_deferred(rma, origin);
-			rma->link->events++;
+			peer->rma->deferred--;
 		}
+		sl_list_unlink(&copy->node);
+		sl_request_free(rma->requests, copy);
+		rma->link->events++;
 	}
-	rma->link->busy |= !sl_list_empty(&rma->deferring);
+	rma->link->busy |= !sl_list_empty(&rma->deferred);
 }
 
 int sl_rma_handle(struct sl_rma *rma, struct sl_peer *peer, const struct sl_message *message,
@@ -216,12 +191,12 @@ int sl_rma_handle(struct sl_rma *rma, struct sl_peer *peer, const struct sl_mess
 			*flaw = "a one-sided reply that fits no request";
 		return error;
 	}
-	if (message->fixed.word != record->served + record->deferred_count ||
+	if (message->fixed.word != record->served + record->deferred ||
 	    !is_well_formed(peer, &header, message->fixed.length))
 		*flaw = "a malformed one-sided request";
-	else if (record->deferred_count == SL_RMA_WINDOW || overruns_window(rma, record))
+	else if (record->deferred == SL_RMA_WINDOW || overruns_window(rma, record))
 		*flaw = OVERRUN;
-	else if (record->deferred_count ||
+	else if (record->deferred ||
 	         (rma->serial && rma->link->borrowed && header.kind == SL_RMA_ATOMIC))
 		return defer(rma, record, &header, message);
 	else

@@ -2,7 +2,7 @@
 #include <errno.h>
 
 #include "link/send.h"
-#include "rndv/internal.h"
+#include "rndv/rndv.h"
 #include "rndv/tuner.h"
 
 #define STEPS_PER_TURN 8
@@ -61,8 +61,7 @@ static int post_chunk(struct sl_rndv *rndv, struct sl_peer *peer, struct sl_requ
 	/* The sender copies as much meanwhile: the other half, or a message of ours. */
 	if (tuner && !status)
 		sl_tuner_record(tuner, request->done.length, SL_BY_CROSS_MEMORY,
-		                sl_tuner_cost(sl_now(rndv->link->env) - start,
-		                              2 * (request->offset - offset)));
+		                sl_now(rndv->link->env) - start, 2 * (request->offset - offset));
 	/* A cross-memory copy does not say whose buffer faulted. sl_rndv_moved() looks at ours. */
 	return status == -EFAULT && sl_peer_can(peer, SL_CAP_COPY) ? -EACCES : status;
 }

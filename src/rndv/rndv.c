@@ -3,7 +3,6 @@
 #include <errno.h>
 
 #include "link/send.h"
-#include "rndv/internal.h"
 #include "rndv/tuner.h"
 
 /* Pieces smaller than this, on average, are cheaper to pack than to register. */
@@ -103,8 +102,7 @@ void sl_rndv_send(struct sl_rndv *rndv, struct sl_peer *peer, struct sl_request 
 		                &window) == -EFAULT)
 			report_unmapped(rndv, request);
 	}
-	/* The RTS goes even for an unmapped buffer, or the receive that matches it would wait for
-	 * ever. */
+	/* The RTS goes even for an unmapped buffer, or its receive would wait for ever. */
 	request->out.header.rts.window = window;
 	sl_link_send(rndv->link, peer, request);
 }
@@ -171,7 +169,7 @@ static void continue_receive(struct sl_rndv *rndv, struct sl_peer *peer, struct 
 	conclude(rndv, peer, request, part->last ? NO_MESSAGE : SL_MESSAGE_CTS);
 }
 
-static bool crosses_memory(const struct sl_rndv *rndv, struct sl_peer *peer, uint64_t length)
+static bool uses_single_copy(const struct sl_rndv *rndv, struct sl_peer *peer, uint64_t length)
 {
 	const struct sl_env *env = rndv->link->env;
 
@@ -194,7 +192,7 @@ static uint64_t plan(const struct sl_rndv *rndv, struct sl_peer *peer,
 	*put = false;
 	if (!may_move_directly(rndv, peer, &request->buffer, length))
 		return 0;
-	if (sl_peer_can(peer, SL_CAP_COPY) && !crosses_memory(rndv, peer, length))
+	if (sl_peer_can(peer, SL_CAP_COPY) && !uses_single_copy(rndv, peer, length))
 		return 0;
 	*put = rts_flags & SL_WINDOW_MAY_PUT && !request->buffer.pieces;
 	if (config->rndv == SL_RNDV_PUT)

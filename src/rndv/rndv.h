@@ -34,4 +34,12 @@ void sl_rndv_abandon(struct sl_rndv *rndv, struct sl_request *request);
 /* Forgets that peer, once all its transfers are abandoned. */
 void sl_rndv_lose(struct sl_rndv *rndv, struct sl_peer *peer);
 
+/* Between rndv.c and queue.c. The first moves [request->offset, end), through rndv.window unless
+ * by copy. The second is called when that has ended, with all before request->offset in place; a
+ * `fault` of -EFAULT means that our own buffer is not mapped. */
+void sl_rndv_enqueue(struct sl_rndv *rndv, struct sl_peer *peer, struct sl_request *request,
+                     enum sl_rndv_choice protocol, uint64_t end);
+void sl_rndv_moved(struct sl_rndv *rndv, struct sl_peer *peer, struct sl_request *request,
+                   int fault);
+
 #endif

@@ -1,11 +1,11 @@
 #include "rndv/tuner.h"
 
-/* The first transfer of a trial finds the caches as the other way left them. */
+/* More than one, since the first finds the CPU caches as the other protocol left them. */
 #define TRIAL_LENGTH 3
 /* A trial touches fresh buffers, which a size that is seldom used would never repay. */
 #define MESSAGES_BEFORE_TRIALS 16
-/* Trials draw apart until they take about one part in this many of the time. After a change they
- * start close, since the loser may only have been paying for its first use of the buffers. */
+/* Trials back off until they take about one part in this many of the time. After a switch they
+ * start more often, since the loser may only have paid for its first use of the buffers. */
 #define TRIAL_SHARE 64
 #define FIRST_TRIAL_SHARE 8
 #define LEAST_TRIAL_PERIOD (4 * SL_MILLISECOND)
@@ -30,11 +30,6 @@ struct sl_tuner *sl_tuner_new(const struct sl_env *env, enum sl_node_copy guess)
 	for (size_t i = 0; tuner && i < SL_COUNT(tuner->classes); i++)
 		tuner->classes[i].favourite = (uint8_t)guess;
 	return tuner;
-}
-
-uint32_t sl_tuner_cost(uint64_t nanoseconds, size_t bytes)
-{
-	return (uint32_t)SL_MIN(nanoseconds * SL_MIB / SL_MAX(bytes, 1), UINT32_MAX / 2) + 1;
 }
 
 static uint64_t duration(size_t length, uint32_t cost)
@@ -71,11 +66,13 @@ enum sl_node_copy sl_tuner_choose(struct sl_tuner *tuner, size_t length, uint64_
 	return other;
 }
 
-/* A running mean that follows good news quickly, and that one interruption cannot spoil. */
-void sl_tuner_record(struct sl_tuner *tuner, size_t length, enum sl_node_copy way, uint32_t cost)
+/* A running mean that falls quickly and rises slowly, so that one interruption cannot spoil it. */
+void sl_tuner_record(struct sl_tuner *tuner, size_t length, enum sl_node_copy way,
+                     uint64_t nanoseconds, size_t bytes)
 {
-	struct sl_tuner_class *sized = class_of(tuner, length);
-	uint32_t *known = &sized->cost[way];
+	uint32_t cost =
+		(uint32_t)SL_MIN(nanoseconds * SL_MIB / SL_MAX(bytes, 1), UINT32_MAX / 2) + 1;
+	uint32_t *known = &class_of(tuner, length)->cost[way];
 
 	if (tuner->lone_start)
 		return;
@@ -102,10 +99,11 @@ void sl_tuner_end(struct sl_tuner *tuner, const struct sl_env *env, size_t lengt
 		return;
 	taken = sl_now(env) - tuner->lone_start;
 	tuner->lone_start = 0;
-	/* It leaves lines of each caller's buffer in the other's cache, for the caller to fetch. */
+	/* This leaves each buffer partly in the other core's cache, and the caller pays for that.
+	 */
 	if (way == SL_BY_CROSS_MEMORY)
 		taken += taken / 2;
-	sl_tuner_record(tuner, length, way, sl_tuner_cost(taken, length));
+	sl_tuner_record(tuner, length, way, taken, length);
 }
 
 void sl_tuner_packet(struct sl_tuner *tuner, const struct sl_env *env, size_t length,
@@ -122,8 +120,8 @@ void sl_tuner_packet(struct sl_tuner *tuner, const struct sl_env *env, size_t le
 		return;
 	now = sl_now(env);
 	if (unbroken)
-		sl_tuner_record(tuner, length, SL_BY_PIPELINE,
-		                sl_tuner_cost(now - tuner->run_start, tuner->run_bytes));
+		sl_tuner_record(tuner, length, SL_BY_PIPELINE, now - tuner->run_start,
+		                tuner->run_bytes);
 	tuner->run_start = now;
 	tuner->run_bytes = 0;
 }

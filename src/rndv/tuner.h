@@ -18,7 +18,7 @@ enum sl_node_copy {
 struct sl_tuner {
 	struct sl_tuner_class {
 		uint64_t trial_at, period;
-		uint32_t cost[2];
+		uint32_t cost[2]; /* nanoseconds for a MiB; 0 until measured */
 		uint8_t favourite, trial_left, messages;
 	} classes[6];
 	/* The run of pipeline packets that is being timed. */
@@ -29,11 +29,10 @@ struct sl_tuner {
 
 /* `guess` is used until both ways have been timed. NULL without memory. */
 struct sl_tuner *sl_tuner_new(const struct sl_env *env, enum sl_node_copy guess);
-/* Nanoseconds for a MiB; never 0. */
-uint32_t sl_tuner_cost(uint64_t nanoseconds, size_t bytes);
 enum sl_node_copy sl_tuner_choose(struct sl_tuner *tuner, size_t length, uint64_t now);
-/* `cost` is that of a part of a message of `length`, with both cores at work. */
-void sl_tuner_record(struct sl_tuner *tuner, size_t length, enum sl_node_copy way, uint32_t cost);
+/* Notes the time that `bytes` of a message of `length` took, with both cores at work. */
+void sl_tuner_record(struct sl_tuner *tuner, size_t length, enum sl_node_copy way,
+                     uint64_t nanoseconds, size_t bytes);
 /* Around each receive. A short message that is `alone` has no run of packets to time, and its
  * handshakes count; so it is timed whole, and its parts are not. */
 void sl_tuner_begin(struct sl_tuner *tuner, const struct sl_env *env, size_t length, bool alone);

@@ -30,7 +30,7 @@ int sluice_post_completion(sluice_endpoint *endpoint, const struct sluice_comple
 	if (request) {
 		request->done = (struct sluice_completion){ 0 };
 		memcpy(&request->done, completion, SL_MIN(size, sizeof(request->done)));
-		sl_list_append(&endpoint->requests.finished, &request->node);
+		sl_request_queue(&endpoint->requests, request);
 	}
 	sl_leave(endpoint, fast);
 	return request ? 0 : -ENOMEM;

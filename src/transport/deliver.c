@@ -7,47 +7,19 @@
 #include "link/throttle.h"
 #include "transport/unexpected.h"
 
-static void describe(struct sl_request *request, const struct sl_envelope *envelope)
-{
-	request->done.flags = sl_receive_flags(envelope->flags);
-	request->done.tag = envelope->tag;
-	request->done.data = envelope->data;
-	request->done.peer = envelope->peer;
-	request->done.length = request->done.message_length = envelope->length;
-	request->offset = 0;
-}
-
 static void bind_receive(struct sl_request *receive, const struct sl_envelope *envelope)
 {
-	describe(receive, envelope);
+	sl_describe_message(receive, envelope);
+	receive->offset = 0;
 	if (envelope->length > receive->buffer.length) {
 		receive->done.length = receive->buffer.length;
 		receive->done.status = -EMSGSIZE;
 	}
 }
 
-/* Finds and binds the receive for a message. Without one, `receive` is NULL. */
-static int take_receive(sluice_endpoint *endpoint, const struct sl_envelope *envelope,
-                        struct sl_request **receive)
-{
-	struct sl_matcher *matcher = &endpoint->matchers[envelope->flags & SL_MESSAGE_UNTAGGED];
-
-	*receive = sl_match_receive(matcher, envelope->peer, envelope->tag);
-	if (!*receive)
-		return 0;
-	if ((*receive)->traits & SL_TRAIT_MULTI)
-		*receive = sl_multi_recv_carve(endpoint, *receive, envelope->length);
-	else
-		sl_match_remove(matcher, *receive);
-	if (!*receive)
-		return -ENOMEM;
-	bind_receive(*receive, envelope);
-	return 0;
-}
-
 /* Queues an unexpected message, with room for its payload unless it is an `rts`. */
-static struct sl_request *keep(sluice_endpoint *endpoint, const struct sl_envelope *envelope,
-                               bool rts)
+static struct sl_request *keep(sluice_endpoint *endpoint, struct sl_matcher *matcher,
+                               const struct sl_envelope *envelope, bool rts)
 {
 	struct sl_request *message = sl_request_new(&endpoint->requests);
 
@@ -60,12 +32,12 @@ static struct sl_request *keep(sluice_endpoint *endpoint, const struct sl_envelo
 		sl_request_free(&endpoint->requests, message);
 		return NULL;
 	}
-	describe(message, envelope);
+	sl_describe_message(message, envelope);
+	message->offset = 0;
 	message->traits |= rts ? SL_TRAIT_RENDEZVOUS : 0;
 	message->state = SL_REQUEST_UNEXPECTED;
 	message->unexpected.own_send = NULL;
-	sl_list_append(&endpoint->matchers[envelope->flags & SL_MESSAGE_UNTAGGED].unexpected,
-	               &message->node);
+	sl_list_append(&matcher->unexpected, &message->node);
 	sl_unexpected_add(endpoint, endpoint->link.table.peers[envelope->peer],
 	                  message->buffer.length);
 	endpoint->link.stats.unexpected++;
@@ -93,30 +65,39 @@ static void take_part(sluice_endpoint *endpoint, struct sl_peer *peer, struct sl
 		sl_request_finish(&endpoint->requests, request);
 }
 
+/* The receive that takes the message, or else its unexpected copy. NULL without memory. */
+static struct sl_request *match_or_keep(sluice_endpoint *endpoint,
+                                        const struct sl_envelope *envelope, bool rts)
+{
+	struct sl_matcher *matcher = &endpoint->matchers[envelope->flags & SL_MESSAGE_UNTAGGED];
+	struct sl_request *receive = sl_match_receive(matcher, envelope->peer, envelope->wire.tag);
+
+	if (!receive)
+		return keep(endpoint, matcher, envelope, rts);
+	if (receive->traits & SL_TRAIT_MULTI)
+		receive = sl_multi_recv_carve(endpoint, receive, envelope->length);
+	else
+		sl_match_remove(matcher, receive);
+	if (receive)
+		bind_receive(receive, envelope);
+	return receive;
+}
+
 static int take_eager(sluice_endpoint *endpoint, struct sl_peer *peer,
                       const struct sl_message *message, const char **flaw)
 {
-	struct sl_wire_envelope seen = peer->delivery.envelope;
-	struct sl_envelope envelope = { .length = message->fixed.length,
-		                        .peer = peer->index,
-		                        .flags = message->fixed.flags };
+	struct sl_envelope envelope = sl_eager_envelope(peer, message);
 	struct sl_request *request;
 
-	if (message->fixed.type == SL_MESSAGE_EAGER) {
-		memcpy(&seen, message->header, sizeof(seen));
-		envelope.length = message->fixed.word;
-	}
 	if (envelope.length < message->fixed.length ||
 	    envelope.length > SL_MAX(peer->eager_max, SLUICE_INJECT_MAX)) {
 		*flaw = "an eager message of an impossible length";
 		return -EPROTO;
 	}
-	envelope.tag = seen.tag;
-	envelope.data = seen.data;
-	if (take_receive(endpoint, &envelope, &request) ||
-	    (!request && !(request = keep(endpoint, &envelope, false))))
+	request = match_or_keep(endpoint, &envelope, false);
+	if (!request)
 		return -ENOMEM;
-	peer->delivery.envelope = seen;
+	peer->delivery.envelope = envelope.wire;
 	take_part(endpoint, peer, request, message->payload, message->fixed.length);
 	return 0;
 }
@@ -129,19 +110,17 @@ static int take_rts(sluice_endpoint *endpoint, struct sl_peer *peer,
 	struct sl_request *request;
 
 	memcpy(&rts, message->header, sizeof(rts));
-	envelope = (struct sl_envelope){ rts.envelope.tag, rts.envelope.data, rts.length,
-		                         peer->index, message->fixed.flags };
-	if (take_receive(endpoint, &envelope, &request))
-		return -ENOMEM;
-	if (request) {
-		sl_rndv_receive(&endpoint->rndv, peer, request, &rts.window, message->fixed.word);
-		return 0;
-	}
-	request = keep(endpoint, &envelope, true);
+	envelope =
+		(struct sl_envelope){ rts.envelope, rts.length, peer->index, message->fixed.flags };
+	request = match_or_keep(endpoint, &envelope, true);
 	if (!request)
 		return -ENOMEM;
-	request->unexpected.window = rts.window;
-	request->unexpected.send_id = message->fixed.word;
+	if (request->state == SL_REQUEST_UNEXPECTED) {
+		request->unexpected.window = rts.window;
+		request->unexpected.send_id = message->fixed.word;
+	} else {
+		sl_rndv_receive(&endpoint->rndv, peer, request, &rts.window, message->fixed.word);
+	}
 	return 0;
 }
 
@@ -220,21 +199,22 @@ static void hand_over(sluice_endpoint *endpoint, struct sl_request *send,
 int sl_deliver_to_self(sluice_endpoint *endpoint, const struct sl_peer *self,
                        struct sl_request *send, bool synchronous)
 {
-	struct sl_envelope envelope = { send->done.tag, send->done.data, send->buffer.length,
-		                        send->done.peer, send->out.flags };
+	struct sl_envelope envelope = { { send->done.tag, send->done.data },
+		                        send->buffer.length,
+		                        send->done.peer,
+		                        send->out.flags };
 	bool waits =
 		synchronous || (envelope.length > SLUICE_INJECT_MAX &&
 	                        (endpoint->link.head_flags || envelope.length > self->eager_max));
 	struct sl_request *request;
 
-	if (take_receive(endpoint, &envelope, &request))
-		return -ENOMEM;
-	if (request) {
-		hand_over(endpoint, send, request);
-	} else if (sl_unexpected_admit_own(endpoint, self)) {
+	if (sl_unexpected_refuses_own(endpoint, self, &envelope))
 		return -ENOBUFS;
-	} else if (!(request = keep(endpoint, &envelope, waits))) {
+	request = match_or_keep(endpoint, &envelope, waits);
+	if (!request)
 		return -ENOMEM;
+	if (request->state != SL_REQUEST_UNEXPECTED) {
+		hand_over(endpoint, send, request);
 	} else if (waits) {
 		request->unexpected.own_send = send;
 	} else {
@@ -250,7 +230,9 @@ void sl_deliver_unexpected(sluice_endpoint *endpoint, struct sl_request *message
                            struct sl_request *receive, bool discarding)
 {
 	const struct sluice_completion *found = &message->done;
-	struct sl_envelope envelope = { found->tag, found->data, found->message_length, found->peer,
+	struct sl_envelope envelope = { { found->tag, found->data },
+		                        found->message_length,
+		                        found->peer,
 		                        sl_message_flags(found->flags) };
 	struct sl_peer *peer = endpoint->link.table.peers[found->peer];
 	bool rts = message->traits & SL_TRAIT_RENDEZVOUS;

@@ -6,7 +6,8 @@
 
 /* A user's message, as matching sees it. */
 struct sl_envelope {
-	uint64_t tag, data, length;
+	struct sl_wire_envelope wire;
+	uint64_t length;
 	uint32_t peer;
 	uint8_t flags; /* of the wire */
 };
@@ -16,37 +17,53 @@ SL_INLINE struct sl_matcher *sl_matcher_for(sluice_endpoint *endpoint, uint64_t 
 	return &endpoint->matchers[!!(flags & SLUICE_UNTAGGED)];
 }
 
-/* The common case: a whole message that fits the oldest receive, which is a plain one. */
+/* The envelope of an SL_MESSAGE_SHORT or an SL_MESSAGE_EAGER. */
+SL_INLINE struct sl_envelope sl_eager_envelope(const struct sl_peer *peer,
+                                               const struct sl_message *message)
+{
+	struct sl_envelope envelope = { peer->delivery.envelope, message->fixed.length, peer->index,
+		                        message->fixed.flags };
+
+	if (message->fixed.type != SL_MESSAGE_SHORT) {
+		memcpy(&envelope.wire, message->header, sizeof(envelope.wire));
+		envelope.length = message->fixed.word;
+	}
+	return envelope;
+}
+
+SL_INLINE void sl_describe_message(struct sl_request *request, const struct sl_envelope *envelope)
+{
+	request->done.flags = sl_receive_flags(envelope->flags);
+	request->done.length = request->done.message_length = envelope->length;
+	request->done.data = envelope->wire.data;
+	request->done.tag = envelope->wire.tag;
+	request->done.peer = envelope->peer;
+}
+
+/* Delivers a short or an eager message that is whole and fits the oldest receive, if that has no
+ * traits. Otherwise it changes nothing, and the message is for sl_deliver(). */
 SL_INLINE bool sl_deliver_plainly(sluice_endpoint *endpoint, struct sl_peer *peer,
                                   const struct sl_message *message)
 {
 	struct sl_list *posted = &endpoint->matchers[0].posted;
 	struct sl_request *receive = sl_request_of(posted->next);
-	struct sl_wire_envelope envelope = peer->delivery.envelope;
-	size_t length = message->fixed.length;
+	struct sl_envelope envelope;
 
-	if (message->fixed.type != SL_MESSAGE_SHORT) {
-		if (sl_unlikely(message->fixed.type != SL_MESSAGE_EAGER ||
-		                message->fixed.word != length))
-			return false;
-		memcpy(&envelope, message->header, sizeof(envelope));
-	}
-	if (sl_unlikely(message->fixed.flags & SL_MESSAGE_UNTAGGED || peer->delivery.arriving ||
-	                sl_list_empty(posted) || receive->traits ||
-	                length > receive->buffer.length ||
-	                !sl_receive_matches(receive, peer->index, envelope.tag)))
+	if (sl_unlikely(message->fixed.type > SL_MESSAGE_EAGER))
 		return false;
-	peer->delivery.envelope = envelope;
+	envelope = sl_eager_envelope(peer, message);
+	if (sl_unlikely(envelope.length != message->fixed.length ||
+	                envelope.flags & SL_MESSAGE_UNTAGGED || peer->delivery.arriving ||
+	                sl_list_empty(posted) || receive->traits ||
+	                envelope.length > receive->buffer.length ||
+	                !sl_receive_matches(receive, envelope.peer, envelope.wire.tag)))
+		return false;
+	peer->delivery.envelope = envelope.wire;
 	sl_list_unlink(&receive->node);
-	sl_list_append(&endpoint->requests.finished, &receive->node);
+	sl_request_queue(&endpoint->requests, receive);
 	endpoint->requests.succeeded[SL_COUNT_RECV]++;
-	receive->state = SL_REQUEST_IDLE;
-	receive->done.flags = sl_receive_flags(message->fixed.flags);
-	receive->done.length = receive->done.message_length = length;
-	receive->done.data = envelope.data;
-	receive->done.tag = envelope.tag;
-	receive->done.peer = peer->index;
-	sl_copy(receive->buffer.bytes, message->payload, length);
+	sl_describe_message(receive, &envelope);
+	sl_copy(receive->buffer.bytes, message->payload, envelope.length);
 	return true;
 }
 
@@ -78,7 +95,7 @@ void sl_fail_peer(sluice_endpoint *endpoint, struct sl_peer *peer);
 void sl_loss_reported(sluice_endpoint *endpoint, const struct sluice_completion *failed);
 /* At close: the error of a peer with which sends were lost unknown to the caller, or 0. */
 int sl_loss_unreported(const sluice_endpoint *endpoint);
-/* A receive may be waiting on a peer that has closed: says so if it still is after a while. */
+/* Sets a timer, after which a receive that still waits for a closed peer draws a warning. */
 void sl_expect_orphans(sluice_endpoint *endpoint);
 void sl_report_orphans(sluice_endpoint *endpoint);
 /* Tells the link which peers receives wait for, since it waits for a paused one only so long. */

@@ -12,7 +12,7 @@ int sluice_region_register(sluice_context *context, void *base, size_t length, u
 {
 	if (!context || !region)
 		return -EINVAL;
-	return sl_region_register(context->regions, base, length, access, region);
+	return sl_region_open(context->regions, base, length, access, false, region);
 }
 
 int sluice_region_alloc(sluice_context *context, size_t length, uint32_t access,
@@ -20,7 +20,7 @@ int sluice_region_alloc(sluice_context *context, size_t length, uint32_t access,
 {
 	if (!context || !region)
 		return -EINVAL;
-	return sl_region_alloc(context->regions, length, access, region);
+	return sl_region_open(context->regions, NULL, length, access, true, region);
 }
 
 void *sluice_region_base(const sluice_region *region)
@@ -41,23 +41,6 @@ int sluice_region_close(sluice_region *region)
 	return 0;
 }
 
-/* Gives a put or a get its buffer and its length. */
-SL_INLINE int take_buffer(struct sl_requests *requests, struct sl_request *request,
-                          struct sl_access *access, const struct iovec *iov, size_t count)
-{
-	if (sl_likely(count == 1 && iov && iov->iov_base)) {
-		request->buffer =
-			(struct sl_buffer){ .bytes = iov->iov_base, .length = iov->iov_len };
-	} else {
-		int error = sl_request_set_iov(requests, request, iov, count);
-
-		if (error)
-			return error;
-	}
-	access->length = request->buffer.length;
-	return access->flags & SLUICE_COPY && access->length > SLUICE_INJECT_MAX ? -EMSGSIZE : 0;
-}
-
 SL_INLINE int post(sluice_endpoint *endpoint, sluice_peer peer, struct sl_access *access,
                    const struct iovec *iov, size_t count, void *context)
 {
@@ -67,7 +50,11 @@ SL_INLINE int post(sluice_endpoint *endpoint, sluice_peer peer, struct sl_access
 	int error = -ENOMEM;
 
 	if (sl_likely(request)) {
-		error = atomic ? 0 : take_buffer(&endpoint->requests, request, access, iov, count);
+		error = atomic ? 0 : sl_request_set_iov(&endpoint->requests, request, iov, count);
+		if (!atomic)
+			access->length = request->buffer.length;
+		if (!error && access->flags & SLUICE_COPY && access->length > SLUICE_INJECT_MAX)
+			error = -EMSGSIZE;
 		request->done = (struct sluice_completion){
 			.context = context,
 			.flags = (atomic ? SLUICE_ATOMIC : SLUICE_RMA) |

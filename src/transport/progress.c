@@ -42,7 +42,7 @@ static SL_NOINLINE bool deliver_packet(sluice_endpoint *endpoint, struct sl_peer
 		struct sl_message message;
 		int status = 0;
 
-		size = sl_message_parse(body + at, length - at, &message);
+		size = sl_message_parse(body + at, length - at, SL_MESSAGE_TYPES - 1, &message);
 		if (!size) {
 			sl_link_reject(&endpoint->link, peer, "a message that overruns its packet");
 			return false;
@@ -84,8 +84,9 @@ SL_INLINE bool take_plain_frame(sluice_endpoint *endpoint, struct sl_peer *peer,
 
 	if (sl_unlikely(!sl_link_frame_is_plain(peer, mapped, head) ||
 	                !sl_link_take_packet_ack(link, peer, head) ||
-	                sl_message_parse_small(sl_link_next_frame(peer) + SL_HEAD_SIZE, &message) !=
-	                        sl_head_length(head) ||
+	                sl_message_parse(sl_link_next_frame(peer) + SL_HEAD_SIZE,
+	                                 sl_head_length(head), SL_MESSAGE_EAGER,
+	                                 &message) != sl_head_length(head) ||
 	                !sl_deliver_plainly(endpoint, peer, &message)))
 		return false;
 	sl_link_consume_frame(link, peer, mapped, head);

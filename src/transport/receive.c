@@ -12,8 +12,8 @@ SL_INLINE void describe(struct sl_request *receive, sluice_peer peer, uint64_t t
                         uint32_t flags, void *context)
 {
 	receive->done.context = context;
-	receive->done.flags =
-		SLUICE_RECV | (flags & SLUICE_UNTAGGED ? SLUICE_UNTAGGED : SLUICE_TAGGED);
+	receive->done.flags = SLUICE_RECV | (flags & SLUICE_MULTI_RECV) |
+	                      (flags & SLUICE_UNTAGGED ? SLUICE_UNTAGGED : SLUICE_TAGGED);
 	receive->done.peer = peer;
 	receive->done.tag = flags & SLUICE_UNTAGGED ? 0 : tag;
 	receive->posted.ignore = flags & SLUICE_UNTAGGED ? 0 : ignore;
@@ -29,16 +29,15 @@ static int new_receive(sluice_endpoint *endpoint, const struct iovec *iov, size_
                        uint32_t flags, struct sl_request **made)
 {
 	struct sl_request *receive = sl_request_new(&endpoint->requests);
-	int status =
-		receive ? sl_request_set_iov(&endpoint->requests, receive, iov, count) : -ENOMEM;
+	int status;
 
-	if (!status &&
-	    (flags & ~RECV_FLAGS || (flags & SLUICE_MULTI_RECV && receive->buffer.pieces)))
-		status = -EINVAL;
-	if (status) {
-		if (receive)
-			sl_request_free(&endpoint->requests, receive);
-		return status;
+	if (!receive)
+		return -ENOMEM;
+	status = sl_request_set_iov(&endpoint->requests, receive, iov, count);
+	if (status || flags & ~RECV_FLAGS ||
+	    (flags & SLUICE_MULTI_RECV && receive->buffer.pieces)) {
+		sl_request_free(&endpoint->requests, receive);
+		return status ? status : -EINVAL;
 	}
 	receive->done.buffer = count ? iov->iov_base : NULL;
 	if (flags & SLUICE_MULTI_RECV) {
@@ -57,26 +56,6 @@ static struct sl_request *find_message(struct sl_matcher *matcher, const struct 
 	                        receive->posted.ignore);
 }
 
-/* If memory runs out half way, the buffer is released early: no later message may pass these. */
-static int fill_multi(sluice_endpoint *endpoint, struct sl_matcher *matcher,
-                      struct sl_request *buffer)
-{
-	struct sl_request *message, *child;
-
-	buffer->done.flags |= SLUICE_MULTI_RECV;
-	post(matcher, buffer);
-	while (buffer->state == SL_REQUEST_POSTED && (message = find_message(matcher, buffer))) {
-		child = sl_multi_recv_carve(endpoint, buffer, message->done.message_length);
-		if (!child) {
-			sl_match_remove(matcher, buffer);
-			return buffer->multi.children ? 0 : -ENOMEM;
-		}
-		sl_match_remove(matcher, message);
-		sl_deliver_unexpected(endpoint, message, child, false);
-	}
-	return 0;
-}
-
 /* A receive from one peer is a first use: only a connection can show that the peer has died. */
 static int contact_source(sluice_endpoint *endpoint, sluice_peer source, struct sl_peer **peer)
 {
@@ -84,32 +63,47 @@ static int contact_source(sluice_endpoint *endpoint, sluice_peer source, struct 
 	return source == SLUICE_ANY_PEER ? 0 : sl_link_contact(&endpoint->link, source, peer);
 }
 
+/* A clean close is no error, since a correct program may yet cancel its receive. */
+static int source_error(const struct sl_peer *peer)
+{
+	return peer && peer->status != -EPIPE ? peer->status : 0;
+}
+
+/* Posts the receive, and gives it the messages that wait: one, or all that a multi-receive buffer
+ * holds. If memory runs out, that buffer is released early, so that no later message passes. */
 static int match_or_post(sluice_endpoint *endpoint, struct sl_request *receive)
 {
 	struct sl_matcher *matcher = sl_matcher_for(endpoint, receive->done.flags);
-	struct sl_request *message;
+	struct sl_request *message, *child;
 	struct sl_peer *peer;
 	int status = contact_source(endpoint, receive->done.peer, &peer);
 
 	if (status)
 		return status;
 	message = find_message(matcher, receive);
+	if (!message && source_error(peer))
+		return peer->status;
 	if (peer && peer->status == -EPIPE)
 		sl_expect_orphans(endpoint);
-	else if (peer && peer->status && !message)
-		return peer->status;
-	if (receive->traits & SL_TRAIT_MULTI) {
-		status = fill_multi(endpoint, matcher, receive);
-		if (receive->state == SL_REQUEST_POSTED && peer && peer->status &&
-		    peer->status != -EPIPE)
-			sl_receive_withdraw(endpoint, receive, peer->status);
-	} else if (message) {
+	if (message && !(receive->traits & SL_TRAIT_MULTI)) {
 		sl_match_remove(matcher, message);
 		sl_deliver_unexpected(endpoint, message, receive, false);
-	} else {
-		post(matcher, receive);
+		return 0;
 	}
-	return status;
+	for (post(matcher, receive); message; message = find_message(matcher, receive)) {
+		child = sl_multi_recv_carve(endpoint, receive, message->done.message_length);
+		if (!child) {
+			sl_match_remove(matcher, receive);
+			return receive->multi.children ? 0 : -ENOMEM;
+		}
+		sl_match_remove(matcher, message);
+		sl_deliver_unexpected(endpoint, message, child, false);
+		if (receive->state != SL_REQUEST_POSTED)
+			return 0;
+	}
+	if (source_error(peer))
+		sl_receive_withdraw(endpoint, receive, peer->status);
+	return 0;
 }
 
 int sluice_recvv(sluice_endpoint *endpoint, sluice_peer peer, const struct iovec *iov, size_t count,
@@ -138,6 +132,7 @@ static SL_NOINLINE int receive_bytes(sluice_endpoint *endpoint, sluice_peer peer
 	return sluice_recvv(endpoint, peer, &iov, 1, tag, ignore, flags, context);
 }
 
+/* With no message waiting and a source in good health, match_or_post() would only post. */
 int sluice_recv(sluice_endpoint *endpoint, sluice_peer peer, void *buffer, size_t length,
                 uint64_t tag, uint64_t ignore, uint32_t flags, void *context)
 {
@@ -177,7 +172,7 @@ static int probe(sluice_endpoint *endpoint, const struct sl_request *wanted,
 	if (!message && sl_unexpected_blocks(endpoint, peer))
 		return -ENOBUFS;
 	if (!message)
-		return peer && peer->status && peer->status != -EPIPE ? peer->status : -ENOMSG;
+		return source_error(peer) ? peer->status : -ENOMSG;
 	message->done.context = message->done.buffer = NULL;
 	if (found)
 		sl_copy(found, &message->done, SL_MIN(size, sizeof(*found)));

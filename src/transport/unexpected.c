@@ -4,7 +4,6 @@
 #include <inttypes.h>
 
 #include "link/throttle.h"
-#include "transport/deliver.h"
 
 #define JAM_LIMIT (10 * SL_SECOND)
 /* A flood smaller than this keeps its memory, for the next one. */
@@ -53,12 +52,15 @@ static SL_COLD void tell_of_cap(sluice_endpoint *endpoint, const char *sender, c
 	endpoint->unexpected.told_cap = true;
 }
 
-int sl_unexpected_admit_own(sluice_endpoint *endpoint, const struct sl_peer *self)
+bool sl_unexpected_refuses_own(sluice_endpoint *endpoint, const struct sl_peer *self,
+                               const struct sl_envelope *envelope)
 {
-	if (sl_likely(!has_too_many(endpoint, self)))
-		return 0;
+	if (sl_likely(!has_too_many(endpoint, self)) ||
+	    sl_match_receive(&endpoint->matchers[envelope->flags & SL_MESSAGE_UNTAGGED],
+	                     envelope->peer, envelope->wire.tag))
+		return false;
 	tell_of_cap(endpoint, "this endpoint to itself", "are refused");
-	return -ENOBUFS;
+	return true;
 }
 
 void sl_unexpected_add(sluice_endpoint *endpoint, struct sl_peer *peer, size_t length)
@@ -148,8 +150,7 @@ static void fail_blocked_receives(sluice_endpoint *endpoint)
 	}
 }
 
-/* Only time that the caller spends polling or asleep counts: one that computes may yet make room.
- */
+/* Counts only the time spent polling or asleep: a caller that computes may yet make room. */
 static void watch_jam(sluice_endpoint *endpoint)
 {
 	struct sl_unexpected *unexpected = &endpoint->unexpected;

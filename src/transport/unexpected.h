@@ -7,15 +7,16 @@
 #ifndef SL_TRANSPORT_UNEXPECTED_H
 #define SL_TRANSPORT_UNEXPECTED_H
 
-#include "transport/endpoint.h"
+#include "transport/deliver.h"
 
 /* `length` is that of the payload that is kept. */
 void sl_unexpected_add(sluice_endpoint *endpoint, struct sl_peer *peer, size_t length);
 void sl_unexpected_remove(sluice_endpoint *endpoint, struct sl_peer *peer, size_t length);
-/* An endpoint cannot wait for itself: -ENOBUFS if it has sent itself too many, and otherwise 0. */
-int sl_unexpected_admit_own(sluice_endpoint *endpoint, const struct sl_peer *self);
-/* Whether a search for a message from `peer`, or with NULL from any, is to fail: what it wants may
- * be held back, and the caller has long made no room. */
+/* An endpoint cannot throttle itself, so past the cap it refuses a send that no receive matches. */
+bool sl_unexpected_refuses_own(sluice_endpoint *endpoint, const struct sl_peer *self,
+                               const struct sl_envelope *envelope);
+/* Whether a receive or a probe from `peer` (NULL: any) must fail: that peer is throttled, and the
+ * caller has long taken none of the messages that it would have to pass. */
 bool sl_unexpected_blocks(sluice_endpoint *endpoint, const struct sl_peer *peer);
 /* The slow work: fails such receives, and gives back the memory of a flood that is over. */
 void sl_unexpected_tick(sluice_endpoint *endpoint);

@@ -197,34 +197,23 @@ struct sl_message {
 	const uint8_t *header, *payload;
 };
 
-/* Returns the size of the message at `at`, or 0 if it is malformed. `left` is at least 8. */
-SL_INLINE uint32_t sl_message_parse(const uint8_t *at, uint32_t left, struct sl_message *message)
+/* Returns the size of the message at `at`, or 0 if it is malformed or its type is above `last`, a
+ * constant that lets the compiler drop the other types. `left` is at least 8. */
+SL_INLINE uint32_t sl_message_parse(const uint8_t *at, uint32_t left, unsigned last,
+                                    struct sl_message *message)
 {
 	uint64_t word = __atomic_load_n((const uint64_t *)(const void *)at, __ATOMIC_RELAXED);
 	uint32_t size;
 
 	memcpy(&message->fixed, &word, sizeof(word));
-	if (sl_unlikely(message->fixed.type >= SL_MESSAGE_TYPES))
-		return 0;
-	size = (uint32_t)sl_message_size(message->fixed.type, message->fixed.length);
-	if (sl_unlikely(size > left))
-		return 0;
-	message->header = at + sizeof(word);
-	message->payload = message->header + sl_message_header_size(message->fixed.type);
-	return size;
-}
-
-/* The same for a packet of one short or eager message, for the caller to compare with its length.
- */
-SL_INLINE uint32_t sl_message_parse_small(const uint8_t *at, struct sl_message *message)
-{
-	uint64_t word = __atomic_load_n((const uint64_t *)(const void *)at, __ATOMIC_RELAXED);
-
-	memcpy(&message->fixed, &word, sizeof(word));
 	message->header = message->payload = at + sizeof(word);
-	if (message->fixed.type != SL_MESSAGE_SHORT)
-		message->payload += sizeof(struct sl_wire_envelope);
-	return (uint32_t)(message->payload - at) + (uint32_t)sl_align_up(message->fixed.length, 8);
+	if (message->fixed.type != SL_MESSAGE_SHORT) {
+		if (sl_unlikely(message->fixed.type > last))
+			return 0;
+		message->payload += sl_message_header_size(message->fixed.type);
+	}
+	size = (uint32_t)(message->payload - at) + (uint32_t)sl_align_up(message->fixed.length, 8);
+	return size <= left ? size : 0;
 }
 
 #endif

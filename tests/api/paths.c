@@ -191,7 +191,7 @@ static void small_passes_large(struct rank *rank)
 	free(bytes);
 }
 
-/* The rank that `argument` names has a hole in its buffer. */
+/* The rank that `argument` names has an unmapped page in its buffer. */
 static void unmapped_buffer(struct rank *rank)
 {
 	size_t length = 2 * MIB;
@@ -202,7 +202,7 @@ static void unmapped_buffer(struct rank *rank)
 
 	CHECK(bytes != MAP_FAILED);
 	job_warm_up(rank);
-	/* Too small a hole for another mapping to move into. */
+	/* Too small a gap for another mapping to move into. */
 	if (rank->id == rank->argument)
 		CHECK_OK(munmap(bytes + length - 64 * KIB, (size_t)getpagesize()));
 	if (rank->id == 0) {

@@ -31,7 +31,7 @@ static struct sluice_region *open_region(uint32_t access)
 {
 	struct sluice_region *region;
 
-	assert_int_equal(sl_region_register(regions, memory, 4 * page, access, &region), 0);
+	assert_int_equal(sl_region_open(regions, memory, 4 * page, access, false, &region), 0);
 	return region;
 }
 

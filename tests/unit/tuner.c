@@ -18,7 +18,7 @@ static unsigned pipelined(size_t length, uint32_t cross_memory, uint32_t pipelin
 
 		now += taken;
 		count += way == SL_BY_PIPELINE;
-		sl_tuner_record(&tuner, length, way, sl_tuner_cost(taken, length));
+		sl_tuner_record(&tuner, length, way, taken, length);
 	}
 	return count;
 }
@@ -45,14 +45,14 @@ UNIT_TEST(one_interruption_does_not_turn_it)
 {
 	tuner = (struct sl_tuner){ 0 };
 	pipelined(SL_MIB, 60000, 30000);
-	sl_tuner_record(&tuner, SL_MIB, SL_BY_PIPELINE, sl_tuner_cost(100 * SL_SECOND, SL_MIB));
+	sl_tuner_record(&tuner, SL_MIB, SL_BY_PIPELINE, 100 * SL_SECOND, SL_MIB);
 	assert_in_range(pipelined(SL_MIB, 60000, 30000), 950, 999);
 }
 
 UNIT_TEST(page_faults_at_the_start_are_forgotten)
 {
 	tuner = (struct sl_tuner){ 0 };
-	sl_tuner_record(&tuner, SL_MIB, SL_BY_PIPELINE, 3000000);
+	sl_tuner_record(&tuner, SL_MIB, SL_BY_PIPELINE, 3000000, SL_MIB);
 	assert_in_range(pipelined(SL_MIB, 60000, 30000), 930, 999);
 }
 
@@ -61,7 +61,7 @@ UNIT_TEST(a_size_that_is_seldom_used_gets_no_trial)
 	tuner = (struct sl_tuner){ 0 };
 	for (unsigned i = 0; i < 10; i++) {
 		assert_int_equal(sl_tuner_choose(&tuner, SL_MIB, now += SL_SECOND), SL_BY_PIPELINE);
-		sl_tuner_record(&tuner, SL_MIB, SL_BY_PIPELINE, 30000);
+		sl_tuner_record(&tuner, SL_MIB, SL_BY_PIPELINE, 30000, SL_MIB);
 	}
 }
 
@@ -107,7 +107,7 @@ static unsigned pipelined_alone(uint64_t cross_memory, uint64_t pipeline)
 			sl_tuner_packet(&tuner, &env, length, length / 2, 10 * i);
 			sl_tuner_packet(&tuner, &env, length, length / 2, 10 * i + 1);
 		} else {
-			sl_tuner_record(&tuner, length, way, sl_tuner_cost(100, length));
+			sl_tuner_record(&tuner, length, way, 100, length);
 		}
 		sl_tuner_end(&tuner, &env, length, way);
 		count += way == SL_BY_PIPELINE;
