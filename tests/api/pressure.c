@@ -62,7 +62,7 @@ static void last_one_first(struct rank *rank)
 	for (size_t i = 0; i < count; i++) {
 		CHECK_OK(sluice_send(rank->endpoint, rank->other, bytes, KIB, i, 0, SLUICE_QUIET,
 		                     NULL));
-		/* One at a time up to the cap, since a long queue makes offers short of it. */
+		/* One at a time up to the cap, since a long queue switches to rendezvous. */
 		while (job_succeeded(rank->endpoint, SLUICE_SEND) <= i &&
 		       !job_statistic(rank->endpoint, "held_back"))
 			CHECK_OK(job_poll(rank->endpoint));
@@ -77,7 +77,7 @@ static void cap_lifts(struct rank *rank)
 {
 	static char bytes[4 * KIB];
 	static struct op ops[200];
-	uint64_t offers;
+	uint64_t rendezvous;
 
 	job_fill(bytes, sizeof(bytes), 1);
 	for (size_t i = 0; rank->id == 0 && i < COUNT(ops); i++)
@@ -90,10 +90,10 @@ static void cap_lifts(struct rank *rank)
 		else
 			CHECK_OK(job_wait(rank->endpoint, &ops[i]));
 	job_warm_up(rank);
-	offers = job_statistic(rank->endpoint, "sent_rndv");
+	rendezvous = job_statistic(rank->endpoint, "sent_rndv");
 	(rank->id ? job_recv : job_send)(rank->endpoint, rank->other, sizeof(bytes), 3);
-	CHECK(rank->id || offers);
-	CHECK_EQUAL(job_statistic(rank->endpoint, "sent_rndv"), offers);
+	CHECK(rank->id || rendezvous);
+	CHECK_EQUAL(job_statistic(rank->endpoint, "sent_rndv"), rendezvous);
 }
 
 /* Rank 1 only sends. What rank 0 holds stays bounded, rank 2 still reaches it, nothing is lost, and

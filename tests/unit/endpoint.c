@@ -680,8 +680,8 @@ static void run_both_for(uint64_t duration)
 			sluice_poll(enter(i), NULL, 0, FULL);
 }
 
-/* `count` offers, each of which needs packets from its sender once it is matched. */
-static void flood_with_offers(unsigned count)
+/* `count` RTSs, each of which needs packets from its sender once it is matched. */
+static void flood_with_rts(unsigned count)
 {
 	static char bytes[300];
 
@@ -696,7 +696,7 @@ static void flood_with_offers(unsigned count)
 	assert_contains(logs[1], "for the cap on messages");
 }
 
-static int receive_offer(unsigned tag)
+static int receive_rts(unsigned tag)
 {
 	static char bytes[300];
 
@@ -706,12 +706,12 @@ static int receive_offer(unsigned tag)
 
 UNIT_TEST(a_receive_behind_too_many_messages_fails_and_loses_none)
 {
-	flood_with_offers(200);
-	assert_int_equal(receive_offer(199), -ENOBUFS);
+	flood_with_rts(200);
+	assert_int_equal(receive_rts(199), -ENOBUFS);
 	assert_contains(logs[0], "from behind");
 	assert_int_equal(sluice_probe(enter(0), peers[0], 199, 0, 0, NULL, 0, NULL), -ENOBUFS);
 	for (unsigned i = 0; i < 200; i++)
-		assert_int_equal(receive_offer(i), 0);
+		assert_int_equal(receive_rts(i), 0);
 	end();
 }
 
