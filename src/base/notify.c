@@ -8,15 +8,6 @@
 #include <string.h>
 #include <unistd.h>
 
-socklen_t sl_notify_address(const char *name, struct sockaddr_un *address)
-{
-	const size_t length = strnlen(name, sizeof(address->sun_path) - 1);
-
-	*address = (struct sockaddr_un){ .sun_family = AF_UNIX };
-	memcpy(address->sun_path + 1, name, length);
-	return (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + length);
-}
-
 unsigned sl_library_of(const char *path)
 {
 	static const struct {
@@ -85,7 +76,7 @@ static void notify(const struct sl_env *env, bool opened, bool carried)
 	notification = sl_describe_process();
 	notification.opened = opened;
 	notification.carried = carried;
-	length = sl_notify_address(name, &address);
+	length = sl_abstract_address(name, &address);
 	setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof(timeout));
 	/* A frequent timer must not start the wait afresh for ever. */
 	for (int tries = 0; (status = connect(fd, (const struct sockaddr *)&address, length)) &&

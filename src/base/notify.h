@@ -5,9 +5,7 @@
 #ifndef SL_BASE_NOTIFY_H
 #define SL_BASE_NOTIFY_H
 
-#include <sys/socket.h>
-#include <sys/un.h>
-
+#include "base/socket.h"
 #include "base/stats.h"
 
 /* Holds the socket's name. It is no knob, so it does not start as those do. */
@@ -33,7 +31,6 @@ void sl_notify_open(const struct sl_env *env);
 void sl_notify_close(const struct sl_env *env, const struct sl_stats *stats);
 
 /* What sluice-run shares with the library. */
-socklen_t sl_notify_address(const char *name, struct sockaddr_un *address);
 /* The enum sl_library of the shared object at `path`, or 0. */
 unsigned sl_library_of(const char *path);
 /* The record of this process, with no event in it. */

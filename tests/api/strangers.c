@@ -236,7 +236,7 @@ static void child_keeps_sockets(struct rank *rank)
 	CHECK_OK(kill(shared->child, SIGKILL));
 }
 
-/* For longer than the outage limit, and with room for only two calls at its door. */
+/* For longer than the outage limit, and with room for only two connections in its backlog. */
 static void stopped_peer_is_awaited(struct rank *rank)
 {
 	struct sockets sockets = own_sockets();

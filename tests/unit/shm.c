@@ -43,7 +43,7 @@ static void close_lane(struct end *end)
 	end->lane = NULL;
 }
 
-static void say(const struct end *end, const struct end *to, bool introduce)
+static void send_address(const struct end *end, const struct end *to, bool introduce)
 {
 	assert_int_equal(
 		end->rail->ops->send_datagram(end->rail, &(struct sl_route){ .endpoint = to->id },
@@ -51,12 +51,12 @@ static void say(const struct end *end, const struct end *to, bool introduce)
 		0);
 }
 
-static void hear(const struct end *end, struct end *from)
+static void receive_address(const struct end *end, struct end *from)
 {
 	struct pollfd control = { .fd = end->rail->control_fd, .events = POLLIN };
 	uint8_t data[SL_DATAGRAM_MAX];
 
-	/* As the service thread does: one that spun would cut every call off. */
+	/* As the service thread does: one that spun would cut every connection off. */
 	while (end->rail->ops->receive_datagram(end->rail, data) != sizeof(from->address))
 		assert_int_equal(poll(&control, 1, 10000), 1);
 	memcpy(&from->address, data, sizeof(from->address));
@@ -64,7 +64,7 @@ static void hear(const struct end *end, struct end *from)
 
 static void accept_files(const struct end *end, struct end *from)
 {
-	hear(end, from);
+	receive_address(end, from);
 	assert_int_equal(end->rail->ops->connect_lane(end->lane, NULL, &from->address), 0);
 }
 
@@ -84,12 +84,12 @@ static int connect_both(__attribute__((unused)) void **state)
 	open_end(&a);
 	open_end(&b);
 	open_lane(&a, &b);
-	say(&a, &b, false);
-	hear(&b, &a);
+	send_address(&a, &b, false);
+	receive_address(&b, &a);
 	open_lane(&b, &a);
-	say(&b, &a, true);
+	send_address(&b, &a, true);
 	accept_files(&a, &b);
-	say(&a, &b, true);
+	send_address(&a, &b, true);
 	accept_files(&b, &a);
 	return 0;
 }
@@ -175,7 +175,7 @@ UNIT_TEST(an_endless_flood_holds_no_call_and_never_looks_like_the_end)
 	assert_int_equal(b.rail->ops->receive_datagram(b.rail, data), 1);
 }
 
-UNIT_TEST(a_crowd_at_the_door_leaves_datagrams_their_turn)
+UNIT_TEST(a_flood_of_connections_does_not_starve_datagrams)
 {
 	uint8_t data[SL_DATAGRAM_MAX];
 	unsigned left = 0;
@@ -183,8 +183,8 @@ UNIT_TEST(a_crowd_at_the_door_leaves_datagrams_their_turn)
 	while (b.rail->ops->receive_datagram(b.rail, data))
 		continue;
 	for (unsigned i = 0; i < 100; i++)
-		close(calls.call((struct sl_shm_name){ b.id, SL_SHM_DOOR }));
-	say(&a, &b, false);
+		close(calls.connect((struct sl_shm_name){ b.id, SL_SHM_LISTENER }));
+	send_address(&a, &b, false);
 	assert_int_equal(b.rail->ops->receive_datagram(b.rail, data), sizeof(a.address));
 	while (b.rail->ops->receive_datagram(b.rail, data))
 		left++;
@@ -203,7 +203,7 @@ static pid_t fork_idle_child(void)
 	return child;
 }
 
-/* The pid changes hands after the last look at the pidfd, to a process with the same layout. */
+/* The pid changes hands after the last poll of the pidfd, to a process with the same layout. */
 UNIT_TEST(a_copy_does_not_reach_the_next_owner_of_the_pid)
 {
 	uint64_t *word = mmap(NULL, SL_PAGE, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1,
@@ -248,17 +248,17 @@ UNIT_TEST(a_dead_peer_that_is_not_reaped_and_has_left_a_child_is_dead)
 		alarm(20);
 		open_end(&b);
 		open_lane(&b, &a);
-		say(&b, &a, false);
+		send_address(&b, &a, false);
 		accept_files(&b, &a);
-		say(&b, &a, true);
+		send_address(&b, &a, true);
 		child = fork_idle_child();
 		if (write(ready[1], &child, sizeof(child)) > 0)
 			pause();
 		_exit(1);
 	}
-	hear(&a, &b);
+	receive_address(&a, &b);
 	open_lane(&a, &b);
-	say(&a, &b, true);
+	send_address(&a, &b, true);
 	accept_files(&a, &b);
 	assert_int_equal(read(ready[0], &child, sizeof(child)), sizeof(child));
 	kill(peer, SIGSTOP);
@@ -286,7 +286,7 @@ int main(void)
 		CONNECTED(a_writer_that_laps_the_reader_is_reported),
 		CONNECTED(a_mailbox_has_no_new_writer_while_the_last_may_write),
 		CONNECTED(an_endless_flood_holds_no_call_and_never_looks_like_the_end),
-		CONNECTED(a_crowd_at_the_door_leaves_datagrams_their_turn),
+		CONNECTED(a_flood_of_connections_does_not_starve_datagrams),
 		CONNECTED(a_copy_does_not_reach_the_next_owner_of_the_pid),
 		cmocka_unit_test_teardown(
 			a_dead_peer_that_is_not_reaped_and_has_left_a_child_is_dead, close_both),

@@ -22,7 +22,7 @@ void sl_watch_begin(struct sl_watch *watch)
 	char *name =
 		sl_format("sluice-run.%016llx", (unsigned long long)sl_linux.random(&sl_linux));
 	struct sockaddr_un address;
-	const socklen_t len = sl_notify_address(name, &address);
+	const socklen_t len = sl_abstract_address(name, &address);
 
 	/* A sluice-run around this one takes us for a user of Sluice, and leaves the job to us. */
 	sl_notify_open(&(struct sl_env){ .system = &sl_linux });

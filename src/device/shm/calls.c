@@ -10,11 +10,11 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
-#include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
-#include <sys/un.h>
 #include <unistd.h>
+
+#include "base/socket.h"
 
 /* The headers may be older than the kernel. */
 #if !defined(SO_PEERPIDFD) && (defined(__x86_64__) || defined(__aarch64__))
@@ -24,14 +24,15 @@
 #define SYS_pidfd_open 434
 #endif
 
-/* Room for a call from each peer that an endpoint can have. */
-#define DOOR_BACKLOG 4096
+/* Room for a connection from each peer that an endpoint can have. */
+#define LISTEN_BACKLOG 4096
 
 static long or_errno(long result)
 {
 	return result < 0 ? -errno : result;
 }
 
+/* Returns `fd`, or closes it and returns the error of the call that failed. */
 static int keep_if(bool ready, int fd)
 {
 	int error = errno;
@@ -76,7 +77,7 @@ static int file_size(int fd, size_t *size)
 	return 0;
 }
 
-static int take_pages(int fd, uint64_t offset, size_t length)
+static int allocate_pages(int fd, uint64_t offset, size_t length)
 {
 	int error;
 
@@ -86,7 +87,7 @@ static int take_pages(int fd, uint64_t offset, size_t length)
 	return -error;
 }
 
-static void drop_pages(int fd, uint64_t offset, size_t length)
+static void punch_hole(int fd, uint64_t offset, size_t length)
 {
 	fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)offset, (off_t)length);
 }
@@ -106,13 +107,13 @@ static int map(int fd, uint64_t offset, size_t length, bool writable, void **bas
 	              base);
 }
 
-/* The second quarter of the addresses below the stack lies between the program and its heap on one
- * side and the kernel's own choices on the other. */
-static int map_landmark(uint64_t chance, void **base)
+/* The address lies in the second quarter of the space below the stack: above the program and its
+ * heap, and below where the kernel puts mappings. */
+static int map_cookie(uint64_t random, void **base)
 {
 	uintptr_t quarter = (uintptr_t)__builtin_frame_address(0) / 4;
 	uintptr_t page = (uintptr_t)sysconf(_SC_PAGESIZE);
-	int status = mapped(mmap((void *)((quarter + chance % quarter) / page * page), page,
+	int status = mapped(mmap((void *)((quarter + random % quarter) / page * page), page,
 	                         PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0),
 	                    base);
 
@@ -128,20 +129,13 @@ static void unmap(void *base, size_t length)
 
 /* Sockets, with abstract names. */
 
-struct address {
-	struct sockaddr_un un;
-	socklen_t length;
-};
-
-static struct address address_of(struct sl_shm_name name)
+static socklen_t address_of(struct sl_shm_name name, struct sockaddr_un *address)
 {
-	static const char *const roles[SL_SHM_ROLES] = { "control", "wake", "door" };
-	struct address address = { .un.sun_family = AF_UNIX };
-	int length = snprintf(address.un.sun_path + 1, sizeof(address.un.sun_path) - 1,
-	                      "sluice-%016" PRIx64 "-%s", name.endpoint, roles[name.role]);
+	static const char *const roles[SL_SHM_ROLES] = { "control", "wake", "listener" };
+	char text[40];
 
-	address.length = (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + (size_t)length);
-	return address;
+	snprintf(text, sizeof(text), "sluice-%016" PRIx64 "-%s", name.endpoint, roles[name.role]);
+	return sl_abstract_address(text, address);
 }
 
 static int new_socket(int type)
@@ -151,32 +145,32 @@ static int new_socket(int type)
 
 static int connect_to(int fd, struct sl_shm_name name)
 {
-	struct address address = address_of(name);
+	struct sockaddr_un address;
 
-	return connect(fd, (struct sockaddr *)&address.un, address.length);
+	return connect(fd, (struct sockaddr *)&address, address_of(name, &address));
 }
 
 static int open_socket(const struct sl_shm_name *name)
 {
-	bool door = name && name->role == SL_SHM_DOOR;
-	int fd = new_socket(door ? SOCK_SEQPACKET : SOCK_DGRAM), on = 1;
-	struct address address;
+	bool listener = name && name->role == SL_SHM_LISTENER;
+	int fd = new_socket(listener ? SOCK_SEQPACKET : SOCK_DGRAM), on = 1;
+	struct sockaddr_un address;
 
 	if (fd < 0 || !name)
 		return fd;
-	address = address_of(*name);
-	return keep_if((door || !setsockopt(fd, SOL_SOCKET, SO_PASSCRED, &on, sizeof(on))) &&
-	                       !bind(fd, (struct sockaddr *)&address.un, address.length) &&
-	                       (!door || !listen(fd, DOOR_BACKLOG)),
-	               fd);
+	return keep_if(
+		(listener || !setsockopt(fd, SOL_SOCKET, SO_PASSCRED, &on, sizeof(on))) &&
+			!bind(fd, (struct sockaddr *)&address, address_of(*name, &address)) &&
+			(!listener || !listen(fd, LISTEN_BACKLOG)),
+		fd);
 }
 
 static int send_datagram(int fd, struct sl_shm_name to, const void *data, size_t length)
 {
-	struct address address = address_of(to);
+	struct sockaddr_un address;
+	socklen_t size = address_of(to, &address);
 
-	return sendto(fd, data, length, MSG_NOSIGNAL, (struct sockaddr *)&address.un,
-	              address.length) < 0
+	return sendto(fd, data, length, MSG_NOSIGNAL, (struct sockaddr *)&address, size) < 0
 	               ? -errno
 	               : 0;
 }
@@ -217,30 +211,32 @@ static bool name_is_taken(int fd, struct sl_shm_name name)
 	return !connect_to(fd, name) || errno != ECONNREFUSED;
 }
 
-static int call(struct sl_shm_name door)
+static int open_connection(struct sl_shm_name listener)
 {
 	int fd = new_socket(SOCK_SEQPACKET);
 
-	return fd < 0 ? fd : keep_if(!connect_to(fd, door), fd);
+	return fd < 0 ? fd : keep_if(!connect_to(fd, listener), fd);
 }
 
-static int answer(int door)
+static int accept_connection(int listener)
 {
-	int fd = (int)or_errno(accept4(door, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC));
+	int fd = (int)or_errno(accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC));
 
 	if (fd >= 0)
 		shutdown(fd, SHUT_RDWR);
 	return fd;
 }
 
-static void bar(int door)
+static void stop_listening(int listener)
 {
-	shutdown(door, SHUT_RDWR);
-	for (int waiting = 0, fd; waiting <= DOOR_BACKLOG && (fd = answer(door)) >= 0; waiting++)
+	shutdown(listener, SHUT_RDWR);
+	for (int queued = 0, fd;
+	     queued <= LISTEN_BACKLOG && (fd = accept_connection(listener)) >= 0; queued++)
 		close(fd);
 }
 
-static int tell(int connection, const void *data, size_t length, const struct sl_shm_files *files)
+static int send_message(int connection, const void *data, size_t length,
+                        const struct sl_shm_files *files)
 {
 	union ancillary ancillary = { .files = { 0 } };
 	struct iovec iov = { (void *)data, length };
@@ -257,7 +253,7 @@ static int tell(int connection, const void *data, size_t length, const struct sl
 	return sendmsg(connection, &message, MSG_NOSIGNAL) < 0 ? -errno : 0;
 }
 
-static ssize_t hear(int connection, void *data, size_t size, struct sl_shm_files *files)
+static ssize_t receive_message(int connection, void *data, size_t size, struct sl_shm_files *files)
 {
 	*files = (struct sl_shm_files){ -1, -1 };
 	return receive(connection, data, size, SCM_RIGHTS, files, sizeof(*files));
@@ -265,7 +261,7 @@ static ssize_t hear(int connection, void *data, size_t size, struct sl_shm_files
 
 /* Processes. */
 
-static pid_t other_end(int connection)
+static pid_t peer_pid(int connection)
 {
 	struct ucred other;
 	socklen_t size = sizeof(other);
@@ -276,7 +272,7 @@ static pid_t other_end(int connection)
 }
 
 /* From Linux 6.5 on the socket itself names the process, even in another pid namespace. */
-static int hold_process(int connection, pid_t pid)
+static int open_pidfd(int connection, pid_t pid)
 {
 	int fd = -ENOSYS;
 
@@ -293,7 +289,7 @@ static int hold_process(int connection, pid_t pid)
 	return fd >= 0 || fd == -ESRCH || fd == -EMFILE ? fd : -ENOSYS;
 }
 
-static bool is_ready(int fd)
+static bool is_readable(int fd)
 {
 	return poll(&(struct pollfd){ .fd = fd, .events = POLLIN }, 1, 0) > 0;
 }
@@ -303,11 +299,10 @@ static bool pid_exists(pid_t pid)
 	return !kill(pid, 0) || errno != ESRCH;
 }
 
-static ssize_t copy(pid_t pid, const struct sl_shm_crossing *crossing)
+static ssize_t copy(pid_t pid, const struct sl_shm_iovecs *iovecs)
 {
-	return or_errno((crossing->write ? process_vm_writev : process_vm_readv)(
-		pid, crossing->local, crossing->local_count, crossing->remote,
-		crossing->remote_count, 0));
+	return or_errno((iovecs->write ? process_vm_writev : process_vm_readv)(
+		pid, iovecs->local, iovecs->local_count, iovecs->remote, iovecs->remote_count, 0));
 }
 
 static int allowed_cpus(cpu_set_t *cpus)
@@ -319,23 +314,23 @@ const struct sl_shm_calls sl_shm_linux = {
 	.create_file = create_file,
 	.resize_file = resize_file,
 	.file_size = file_size,
-	.take_pages = take_pages,
-	.drop_pages = drop_pages,
+	.allocate_pages = allocate_pages,
+	.punch_hole = punch_hole,
 	.map = map,
-	.map_landmark = map_landmark,
+	.map_cookie = map_cookie,
 	.unmap = unmap,
 	.open_socket = open_socket,
 	.send_datagram = send_datagram,
 	.receive_datagram = receive_datagram,
 	.name_is_taken = name_is_taken,
-	.call = call,
-	.answer = answer,
-	.bar = bar,
-	.tell = tell,
-	.hear = hear,
-	.other_end = other_end,
-	.hold_process = hold_process,
-	.is_ready = is_ready,
+	.connect = open_connection,
+	.accept = accept_connection,
+	.stop_listening = stop_listening,
+	.send_message = send_message,
+	.receive_message = receive_message,
+	.peer_pid = peer_pid,
+	.open_pidfd = open_pidfd,
+	.is_readable = is_readable,
 	.pid_exists = pid_exists,
 	.own_pid = getpid,
 	.copy = copy,

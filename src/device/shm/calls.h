@@ -14,9 +14,9 @@
 
 /* An endpoint's sockets. Anyone on the node may write to them, and may take a name that is free. */
 enum sl_shm_role {
-	SL_SHM_CONTROL, /* datagrams */
-	SL_SHM_WAKE,    /* datagrams */
-	SL_SHM_DOOR,    /* connections */
+	SL_SHM_CONTROL,  /* datagrams */
+	SL_SHM_WAKE,     /* datagrams */
+	SL_SHM_LISTENER, /* connections */
 	SL_SHM_ROLES
 };
 
@@ -31,7 +31,7 @@ struct sl_shm_files {
 };
 
 /* A cross-memory copy. The pieces of the two sides add up to the same length. */
-struct sl_shm_crossing {
+struct sl_shm_iovecs {
 	const struct iovec *local, *remote;
 	unsigned local_count, remote_count;
 	bool write;
@@ -45,11 +45,11 @@ struct sl_shm_calls {
 	/* -EPROTO for a file that could shrink under a mapping. */
 	int (*file_size)(int fd, size_t *size);
 	/* Takes the pages at once, so that a later touch cannot raise SIGBUS. */
-	int (*take_pages)(int fd, uint64_t offset, size_t length);
-	void (*drop_pages)(int fd, uint64_t offset, size_t length);
+	int (*allocate_pages)(int fd, uint64_t offset, size_t length);
+	void (*punch_hole)(int fd, uint64_t offset, size_t length);
 	int (*map)(int fd, uint64_t offset, size_t length, bool writable, void **base);
-	/* A private page at an address that `chance` picks. A forked child does not inherit it. */
-	int (*map_landmark)(uint64_t chance, void **base);
+	/* A private page at an address that `random` picks. A forked child does not inherit it. */
+	int (*map_cookie)(uint64_t random, void **base);
 	void (*unmap)(void *base, size_t length);
 
 	/* With no name, a socket for sending datagrams. */
@@ -61,29 +61,29 @@ struct sl_shm_calls {
 	/* Asks through a socket for sending, and wakes nobody. */
 	bool (*name_is_taken)(int fd, struct sl_shm_name name);
 
-	/* Returns a connection to a door. -EAGAIN if too many wait there already. */
-	int (*call)(struct sl_shm_name door);
-	/* Returns the oldest connection that waits. Its caller can send no more on it. */
-	int (*answer)(int door);
-	/* Turns away all callers, present and future, even if a forked child has the door too. */
-	void (*bar)(int door);
-	/* `files` may be NULL. -EPIPE if the call was answered first. */
-	int (*tell)(int connection, const void *data, size_t length,
-	            const struct sl_shm_files *files);
+	/* Returns a connection. -EAGAIN if the listener's backlog is full. */
+	int (*connect)(struct sl_shm_name listener);
+	/* Returns the oldest queued connection, shut down: the other end can send no more. */
+	int (*accept)(int listener);
+	/* Refuses all connections, queued and future, even if a forked child has the socket too. */
+	void (*stop_listening)(int listener);
+	/* `files` may be NULL. -EPIPE if the connection was accepted first. */
+	int (*send_message)(int connection, const void *data, size_t length,
+	                    const struct sl_shm_files *files);
 	/* Returns the length. A file that did not come, or found no descriptor, is negative. */
-	ssize_t (*hear)(int connection, void *data, size_t size, struct sl_shm_files *files);
-	/* The process at the other end: -EACCES if it is another user's, and 0 if it is in another
-	 * pid namespace. */
-	pid_t (*other_end)(int connection);
-	/* A pidfd for it. -ESRCH if it has ended, and -ENOSYS if the kernel gives none. */
-	int (*hold_process)(int connection, pid_t pid);
-	/* A door has a caller, a call has been answered or cut off, or a held process has ended. */
-	bool (*is_ready)(int fd);
+	ssize_t (*receive_message)(int connection, void *data, size_t size,
+	                           struct sl_shm_files *files);
+	/* -EACCES if the process is another user's, and 0 if it is in another pid namespace. */
+	pid_t (*peer_pid)(int connection);
+	/* -ESRCH if the process has ended, and -ENOSYS if the kernel has no pidfds. */
+	int (*open_pidfd)(int connection, pid_t pid);
+	/* A listener has a connection queued, a connection is shut down, or a process has ended. */
+	bool (*is_readable)(int fd);
 	bool (*pid_exists)(pid_t pid);
 	pid_t (*own_pid)(void);
 
 	/* Returns the bytes that were copied before the first hole, if there are any. */
-	ssize_t (*copy)(pid_t pid, const struct sl_shm_crossing *crossing);
+	ssize_t (*copy)(pid_t pid, const struct sl_shm_iovecs *iovecs);
 
 	/* The calling thread's CPU, or -1; and those that it may use. */
 	int (*cpu)(void);

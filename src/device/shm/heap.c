@@ -60,11 +60,11 @@ int sl_shm_heap_alloc(struct sl_domain *domain, size_t length, void **base, uint
 	pthread_mutex_unlock(&shm->heap_lock);
 	if (error)
 		return error;
-	if (calls->take_pages(shm->heap_fd, *offset, length))
+	if (calls->allocate_pages(shm->heap_fd, *offset, length))
 		return -ENOMEM;
 	if (!calls->map(shm->heap_fd, *offset, length, true, base))
 		return 0;
-	calls->drop_pages(shm->heap_fd, *offset, length);
+	calls->punch_hole(shm->heap_fd, *offset, length);
 	return -ENOMEM;
 }
 
@@ -73,7 +73,7 @@ void sl_shm_heap_free(struct sl_domain *domain, void *base, size_t length, uint6
 	const struct sl_shm_domain *shm = sl_shm_domain(domain);
 
 	sl_shm_heap_unmap(domain, base, length);
-	sl_shm_calls(shm->env)->drop_pages(shm->heap_fd, offset, whole_pages(length));
+	sl_shm_calls(shm->env)->punch_hole(shm->heap_fd, offset, whole_pages(length));
 }
 
 int sl_shm_heap_map(struct sl_lane *lane, uint64_t offset, size_t length, bool writable,

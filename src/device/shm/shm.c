@@ -3,10 +3,6 @@
 #include <errno.h>
 #include <string.h>
 
-#include "device/shm/door.h"
-#include "device/shm/socket.h"
-#include "device/shm/wake.h"
-
 #define MAILBOXES_AT sl_align_up(sizeof(struct sl_shm_header), SL_PAGE)
 /* A mailbox's entry has 48 bits for an offset. */
 #define SEGMENT_MAX (UINT64_C(1) << 48)
@@ -49,7 +45,7 @@ static struct sl_shared_words shared_words(struct sl_lane *lane)
 
 static int reserve(const struct sl_shm_rail *shm, size_t offset, size_t length)
 {
-	return shm->calls->take_pages(shm->files.segment, offset, length);
+	return shm->calls->allocate_pages(shm->files.segment, offset, length);
 }
 
 static int alloc(struct sl_memory_source source, size_t length, unsigned access,
@@ -78,8 +74,8 @@ static void report_refusal(struct sl_domain *domain, size_t length, int error)
 	         length, strerror(-error));
 }
 
-/* Numbers go round. A peer that was given up while it was stopped may write on when it continues,
- * so its mailbox is passed over until it has let go. */
+/* Numbers are reused in turn. A peer that was given up while it was stopped may write on when it
+ * continues, so its mailbox is skipped until it has closed its lane. */
 static int find_mailbox(struct sl_shm_rail *shm, size_t size, struct sl_shm_lane *lane)
 {
 	for (unsigned tried = 0; tried < SL_SHM_MAX_LANES; tried++) {
@@ -114,7 +110,7 @@ static int open_lane(struct sl_rail *rail, const struct sl_lane_attr *attr, stru
 	lane->endpoint = attr->endpoint;
 	lane->inbox_mask = (uint16_t)(packets - 1);
 	lane->sent = lane->received = SL_SHM_FIRST_COUNT;
-	lane->heap_fd = lane->pidfd = lane->call = -1;
+	lane->heap_fd = lane->pidfd = lane->connection = -1;
 	memset(lane->inbox, 0, mailbox_size(packets));
 	shm->lanes[lane->number] = lane;
 	shm->lane_end = SL_MAX(shm->lane_end, lane->number + 1);
@@ -137,7 +133,7 @@ static int connect_lane(struct sl_lane *lane, const struct sl_route *to,
 {
 	struct sl_shm_lane *end = sl_shm_lane(lane);
 	struct sl_shm_rail *shm = sl_shm_rail(lane->rail);
-	struct sl_shm_files *files = &shm->introduced.files;
+	struct sl_shm_files *files = &shm->accepted.files;
 	void *segment;
 	size_t size;
 	int status;
@@ -159,8 +155,8 @@ static int connect_lane(struct sl_lane *lane, const struct sl_route *to,
 	end->doorbell = &end->segment->doorbells[remote->number];
 	end->heap_fd = files->heap;
 	files->heap = -1;
-	sl_door_forget(shm);
-	sl_shm_close(shm, &end->call);
+	sl_shm_drop_accepted(shm);
+	sl_shm_close(shm, &end->connection);
 	/* The peer may have written while we could not read its segment. */
 	ring_doorbell(shm->segment, &shm->segment->doorbells[end->number]);
 	return 0;
@@ -171,10 +167,10 @@ static void close_lane(struct sl_lane *lane)
 	struct sl_shm_lane *end = sl_shm_lane(lane);
 	struct sl_shm_rail *shm = sl_shm_rail(lane->rail);
 
-	if (shm->visiting == end)
-		shm->visiting = NULL;
+	if (shm->draining == end)
+		shm->draining = NULL;
 	shm->lanes[end->number] = NULL;
-	if (end->invited && sl_shm_process_ended(end))
+	if (end->has_files && sl_shm_process_ended(end))
 		atomic_store(&end->inbox->has_writer, 0);
 	if (end->segment) {
 		atomic_store(&end->outbox->has_writer, 0);
@@ -182,7 +178,7 @@ static void close_lane(struct sl_lane *lane)
 	}
 	sl_shm_close(shm, &end->heap_fd);
 	sl_shm_close(shm, &end->pidfd);
-	sl_shm_close(shm, &end->call);
+	sl_shm_close(shm, &end->connection);
 	sl_free(shm->env, end);
 }
 
@@ -225,8 +221,7 @@ void sl_shm_send_update(struct sl_lane *lane, uint64_t head)
 	ring_doorbell(end->segment, end->doorbell);
 }
 
-/* One visit yields no more than the mailbox can have held at its start, so a flood starves nobody.
- */
+/* A scan takes at most one mailbox's worth from each lane, so a flood starves nobody. */
 static bool read_mailbox(struct sl_shm_rail *shm, struct sl_shm_lane *lane,
                          struct sl_arrival *arrival)
 {
@@ -234,8 +229,7 @@ static bool read_mailbox(struct sl_shm_rail *shm, struct sl_shm_lane *lane,
 	int16_t lead;
 
 	*arrival = (struct sl_arrival){ .lane = &lane->lane };
-	if (!shm->visit_length++ &&
-	    atomic_load_explicit(&lane->inbox->update, memory_order_relaxed)) {
+	if (!shm->drained++ && atomic_load_explicit(&lane->inbox->update, memory_order_relaxed)) {
 		shm->update = atomic_exchange(&lane->inbox->update, 0);
 		arrival->data = (const uint8_t *)&shm->update;
 		arrival->length = sizeof(shm->update);
@@ -244,10 +238,10 @@ static bool read_mailbox(struct sl_shm_rail *shm, struct sl_shm_lane *lane,
 	entry = atomic_load_explicit(&lane->inbox->packets[lane->received & lane->inbox_mask],
 	                             memory_order_acquire);
 	lead = (int16_t)(entry - lane->received - 1);
-	if (!entry || lead == -(lane->inbox_mask + 1) || shm->visit_length > lane->inbox_mask + 2U)
+	if (!entry || lead == -(lane->inbox_mask + 1) || shm->drained > lane->inbox_mask + 2U)
 		return false;
 	lane->received++;
-	/* An arrival with no bytes is the end of its sender. */
+	/* The count is out of sequence. An empty arrival makes the engine reject the peer. */
 	if (lead)
 		return true;
 	arrival->data = sl_shm_reach(&lane->lane, entry >> 16, sizeof(uint64_t));
@@ -267,12 +261,12 @@ bool sl_shm_next_packet(struct sl_rail *rail, struct sl_arrival *arrival)
 		shm->scanning = true;
 		shm->scan_at = 0;
 	}
-	while (!shm->visiting || !read_mailbox(shm, shm->visiting, arrival)) {
+	while (!shm->draining || !read_mailbox(shm, shm->draining, arrival)) {
 		_Atomic uint8_t *doorbells = shm->segment->doorbells;
 		struct sl_shm_lane *lane;
 
-		shm->visiting = NULL;
-		shm->visit_length = 0;
+		shm->draining = NULL;
+		shm->drained = 0;
 		while (shm->scan_at < shm->lane_end &&
 		       !atomic_load_explicit(&doorbells[shm->scan_at], memory_order_relaxed))
 			shm->scan_at++;
@@ -283,7 +277,7 @@ bool sl_shm_next_packet(struct sl_rail *rail, struct sl_arrival *arrival)
 		atomic_exchange(&doorbells[shm->scan_at], 0);
 		lane = shm->lanes[shm->scan_at++];
 		if (lane && lane->segment)
-			shm->visiting = lane;
+			shm->draining = lane;
 	}
 	return true;
 }
@@ -296,8 +290,8 @@ static void close_rail(struct sl_rail *rail)
 		atomic_store(&shm->segment->closed, 1);
 		shm->calls->unmap(shm->segment, shm->segment_size);
 	}
-	if (shm->landmark)
-		shm->calls->unmap(shm->landmark, sizeof(*shm->landmark));
+	if (shm->cookie)
+		shm->calls->unmap(shm->cookie, sizeof(*shm->cookie));
 	sl_shm_close(shm, &shm->files.segment);
 	sl_shm_close_sockets(shm);
 	sl_free(shm->env, shm);
@@ -306,7 +300,7 @@ static void close_rail(struct sl_rail *rail)
 static int open_segment(struct sl_shm_rail *shm, uint64_t endpoint, size_t capacity)
 {
 	size_t mailboxes = SL_SHM_MAX_LANES * mailbox_size(mailbox_packets(shm->env));
-	void *segment, *landmark;
+	void *segment, *cookie;
 	int status;
 
 	shm->allocated = sl_align_up(MAILBOXES_AT + mailboxes, SL_PAGE);
@@ -325,12 +319,12 @@ static int open_segment(struct sl_shm_rail *shm, uint64_t endpoint, size_t capac
 		return status;
 	shm->segment = segment;
 	shm->rail.regions_closed = &shm->segment->regions_closed;
-	status = shm->calls->map_landmark(sl_random(shm->env), &landmark);
+	status = shm->calls->map_cookie(sl_random(shm->env), &cookie);
 	if (status)
 		return status;
-	shm->landmark = landmark;
-	shm->segment->endpoint = *shm->landmark = endpoint;
-	shm->segment->landmark = (uintptr_t)landmark;
+	shm->cookie = cookie;
+	shm->segment->endpoint = *shm->cookie = endpoint;
+	shm->segment->cookie = (uintptr_t)cookie;
 	return 0;
 }
 

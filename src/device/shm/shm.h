@@ -19,7 +19,7 @@
 /* Every mailbox crosses the wrap within its first packets, so the wrap is always under test. */
 #define SL_SHM_FIRST_COUNT 0xfffc
 
-/* The wake word (wake.h). An armed word also counts the armings, so that a slow sender cannot
+/* The wake word (wake.c). An armed word also counts the armings, so that a slow sender cannot
  * disarm a later one. */
 enum {
 	SL_WAKE_NEVER = 0,
@@ -30,8 +30,7 @@ enum {
 /* The start of a segment. */
 struct sl_shm_header {
 	uint64_t endpoint;
-	uint64_t
-		landmark; /* the address of a private word of its owner's, which holds `endpoint` */
+	uint64_t cookie; /* the address of a private copy of `endpoint` (cma.c) */
 	_Atomic uint32_t closed;
 	_Atomic uint64_t regions_closed;
 	_Alignas(2 * SL_CACHE_LINE) _Atomic uint32_t wake_word;
@@ -63,13 +62,15 @@ struct sl_shm_lane {
 	uint32_t number;
 	uint64_t endpoint;
 	int heap_fd; /* the file behind the peer's allocated regions */
-	/* Its process, once `met`. */
+	/* The peer's process, once `identified`. */
 	pid_t pid; /* 0 if it lives in another pid namespace */
 	int pidfd; /* negative if the kernel gives none */
-	bool met, invited, refused;
-	int call; /* our last, until the lane is connected */
-	uint64_t shut_out_since;
-	uint64_t next_look; /* at the pidfd, before a copy */
+	bool identified;
+	bool has_files; /* the peer may have our segment */
+	bool refused;
+	int connection;      /* our last to its listener, until the lane is connected */
+	uint64_t full_since; /* when its listener's backlog was first found full */
+	uint64_t next_check; /* of the pidfd, before a copy */
 	enum {
 		SL_CMA_UNTRIED,
 		SL_CMA_ALLOWED,
@@ -89,21 +90,21 @@ struct sl_shm_rail {
 	struct sl_rail rail;
 	struct sl_shm_header *segment;
 	bool scanning; /* doorbells may be set although any_doorbell is not */
-	uint32_t scan_at, visit_length, lane_end, next_number, armings;
-	struct sl_shm_lane *visiting;
+	uint32_t scan_at, drained, lane_end, next_number, armings;
+	struct sl_shm_lane *draining;
 	size_t segment_size, allocated;
 	const struct sl_env *env;
 	const struct sl_shm_calls *calls;
 	struct sl_shm_files files; /* the heap is the context's */
-	int door_fd, send_fd;
-	uint64_t *landmark;
+	int listen_fd, send_fd;
+	uint64_t *cookie;
 	/* What came with the last datagram. */
 	struct {
 		int connection;
 		struct sl_shm_files files;
-	} introduced;
-	int door_error; /* why the last call could not be answered */
-	bool told_of_cma, told_of_door;
+	} accepted;
+	int accept_error; /* of the last accept, or 0 */
+	bool warned_of_cma, warned_of_accept;
 	uint64_t update; /* an arrival's data */
 	struct sl_shm_lane *lanes[SL_SHM_MAX_LANES];
 };
@@ -139,10 +140,29 @@ int sl_shm_heap_map(struct sl_lane *lane, uint64_t offset, size_t length, bool w
                     void **base);
 void sl_shm_heap_unmap(struct sl_domain *domain, void *base, size_t length);
 
-/* A stopped process is alive. */
-bool sl_shm_process_ended(const struct sl_shm_lane *lane);
+/* socket.c */
+int sl_shm_open_sockets(struct sl_shm_rail *shm, uint64_t endpoint);
+void sl_shm_close_sockets(struct sl_shm_rail *shm);
+int sl_shm_transmit(struct sl_shm_rail *shm, struct sl_shm_name to, const void *data,
+                    size_t length);
+int sl_shm_send_datagram(struct sl_rail *rail, const struct sl_route *to, const void *data,
+                         size_t length, bool introduce);
+size_t sl_shm_receive_datagram(struct sl_rail *rail, uint8_t data[SL_DATAGRAM_MAX]);
 int sl_shm_check_peer(struct sl_lane *lane);
 
+/* listener.c */
+int sl_shm_connect_and_send(struct sl_shm_lane *lane, const void *data, size_t length,
+                            bool introduce);
+ssize_t sl_shm_accept_and_receive(struct sl_shm_rail *shm, uint8_t data[SL_DATAGRAM_MAX]);
+void sl_shm_drop_accepted(struct sl_shm_rail *shm);
+bool sl_shm_process_ended(const struct sl_shm_lane *lane);
+
+/* wake.c */
+void sl_shm_arm(struct sl_rail *rail);
+void sl_shm_disarm(struct sl_rail *rail, bool may_sleep);
+bool sl_shm_oversubscribed(struct sl_rail *rail);
+
+/* cma.c */
 bool sl_shm_can_copy(struct sl_lane *lane);
 int sl_shm_copy(struct sl_lane *lane, const struct sl_work *work);
 

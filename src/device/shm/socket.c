@@ -1,32 +1,31 @@
-#include "device/shm/socket.h"
-
+/* socket.c: the device's datagrams, on Unix sockets with abstract names. */
 #include <errno.h>
 
-#include "device/shm/door.h"
+#include "device/shm/shm.h"
 
-static int listen_as(const struct sl_shm_rail *shm, uint64_t endpoint, enum sl_shm_role role)
+static int open_named(const struct sl_shm_rail *shm, uint64_t endpoint, enum sl_shm_role role)
 {
 	return shm->calls->open_socket(&(struct sl_shm_name){ endpoint, role });
 }
 
 int sl_shm_open_sockets(struct sl_shm_rail *shm, uint64_t endpoint)
 {
-	shm->introduced.connection = -1;
-	shm->introduced.files = (struct sl_shm_files){ -1, -1 };
-	shm->rail.control_fd = listen_as(shm, endpoint, SL_SHM_CONTROL);
-	shm->rail.wake_fd = listen_as(shm, endpoint, SL_SHM_WAKE);
-	shm->door_fd = listen_as(shm, endpoint, SL_SHM_DOOR);
+	shm->accepted.connection = -1;
+	shm->accepted.files = (struct sl_shm_files){ -1, -1 };
+	shm->rail.control_fd = open_named(shm, endpoint, SL_SHM_CONTROL);
+	shm->rail.wake_fd = open_named(shm, endpoint, SL_SHM_WAKE);
+	shm->listen_fd = open_named(shm, endpoint, SL_SHM_LISTENER);
 	shm->send_fd = shm->calls->open_socket(NULL);
-	return SL_MIN(SL_MIN(0, SL_MIN(shm->send_fd, shm->door_fd)),
+	return SL_MIN(SL_MIN(0, SL_MIN(shm->send_fd, shm->listen_fd)),
 	              SL_MIN(shm->rail.control_fd, shm->rail.wake_fd));
 }
 
 void sl_shm_close_sockets(struct sl_shm_rail *shm)
 {
-	sl_door_forget(shm);
-	if (shm->door_fd >= 0)
-		shm->calls->bar(shm->door_fd);
-	sl_shm_close(shm, &shm->door_fd);
+	sl_shm_drop_accepted(shm);
+	if (shm->listen_fd >= 0)
+		shm->calls->stop_listening(shm->listen_fd);
+	sl_shm_close(shm, &shm->listen_fd);
 	sl_shm_close(shm, &shm->rail.control_fd);
 	sl_shm_close(shm, &shm->rail.wake_fd);
 	sl_shm_close(shm, &shm->send_fd);
@@ -65,32 +64,32 @@ int sl_shm_send_datagram(struct sl_rail *rail, const struct sl_route *to, const 
 
 	if (!lane || (lane->segment && !introduce))
 		return sl_shm_transmit(shm, control, data, length);
-	status = sl_door_send(lane, data, length, introduce);
-	/* Nobody watches a door. If this finds the socket full, that has fired already. */
+	status = sl_shm_connect_and_send(lane, data, length, introduce);
+	/* The peer polls only its control socket. If that is full, it is readable already. */
 	if (!status)
 		sl_shm_transmit(shm, control, NULL, 0);
 	return status;
 }
 
-/* Takes at most one from each socket, so that the caller's bound is the only one, and a flood at
- * the door leaves the datagrams their turn. */
+/* Takes at most one from each socket, so that the caller's bound is the only one, and a flood of
+ * connections does not starve the datagrams. */
 size_t sl_shm_receive_datagram(struct sl_rail *rail, uint8_t data[SL_DATAGRAM_MAX])
 {
 	struct sl_shm_rail *shm = sl_shm_rail(rail);
-	ssize_t called, length;
+	ssize_t accepted, length;
 
-	sl_door_forget(shm);
-	called = sl_door_receive(shm, data);
-	if (called > 0)
-		return (size_t)called;
+	sl_shm_drop_accepted(shm);
+	accepted = sl_shm_accept_and_receive(shm, data);
+	if (accepted > 0)
+		return (size_t)accepted;
 	length = shm->calls->receive_datagram(rail->control_fd, data, SL_DATAGRAM_MAX);
 	if (length > 0)
 		return (size_t)length;
 	data[0] = 0;
-	return !called || !length;
+	return !accepted || !length;
 }
 
-/* A forked child keeps the sockets, and a process outlives them by exec, so ask about both. */
+/* Checks both the process and its socket: a forked child keeps the socket, and exec closes it. */
 int sl_shm_check_peer(struct sl_lane *lane)
 {
 	const struct sl_shm_rail *shm = sl_shm_rail(lane->rail);

@@ -1,12 +1,18 @@
-#include "device/shm/wake.h"
-
-#include "device/shm/socket.h"
+/* wake.c: wakes a peer that sleeps.
+ *
+ * A sleeper arms the wake word in its segment and then polls once more; a sender writes and then
+ * reads the word. With a fence on both sides, one sees the other. The sender that finds the word
+ * armed sends an empty datagram to the sleeper's wake socket, and then disarms it, so an arming
+ * costs one system call however much is written. While the word is SL_WAKE_NEVER, senders skip the
+ * fence.
+ */
+#include "device/shm/shm.h"
 
 /* Wake-ups taken at a time. Any that are left keep the socket readable, and each that follows
  * them is a new edge. */
 #define WAKE_UPS_MAX 64
 
-/* Peers read the line, so it is written only when there is news. */
+/* Peers read the line, so it is written only when the CPU has changed. */
 static uint32_t publish_cpu(const struct sl_shm_rail *shm)
 {
 	struct sl_shm_header *segment = shm->segment;

@@ -95,7 +95,7 @@ static struct file *file_with(int fd, uint64_t offset, size_t length)
 	return file;
 }
 
-int sim_take_pages(int fd, uint64_t offset, size_t length)
+int sim_allocate_pages(int fd, uint64_t offset, size_t length)
 {
 	struct file *file = file_with(fd, offset, length);
 
@@ -109,7 +109,7 @@ int sim_take_pages(int fd, uint64_t offset, size_t length)
 	return 0;
 }
 
-void sim_drop_pages(int fd, uint64_t offset, size_t length)
+void sim_punch_hole(int fd, uint64_t offset, size_t length)
 {
 	file_with(fd, offset, length);
 }
@@ -128,13 +128,13 @@ int sim_map(int fd, uint64_t offset, size_t length, bool writable, void **base)
 	return 0;
 }
 
-int sim_map_landmark(uint64_t chance, void **base)
+int sim_map_cookie(uint64_t random, void **base)
 {
-	(void)chance;
+	(void)random;
 	if (refuses())
 		return -ENOMEM;
 	sim.process->mappings++;
-	*base = sim.process->landmark = sim_node_memory(sizeof(uint64_t));
+	*base = sim.process->cookie = sim_node_memory(sizeof(uint64_t));
 	return 0;
 }
 
@@ -143,6 +143,6 @@ void sim_unmap(void *base, size_t length)
 	sim_require(length && sim_in_shared_file((uintptr_t)base) && sim.process->mappings,
 	            "rank %u unmaps what it has not mapped", sim.process->number);
 	sim.process->mappings--;
-	if (base == sim.process->landmark)
-		sim.process->landmark = NULL;
+	if (base == sim.process->cookie)
+		sim.process->cookie = NULL;
 }

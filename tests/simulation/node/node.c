@@ -61,9 +61,9 @@ static struct sim_process *process_of(pid_t pid)
 	return processes[pid - FIRST_PID];
 }
 
-static pid_t other_end(int connection)
+static pid_t peer_pid(int connection)
 {
-	struct sim_process *other = sim_call_other_end(connection);
+	struct sim_process *other = sim_connection_peer(connection);
 
 	if (!other)
 		return -EACCES;
@@ -71,25 +71,26 @@ static pid_t other_end(int connection)
 	return other->own_pids || sim.process->own_pids ? 0 : FIRST_PID + (pid_t)other->number;
 }
 
-static int hold_process(int connection, pid_t pid)
+static int open_pidfd(int connection, pid_t pid)
 {
 	struct pidfd *pidfd = sim_node_memory(sizeof(*pidfd));
 
 	(void)pid;
 	if (sim_node.no_pidfd)
 		return -ENOSYS;
-	*pidfd = (struct pidfd){ { .kind = SIM_PIDFD }, sim_call_other_end(connection) };
+	*pidfd = (struct pidfd){ { .kind = SIM_PIDFD }, sim_connection_peer(connection) };
 	/* It depends on whether the process has been reaped. */
 	return pidfd->process->dead && sim_one_in(2) ? -ESRCH : sim_node_open(&pidfd->resource);
 }
 
-static bool is_ready(int fd)
+static bool is_readable(int fd)
 {
 	const struct sim_resource *resource = sim_descriptor_resource(fd);
 
 	if (resource->kind == SIM_PIDFD)
 		return ((const struct pidfd *)resource)->process->dead;
-	return resource->kind == SIM_CALL ? sim_call_is_over(fd) : sim_descriptor_readable(fd);
+	return resource->kind == SIM_CONNECTION ? sim_connection_is_over(fd)
+	                                        : sim_descriptor_readable(fd);
 }
 
 static bool pid_exists(pid_t pid)
@@ -98,13 +99,13 @@ static bool pid_exists(pid_t pid)
 }
 
 /* Like the kernel, stops at the first piece of either side that has a hole. */
-static size_t move(const struct sl_shm_crossing *crossing)
+static size_t move(const struct sl_shm_iovecs *iovecs)
 {
-	const struct iovec *local = crossing->local, *remote = crossing->remote;
+	const struct iovec *local = iovecs->local, *remote = iovecs->remote;
 	size_t local_at = 0, remote_at = 0, moved = 0;
 
-	while (local < crossing->local + crossing->local_count &&
-	       remote < crossing->remote + crossing->remote_count) {
+	while (local < iovecs->local + iovecs->local_count &&
+	       remote < iovecs->remote + iovecs->remote_count) {
 		size_t length = SL_MIN(local->iov_len - local_at, remote->iov_len - remote_at);
 
 		if (length) {
@@ -113,8 +114,7 @@ static size_t move(const struct sl_shm_crossing *crossing)
 
 			if (!sim_is_mapped(here, length) || !sim_is_mapped(there, length))
 				break;
-			memcpy(crossing->write ? there : here, crossing->write ? here : there,
-			       length);
+			memcpy(iovecs->write ? there : here, iovecs->write ? here : there, length);
 		}
 		moved += length;
 		if ((local_at += length) == local->iov_len) {
@@ -129,14 +129,14 @@ static size_t move(const struct sl_shm_crossing *crossing)
 	return moved;
 }
 
-static ssize_t copy(pid_t pid, const struct sl_shm_crossing *crossing)
+static ssize_t copy(pid_t pid, const struct sl_shm_iovecs *iovecs)
 {
 	const struct sim_process *other = process_of(pid);
-	bool guarded = sim_in_shared_file((uintptr_t)crossing->remote->iov_base) &&
-	               crossing->remote->iov_len == sizeof(uint64_t);
+	bool guarded = sim_in_shared_file((uintptr_t)iovecs->remote->iov_base) &&
+	               iovecs->remote->iov_len == sizeof(uint64_t);
 	size_t moved;
 
-	if (crossing->write ? sim.process->no_cross_writes : sim.process->no_cross_reads) {
+	if (iovecs->write ? sim.process->no_cross_writes : sim.process->no_cross_reads) {
 		sim_tally(cross_copy_refused);
 		return -EPERM;
 	}
@@ -146,14 +146,14 @@ static ssize_t copy(pid_t pid, const struct sl_shm_crossing *crossing)
 	                                         sim.now <= other->died_at + SL_MILLISECOND)),
 	            "a copy of rank %u reaches the process that has the pid of rank %u now",
 	            sim.process->number, other->number);
-	if (other->dead || (guarded && !other->landmark))
+	if (other->dead || (guarded && !other->cookie))
 		return -EFAULT;
-	moved = move(crossing);
-	sim_trace(crossing->write ? "rank %lu writes %lu bytes of rank %lu"
-	                          : "rank %lu reads %lu bytes of rank %lu",
+	moved = move(iovecs);
+	sim_trace(iovecs->write ? "rank %lu writes %lu bytes of rank %lu"
+	                        : "rank %lu reads %lu bytes of rank %lu",
 	          sim.process->number, moved, other->number);
-	sim.tallies.cross_write += crossing->write;
-	sim.tallies.cross_read += !crossing->write;
+	sim.tallies.cross_write += iovecs->write;
+	sim.tallies.cross_read += !iovecs->write;
 	if (sim_node.on_transfer)
 		sim_node.on_transfer();
 	sim_run_hardware(moved / BYTES_PER_NANOSECOND);
@@ -191,23 +191,23 @@ const struct sl_shm_calls sim_shm = {
 	.create_file = sim_create_file,
 	.resize_file = sim_resize_file,
 	.file_size = sim_file_size,
-	.take_pages = sim_take_pages,
-	.drop_pages = sim_drop_pages,
+	.allocate_pages = sim_allocate_pages,
+	.punch_hole = sim_punch_hole,
 	.map = sim_map,
-	.map_landmark = sim_map_landmark,
+	.map_cookie = sim_map_cookie,
 	.unmap = sim_unmap,
 	.open_socket = sim_socket_open,
 	.send_datagram = sim_socket_send_datagram,
 	.receive_datagram = sim_socket_receive_datagram,
 	.name_is_taken = sim_socket_name_is_taken,
-	.call = sim_socket_call,
-	.answer = sim_socket_answer,
-	.bar = sim_socket_bar,
-	.tell = sim_socket_tell,
-	.hear = sim_socket_hear,
-	.other_end = other_end,
-	.hold_process = hold_process,
-	.is_ready = is_ready,
+	.connect = sim_socket_connect,
+	.accept = sim_socket_accept,
+	.stop_listening = sim_socket_stop_listening,
+	.send_message = sim_socket_send_message,
+	.receive_message = sim_socket_receive_message,
+	.peer_pid = peer_pid,
+	.open_pidfd = open_pidfd,
+	.is_readable = is_readable,
 	.pid_exists = pid_exists,
 	.own_pid = own_pid,
 	.copy = copy,

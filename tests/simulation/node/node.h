@@ -13,9 +13,8 @@
 
 /* Odds are one in so many; all zero is a prompt and peaceful node. */
 struct sim_node {
-	bool short_queues; /* a socket holds 10 datagrams, as some kernels have it */
-	unsigned
-		crowd_odds; /* a door is full, or a call is answered before its caller has spoken */
+	bool short_queues;   /* a socket holds 10 datagrams, as some kernels have it */
+	unsigned crowd_odds; /* a listener is full, or accepts before anything was sent */
 	bool no_pidfd;
 	bool forks;       /* a process that is killed leaves a child, which has its sockets */
 	bool squats;      /* the other user takes each name that falls free */
@@ -36,7 +35,7 @@ void sim_node_reset(void);
 bool sim_in_shared_file(uint64_t address);
 /* The running process has written to the segment of this endpoint. Returns its owner, or NULL. */
 struct sim_process *sim_node_note_write(uint64_t endpoint);
-/* The other user sends this many datagrams and calls to each socket of the process. */
+/* The other user sends this many datagrams and connections to each socket of the process. */
 void sim_node_flood(const struct sim_process *process, unsigned count);
 
 #endif

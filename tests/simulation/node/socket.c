@@ -1,4 +1,4 @@
-/* Sockets with names: datagrams, and the doors that take calls. */
+/* Sockets with names: those for datagrams, and listeners. */
 #include <errno.h>
 #include <string.h>
 
@@ -16,10 +16,10 @@ struct socket {
 	struct sl_list queue;
 	unsigned queued;
 	unsigned junk; /* from the other user, ahead of the queue */
-	bool barred;
+	bool shut_down;
 };
 
-/* A datagram, or a connection and what was said on it. */
+/* A datagram, or a connection and what was sent on it. */
 struct message {
 	struct sim_resource resource;
 	struct sl_list waiting;
@@ -55,7 +55,7 @@ struct sim_process *sim_endpoint_owner(uint64_t endpoint)
 	return socket && socket->fd >= 0 ? socket->owner : NULL;
 }
 
-static void cut_off_callers(struct socket *socket)
+static void cut_off_queued(struct socket *socket)
 {
 	for (; socket->queued; socket->queued--)
 		SL_OWNER(sl_list_pop(&socket->queue), struct message, waiting)->over = true;
@@ -68,9 +68,9 @@ static void close_socket(struct sim_resource *resource)
 	socket->fd = -1;
 	if (socket->owner->dead && sim_node.forks)
 		return;
-	cut_off_callers(socket);
+	cut_off_queued(socket);
 	socket->owner = NULL;
-	socket->barred = false;
+	socket->shut_down = false;
 	if (!sim_node.squats)
 		sl_list_remove(&socket->named);
 }
@@ -104,7 +104,7 @@ static struct message *new_message(struct sim_process *from, struct sim_process 
 {
 	struct message *message = sim_node_memory(sizeof(*message));
 
-	*message = (struct message){ .resource.kind = SIM_CALL, .from = from, .to = to };
+	*message = (struct message){ .resource.kind = SIM_CONNECTION, .from = from, .to = to };
 	return message;
 }
 
@@ -136,7 +136,7 @@ static void enqueue(struct socket *socket, struct message *message)
 /* The socket is readable. */
 static struct message *dequeue(struct socket *socket)
 {
-	static struct message junk = { .resource.kind = SIM_CALL };
+	static struct message junk = { .resource.kind = SIM_CONNECTION };
 	struct message *message = &junk;
 
 	if (socket->junk) {
@@ -197,35 +197,35 @@ bool sim_socket_name_is_taken(int fd, struct sl_shm_name name)
 	return find(name);
 }
 
-int sim_socket_call(struct sl_shm_name name)
+int sim_socket_connect(struct sl_shm_name name)
 {
-	struct socket *door = find(name);
-	struct message *call;
+	struct socket *listener = find(name);
+	struct message *message;
 	int fd;
 
-	if (!door || door->barred)
+	if (!listener || listener->shut_down)
 		return -ECONNREFUSED;
 	if (sim_one_in(sim_node.crowd_odds)) {
-		sim_tally(door_full);
+		sim_tally(listener_full);
 		return -EAGAIN;
 	}
-	call = new_message(sim.process, door->owner);
-	fd = sim_node_open(&call->resource);
+	message = new_message(sim.process, listener->owner);
+	fd = sim_node_open(&message->resource);
 	if (fd < 0)
 		return fd;
-	sim.tallies.stranger_called += !door->owner;
-	sim.tallies.orphan_called += door->owner && door->owner->dead;
+	sim.tallies.stranger_connected += !listener->owner;
+	sim.tallies.orphan_connected += listener->owner && listener->owner->dead;
 	if (sim_one_in(sim_node.crowd_odds))
-		call->over = true;
+		message->over = true;
 	else
-		enqueue(door, call);
+		enqueue(listener, message);
 	return fd;
 }
 
-int sim_socket_answer(int fd)
+int sim_socket_accept(int fd)
 {
-	struct socket *door = sim_node_resource(fd, SIM_SOCKET);
-	struct message *call;
+	struct socket *listener = sim_node_resource(fd, SIM_SOCKET);
+	struct message *message;
 	int connection;
 
 	if (!sim_descriptor_readable(fd))
@@ -233,59 +233,60 @@ int sim_socket_answer(int fd)
 	connection = sim_node_open(NULL);
 	if (connection < 0)
 		return connection;
-	call = dequeue(door);
-	call->over = true;
-	sim_descriptor_attach(connection, &call->resource);
+	message = dequeue(listener);
+	message->over = true;
+	sim_descriptor_attach(connection, &message->resource);
 	return connection;
 }
 
-void sim_socket_bar(int fd)
+void sim_socket_stop_listening(int fd)
 {
-	struct socket *door = sim_node_resource(fd, SIM_SOCKET);
+	struct socket *listener = sim_node_resource(fd, SIM_SOCKET);
 
-	door->barred = true;
-	cut_off_callers(door);
+	listener->shut_down = true;
+	cut_off_queued(listener);
 }
 
-int sim_socket_tell(int connection, const void *data, size_t length,
-                    const struct sl_shm_files *files)
+int sim_socket_send_message(int connection, const void *data, size_t length,
+                            const struct sl_shm_files *files)
 {
-	struct message *call = sim_node_resource(connection, SIM_CALL);
+	struct message *message = sim_node_resource(connection, SIM_CONNECTION);
 
-	sim_require(call->to, "rank %u sends its %s to another user", sim.process->number,
+	sim_require(message->to, "rank %u sends its %s to another user", sim.process->number,
 	            files ? "memory" : "handshake");
-	if (call->over) {
-		sim_tally(call_cut_off);
+	if (message->over) {
+		sim_tally(connection_cut_off);
 		return -EPIPE;
 	}
-	sim_trace("rank %lu calls rank %lu with %lu files", sim.process->number, call->to->number,
-	          files ? 2 : 0);
-	write_message(call, data, length);
+	sim_trace("rank %lu connects to rank %lu with %lu files", sim.process->number,
+	          message->to->number, files ? 2 : 0);
+	write_message(message, data, length);
 	if (files) {
-		call->files[0] = sim_node_resource(files->segment, SIM_FILE);
-		call->files[1] = sim_node_resource(files->heap, SIM_FILE);
+		message->files[0] = sim_node_resource(files->segment, SIM_FILE);
+		message->files[1] = sim_node_resource(files->heap, SIM_FILE);
 	}
 	return 0;
 }
 
-ssize_t sim_socket_hear(int connection, void *data, size_t size, struct sl_shm_files *files)
+ssize_t sim_socket_receive_message(int connection, void *data, size_t size,
+                                   struct sl_shm_files *files)
 {
-	const struct message *call = sim_node_resource(connection, SIM_CALL);
+	const struct message *message = sim_node_resource(connection, SIM_CONNECTION);
 
-	sim_require(call->from, "rank %u listens to another user", sim.process->number);
-	files->segment = call->files[0] ? sim_node_open(call->files[0]) : -1;
-	files->heap = files->segment >= 0 ? sim_node_open(call->files[1]) : -1;
-	return read_message(call, data, size);
+	sim_require(message->from, "rank %u listens to another user", sim.process->number);
+	files->segment = message->files[0] ? sim_node_open(message->files[0]) : -1;
+	files->heap = files->segment >= 0 ? sim_node_open(message->files[1]) : -1;
+	return read_message(message, data, size);
 }
 
-struct sim_process *sim_call_other_end(int connection)
+struct sim_process *sim_connection_peer(int connection)
 {
-	const struct message *call = sim_node_resource(connection, SIM_CALL);
+	const struct message *message = sim_node_resource(connection, SIM_CONNECTION);
 
-	return call->from == sim.process ? call->to : call->from;
+	return message->from == sim.process ? message->to : message->from;
 }
 
-bool sim_call_is_over(int connection)
+bool sim_connection_is_over(int connection)
 {
-	return ((const struct message *)sim_node_resource(connection, SIM_CALL))->over;
+	return ((const struct message *)sim_node_resource(connection, SIM_CONNECTION))->over;
 }

@@ -33,7 +33,7 @@ struct sim_process {
 	struct sl_list objects; /* what it holds of its adapters, oldest first */
 	size_t bytes;
 	unsigned descriptors, mappings;
-	void *landmark;
+	void *cookie;
 
 	struct sim_task *idler; /* the task that is in sim_idle() */
 	uint64_t last_activity;

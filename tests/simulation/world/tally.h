@@ -40,10 +40,10 @@
 	X(oversubscribed_woken)   \
 	X(socket_full)            \
 	X(socket_flooded)         \
-	X(door_full)              \
-	X(call_cut_off)           \
-	X(stranger_called)        \
-	X(orphan_called)
+	X(listener_full)          \
+	X(connection_cut_off)     \
+	X(stranger_connected)     \
+	X(orphan_connected)
 
 #define SIM_WORKLOAD_TALLIES(X)  \
 	X(shm_alone)             \
