@@ -1,18 +1,16 @@
 /* adapter.c: opens a device, and finds out by trial what its queue pairs can do. */
-#include "device/verbs/adapter.h"
-
 #include <stdio.h>
 #include <string.h>
 
-#include "device/verbs/memory.h"
+#include "device/verbs/verbs.h"
 
 #define INLINE_STEP 32
 
-void sl_adapter_explain_open(int error, char *why, size_t why_size)
+void sl_adapter_explain_open(int error, char why[SL_REASON_SIZE])
 {
 	bool access = error == -EACCES || error == -EPERM || error == -ENOENT;
 
-	snprintf(why, why_size, "it cannot be opened: %s%s", strerror(-error),
+	snprintf(why, SL_REASON_SIZE, "it cannot be opened: %s%s", strerror(-error),
 	         access ? "; give this user read and write access to /dev/infiniband/uverbs*" : "");
 }
 
@@ -33,29 +31,33 @@ static int open_context(struct sl_verbs *verbs, struct sl_adapter *adapter)
 	return status;
 }
 
-struct ibv_qp_init_attr sl_adapter_rc_attr(const struct sl_adapter *adapter)
+int sl_adapter_create_qp(const struct sl_verbs *verbs, const struct sl_adapter *adapter,
+                         struct ibv_qp_init_attr attr, struct ibv_qp **qp)
 {
-	return (struct ibv_qp_init_attr){
-		.qp_type = IBV_QPT_RC,
-		.cap = { .max_send_wr = adapter->sq_depth,
-		         .max_recv_wr = 1,
-		         .max_send_sge = adapter->max_sge,
-		         .max_recv_sge = 1,
-		         .max_inline_data = adapter->max_inline },
-	};
+	attr.cap.max_recv_sge = !attr.srq;
+	attr.cap.max_send_sge = 1;
+	if (attr.qp_type == IBV_QPT_RC) {
+		attr.cap.max_send_wr = adapter->sq_depth;
+		attr.cap.max_send_sge = adapter->max_sge;
+		attr.cap.max_inline_data = adapter->max_inline;
+	}
+	*qp = verbs->calls.create_qp(adapter->pd, &attr);
+	return *qp ? 0 : sl_verbs_errno();
 }
 
 static int try_qp(struct sl_verbs *verbs, struct sl_adapter *adapter, struct ibv_cq *cq,
-                  struct ibv_qp_init_attr attr)
+                  enum ibv_qp_type type)
 {
-	attr.send_cq = attr.recv_cq = cq;
+	struct ibv_qp_init_attr attr = { .qp_type = type,
+		                         .send_cq = cq,
+		                         .recv_cq = cq,
+		                         .cap = { .max_send_wr = 1, .max_recv_wr = 1 } };
+	struct ibv_qp *qp;
+	int status = sl_adapter_create_qp(verbs, adapter, attr, &qp);
 
-	struct ibv_qp *qp = verbs->calls.create_qp(adapter->pd, &attr);
-
-	if (!qp)
-		return sl_verbs_errno();
-	verbs->calls.destroy_qp(qp);
-	return 0;
+	if (!status)
+		verbs->calls.destroy_qp(qp);
+	return status;
 }
 
 /* No attribute gives the inline limit, and the deepest queue depends on the size of its slots. */
@@ -70,13 +72,12 @@ static int fit_rc(struct sl_verbs *verbs, struct sl_adapter *adapter, struct ibv
 		adapter->max_sge = SL_MIN(adapter->max_sge, (uint32_t)attr->max_sge_rd);
 	adapter->max_inline = config->inline_size;
 	adapter->sq_depth = 1;
-	while ((status = try_qp(verbs, adapter, cq, sl_adapter_rc_attr(adapter))) &&
-	       adapter->max_inline)
+	while ((status = try_qp(verbs, adapter, cq, IBV_QPT_RC)) && adapter->max_inline)
 		adapter->max_inline = (adapter->max_inline - 1) / INLINE_STEP * INLINE_STEP;
 	if (status)
 		return status;
 	adapter->sq_depth = SL_MIN(config->sq_depth, (uint64_t)attr->max_qp_wr);
-	while ((status = try_qp(verbs, adapter, cq, sl_adapter_rc_attr(adapter))) &&
+	while ((status = try_qp(verbs, adapter, cq, IBV_QPT_RC)) &&
 	       adapter->sq_depth > config->sq_depth / 16 + 4)
 		adapter->sq_depth /= 2;
 	return status;
@@ -85,10 +86,6 @@ static int fit_rc(struct sl_verbs *verbs, struct sl_adapter *adapter, struct ibv
 /* Returns the first thing that the adapter would not make, or NULL. */
 static const char *try_out(struct sl_verbs *verbs, struct sl_adapter *adapter, int *status)
 {
-	const struct ibv_qp_init_attr datagrams = {
-		.qp_type = IBV_QPT_UD,
-		.cap = { .max_send_wr = 1, .max_recv_wr = 1, .max_send_sge = 1, .max_recv_sge = 1 },
-	};
 	const struct sl_system *system = verbs->env->system;
 	const char *lack = NULL;
 
@@ -110,7 +107,7 @@ static const char *try_out(struct sl_verbs *verbs, struct sl_adapter *adapter, i
 	}
 	if ((*status = fit_rc(verbs, adapter, cq))) {
 		lack = "reliable connections (RC)";
-	} else if ((*status = try_qp(verbs, adapter, cq, datagrams))) {
+	} else if ((*status = try_qp(verbs, adapter, cq, IBV_QPT_UD))) {
 		lack = "datagrams (UD)";
 	} else if (adapter->attr.max_qp_rd_atom < 1 || adapter->attr.max_qp_init_rd_atom < 1) {
 		*status = -EOPNOTSUPP;
@@ -134,12 +131,12 @@ static uint32_t on_demand_operations(struct sl_verbs *verbs, const struct sl_ada
 	return 0;
 }
 
-int sl_adapter_open(struct sl_verbs *verbs, struct sl_adapter *adapter, char *why, size_t why_size)
+int sl_adapter_open(struct sl_verbs *verbs, struct sl_adapter *adapter, char why[SL_REASON_SIZE])
 {
 	int status = open_context(verbs, adapter);
 
 	if (status) {
-		sl_adapter_explain_open(status, why, why_size);
+		sl_adapter_explain_open(status, why);
 		return status == -ENOMEM ? status : -ENODEV;
 	}
 
@@ -152,13 +149,11 @@ int sl_adapter_open(struct sl_verbs *verbs, struct sl_adapter *adapter, char *wh
 	}
 	sl_adapter_close(verbs, adapter);
 	if (status == -ENOMEM) {
-		char advice[SL_ADVICE_SIZE];
-
-		sl_memory_advice(verbs, 0, status, advice);
-		snprintf(why, why_size, "it has no memory for %s%s", lack, advice);
+		snprintf(why, SL_REASON_SIZE, "it has no memory for %s%s", lack,
+		         sl_memory_advice(verbs, 0, status).text);
 		return status;
 	}
-	snprintf(why, why_size, "it offers no %s: %s; Sluice needs InfiniBand or RoCE", lack,
+	snprintf(why, SL_REASON_SIZE, "it offers no %s: %s; Sluice needs InfiniBand or RoCE", lack,
 	         strerror(-status));
 	return -ENODEV;
 }

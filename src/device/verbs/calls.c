@@ -8,45 +8,22 @@
 
 #define LIBRARY "libibverbs.so.1"
 #define SLOT(member) offsetof(struct sl_verbs_calls, member)
-#define CALL(member) "ibv_" #member, SLOT(member)
+#define REQUIRED(member) { "ibv_" #member, SLOT(member), true },
+#define OPTIONAL(member)                            \
+	{                                           \
+		"ibv_" #member, SLOT(member), false \
+	}
 
 static const struct symbol {
 	const char *name;
 	size_t slot;
 	bool required;
-} symbols[] = {
-	{ CALL(get_device_list), true },
-	{ CALL(free_device_list), true },
-	{ CALL(open_device), true },
-	{ CALL(close_device), true },
-	{ CALL(query_device), true },
-	{ "ibv_query_port", SLOT(query_port_attr), true },
-	{ "_ibv_query_gid_ex", SLOT(query_gid_entry), true },
-	{ CALL(query_pkey), true },
-	{ CALL(get_async_event), true },
-	{ CALL(ack_async_event), true },
-	{ CALL(alloc_pd), true },
-	{ CALL(dealloc_pd), true },
-	{ CALL(reg_mr), true },
-	{ CALL(dereg_mr), true },
-	{ CALL(create_comp_channel), true },
-	{ CALL(destroy_comp_channel), true },
-	{ CALL(create_cq), true },
-	{ CALL(destroy_cq), true },
-	{ CALL(get_cq_event), true },
-	{ CALL(ack_cq_events), true },
-	{ CALL(create_srq), true },
-	{ CALL(destroy_srq), true },
-	{ CALL(create_qp), true },
-	{ CALL(modify_qp), true },
-	{ CALL(query_qp), true },
-	{ CALL(destroy_qp), true },
-	{ CALL(create_ah), true },
-	{ CALL(destroy_ah), true },
-	{ CALL(query_qp_data_in_order), false },
-	{ CALL(is_fork_initialized), false },
-	{ CALL(fork_init), false },
-};
+} symbols[] = { { "ibv_query_port", SLOT(query_port_attr), true },
+	        { "_ibv_query_gid_ex", SLOT(query_gid_entry), true },
+	        OPTIONAL(query_qp_data_in_order),
+	        OPTIONAL(is_fork_initialized),
+	        OPTIONAL(fork_init),
+	        SL_VERBS_CALLS(REQUIRED) };
 
 /* The header's ibv_query_device_ex would make us link with the library, for its fallback. */
 static int query_odp(struct ibv_context *context, struct ibv_odp_caps *caps)

@@ -1,7 +1,6 @@
 /* calls.h: the entry points of libibverbs that Sluice uses.
  *
- * Each member behaves as the ibv_ call of its name does: one that returns a pointer sets errno
- * with its NULL, and one that returns int gives 0 or a positive errno unless noted here.
+ * Each member behaves as the ibv_ call of its name does.
  *
  * Five more are inline in <infiniband/verbs.h> and go through ibv_context.ops, found from the
  * `context` of the QP, SRQ or CQ: post_send, post_recv, post_srq_recv, poll_cq and req_notify_cq.
@@ -17,50 +16,42 @@
 
 #include "base/compiler.h"
 
-struct sl_verbs_calls {
-	struct ibv_device **(*get_device_list)(int *count);
-	void (*free_device_list)(struct ibv_device **list);
-	struct ibv_context *(*open_device)(struct ibv_device *device);
-	int (*close_device)(struct ibv_context *context); /* 0 or -1 */
+#define SL_VERBS_CALLS(X)       \
+	X(get_device_list)      \
+	X(free_device_list)     \
+	X(open_device)          \
+	X(close_device)         \
+	X(query_device)         \
+	X(query_pkey)           \
+	X(get_async_event)      \
+	X(ack_async_event)      \
+	X(alloc_pd)             \
+	X(dealloc_pd)           \
+	X(reg_mr)               \
+	X(dereg_mr)             \
+	X(create_comp_channel)  \
+	X(destroy_comp_channel) \
+	X(create_cq)            \
+	X(destroy_cq)           \
+	X(get_cq_event)         \
+	X(ack_cq_events)        \
+	X(create_srq)           \
+	X(destroy_srq)          \
+	X(create_qp)            \
+	X(modify_qp)            \
+	X(query_qp)             \
+	X(destroy_qp)           \
+	X(create_ah)            \
+	X(destroy_ah)
+#define SL_VERBS_MEMBER(name) __typeof__(ibv_##name) *(name);
 
-	int (*query_device)(struct ibv_context *context, struct ibv_device_attr *attr);
-	/* The ibv_port_attr arrives zeroed, and is filled as far as `flags`. */
+struct sl_verbs_calls {
+	SL_VERBS_CALLS(SL_VERBS_MEMBER)
+	/* ibv_query_port: the attributes arrive zeroed, and are filled as far as `flags`. */
 	int (*query_port_attr)(struct ibv_context *context, uint8_t port,
 	                       struct ibv_port_attr *attr);
-	/* _ibv_query_gid_ex: ENODATA for a hole in the table. */
-	int (*query_gid_entry)(struct ibv_context *context, uint32_t port, uint32_t index,
-	                       struct ibv_gid_entry *entry, uint32_t flags, size_t entry_size);
-	/* 0 or -1. */
-	int (*query_pkey)(struct ibv_context *context, uint8_t port, int index, __be16 *pkey);
-	/* 0, or -1 with errno, which is EAGAIN when the descriptor is non-blocking and empty. */
-	int (*get_async_event)(struct ibv_context *context, struct ibv_async_event *event);
-	void (*ack_async_event)(struct ibv_async_event *event);
-
-	struct ibv_pd *(*alloc_pd)(struct ibv_context *context);
-	int (*dealloc_pd)(struct ibv_pd *pd);
-	/* ibv_reg_mr, which is also a macro. */
-	struct ibv_mr *(*reg_mr)(struct ibv_pd *pd, void *start, size_t length, int access);
-	int (*dereg_mr)(struct ibv_mr *mr);
-
-	struct ibv_comp_channel *(*create_comp_channel)(struct ibv_context *context);
-	int (*destroy_comp_channel)(struct ibv_comp_channel *channel);
-	struct ibv_cq *(*create_cq)(struct ibv_context *context, int entries, void *cq_context,
-	                            struct ibv_comp_channel *channel, int vector);
-	int (*destroy_cq)(struct ibv_cq *cq);
-	/* Fails as get_async_event does. */
-	int (*get_cq_event)(struct ibv_comp_channel *channel, struct ibv_cq **cq,
-	                    void **cq_context);
-	void (*ack_cq_events)(struct ibv_cq *cq, unsigned count);
-
-	struct ibv_srq *(*create_srq)(struct ibv_pd *pd, struct ibv_srq_init_attr *attr);
-	int (*destroy_srq)(struct ibv_srq *srq);
-	struct ibv_qp *(*create_qp)(struct ibv_pd *pd, struct ibv_qp_init_attr *attr);
-	int (*modify_qp)(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask);
-	int (*query_qp)(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask,
-	                struct ibv_qp_init_attr *init);
-	int (*destroy_qp)(struct ibv_qp *qp);
-	struct ibv_ah *(*create_ah)(struct ibv_pd *pd, struct ibv_ah_attr *attr);
-	int (*destroy_ah)(struct ibv_ah *ah);
+	/* ENODATA for a hole in the table. */
+	__typeof__(_ibv_query_gid_ex) *query_gid_entry;
 
 	/* The rest may be NULL, as in an old library. */
 

@@ -1,9 +1,9 @@
 /* choice.c: lists the ports, and takes those that SLUICE_DEVICES names or else the nearest. */
-#include "device/verbs/choice.h"
-
 #include <stdio.h>
 #include <string.h>
 #include <strings.h>
+
+#include "device/verbs/verbs.h"
 
 /* NOLINTBEGIN(bugprone-macro-parentheses): the argument is a name being declared. */
 #define each_report(report, survey)                           \
@@ -11,10 +11,13 @@
 	     (report) < (survey)->ports + (survey)->count; (report)++)
 /* NOLINTEND(bugprone-macro-parentheses) */
 
-/* The reports of the chosen ports, in the order of their rails. */
 struct choice {
+	struct sl_verbs *verbs;
+	struct sl_survey *survey;
+	char *why;
+	size_t why_size;
 	unsigned count;
-	struct sl_port_report *ports[SL_MAX_PORTS];
+	struct sl_port_report *ports[SL_MAX_PORTS]; /* in the order of their rails */
 };
 
 static const char *vendor_name(uint32_t id)
@@ -72,8 +75,7 @@ static void list_device(struct sl_verbs *verbs, struct ibv_device *device, struc
 	struct ibv_context *context = verbs->calls.open_device(device);
 
 	if (!context)
-		sl_adapter_explain_open(sl_verbs_errno(), common.passed_over,
-		                        sizeof(common.passed_over));
+		sl_adapter_explain_open(sl_verbs_errno(), common.passed_over);
 	else if (verbs->calls.query_device(context, &attr) || !attr.phys_port_cnt)
 		pass_over(&common, "its ports cannot be listed");
 	if (device->transport_type == IBV_TRANSPORT_IWARP)
@@ -103,6 +105,7 @@ static int list_ports(struct sl_verbs *verbs, struct sl_survey *survey)
 	int count = 0;
 	struct ibv_device **devices = verbs->calls.get_device_list(&count);
 
+	survey->count = 0;
 	/* Without the kernel's module, the list fails instead of being empty. */
 	if (!devices)
 		return errno == ENOMEM ? -ENOMEM : 0;
@@ -121,20 +124,18 @@ static bool is_named(const struct sl_port_report *report, const struct sl_device
 }
 
 /* Appends "DEVICE port N: reason" for the ports that match `name`, or for all. */
-static void append_reasons(struct sl_survey *survey, const struct sl_device_name *name, char *why,
-                           size_t why_size)
+static void append_reasons(struct choice *choice, const struct sl_device_name *name)
 {
-	each_report(report, survey)
-	{
-		size_t used = strlen(why);
+	each_report (report, choice->survey) {
+		size_t used = strlen(choice->why);
 		char port[24] = "";
 
 		if (name && !is_named(report, name))
 			continue;
 		if (report->port)
 			snprintf(port, sizeof(port), " port %u", report->port);
-		snprintf(why + used, why_size - used, " [%s%s: %s]", report->device, port,
-		         is_usable(report) ? "active" : report->passed_over);
+		snprintf(choice->why + used, choice->why_size - used, " [%s%s: %s]", report->device,
+		         port, is_usable(report) ? "active" : report->passed_over);
 	}
 }
 
@@ -146,14 +147,12 @@ static void choose(struct choice *choice, struct sl_port_report *report)
 	choice->ports[choice->count++] = report;
 }
 
-static int choose_named(struct sl_survey *survey, const struct sl_device_name *name,
-                        struct choice *choice, char *why, size_t why_size)
+static int choose_named(struct choice *choice, const struct sl_device_name *name)
 {
 	bool exists = false, usable = false;
 	char port[16] = "";
 
-	each_report(report, survey)
-	{
+	each_report (report, choice->survey) {
 		if (!is_named(report, name))
 			continue;
 		exists = true;
@@ -166,100 +165,96 @@ static int choose_named(struct sl_survey *survey, const struct sl_device_name *n
 		return 0;
 	if (name->port)
 		snprintf(port, sizeof(port), ":%u", name->port);
-	snprintf(why, why_size, "SLUICE_DEVICES names %s%s, which %s", name->name, port,
-	         exists          ? "cannot be used:"
-	         : survey->count ? "does not exist; this host has"
-	                         : "does not exist; this host has no RDMA adapter");
-	append_reasons(survey, exists ? name : NULL, why, why_size);
+	snprintf(choice->why, choice->why_size, "SLUICE_DEVICES names %s%s, which %s", name->name,
+	         port,
+	         exists                  ? "cannot be used:"
+	         : choice->survey->count ? "does not exist; this host has"
+	                                 : "does not exist; this host has no RDMA adapter");
+	append_reasons(choice, exists ? name : NULL);
 	return -ENODEV;
 }
 
 /* Lower is better. InfiniBand counts before distance: beside it, Ethernet is mostly the management
  * network, and a rank that took it could not reach those that did not. */
-static unsigned standing(const struct sl_port_report *report)
+static unsigned cost(const struct sl_port_report *report)
 {
 	return (report->lid ? 0 : SL_DISTANCE_COUNT) + report->distance;
 }
 
-static void choose_nearest(struct sl_verbs *verbs, struct sl_survey *survey, struct choice *choice)
+static void choose_nearest(struct choice *choice)
 {
 	struct sl_port_report *nearest[SL_SURVEY_MAX];
 	unsigned count = 0;
 
-	each_report(report, survey)
-	{
-		if (!is_usable(report) || (count && standing(report) > standing(nearest[0])))
+	each_report (report, choice->survey) {
+		if (!is_usable(report) || (count && cost(report) > cost(nearest[0])))
 			continue;
-		if (count && standing(report) < standing(nearest[0]))
+		if (count && cost(report) < cost(nearest[0]))
 			count = 0;
 		nearest[count++] = report;
 	}
 	if (!count)
 		return;
 
-	unsigned first = sl_topology_turn(verbs->env, verbs->topology, count);
+	unsigned first = sl_topology_turn(choice->verbs->env, choice->verbs->topology, count);
 
 	for (unsigned i = 0; i < count; i++)
 		choose(choice, nearest[(first + i) % count]);
 }
 
-static int make_choice(struct sl_verbs *verbs, struct sl_survey *survey, struct choice *choice,
-                       char *why, size_t why_size)
+static int make_choice(struct choice *choice)
 {
-	const struct sl_device_choice *devices = &verbs->env->config.devices;
+	const struct sl_device_choice *devices = &choice->verbs->env->config.devices;
 
 	for (unsigned i = 0; i < devices->count; i++)
-		if (choose_named(survey, &devices->names[i], choice, why, why_size))
+		if (choose_named(choice, &devices->names[i]))
 			return -ENODEV;
 	if (!devices->count)
-		choose_nearest(verbs, survey, choice);
+		choose_nearest(choice);
 	if (choice->count)
 		return 0;
-	snprintf(why, why_size, "%s",
-	         survey->count ? "no RDMA port is usable:"
-	                       : "no RDMA adapter was found; check that 'ibv_devices' lists one, "
-	                         "and that its driver and rdma-core's provider are installed");
-	append_reasons(survey, NULL, why, why_size);
+	snprintf(choice->why, choice->why_size, "%s",
+	         choice->survey->count
+	                 ? "no RDMA port is usable:"
+	                 : "no RDMA adapter was found; check that 'ibv_devices' lists one, "
+	                   "and that its driver and rdma-core's provider are installed");
+	append_reasons(choice, NULL);
 	return -ENODEV;
 }
 
 /* A device that cannot serve is passed over with all its ports, for -EAGAIN: choose again. */
-static int open_port(struct sl_verbs *verbs, struct sl_survey *survey,
-                     const struct sl_port_report *chosen, char *why, size_t why_size)
+static int open_port(struct choice *choice, const struct sl_port_report *chosen)
 {
+	struct sl_verbs *verbs = choice->verbs;
 	struct sl_adapter *adapter = verbs->adapters;
+	struct sl_port *port = &verbs->ports[verbs->base.port_count];
+	char reason[SL_REASON_SIZE];
+	int status = 0;
 
-	while (adapter < verbs->adapters + verbs->adapter_count &&
-	       strcmp(adapter->name, chosen->device) != 0)
+	while (adapter->context && strcmp(adapter->name, chosen->device) != 0)
 		adapter++;
 	if (!adapter->context) {
-		char reason[sizeof(chosen->passed_over)];
-
 		memcpy(adapter->name, chosen->device, sizeof(adapter->name));
-
-		int status = sl_adapter_open(verbs, adapter, reason, sizeof(reason));
-
-		if (status) {
-			each_report(report, survey) if (!strcmp(report->device, adapter->name))
-				pass_over(report, reason);
-			snprintf(why, why_size, "cannot use %s: %s", adapter->name, reason);
-			return status == -ENODEV ? -EAGAIN : status;
-		}
-		verbs->adapter_count++;
+		status = sl_adapter_open(verbs, adapter, reason);
+		verbs->adapter_count += !status;
 	}
-
-	struct sl_port *port = &verbs->ports[verbs->base.port_count++];
-
+	if (status) {
+		each_report (report, choice->survey)
+			if (!strcmp(report->device, adapter->name))
+				pass_over(report, reason);
+		snprintf(choice->why, choice->why_size, "cannot use %s: %s", adapter->name, reason);
+		return status == -ENODEV ? -EAGAIN : status;
+	}
 	*port = (struct sl_port){ .adapter = adapter, .number = chosen->port };
 	sl_port_refresh(verbs, port);
+	verbs->base.port_count++;
 	return 0;
 }
 
-static const char *why_left_out(const struct sl_verbs *verbs, const struct choice *choice,
-                                const struct sl_port_report *report)
+static const char *why_left_out(const struct choice *choice, const struct sl_port_report *report)
 {
-	const struct sl_device_choice *devices = &verbs->env->config.devices;
-	bool wanted = !devices->count && standing(report) == standing(choice->ports[0]);
+	const struct sl_device_choice *devices = &choice->verbs->env->config.devices;
+	bool wanted = !devices->count && cost(report) == cost(choice->ports[0]);
 
 	for (unsigned i = 0; i < devices->count; i++)
 		wanted |= is_named(report, &devices->names[i]);
@@ -272,35 +267,30 @@ static const char *why_left_out(const struct sl_verbs *verbs, const struct choic
 }
 
 /* Trying out an adapter takes milliseconds, so only the chosen ones are tried. */
-static int open_choice(struct sl_verbs *verbs, struct sl_survey *survey, char *why, size_t why_size)
-{
-	struct choice choice = { 0 };
-	int status = make_choice(verbs, survey, &choice, why, why_size);
-
-	for (unsigned i = 0; i < choice.count && !status; i++)
-		status = open_port(verbs, survey, choice.ports[i], why, why_size);
-	each_report(report, survey)
-	{
-		if (status)
-			report->rail = -1;
-		else if (report->rail < 0)
-			pass_over(report, why_left_out(verbs, &choice, report));
-	}
-	return status;
-}
-
 int sl_choose_ports(struct sl_verbs *verbs, struct sl_survey *survey, char *why, size_t why_size)
 {
+	struct choice choice = {
+		.verbs = verbs, .survey = survey, .why = why, .why_size = why_size
+	};
 	int status = list_ports(verbs, survey);
 
 	if (status) {
 		snprintf(why, why_size, "cannot list the RDMA adapters: %s", strerror(-status));
 		return status;
 	}
-	while ((status = open_choice(verbs, survey, why, why_size)) == -EAGAIN) {
+	do {
 		while (verbs->adapter_count)
 			sl_adapter_close(verbs, &verbs->adapters[--verbs->adapter_count]);
-		verbs->base.port_count = 0;
-	}
+		verbs->base.port_count = choice.count = 0;
+		status = make_choice(&choice);
+		for (unsigned i = 0; i < choice.count && !status; i++)
+			status = open_port(&choice, choice.ports[i]);
+		each_report (report, survey) {
+			if (status)
+				report->rail = -1;
+			else if (report->rail < 0)
+				pass_over(report, why_left_out(&choice, report));
+		}
+	} while (status == -EAGAIN);
 	return status;
 }

@@ -10,11 +10,10 @@
 /* Every UD receive starts with room for a global route header. */
 #define GRH_SIZE sizeof(struct ibv_grh)
 #define RECEIVE_SIZE (GRH_SIZE + SL_DATAGRAM_MAX)
-#define SENDS_OFFSET (RECEIVES * RECEIVE_SIZE)
 #define QKEY 0x534c4345
 /* On RoCE, making a handle blocks for as long as the neighbour does not answer. A failure is
  * remembered for this many times the time that it took. */
-#define PATIENCE 2
+#define BACKOFF_FACTOR 2
 
 struct path {
 	struct sl_rail_address port; /* without a queue pair number; many ranks share a port */
@@ -27,49 +26,25 @@ struct sl_datagrams {
 	struct ibv_comp_channel *channel;
 	struct sl_cq receive_cq, send_cq;
 	struct ibv_qp *qp;
-	uint8_t *memory;
-	struct sl_keys *keys;
+	struct sl_buffers receives, sends;
 	uint64_t sent, completed;
 	bool failed, paths_are_stale;
 	unsigned path_count;
 	struct path paths[PATHS];
 };
 
-static struct ibv_sge slice(const struct sl_verbs_rail *rail, size_t offset, size_t length)
-{
-	const struct sl_datagrams *own = rail->datagrams;
-
-	return (struct ibv_sge){ (uintptr_t)own->memory + offset, length,
-		                 own->keys->lkey[rail->base.port] };
-}
-
-static int post_receive(struct sl_verbs_rail *rail, uint64_t slot)
-{
-	struct ibv_sge buffer = slice(rail, slot * RECEIVE_SIZE, RECEIVE_SIZE);
-	struct ibv_recv_wr request = { .wr_id = slot, .sg_list = &buffer, .num_sge = 1 }, *bad;
-
-	return -ibv_post_recv(rail->datagrams->qp, &request, &bad);
-}
-
 static int start(struct sl_verbs_rail *rail)
 {
 	struct sl_datagrams *own = rail->datagrams;
-	struct ibv_qp_attr attr = {
-		.qp_state = IBV_QPS_INIT,
-		.pkey_index = rail->status.pkey_index,
-		.port_num = rail->port->number,
-		.qkey = QKEY,
-	};
-	int status = -rail->calls->modify_qp(
-		own->qp, &attr, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY);
+	struct ibv_qp_attr attr = { .qp_state = IBV_QPS_RTS };
+	int status = sl_qp_init(rail, own->qp, QKEY);
 
-	for (unsigned slot = 0; slot < RECEIVES && !status; slot++)
-		status = post_receive(rail, slot);
+	if (!status)
+		status = sl_buffers_post_all(rail, &own->receives, own->qp);
 	if (status)
 		return status;
 	sl_cq_arm(&own->receive_cq, false);
 	status = sl_qp_move(rail, own->qp, IBV_QPS_RTR);
-	attr.qp_state = IBV_QPS_RTS;
 	return status ? status
 	              : -rail->calls->modify_qp(own->qp, &attr, IBV_QP_STATE | IBV_QP_SQ_PSN);
 }
@@ -77,6 +52,8 @@ static int start(struct sl_verbs_rail *rail)
 int sl_datagrams_open(struct sl_verbs_rail *rail)
 {
 	struct sl_datagrams *own = rail->datagrams = sl_zalloc(rail->env, sizeof(*own));
+	struct ibv_qp_init_attr attr = { .qp_type = IBV_QPT_UD,
+		                         .cap = { .max_send_wr = SENDS, .max_recv_wr = RECEIVES } };
 	int status = own ? sl_channel_open(rail, &own->channel) : -ENOMEM;
 
 	if (!status)
@@ -84,25 +61,16 @@ int sl_datagrams_open(struct sl_verbs_rail *rail)
 	if (!status)
 		status = sl_cq_open(rail, &own->send_cq, SENDS, NULL);
 	if (!status)
-		status = sl_memory_alloc_local(rail->verbs, rail->adapter,
-		                               SENDS_OFFSET + SENDS * SL_DATAGRAM_MAX, &own->memory,
-		                               &own->keys);
+		status = sl_buffers_alloc(rail, &own->receives, RECEIVES, RECEIVE_SIZE);
+	if (!status)
+		status = sl_buffers_alloc(rail, &own->sends, SENDS, SL_DATAGRAM_MAX);
 	if (status)
 		return status;
-
-	struct ibv_qp_init_attr attr = {
-		.qp_type = IBV_QPT_UD,
-		.send_cq = own->send_cq.cq,
-		.recv_cq = own->receive_cq.cq,
-		.cap = { .max_send_wr = SENDS,
-		         .max_recv_wr = RECEIVES,
-		         .max_send_sge = 1,
-		         .max_recv_sge = 1 },
-	};
-
-	own->qp = rail->calls->create_qp(rail->adapter->pd, &attr);
-	if (!own->qp)
-		return sl_verbs_errno();
+	attr.send_cq = own->send_cq.cq;
+	attr.recv_cq = own->receive_cq.cq;
+	status = sl_adapter_create_qp(rail->verbs, rail->adapter, attr, &own->qp);
+	if (status)
+		return status;
 	memcpy(rail->base.address.qpn, &own->qp->qp_num, sizeof(rail->base.address.qpn));
 	rail->base.control_fd = own->channel->fd;
 	return start(rail);
@@ -130,7 +98,8 @@ void sl_datagrams_close(struct sl_verbs_rail *rail)
 	sl_cq_close(&own->send_cq);
 	if (own->channel)
 		rail->calls->destroy_comp_channel(own->channel);
-	sl_verbs_free(&rail->verbs->base, own->memory, own->keys);
+	sl_verbs_free(&rail->verbs->base, own->receives.memory, own->receives.keys);
+	sl_verbs_free(&rail->verbs->base, own->sends.memory, own->sends.keys);
 	sl_free(rail->env, own);
 }
 
@@ -144,7 +113,7 @@ static void reap_sends(struct sl_datagrams *own)
 	}
 }
 
-/* One send that finds no route stops the queue pair, and its number is in our address. */
+/* A send with no route stops the queue pair. It is reset and kept, since peers know its number. */
 static int restart(struct sl_verbs_rail *rail)
 {
 	struct sl_datagrams *own = rail->datagrams;
@@ -163,7 +132,7 @@ static int restart(struct sl_verbs_rail *rail)
 	return start(rail);
 }
 
-void sl_datagrams_mend(struct sl_verbs_rail *rail, bool changed)
+void sl_datagrams_recover(struct sl_verbs_rail *rail, bool changed)
 {
 	struct sl_datagrams *own = rail->datagrams;
 
@@ -219,7 +188,7 @@ static bool resolve(struct sl_verbs_rail *rail, struct path *path)
 	uint64_t end = sl_now(rail->env);
 	char gid[SL_GID_TEXT_SIZE];
 
-	path->retry_at = end + PATIENCE * (end - begin);
+	path->retry_at = end + BACKOFF_FACTOR * (end - begin);
 	sl_port_gid_text(&path->port, gid);
 	sl_debug(rail->env, "%s has no path to %s: %s", rail->base.label, gid, strerror(error));
 	return false;
@@ -238,7 +207,7 @@ int sl_datagram_send(struct sl_rail *base, const struct sl_route *to, const void
 		return -EAGAIN;
 	if (sl_port_affinity(&base->address, &to->rail) < 0)
 		return -EHOSTUNREACH;
-	sl_datagrams_mend(rail, false);
+	sl_datagrams_recover(rail, false);
 	if (own->failed || own->sent - own->completed == SENDS)
 		return -EAGAIN;
 
@@ -247,8 +216,8 @@ int sl_datagram_send(struct sl_rail *base, const struct sl_route *to, const void
 	if (!path || !resolve(rail, path))
 		return -EAGAIN;
 
-	size_t offset = SENDS_OFFSET + own->sent % SENDS * SL_DATAGRAM_MAX;
-	struct ibv_sge buffer = slice(rail, offset, length);
+	struct ibv_sge buffer = { sl_buffer_at(&own->sends, own->sent % SENDS), length,
+		                  own->sends.keys->lkey[base->port] };
 	struct ibv_send_wr *bad, request = {
 		.sg_list = &buffer,
 		.num_sge = 1,
@@ -258,10 +227,10 @@ int sl_datagram_send(struct sl_rail *base, const struct sl_route *to, const void
 	};
 
 	memcpy(&request.wr.ud.remote_qpn, to->rail.qpn, sizeof(to->rail.qpn));
-	memcpy(own->memory + offset, data, length);
+	memcpy((void *)(uintptr_t)buffer.addr, data, length);
 	if (ibv_post_send(own->qp, &request, &bad)) {
 		own->failed = true;
-		sl_datagrams_mend(rail, false);
+		sl_datagrams_recover(rail, false);
 		return -EAGAIN;
 	}
 	path->last_send = ++own->sent;
@@ -269,7 +238,7 @@ int sl_datagram_send(struct sl_rail *base, const struct sl_route *to, const void
 }
 
 /* Returns the length of the next datagram that is queued, or 0. It gives up after a whole queue of
- * useless ones: what is left came later than an arming before the call, and has fired it. */
+ * empty ones: any that remain came after the CQ was armed, so they have raised an event. */
 static size_t take(struct sl_verbs_rail *rail, uint8_t *data)
 {
 	struct sl_datagrams *own = rail->datagrams;
@@ -285,8 +254,8 @@ static size_t take(struct sl_verbs_rail *rail, uint8_t *data)
 		}
 		if (entry.byte_len > GRH_SIZE && entry.byte_len <= RECEIVE_SIZE)
 			length = entry.byte_len - GRH_SIZE;
-		memcpy(data, own->memory + entry.wr_id * RECEIVE_SIZE + GRH_SIZE, length);
-		own->failed |= post_receive(rail, entry.wr_id) != 0;
+		memcpy(data, (const void *)(uintptr_t)(entry.wr_id + GRH_SIZE), length);
+		own->failed |= sl_buffers_post(rail, &own->receives, own->qp, entry.wr_id) != 0;
 	}
 	return length;
 }
@@ -307,6 +276,6 @@ size_t sl_datagram_receive(struct sl_rail *base, uint8_t data[SL_DATAGRAM_MAX])
 	sl_cq_arm(&own->receive_cq, false);
 	length = take(rail, data);
 	if (!length)
-		sl_datagrams_mend(rail, false);
+		sl_datagrams_recover(rail, false);
 	return length;
 }

@@ -31,11 +31,6 @@ static void alert_lane(const struct ibv_async_event *event, enum sl_alert alert)
 		sl_verbs_rail(lane->base.rail)->alerts |= SL_ALERT_LANES;
 }
 
-static void alert_rail(struct sl_verbs_rail *rail)
-{
-	rail->alerts |= SL_ALERT_FATAL;
-}
-
 /* Returns whether the adapter's ports may have changed. */
 static bool handle(struct sl_adapter *adapter, const struct ibv_async_event *event)
 {
@@ -64,10 +59,10 @@ static bool handle(struct sl_adapter *adapter, const struct ibv_async_event *eve
 		alert_lane(event, SL_ALERT_LAST_RECEIVE);
 		break;
 	case IBV_EVENT_CQ_ERR:
-		alert_rail(((struct sl_cq *)event->element.cq->cq_context)->rail);
+		((struct sl_cq *)event->element.cq->cq_context)->rail->alerts |= SL_ALERT_FATAL;
 		break;
 	case IBV_EVENT_SRQ_ERR:
-		alert_rail(event->element.srq->srq_context);
+		((struct sl_verbs_rail *)event->element.srq->srq_context)->alerts |= SL_ALERT_FATAL;
 		break;
 	default:
 		break;
@@ -108,7 +103,7 @@ bool sl_verbs_read_events(struct sl_domain *domain)
 	return any;
 }
 
-void sl_rail_adopt(struct sl_verbs_rail *rail, const struct sl_port_status *status)
+void sl_rail_set_status(struct sl_verbs_rail *rail, const struct sl_port_status *status)
 {
 	struct sl_rail *base = &rail->base;
 	char gid[SL_GID_TEXT_SIZE];
@@ -136,7 +131,7 @@ static struct sl_port_status current_status(struct sl_verbs_rail *rail)
 
 	pthread_mutex_unlock(&rail->verbs->status_lock);
 	if (!status.fault && rail->alerts & SL_ALERT_FATAL)
-		status.fault = sl_alert_in_words(SL_ALERT_FATAL);
+		status.fault = sl_alert_text(SL_ALERT_FATAL);
 	return status;
 }
 
@@ -160,8 +155,8 @@ static bool next_port_event(struct sl_verbs_rail *rail, struct sl_rail_event *ev
 	rail->status.mtu = status.mtu;
 	if (was_up && !moved)
 		return false;
-	sl_rail_adopt(rail, &status);
-	sl_datagrams_mend(rail, moved);
+	sl_rail_set_status(rail, &status);
+	sl_datagrams_recover(rail, moved);
 	*event = (struct sl_rail_event){
 		.kind = was_up ? SL_RAIL_CHANGED : SL_RAIL_UP,
 		.cause = was_up ? "the port's address changed" : "the port is active again",
@@ -176,7 +171,7 @@ static bool next_lane_event(struct sl_verbs_rail *rail, struct sl_rail_event *ev
 	for (uint32_t i = 0; i <= rail->bucket_mask; i++) {
 		for (struct sl_verbs_lane *lane = rail->buckets[i]; lane;
 		     lane = lane->same_bucket) {
-			const char *cause = sl_alert_in_words(lane->alerts);
+			const char *cause = sl_alert_text(lane->alerts);
 
 			if (!cause || lane->state != SL_LANE_WORKING)
 				continue;
@@ -196,7 +191,7 @@ bool sl_rail_next_event(struct sl_rail *base, struct sl_rail_event *event)
 	if (next_port_event(rail, event) || next_lane_event(rail, event))
 		return true;
 	if (base->up) {
-		sl_datagrams_mend(rail, false);
+		sl_datagrams_recover(rail, false);
 		if (rail->receiver.spent_count >= rail->receiver.refill_at)
 			sl_receiver_refill(rail);
 	}

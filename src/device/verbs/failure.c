@@ -1,7 +1,7 @@
 /* failure.c: what an adapter's errors mean, and what may cure them. */
 #include "device/verbs/rail.h"
 
-const char *sl_failure_in_words(enum ibv_wc_status status)
+const char *sl_wc_status_text(enum ibv_wc_status status)
 {
 	switch (status) {
 	case IBV_WC_RETRY_EXC_ERR:
@@ -38,12 +38,12 @@ const char *sl_failure_in_words(enum ibv_wc_status status)
 	}
 }
 
-const char *sl_alert_in_words(unsigned alerts)
+const char *sl_alert_text(unsigned alerts)
 {
 	if (alerts & SL_ALERT_BAD_ACCESS)
 		return "the peer used an address or a key that is not registered here";
 	if (alerts & SL_ALERT_BAD_REQUEST)
-		return sl_failure_in_words(IBV_WC_REM_INV_REQ_ERR);
+		return sl_wc_status_text(IBV_WC_REM_INV_REQ_ERR);
 	if (alerts & SL_ALERT_NO_RECEIVE)
 		return "the adapter refused a receive buffer; see the kernel's log";
 	if (alerts & SL_ALERT_FATAL)

@@ -49,58 +49,36 @@ void sl_lane_free(struct sl_verbs_rail *rail, struct sl_verbs_lane *lane)
 	if (lane->qp)
 		rail->calls->destroy_qp(lane->qp);
 	sl_list_unlink(&lane->retiring);
-	sl_receiver_dismiss(rail, lane);
+	lane->receive_cq->room += lane->buffers.count;
+	sl_verbs_free(&rail->verbs->base, lane->buffers.memory, lane->buffers.keys);
 	sl_free(rail->env, lane);
 }
 
 static int create_qp(struct sl_verbs_rail *rail, struct sl_verbs_lane *lane)
 {
-	for (;;) {
-		struct ibv_qp_init_attr attr = sl_adapter_rc_attr(rail->adapter);
+	struct ibv_qp_init_attr attr = {
+		.qp_type = IBV_QPT_RC,
+		.qp_context = lane,
+		.send_cq = rail->send_cq.cq,
+		.recv_cq = lane->receive_cq->cq,
+		.srq = lane->shares_receives ? rail->receiver.srq : NULL,
+		.cap.max_recv_wr = lane->shares_receives ? 0 : SL_MAX(lane->buffers.count, 1),
+	};
+	int status;
 
-		attr.qp_context = lane;
-		attr.send_cq = rail->send_cq.cq;
-		attr.recv_cq = lane->receive_cq->cq;
-		if (lane->shares_receives) {
-			attr.srq = rail->receiver.srq;
-			attr.cap.max_recv_wr = attr.cap.max_recv_sge = 0;
-		} else if (lane->buffers.count) {
-			attr.cap.max_recv_wr = lane->buffers.count;
-		}
+	while (!(status = sl_adapter_create_qp(rail->verbs, rail->adapter, attr, &lane->qp))) {
+		struct sl_verbs_lane *retired = sl_find_lane(rail, lane->qp->qp_num);
 
-		struct ibv_qp *qp = rail->calls->create_qp(rail->adapter->pd, &attr);
-
-		if (!qp)
-			return sl_verbs_errno();
-
-		struct sl_verbs_lane *namesake = sl_find_lane(rail, qp->qp_num);
-
-		if (!namesake) {
-			lane->qp = qp;
-			lane->number = qp->qp_num;
-			return 0;
+		if (!retired) {
+			lane->number = lane->qp->qp_num;
+			break;
 		}
 		/* Completions of a destroyed lane may still bear this number. That lane keeps the
 		 * new queue pair until it is freed, so that the next one gets another number. */
-		qp->qp_context = namesake;
-		namesake->qp = qp;
+		retired->qp = lane->qp;
+		retired->qp->qp_context = retired;
 	}
-}
-
-static int initialise_qp(struct sl_verbs_rail *rail, struct sl_verbs_lane *lane)
-{
-	struct ibv_qp_attr attr = {
-		.qp_state = IBV_QPS_INIT,
-		.pkey_index = rail->status.pkey_index,
-		.port_num = rail->port->number,
-		.qp_access_flags = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE,
-	};
-
-	if (rail->adapter->attr.atomic_cap != IBV_ATOMIC_NONE)
-		attr.qp_access_flags |= IBV_ACCESS_REMOTE_ATOMIC;
-	return -rail->calls->modify_qp(lane->qp, &attr,
-	                               IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT |
-	                                       IBV_QP_ACCESS_FLAGS);
+	return status;
 }
 
 static uint8_t reads_within(const struct sl_verbs_rail *rail, int limit)
@@ -128,14 +106,14 @@ int sl_lane_open(struct sl_rail *base, const struct sl_lane_attr *attr, struct s
 	};
 	sl_list_init(&lane->retiring);
 
-	int status = sl_receiver_admit(rail, lane, attr->receives);
+	int status = sl_receiver_add_lane(rail, lane, attr->receives);
 
 	if (!status)
 		status = create_qp(rail, lane);
 	if (!status)
-		status = initialise_qp(rail, lane);
+		status = sl_qp_init(rail, lane->qp, 0);
 	if (!status)
-		status = sl_receiver_post_own(rail, lane);
+		status = sl_buffers_post_all(rail, &lane->buffers, lane->qp);
 	if (status) {
 		sl_lane_free(rail, lane);
 		return status;

@@ -1,10 +1,10 @@
 /* memory.c: registers ranges on the adapters, and remembers them across a suspend. */
-#include "device/verbs/memory.h"
-
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
+
+#include "device/verbs/verbs.h"
 
 /* The least limit under which the default settings work. */
 #define WORKING_LIMIT (8 * SL_MIB)
@@ -177,9 +177,9 @@ bool sl_verbs_pins_pages(const struct sl_keys *keys)
 	return SL_OWNER(keys, const struct registration, keys)->pinned;
 }
 
-/* Whole pages, since registration and NUMA placement would else affect their other tenants. */
-static int allocate(struct sl_verbs *verbs, const struct sl_adapter *only, size_t length,
-                    unsigned access, uint8_t **memory, struct sl_keys **keys)
+/* Whole pages, since registration and NUMA placement would affect whatever shared them. */
+int sl_memory_alloc_on(struct sl_verbs *verbs, const struct sl_adapter *only, size_t length,
+                       unsigned access, uint8_t **memory, struct sl_keys **keys)
 {
 	const struct sl_system *system = verbs->env->system;
 	size_t page = sysconf(_SC_PAGESIZE), size = sl_align_up(length, page);
@@ -206,17 +206,11 @@ static int allocate(struct sl_verbs *verbs, const struct sl_adapter *only, size_
 int sl_verbs_alloc(struct sl_memory_source source, size_t length, unsigned access,
                    struct sl_memory *memory)
 {
-	int status = allocate(sl_verbs(source.domain), NULL, length, access, &memory->base,
-	                      &memory->keys);
+	int status = sl_memory_alloc_on(sl_verbs(source.domain), NULL, length, access,
+	                                &memory->base, &memory->keys);
 
 	memory->remote = (uintptr_t)memory->base;
 	return status;
-}
-
-int sl_memory_alloc_local(struct sl_verbs *verbs, const struct sl_adapter *adapter, size_t length,
-                          uint8_t **memory, struct sl_keys **keys)
-{
-	return allocate(verbs, adapter, length, SL_ACCESS_LOCAL_WRITE, memory, keys);
 }
 
 void sl_verbs_free(struct sl_domain *domain, void *memory, struct sl_keys *keys)
@@ -247,37 +241,30 @@ int sl_memory_pin_all(struct sl_verbs *verbs)
 	return 0;
 }
 
-uint64_t sl_memory_limit(const struct sl_verbs *verbs)
+struct sl_advice sl_memory_advice(const struct sl_verbs *verbs, size_t length, int error)
 {
-	return verbs->env->system->memory_limits(verbs->env->system).locked;
-}
-
-void sl_memory_advice(const struct sl_verbs *verbs, size_t length, int error,
-                      char advice[SL_ADVICE_SIZE])
-{
-	uint64_t limit = sl_memory_limit(verbs);
+	uint64_t limit = verbs->env->system->memory_limits(verbs->env->system).locked;
 	uint64_t needed = verbs->pinned + length * verbs->adapter_count;
+	struct sl_advice advice = { "" };
 
-	advice[0] = '\0';
 	/* A limit of 0 gives EPERM. */
 	if (limit == UINT64_MAX || (error != -ENOMEM && error != -EPERM))
-		return;
+		return advice;
 	/* Queues and other libraries lock memory too, so our own count may fall short. */
 	if (needed <= limit)
 		needed = limit + SL_MAX(length, SL_MIB);
-	snprintf(advice, SL_ADVICE_SIZE,
+	snprintf(advice.text, sizeof(advice.text),
 	         "; the locked-memory limit is %" PRIu64 " KiB and this process needs at least "
 	         "%" PRIu64 " KiB: set 'ulimit -l unlimited' where the ranks are started",
 	         limit / SL_KIB, (SL_MAX(needed, WORKING_LIMIT) + SL_KIB - 1) / SL_KIB);
+	return advice;
 }
 
 void sl_verbs_report_refusal(struct sl_domain *domain, size_t length, int error)
 {
 	struct sl_verbs *verbs = sl_verbs(domain);
-	char advice[SL_ADVICE_SIZE];
 
-	sl_memory_advice(verbs, length, error, advice);
 	sl_error(verbs->env, "cannot register %zu bytes with %s%s: %s%s", length,
 	         verbs->adapters[0].name, verbs->adapter_count > 1 ? " or the other adapters" : "",
-	         strerror(-error), advice);
+	         strerror(-error), sl_memory_advice(verbs, length, error).text);
 }

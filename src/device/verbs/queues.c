@@ -1,8 +1,5 @@
-/* queues.c: completion queues and their channels, as lanes and datagrams both use them. */
+/* queues.c: completion queues, queue pairs and buffers, as lanes and datagrams both use them. */
 #include "device/verbs/rail.h"
-
-/* Acknowledging takes a mutex, so it is done for this many events at once. */
-#define ACKNOWLEDGE_AT 64
 
 int sl_channel_open(struct sl_verbs_rail *rail, struct ibv_comp_channel **channel)
 {
@@ -12,24 +9,13 @@ int sl_channel_open(struct sl_verbs_rail *rail, struct ibv_comp_channel **channe
 	return *channel ? system->set_nonblocking(system, (*channel)->fd) : sl_verbs_errno();
 }
 
-static void acknowledge(struct sl_cq *cq)
-{
-	if (cq->unacknowledged)
-		cq->rail->calls->ack_cq_events(cq->cq, cq->unacknowledged);
-	cq->unacknowledged = 0;
-}
-
 void sl_channel_clear(struct sl_verbs_rail *rail, struct ibv_comp_channel *channel)
 {
-	struct ibv_cq *source;
+	struct ibv_cq *cq;
 	void *context;
 
-	while (!rail->calls->get_cq_event(channel, &source, &context)) {
-		struct sl_cq *cq = context;
-
-		if (++cq->unacknowledged == ACKNOWLEDGE_AT)
-			acknowledge(cq);
-	}
+	while (!rail->calls->get_cq_event(channel, &cq, &context))
+		rail->calls->ack_cq_events(cq, 1);
 }
 
 int sl_cq_open(struct sl_verbs_rail *rail, struct sl_cq *cq, uint32_t size,
@@ -49,10 +35,26 @@ void sl_cq_arm(struct sl_cq *cq, bool solicited_only)
 
 void sl_cq_close(struct sl_cq *cq)
 {
-	if (!cq->cq)
-		return;
-	acknowledge(cq);
-	cq->rail->calls->destroy_cq(cq->cq);
+	if (cq->cq)
+		cq->rail->calls->destroy_cq(cq->cq);
+}
+
+/* Moves a queue pair to INIT. `qkey` is 0 for RC. */
+int sl_qp_init(struct sl_verbs_rail *rail, struct ibv_qp *qp, uint32_t qkey)
+{
+	struct ibv_qp_attr attr = {
+		.qp_state = IBV_QPS_INIT,
+		.pkey_index = rail->status.pkey_index,
+		.port_num = rail->port->number,
+		.qkey = qkey,
+		.qp_access_flags = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE,
+	};
+
+	if (rail->adapter->attr.atomic_cap != IBV_ATOMIC_NONE)
+		attr.qp_access_flags |= IBV_ACCESS_REMOTE_ATOMIC;
+	return -rail->calls->modify_qp(qp, &attr,
+	                               IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT |
+	                                       (qkey ? IBV_QP_QKEY : IBV_QP_ACCESS_FLAGS));
 }
 
 int sl_qp_move(struct sl_verbs_rail *rail, struct ibv_qp *qp, enum ibv_qp_state state)
@@ -60,4 +62,35 @@ int sl_qp_move(struct sl_verbs_rail *rail, struct ibv_qp *qp, enum ibv_qp_state 
 	struct ibv_qp_attr attr = { .qp_state = state };
 
 	return -rail->calls->modify_qp(qp, &attr, IBV_QP_STATE);
+}
+
+int sl_buffers_alloc(struct sl_verbs_rail *rail, struct sl_buffers *buffers, uint32_t count,
+                     uint32_t size)
+{
+	int status = sl_memory_alloc_on(rail->verbs, rail->adapter,
+	                                count * sl_align_up(size, SL_CACHE_LINE),
+	                                SL_ACCESS_LOCAL_WRITE, &buffers->memory, &buffers->keys);
+
+	buffers->count = status ? 0 : count;
+	buffers->size = size;
+	return status;
+}
+
+int sl_buffers_post(struct sl_verbs_rail *rail, const struct sl_buffers *buffers, struct ibv_qp *qp,
+                    uint64_t buffer)
+{
+	struct ibv_sge entry = { buffer, buffers->size, buffers->keys->lkey[rail->base.port] };
+	struct ibv_recv_wr request = { .wr_id = buffer, .sg_list = &entry, .num_sge = 1 }, *bad;
+
+	return -ibv_post_recv(qp, &request, &bad);
+}
+
+int sl_buffers_post_all(struct sl_verbs_rail *rail, const struct sl_buffers *buffers,
+                        struct ibv_qp *qp)
+{
+	int status = 0;
+
+	for (uint32_t i = 0; i < buffers->count && !status; i++)
+		status = sl_buffers_post(rail, buffers, qp, sl_buffer_at(buffers, i));
+	return status;
 }

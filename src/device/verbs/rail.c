@@ -1,17 +1,11 @@
-/* rail.c: opens, arms and closes a rail, and holds the device's table. */
+/* rail.c: opens, arms and closes a rail. */
 #include "device/verbs/rail.h"
 
-#include <stdio.h>
 #include <string.h>
 
 #define FIRST_BUCKETS 16
 
-static int affinity(const struct sl_rail *rail, const struct sl_rail_address *remote)
-{
-	return sl_port_affinity(&rail->address, remote);
-}
-
-static void arm(struct sl_rail *base)
+void sl_verbs_arm(struct sl_rail *base)
 {
 	struct sl_verbs_rail *rail = sl_verbs_rail(base);
 
@@ -23,7 +17,7 @@ static void arm(struct sl_rail *base)
 		sl_cq_arm(&rail->receiver.cqs[i], true);
 }
 
-static void close_rail(struct sl_rail *base)
+void sl_verbs_close_rail(struct sl_rail *base)
 {
 	struct sl_verbs_rail *rail = sl_verbs_rail(base);
 	const struct sl_system *system = rail->env->system;
@@ -88,6 +82,7 @@ static int set_up(struct sl_verbs_rail *rail)
 {
 	const struct sl_adapter *adapter = rail->adapter;
 	struct sl_rail *base = &rail->base;
+	bool alive;
 
 	base->ops = &sl_verbs_device;
 	base->id = SL_DEVICE_verbs;
@@ -100,10 +95,8 @@ static int set_up(struct sl_verbs_rail *rail)
 	sl_list_init(&rail->retiring);
 
 	pthread_mutex_lock(&rail->verbs->status_lock);
-	sl_rail_adopt(rail, &rail->port->status);
-
-	bool alive = sl_adapter_is_alive(adapter);
-
+	sl_rail_set_status(rail, &rail->port->status);
+	alive = sl_adapter_is_alive(adapter);
 	pthread_mutex_unlock(&rail->verbs->status_lock);
 
 	rail->buckets = sl_zalloc(rail->env, FIRST_BUCKETS * sizeof(*rail->buckets));
@@ -133,64 +126,10 @@ int sl_verbs_open_rail(struct sl_domain *domain, unsigned port, const struct sl_
 			*opened = &rail->base;
 			return 0;
 		}
-		close_rail(&rail->base);
+		sl_verbs_close_rail(&rail->base);
 	}
-
-	char advice[SL_ADVICE_SIZE];
-
-	sl_memory_advice(verbs, 0, status, advice);
 	sl_error(verbs->env, "cannot make the queues and buffers of %s port %u: %s%s",
 	         verbs->ports[port].adapter->name, verbs->ports[port].number, strerror(-status),
-	         advice);
+	         sl_memory_advice(verbs, 0, status).text);
 	return status;
 }
-
-static int open_domain(const struct sl_env *env, struct sl_domain **domain, char *why,
-                       size_t why_size)
-{
-	const struct sl_config *config = &env->config;
-	int status;
-
-	snprintf(why, why_size, "SLUICE_DEVICES leaves it out; set it to auto");
-	status = config->devices.verbs ? sl_verbs_open(env, domain, why, why_size) : 0;
-	if (status == -ENODEV && config->devices.automatic &&
-	    config->atomics != SL_ATOMICS_ADAPTER) {
-		sl_info(env, "using shared memory alone: %s", why);
-		return 0;
-	}
-	if (status)
-		sl_error(env, "%s", why);
-	return status;
-}
-
-const struct sl_device sl_verbs_device = {
-	.name = "verbs",
-	.caps = SL_CAP_RDMA | SL_CAP_FAILOVER,
-	.vbuf_size = 8 * SL_KIB + 2 * (size_t)SL_CACHE_LINE,
-	.vbuf_max = 2048,
-	.ring_slot_size = 2 * SL_KIB + 2 * (size_t)SL_CACHE_LINE,
-	.open_domain = open_domain,
-	.close_domain = sl_verbs_close,
-	.open_rail = sl_verbs_open_rail,
-	.alloc = sl_verbs_alloc,
-	.free = sl_verbs_free,
-	.report_refusal = sl_verbs_report_refusal,
-	.send_datagram = sl_datagram_send,
-	.receive_datagram = sl_datagram_receive,
-	.affinity = affinity,
-	.open_lane = sl_lane_open,
-	.connect_lane = sl_lane_connect,
-	.close_lane = sl_lane_close,
-	.next_event = sl_rail_next_event,
-	.arm = arm,
-	.close = close_rail,
-	.suspend = sl_verbs_suspend,
-	.resume = sl_verbs_resume,
-	.event_fd = sl_verbs_event_fd,
-	.read_events = sl_verbs_read_events,
-	.register_memory = sl_verbs_register,
-	.deregister_memory = sl_verbs_deregister,
-	.pins_pages = sl_verbs_pins_pages,
-	.atomicity = sl_verbs_atomicity,
-	.stop_lane = sl_verbs_stop_lane,
-};

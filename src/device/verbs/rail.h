@@ -6,7 +6,7 @@
 #ifndef SL_DEVICE_VERBS_RAIL_H
 #define SL_DEVICE_VERBS_RAIL_H
 
-#include "device/verbs/memory.h"
+#include "device/verbs/verbs.h"
 
 /* Completions taken in one poll, and receives put back in one post. */
 #define SL_VERBS_BATCH 16
@@ -29,7 +29,6 @@ struct sl_verbs_rail;
 struct sl_cq {
 	struct ibv_cq *cq; /* its cq_context points here */
 	struct sl_verbs_rail *rail;
-	uint32_t unacknowledged;
 	uint32_t size, room; /* room: of a receive CQ, the entries not promised to a lane */
 };
 
@@ -41,11 +40,11 @@ struct sl_batch {
 	struct ibv_wc entries[SL_VERBS_BATCH];
 };
 
-/* Receive buffers, `stride` bytes apart. A receive's wr_id is its buffer's address. */
+/* Registered buffers. A receive's wr_id is its buffer's address. */
 struct sl_buffers {
 	uint8_t *memory;
 	struct sl_keys *keys;
-	uint32_t count;
+	uint32_t count, size; /* they start on cache lines */
 };
 
 struct sl_verbs_lane {
@@ -76,7 +75,7 @@ struct sl_verbs_lane {
 struct sl_receiver {
 	struct sl_batch batch;
 	uint32_t short_polls; /* those that left no completion behind */
-	uint32_t packet_size, stride;
+	uint32_t packet_size;
 	/* The arrival last yielded. */
 	uint64_t held;
 	struct sl_verbs_lane *holder;
@@ -129,6 +128,11 @@ static inline struct sl_verbs_lane *sl_verbs_lane(struct sl_lane *lane)
 	return SL_OWNER(lane, struct sl_verbs_lane, base);
 }
 
+static inline uint64_t sl_buffer_at(const struct sl_buffers *buffers, size_t index)
+{
+	return (uintptr_t)buffers->memory + index * sl_align_up(buffers->size, SL_CACHE_LINE);
+}
+
 static inline struct sl_verbs_lane *sl_find_lane(const struct sl_verbs_rail *rail, uint32_t number)
 {
 	struct sl_verbs_lane *lane = rail->buckets[number & rail->bucket_mask];
@@ -138,7 +142,7 @@ static inline struct sl_verbs_lane *sl_find_lane(const struct sl_verbs_rail *rai
 	return lane;
 }
 
-/* Takes `count` polled entries. An error means a ruined CQ, and takes the rail down for good. */
+/* Takes `count` polled entries. An error means a broken CQ, and takes the rail down for good. */
 static inline bool sl_batch_fill(struct sl_verbs_rail *rail, struct sl_batch *batch, int count)
 {
 	if (sl_unlikely(count < 0)) {
@@ -150,21 +154,34 @@ static inline bool sl_batch_fill(struct sl_verbs_rail *rail, struct sl_batch *ba
 	return count;
 }
 
-/* queues.c: completion queues and channels, and the states of a queue pair. */
+/* rail.c */
+int sl_verbs_open_rail(struct sl_domain *domain, unsigned port, const struct sl_rail_attr *attr,
+                       struct sl_rail **opened);
+void sl_verbs_close_rail(struct sl_rail *base);
+void sl_verbs_arm(struct sl_rail *base);
+
+/* queues.c */
 int sl_channel_open(struct sl_verbs_rail *rail, struct ibv_comp_channel **channel);
 void sl_channel_clear(struct sl_verbs_rail *rail, struct ibv_comp_channel *channel);
 int sl_cq_open(struct sl_verbs_rail *rail, struct sl_cq *cq, uint32_t size,
                struct ibv_comp_channel *channel);
 void sl_cq_arm(struct sl_cq *cq, bool solicited_only);
 void sl_cq_close(struct sl_cq *cq);
+int sl_qp_init(struct sl_verbs_rail *rail, struct ibv_qp *qp, uint32_t qkey);
 /* For the transitions that take no attributes. */
 int sl_qp_move(struct sl_verbs_rail *rail, struct ibv_qp *qp, enum ibv_qp_state state);
+int sl_buffers_alloc(struct sl_verbs_rail *rail, struct sl_buffers *buffers, uint32_t count,
+                     uint32_t size);
+int sl_buffers_post(struct sl_verbs_rail *rail, const struct sl_buffers *buffers, struct ibv_qp *qp,
+                    uint64_t buffer);
+int sl_buffers_post_all(struct sl_verbs_rail *rail, const struct sl_buffers *buffers,
+                        struct ibv_qp *qp);
 
 /* datagram.c */
 int sl_datagrams_open(struct sl_verbs_rail *rail);
 void sl_datagrams_close(struct sl_verbs_rail *rail);
 /* Restarts the queue pair, under its old number, if it failed or if the port's status `changed`. */
-void sl_datagrams_mend(struct sl_verbs_rail *rail, bool changed);
+void sl_datagrams_recover(struct sl_verbs_rail *rail, bool changed);
 int sl_datagram_send(struct sl_rail *base, const struct sl_route *to, const void *data,
                      size_t length, bool introduce);
 size_t sl_datagram_receive(struct sl_rail *base, uint8_t data[SL_DATAGRAM_MAX]);
@@ -174,15 +191,14 @@ int sl_receiver_open(struct sl_verbs_rail *rail);
 void sl_receiver_close(struct sl_verbs_rail *rail);
 void sl_receiver_refill(struct sl_verbs_rail *rail);
 /* Finds a new lane a CQ with room, and its own buffers if there is no SRQ. */
-int sl_receiver_admit(struct sl_verbs_rail *rail, struct sl_verbs_lane *lane, uint32_t receives);
-int sl_receiver_post_own(struct sl_verbs_rail *rail, struct sl_verbs_lane *lane);
-void sl_receiver_dismiss(struct sl_verbs_rail *rail, struct sl_verbs_lane *lane);
+int sl_receiver_add_lane(struct sl_verbs_rail *rail, struct sl_verbs_lane *lane, uint32_t receives);
 
 /* lane.c */
 int sl_lane_open(struct sl_rail *base, const struct sl_lane_attr *attr, struct sl_lane **opened,
                  struct sl_lane_address *local);
 int sl_lane_connect(struct sl_lane *base, const struct sl_route *to,
                     const struct sl_lane_address *remote);
+uint32_t sl_verbs_stop_lane(struct sl_lane *base);
 void sl_lane_free(struct sl_verbs_rail *rail, struct sl_verbs_lane *lane);
 
 /* retire.c */
@@ -191,12 +207,14 @@ void sl_lane_close(struct sl_lane *base);
 bool sl_retire_lanes(struct sl_verbs_rail *rail);
 
 /* events.c */
+int sl_verbs_event_fd(struct sl_domain *domain, unsigned port);
+bool sl_verbs_read_events(struct sl_domain *domain);
 bool sl_rail_next_event(struct sl_rail *base, struct sl_rail_event *event);
 /* Makes `status` the rail's own, with its address and label. */
-void sl_rail_adopt(struct sl_verbs_rail *rail, const struct sl_port_status *status);
+void sl_rail_set_status(struct sl_verbs_rail *rail, const struct sl_port_status *status);
 
 /* failure.c */
-const char *sl_failure_in_words(enum ibv_wc_status status);
-const char *sl_alert_in_words(unsigned alerts);
+const char *sl_wc_status_text(enum ibv_wc_status status);
+const char *sl_alert_text(unsigned alerts);
 
 #endif

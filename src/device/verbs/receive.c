@@ -1,7 +1,8 @@
 /* receive.c: receive buffers, shared or per lane, and the arrivals that fill them.
  *
  * Invariant: a receive CQ has an entry for every buffer that can complete into it. Not every
- * adapter can resize a CQ, so lanes with their own buffers get a further CQ when one is spoken for.
+ * adapter can resize a CQ, so lanes with their own buffers get a further CQ when the others are
+ * full.
  */
 #include <endian.h>
 
@@ -13,30 +14,6 @@
 #define SHARE_OF_LIMIT 16
 #define FIRST_CQ_SIZE 256
 
-static int allocate_buffers(struct sl_verbs_rail *rail, struct sl_buffers *buffers, uint32_t count)
-{
-	int status = sl_memory_alloc_local(rail->verbs, rail->adapter,
-	                                   (size_t)count * rail->receiver.stride, &buffers->memory,
-	                                   &buffers->keys);
-
-	buffers->count = status ? 0 : count;
-	return status;
-}
-
-static uint64_t buffer_at(const struct sl_verbs_rail *rail, const struct sl_buffers *buffers,
-                          size_t index)
-{
-	return (uintptr_t)buffers->memory + index * rail->receiver.stride;
-}
-
-static void describe(const struct sl_verbs_rail *rail, const struct sl_buffers *buffers,
-                     uint64_t buffer, struct ibv_recv_wr *request, struct ibv_sge *entry)
-{
-	*entry = (struct ibv_sge){ buffer, rail->receiver.packet_size,
-		                   buffers->keys->lkey[rail->base.port] };
-	*request = (struct ibv_recv_wr){ .wr_id = buffer, .sg_list = entry, .num_sge = 1 };
-}
-
 /* What the adapter refuses stays in `spent`, for the next try. */
 SL_NOINLINE void sl_receiver_refill(struct sl_verbs_rail *rail)
 {
@@ -46,12 +23,13 @@ SL_NOINLINE void sl_receiver_refill(struct sl_verbs_rail *rail)
 
 	while (receiver->spent_count) {
 		uint32_t count = SL_MIN(receiver->spent_count, SL_VERBS_BATCH);
+		uint32_t lkey = receiver->shared.keys->lkey[rail->base.port];
 
 		for (uint32_t i = 0; i < count; i++) {
-			describe(rail, &receiver->shared,
-			         receiver->spent[receiver->spent_count - 1 - i], &chain[i],
-			         &entries[i]);
-			chain[i].next = &chain[i + 1];
+			uint64_t buffer = receiver->spent[receiver->spent_count - 1 - i];
+
+			entries[i] = (struct ibv_sge){ buffer, receiver->packet_size, lkey };
+			chain[i] = (struct ibv_recv_wr){ buffer, &chain[i + 1], &entries[i], 1 };
 		}
 		chain[count - 1].next = NULL;
 		bad = chain;
@@ -75,7 +53,9 @@ static int add_cq(struct sl_verbs_rail *rail, uint32_t size)
 
 static uint32_t srq_depth(const struct sl_verbs_rail *rail)
 {
-	uint64_t fits = sl_memory_limit(rail->verbs) / SHARE_OF_LIMIT / rail->receiver.stride;
+	uint64_t limit = rail->env->system->memory_limits(rail->env->system).locked;
+	uint64_t fits =
+		limit / SHARE_OF_LIMIT / sl_align_up(rail->receiver.packet_size, SL_CACHE_LINE);
 
 	return sl_config_or(rail->env->config.srq_depth,
 	                    SL_MAX(LEAST_SRQ_DEPTH, SL_MIN(fits, USUAL_SRQ_DEPTH)));
@@ -101,12 +81,11 @@ static int open_srq(struct sl_verbs_rail *rail)
 	int status = receiver->spent ? add_cq(rail, count) : -ENOMEM;
 
 	if (!status)
-		status = allocate_buffers(rail, &receiver->shared, count);
+		status = sl_buffers_alloc(rail, &receiver->shared, count, receiver->packet_size);
 	if (status)
 		return status;
 	while (count)
-		receiver->spent[receiver->spent_count++] =
-			buffer_at(rail, &receiver->shared, --count);
+		receiver->spent[receiver->spent_count++] = sl_buffer_at(&receiver->shared, --count);
 	sl_receiver_refill(rail);
 	return receiver->spent_count ? -ENOMEM : 0;
 }
@@ -117,7 +96,6 @@ int sl_receiver_open(struct sl_verbs_rail *rail)
 	const struct ibv_device_attr *limits = &rail->adapter->attr;
 	int status = -EOPNOTSUPP;
 
-	receiver->stride = sl_align_up(receiver->packet_size, SL_CACHE_LINE);
 	if (rail->env->config.srq && limits->max_srq > 0 && limits->max_srq_wr > 0)
 		status = open_srq(rail);
 	if (status == -EOPNOTSUPP && !receiver->srq)
@@ -176,7 +154,7 @@ static int grow(struct sl_verbs_rail *rail, uint32_t receives)
 	return 0;
 }
 
-int sl_receiver_admit(struct sl_verbs_rail *rail, struct sl_verbs_lane *lane, uint32_t receives)
+int sl_receiver_add_lane(struct sl_verbs_rail *rail, struct sl_verbs_lane *lane, uint32_t receives)
 {
 	struct sl_receiver *receiver = &rail->receiver;
 	struct sl_cq *cq = lane->receive_cq = receiver->cqs, *end = cq + receiver->cq_count;
@@ -190,7 +168,7 @@ int sl_receiver_admit(struct sl_verbs_rail *rail, struct sl_verbs_lane *lane, ui
 	int status = cq == end ? grow(rail, receives) : 0;
 
 	if (!status)
-		status = allocate_buffers(rail, &lane->buffers, receives);
+		status = sl_buffers_alloc(rail, &lane->buffers, receives, receiver->packet_size);
 	if (status)
 		return status;
 	lane->receive_cq = cq;
@@ -198,35 +176,12 @@ int sl_receiver_admit(struct sl_verbs_rail *rail, struct sl_verbs_lane *lane, ui
 	return 0;
 }
 
-void sl_receiver_dismiss(struct sl_verbs_rail *rail, struct sl_verbs_lane *lane)
-{
-	lane->receive_cq->room += lane->buffers.count;
-	sl_verbs_free(&rail->verbs->base, lane->buffers.memory, lane->buffers.keys);
-}
-
-static int post_own(struct sl_verbs_rail *rail, struct sl_verbs_lane *lane, uint64_t buffer)
-{
-	struct ibv_recv_wr request, *bad;
-	struct ibv_sge entry;
-
-	describe(rail, &lane->buffers, buffer, &request, &entry);
-	return -ibv_post_recv(lane->qp, &request, &bad);
-}
-
-int sl_receiver_post_own(struct sl_verbs_rail *rail, struct sl_verbs_lane *lane)
-{
-	int status = 0;
-
-	for (uint32_t i = 0; i < lane->buffers.count && !status; i++)
-		status = post_own(rail, lane, buffer_at(rail, &lane->buffers, i));
-	return status;
-}
-
 static SL_NOINLINE void release_own(struct sl_verbs_rail *rail)
 {
 	struct sl_verbs_lane *lane = rail->receiver.holder;
 
-	if (!lane || lane->state != SL_LANE_WORKING || !post_own(rail, lane, rail->receiver.held))
+	if (!lane || lane->state != SL_LANE_WORKING ||
+	    !sl_buffers_post(rail, &lane->buffers, lane->qp, rail->receiver.held))
 		return;
 	/* The peer would be told that it may fill a receive which is not there. */
 	lane->alerts |= SL_ALERT_NO_RECEIVE;
@@ -260,7 +215,7 @@ static SL_COLD bool yield_failure(struct sl_verbs_rail *rail, const struct ibv_w
 	if (first) {
 		lane->state = SL_LANE_BROKEN;
 		*arrival = (struct sl_arrival){ .lane = &lane->base,
-			                        .failure = sl_failure_in_words(entry->status) };
+			                        .failure = sl_wc_status_text(entry->status) };
 	}
 	sl_verbs_release_arrival(&rail->base);
 	return first;

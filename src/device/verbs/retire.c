@@ -40,7 +40,7 @@ static bool receives_are_drained(const struct sl_verbs_rail *rail, const struct 
 	return rail->receiver.short_polls - lane->mark >= 2;
 }
 
-static void settle(struct sl_verbs_rail *rail, struct sl_verbs_lane *lane)
+static void reclaim(struct sl_verbs_rail *rail, struct sl_verbs_lane *lane)
 {
 	rail->base.cq_room += lane->base.posted - lane->covered;
 	rail->base.signals -= lane->signals;
@@ -61,7 +61,7 @@ bool sl_retire_lanes(struct sl_verbs_rail *rail)
 		struct sl_verbs_lane *lane = SL_OWNER(node, struct sl_verbs_lane, retiring);
 
 		if (lane->state == SL_LANE_DESTROYED) {
-			settle(rail, lane);
+			reclaim(rail, lane);
 		} else if (lane->state == SL_LANE_DRAINING) {
 			if (!receives_are_drained(rail, lane))
 				continue;

@@ -128,7 +128,7 @@ static SL_COLD void describe_failure(struct sl_verbs_lane *lane, const struct ib
 	if (entry->status != IBV_WC_WR_FLUSH_ERR)
 		lane->base.completed = entry->wr_id - 1;
 	completion->failed = entry->wr_id;
-	completion->failure = sl_failure_in_words(entry->status);
+	completion->failure = sl_wc_status_text(entry->status);
 	completion->status = entry->status == IBV_WC_REM_ACCESS_ERR  ? -EACCES
 	                     : entry->status == IBV_WC_RETRY_EXC_ERR ? -ETIMEDOUT
 	                                                             : -EIO;

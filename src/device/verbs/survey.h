@@ -5,6 +5,7 @@
 #include "device/topology.h"
 
 #define SL_SURVEY_MAX 256
+#define SL_REASON_SIZE 256
 
 struct sl_port_report {
 	char device[64];
@@ -19,8 +20,8 @@ struct sl_port_report {
 	unsigned gid_index, lid, mtu; /* the MTU is in bytes */
 
 	enum sl_distance distance;
-	int rail;              /* its place among the ports in use, or -1 */
-	char passed_over[256]; /* why it is not in use, with the cure if there is one */
+	int rail;                         /* its place among the ports in use, or -1 */
+	char passed_over[SL_REASON_SIZE]; /* why it is not in use, with the cure if there is one */
 };
 
 struct sl_survey {
@@ -28,8 +29,8 @@ struct sl_survey {
 	struct sl_port_report ports[SL_SURVEY_MAX];
 };
 
-/* Makes the choice that sl_verbs_open() would, and returns what it would, but keeps nothing open.
- * The survey is filled in as far as possible even on failure. */
+/* Chooses ports as a context would, but keeps nothing open. On failure `why` holds the cause and
+ * the cure, -ENODEV means no usable port, and the survey is filled in as far as possible. */
 int sl_verbs_survey(const struct sl_env *env, struct sl_survey *survey, char *why, size_t why_size);
 
 #endif

@@ -1,11 +1,7 @@
-/* verbs.c: opens, suspends, resumes and closes a context's set of ports. */
-#include "device/verbs/verbs.h"
-
+/* verbs.c: the device's table; opens, suspends, resumes and closes a context's ports. */
 #include <stdio.h>
-#include <string.h>
 
-#include "device/verbs/choice.h"
-#include "device/verbs/memory.h"
+#include "device/verbs/rail.h"
 
 /* Older kernels would give the parent a copy of a registered page that it writes after a fork.
  * This must come before the first queue is made. */
@@ -19,84 +15,6 @@ static void protect_from_fork(struct sl_verbs *verbs)
 		sl_warn(verbs->env,
 		        "fork() may corrupt messages, since other code in this process "
 		        "registered memory first; set RDMAV_FORK_SAFE=1 if the program forks");
-}
-
-static int out_of_memory(char *why, size_t why_size)
-{
-	snprintf(why, why_size, "there is no memory to open the RDMA adapters");
-	return -ENOMEM;
-}
-
-static int open_surveyed(const struct sl_env *env, struct sl_survey *survey,
-                         struct sl_verbs **opened, char *why, size_t why_size)
-{
-	struct sl_verbs *verbs = sl_zalloc(env, sizeof(*verbs));
-	int status = 0;
-
-	survey->count = 0;
-	if (!verbs)
-		return out_of_memory(why, why_size);
-	verbs->base.ops = &sl_verbs_device;
-	verbs->env = env;
-	pthread_mutex_init(&verbs->memory_lock, NULL);
-	pthread_mutex_init(&verbs->status_lock, NULL);
-	sl_list_init(&verbs->registrations);
-	if (env->system->verbs)
-		verbs->calls = *env->system->verbs;
-	else
-		status = sl_verbs_load_calls(&verbs->calls, why, why_size);
-	if (!status) {
-		protect_from_fork(verbs);
-		status = sl_choose_ports(verbs, survey, why, why_size);
-	}
-	if (status)
-		sl_verbs_close(&verbs->base);
-	else
-		*opened = verbs;
-	return status;
-}
-
-static void log_survey(const struct sl_env *env, const struct sl_survey *survey)
-{
-	for (const struct sl_port_report *port = survey->ports;
-	     port < survey->ports + survey->count; port++) {
-		if (port->rail < 0)
-			sl_info(env, "%s port %u is passed over: %s", port->device, port->port,
-			        port->passed_over);
-		else
-			sl_info(env, "%s port %u is rail %d: %s, GID %s at index %u, MTU %u",
-			        port->device, port->port, port->rail, port->link, port->gid,
-			        port->gid_index, port->mtu);
-	}
-}
-
-int sl_verbs_open(const struct sl_env *env, struct sl_domain **domain, char *why, size_t why_size)
-{
-	struct sl_survey *survey = sl_alloc(env, sizeof(*survey));
-	struct sl_verbs *verbs;
-
-	if (!survey)
-		return out_of_memory(why, why_size);
-
-	int status = open_surveyed(env, survey, &verbs, why, why_size);
-
-	if (!status) {
-		log_survey(env, survey);
-		sl_topology_prefer(verbs->topology, verbs->ports[0].adapter->name);
-		*domain = &verbs->base;
-	}
-	sl_free(env, survey);
-	return status;
-}
-
-int sl_verbs_survey(const struct sl_env *env, struct sl_survey *survey, char *why, size_t why_size)
-{
-	struct sl_verbs *verbs;
-	int status = open_surveyed(env, survey, &verbs, why, why_size);
-
-	if (!status)
-		sl_verbs_close(&verbs->base);
-	return status;
 }
 
 static void lock_all(struct sl_verbs *verbs)
@@ -118,7 +36,7 @@ static void close_adapters(struct sl_verbs *verbs)
 		sl_adapter_close(verbs, &verbs->adapters[i]);
 }
 
-void sl_verbs_close(struct sl_domain *domain)
+static void close_domain(struct sl_domain *domain)
 {
 	struct sl_verbs *verbs = sl_verbs(domain);
 
@@ -129,7 +47,87 @@ void sl_verbs_close(struct sl_domain *domain)
 	sl_free(verbs->env, verbs);
 }
 
-void sl_verbs_suspend(struct sl_domain *domain)
+static int open_surveyed(const struct sl_env *env, struct sl_survey *survey,
+                         struct sl_verbs **opened, char *why, size_t why_size)
+{
+	struct sl_verbs *verbs = survey ? sl_zalloc(env, sizeof(*verbs)) : NULL;
+	int status = 0;
+
+	if (!verbs) {
+		snprintf(why, why_size, "there is no memory to open the RDMA adapters");
+		return -ENOMEM;
+	}
+	verbs->base.ops = &sl_verbs_device;
+	verbs->env = env;
+	pthread_mutex_init(&verbs->memory_lock, NULL);
+	pthread_mutex_init(&verbs->status_lock, NULL);
+	sl_list_init(&verbs->registrations);
+	if (env->system->verbs)
+		verbs->calls = *env->system->verbs;
+	else
+		status = sl_verbs_load_calls(&verbs->calls, why, why_size);
+	if (!status) {
+		protect_from_fork(verbs);
+		status = sl_choose_ports(verbs, survey, why, why_size);
+	}
+	if (status)
+		close_domain(&verbs->base);
+	else
+		*opened = verbs;
+	return status;
+}
+
+int sl_verbs_survey(const struct sl_env *env, struct sl_survey *survey, char *why, size_t why_size)
+{
+	struct sl_verbs *verbs;
+	int status;
+
+	survey->count = 0;
+	status = open_surveyed(env, survey, &verbs, why, why_size);
+	if (!status)
+		close_domain(&verbs->base);
+	return status;
+}
+
+static void log_port(const struct sl_env *env, const struct sl_port_report *port)
+{
+	if (port->rail < 0)
+		sl_info(env, "%s port %u is passed over: %s", port->device, port->port,
+		        port->passed_over);
+	else
+		sl_info(env, "%s port %u is rail %d: %s, GID %s at index %u, MTU %u", port->device,
+		        port->port, port->rail, port->link, port->gid, port->gid_index, port->mtu);
+}
+
+static int open_domain(const struct sl_env *env, struct sl_domain **domain, char *why,
+                       size_t why_size)
+{
+	struct sl_survey *survey;
+	struct sl_verbs *verbs;
+	int status;
+
+	snprintf(why, why_size, "SLUICE_DEVICES leaves it out; set it to auto");
+	if (!env->config.devices.verbs)
+		return 0;
+	survey = sl_alloc(env, sizeof(*survey));
+	status = open_surveyed(env, survey, &verbs, why, why_size);
+	if (!status) {
+		for (unsigned i = 0; i < survey->count; i++)
+			log_port(env, &survey->ports[i]);
+		sl_topology_prefer(verbs->topology, verbs->ports[0].adapter->name);
+		*domain = &verbs->base;
+	} else if (status == -ENODEV && env->config.devices.automatic &&
+	           env->config.atomics != SL_ATOMICS_ADAPTER) {
+		sl_info(env, "using shared memory alone: %s", why);
+		status = 0;
+	} else {
+		sl_error(env, "%s", why);
+	}
+	sl_free(env, survey);
+	return status;
+}
+
+static void suspend(struct sl_domain *domain)
 {
 	struct sl_verbs *verbs = sl_verbs(domain);
 
@@ -145,9 +143,8 @@ static int reopen_adapters(struct sl_verbs *verbs)
 
 	for (unsigned i = 0; i < verbs->adapter_count; i++) {
 		struct sl_adapter *adapter = &verbs->adapters[i];
-		char why[256];
-		int status =
-			adapter->context ? 0 : sl_adapter_open(verbs, adapter, why, sizeof(why));
+		char why[SL_REASON_SIZE];
+		int status = adapter->context ? 0 : sl_adapter_open(verbs, adapter, why);
 
 		if (!status) {
 			opened++;
@@ -164,7 +161,7 @@ static int reopen_adapters(struct sl_verbs *verbs)
 	return 0;
 }
 
-int sl_verbs_resume(struct sl_domain *domain)
+static int resume(struct sl_domain *domain)
 {
 	struct sl_verbs *verbs = sl_verbs(domain);
 
@@ -191,7 +188,7 @@ int sl_verbs_resume(struct sl_domain *domain)
 	return status;
 }
 
-enum sl_atomicity sl_verbs_atomicity(struct sl_domain *domain)
+static enum sl_atomicity atomicity(struct sl_domain *domain)
 {
 	struct sl_verbs *verbs = sl_verbs(domain);
 	enum sl_atomicity weakest = SL_ATOMIC_GLOBAL;
@@ -204,3 +201,40 @@ enum sl_atomicity sl_verbs_atomicity(struct sl_domain *domain)
 	}
 	return weakest;
 }
+
+static int affinity(const struct sl_rail *rail, const struct sl_rail_address *remote)
+{
+	return sl_port_affinity(&rail->address, remote);
+}
+
+const struct sl_device sl_verbs_device = {
+	.name = "verbs",
+	.caps = SL_CAP_RDMA | SL_CAP_FAILOVER,
+	.vbuf_size = 8 * SL_KIB + 2 * (size_t)SL_CACHE_LINE,
+	.vbuf_max = 2048,
+	.ring_slot_size = 2 * SL_KIB + 2 * (size_t)SL_CACHE_LINE,
+	.open_domain = open_domain,
+	.close_domain = close_domain,
+	.open_rail = sl_verbs_open_rail,
+	.alloc = sl_verbs_alloc,
+	.free = sl_verbs_free,
+	.report_refusal = sl_verbs_report_refusal,
+	.send_datagram = sl_datagram_send,
+	.receive_datagram = sl_datagram_receive,
+	.affinity = affinity,
+	.open_lane = sl_lane_open,
+	.connect_lane = sl_lane_connect,
+	.close_lane = sl_lane_close,
+	.next_event = sl_rail_next_event,
+	.arm = sl_verbs_arm,
+	.close = sl_verbs_close_rail,
+	.suspend = suspend,
+	.resume = resume,
+	.event_fd = sl_verbs_event_fd,
+	.read_events = sl_verbs_read_events,
+	.register_memory = sl_verbs_register,
+	.deregister_memory = sl_verbs_deregister,
+	.pins_pages = sl_verbs_pins_pages,
+	.atomicity = atomicity,
+	.stop_lane = sl_verbs_stop_lane,
+};

@@ -1,30 +1,103 @@
-/* verbs.h: the verbs device's part of struct sl_device, without verbs types. */
+/* verbs.h: the adapters and ports that a context has open, shared by all its endpoints. */
 #ifndef SL_DEVICE_VERBS_H
 #define SL_DEVICE_VERBS_H
 
+#include <errno.h>
+#include <pthread.h>
+
 #include "device/datapath.h"
+#include "device/verbs/port.h"
+#include "device/verbs/survey.h"
 
-/* Opens the ports that SLUICE_DEVICES names, or the nearest active ones. On failure `why` holds
- * the cause and the cure, for the caller to print or to keep: -ENODEV means no usable port. */
-int sl_verbs_open(const struct sl_env *env, struct sl_domain **domain, char *why, size_t why_size);
-void sl_verbs_close(struct sl_domain *domain);
-void sl_verbs_suspend(struct sl_domain *domain);
-int sl_verbs_resume(struct sl_domain *domain);
-int sl_verbs_event_fd(struct sl_domain *domain, unsigned port);
-bool sl_verbs_read_events(struct sl_domain *domain);
-enum sl_atomicity sl_verbs_atomicity(struct sl_domain *domain);
+struct sl_adapter {
+	char name[IBV_SYSFS_NAME_MAX];
+	struct ibv_context *context; /* NULL while suspended, or if missing at the last resume */
+	struct ibv_pd *pd;
+	struct ibv_device_attr attr;
+	uint32_t sq_depth, max_inline, max_sge; /* what a queue pair was seen to accept */
+	uint32_t on_demand; /* the RC operations that may fault pages in; 0 unless SLUICE_ODP */
+	atomic_bool dead;
+};
 
+struct sl_port {
+	struct sl_adapter *adapter;
+	uint8_t number;
+	struct sl_port_status status; /* under the status lock */
+};
+
+struct sl_verbs {
+	struct sl_domain base;
+	const struct sl_env *env;
+	struct sl_verbs_calls calls;
+	struct sl_topology *topology; /* NULL where all adapters are equally near */
+	unsigned adapter_count;
+	struct sl_adapter adapters[SL_MAX_PORTS];
+	struct sl_port ports[SL_MAX_PORTS];
+
+	/* Adapters are opened and closed under both locks, taken in this order. */
+	pthread_mutex_t memory_lock, status_lock;
+	struct sl_list registrations;
+	atomic_size_t pinned; /* bytes that count against the locked-memory limit */
+};
+
+static inline struct sl_verbs *sl_verbs(struct sl_domain *domain)
+{
+	return SL_OWNER(domain, struct sl_verbs, base);
+}
+
+/* The negative errno of a verbs call that returned NULL. */
+static inline int sl_verbs_errno(void)
+{
+	int error = errno;
+
+	return error > 0 ? -error : -EIO;
+}
+
+static inline bool sl_adapter_is_alive(const struct sl_adapter *adapter)
+{
+	return adapter->context && !adapter->dead;
+}
+
+/* choice.c: fills in the survey, and opens the ports that SLUICE_DEVICES names or the nearest
+ * active ones. On failure `why` holds the cause and the cure, and -ENODEV means no usable port;
+ * adapters may be left for the caller to close. */
+int sl_choose_ports(struct sl_verbs *verbs, struct sl_survey *survey, char *why, size_t why_size);
+
+/* adapter.c */
+
+/* Opens the device of the adapter's name and tries out its queue pairs. On failure `why` holds the
+ * cause: -ENODEV means that the device cannot serve, and any other error a lack of resources. */
+int sl_adapter_open(struct sl_verbs *verbs, struct sl_adapter *adapter, char why[SL_REASON_SIZE]);
+void sl_adapter_close(struct sl_verbs *verbs, struct sl_adapter *adapter);
+/* Says why ibv_open_device failed with the negative `error`. */
+void sl_adapter_explain_open(int error, char why[SL_REASON_SIZE]);
+/* Creates a queue pair with one entry to a receive, and the adapter's limits if it is RC. */
+int sl_adapter_create_qp(const struct sl_verbs *verbs, const struct sl_adapter *adapter,
+                         struct ibv_qp_init_attr attr, struct ibv_qp **qp);
+/* Reads the port's status anew. The caller holds the status lock. */
+void sl_port_refresh(struct sl_verbs *verbs, struct sl_port *port);
+
+/* memory.c */
 int sl_verbs_register(struct sl_domain *domain, void *start, size_t length, unsigned access,
                       struct sl_keys **keys);
-bool sl_verbs_pins_pages(const struct sl_keys *keys);
 void sl_verbs_deregister(struct sl_domain *domain, struct sl_keys *keys);
+bool sl_verbs_pins_pages(const struct sl_keys *keys);
 int sl_verbs_alloc(struct sl_memory_source source, size_t length, unsigned access,
                    struct sl_memory *memory);
 void sl_verbs_free(struct sl_domain *domain, void *memory, struct sl_keys *keys);
 void sl_verbs_report_refusal(struct sl_domain *domain, size_t length, int error);
-
-int sl_verbs_open_rail(struct sl_domain *domain, unsigned port, const struct sl_rail_attr *attr,
-                       struct sl_rail **opened);
-uint32_t sl_verbs_stop_lane(struct sl_lane *base);
+/* Memory for `only` is not zeroed, and counts once against the locked-memory limit. NULL means
+ * every adapter. */
+int sl_memory_alloc_on(struct sl_verbs *verbs, const struct sl_adapter *only, size_t length,
+                       unsigned access, uint8_t **memory, struct sl_keys **keys);
+/* For a suspend and a resume; the caller holds the memory lock. Pinning logs a failure. */
+void sl_memory_unpin_all(struct sl_verbs *verbs);
+int sl_memory_pin_all(struct sl_verbs *verbs);
+/* "; " and the cure if the locked-memory limit can explain why `length` more bytes met `error`,
+ * and otherwise empty. */
+struct sl_advice {
+	char text[192];
+};
+struct sl_advice sl_memory_advice(const struct sl_verbs *verbs, size_t length, int error);
 
 #endif

@@ -15,7 +15,7 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
-#include "device/verbs/verbs.h"
+#include "device/device.h"
 #include "memory/regcache.h"
 #include "pair.h"
 
@@ -129,8 +129,7 @@ int main(void)
 	char why[1024];
 
 	REQUIRE(!sl_config_read(&env.config, env.system, NULL));
-	if (sl_verbs_open(&env, &verbs, why, sizeof(why))) {
-		verbs = NULL;
+	if (sl_verbs_device.open_domain(&env, &verbs, why, sizeof(why)) || !verbs) {
 		ring = (int)syscall(SYS_io_uring_setup, 1, &parameters);
 		REQUIRE(ring >= 0);
 	}
@@ -142,6 +141,6 @@ int main(void)
 		measure(length);
 	sl_regcache_close(cache);
 	if (verbs)
-		sl_verbs_close(verbs);
+		sl_verbs_device.close_domain(verbs);
 	return 0;
 }

@@ -42,8 +42,10 @@ void bed_begin(unsigned ports, unsigned ports_per_adapter, const char *const *se
 int bed_open_end(struct end *end)
 {
 	struct sl_memory memory = { 0 };
-	int status = sl_verbs_open(&end->env, &end->verbs, bed.why, sizeof(bed.why));
+	int status = sl_verbs_device.open_domain(&end->env, &end->verbs, bed.why, sizeof(bed.why));
 
+	if (!status && !end->verbs)
+		status = -ENODEV;
 	if (!status)
 		status = sl_verbs_open_rail(end->verbs, 0, &bed_rail_attr, &end->rail);
 	if (!status)
@@ -68,7 +70,7 @@ static void close_end(struct end *end)
 	if (end->memory)
 		sl_verbs_free(end->verbs, end->memory, end->keys);
 	if (end->verbs)
-		sl_verbs_close(end->verbs);
+		sl_verbs_device.close_domain(end->verbs);
 }
 
 void bed_end(void)

@@ -4,7 +4,7 @@
 
 #include "unit.h"
 
-#include "device/verbs/verbs.h"
+#include "device/verbs/rail.h"
 #include "fabric/fabric.h"
 
 #define BED_PACKET 2048

@@ -111,8 +111,8 @@ UNIT_TEST(the_other_adapter_goes_on_after_one_dies)
 	bed_check_traffic();
 
 	near->rail->ops->close(near->rail);
-	sl_verbs_suspend(near->verbs);
-	assert_int_equal(sl_verbs_resume(near->verbs), 0);
+	sl_verbs_device.suspend(near->verbs);
+	assert_int_equal(sl_verbs_device.resume(near->verbs), 0);
 	assert_contains(bed.log, "cannot resume on sim0");
 	assert_int_equal(sl_verbs_open_rail(near->verbs, 1, &bed_rail_attr, &near->rail), 0);
 	bed_check_traffic();
@@ -127,14 +127,14 @@ UNIT_TEST(a_failed_resume_stays_suspended)
 	assert_int_equal(bed_open_end(near), 0);
 	near->rail->ops->close(near->rail);
 	near->rail = NULL;
-	sl_verbs_suspend(near->verbs);
+	sl_verbs_device.suspend(near->verbs);
 	sim_fabric_check_released(&bed.process);
 	bed.process.registration_odds = 1;
-	assert_int_not_equal(sl_verbs_resume(near->verbs), 0);
+	assert_int_not_equal(sl_verbs_device.resume(near->verbs), 0);
 	assert_contains(bed.log, "cannot register 16384 bytes with sim0");
 	sim_fabric_check_released(&bed.process);
 	bed.process.registration_odds = 0;
-	assert_int_equal(sl_verbs_resume(near->verbs), 0);
+	assert_int_equal(sl_verbs_device.resume(near->verbs), 0);
 	bed_end();
 }
 
@@ -144,9 +144,9 @@ UNIT_TEST(a_port_that_is_down_at_a_resume_keeps_its_address)
 
 	bed_open(NULL);
 	near->rail->ops->close(near->rail);
-	sl_verbs_suspend(near->verbs);
+	sl_verbs_device.suspend(near->verbs);
 	sim_port_set_down(&bed.host.ports[0], true);
-	assert_int_equal(sl_verbs_resume(near->verbs), 0);
+	assert_int_equal(sl_verbs_device.resume(near->verbs), 0);
 	assert_int_equal(sl_verbs_open_rail(near->verbs, 0, &bed_rail_attr, &near->rail), 0);
 	assert_false(near->rail->up);
 	assert_true(near->rail->ops->affinity(near->rail, &bed.far.rail->address) > 0);

@@ -97,7 +97,7 @@ UNIT_TEST(writes_reads_and_atomics_take_effect)
 		assert_int_equal(bed_completion(&bed.near).status, 0);
 		bed_until(*far == 40);
 	}
-	if (sl_verbs_atomicity(bed.near.verbs) != SL_ATOMIC_NONE) {
+	if (sl_verbs_device.atomicity(bed.near.verbs) != SL_ATOMIC_NONE) {
 		struct sl_work work = bed_work(SL_WORK_FETCH_ADD, 0, 8, 0);
 
 		*far = 40;
@@ -338,10 +338,10 @@ UNIT_TEST(registrations_outlive_a_suspend)
 
 	bed_open(NULL);
 	near->rail->ops->close(near->rail);
-	sl_verbs_suspend(near->verbs);
+	sl_verbs_device.suspend(near->verbs);
 	assert_int_equal(sl_verbs_event_fd(near->verbs, 0), -1);
 	assert_int_equal(sl_verbs_register(near->verbs, late, sizeof(late), 0, &keys), 0);
-	assert_int_equal(sl_verbs_resume(near->verbs), 0);
+	assert_int_equal(sl_verbs_device.resume(near->verbs), 0);
 	assert_int_equal(sl_verbs_open_rail(near->verbs, 0, &bed_rail_attr, &near->rail), 0);
 	bed_check_traffic();
 
