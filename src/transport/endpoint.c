@@ -63,7 +63,6 @@ static void init(sluice_endpoint *endpoint, sluice_context *context,
 	endpoint->context = context;
 	endpoint->multi_recv_min = SLUICE_DEFAULT_MULTI_RECV_MIN;
 	endpoint->waiting.poller = endpoint->waiting.eventfd = -1;
-	endpoint->idle.on_node = sl_domain_with(&context->domains, SL_CAP_MAPPED);
 	endpoint->closing.lingers =
 		attr->flags & SLUICE_ENDPOINT_LINGER && env->config.close_timeout == SL_AUTO;
 	endpoint->link.head_flags = env->config.unexpected_max ? 0 : SL_HEAD_FULL;

@@ -10,17 +10,18 @@
 /* The state of idle.c. */
 struct sl_idle {
 	int32_t countdown;  /* empty polls left in this round */
-	int32_t spin_count; /* the length of a round while ranks share cores and sleep; or 0 */
-	uint32_t events;    /* the link's, at the end of the last round */
-	uint32_t rounds;    /* in a row with no event */
+	int32_t spin_count; /* empty polls before a sleep; 0 unless the cores are oversubscribed */
+	uint32_t events;    /* link.events at the end of the last round */
+	uint32_t rounds;    /* consecutive rounds with no event */
 	uint16_t hold_off;  /* rounds left without a yield */
 	uint8_t crowded;    /* not 0 while yields find other work on the core */
-	uint8_t policy, sleeps;
-	bool secondary;  /* SLUICE_ENDPOINT_NO_IDLE */
-	bool auto_sleep; /* it sleeps when ranks share cores */
-	bool on_node;    /* its peers may write to its rings directly */
-	bool waiting;    /* `on_node`, and the last poll found nothing */
-	bool many_threads;
+	uint8_t policy;     /* SLUICE_IDLE */
+	uint8_t sleeps;
+	bool secondary;    /* SLUICE_ENDPOINT_NO_IDLE */
+	bool auto_sleep;   /* may sleep when the cores are oversubscribed */
+	bool mapped;       /* the endpoint has a rail on a mapped device */
+	bool spin_on_ring; /* `mapped`, and the last poll found nothing */
+	bool many_threads; /* more than one thread has polled */
 	const void *last_thread;
 };
 
@@ -36,9 +37,9 @@ struct sl_unexpected {
 
 struct sl_waiting {
 	int poller, eventfd;
-	uint32_t events;   /* the link's, when it was armed */
-	uint32_t sleepers; /* in Sluice's own calls */
-	bool by_caller;    /* armed by sluice_arm(), so its sleepers cannot be counted */
+	uint32_t events;   /* link.events when a caller last armed */
+	uint32_t sleepers; /* threads asleep in sl_wait_sleep() */
+	bool by_caller;    /* armed by sluice_arm(), whose sleepers are not counted */
 	bool signalled;    /* `eventfd` is readable */
 };
 
@@ -61,11 +62,11 @@ struct sluice_endpoint {
 	struct sl_waiting waiting;
 	struct sl_group *_Atomic group;
 	struct sl_list in_context, in_group;
-	/* The service thread's own. */
+	/* Only the service thread uses these. */
 	struct {
 		bool signalled; /* by a datagram or a device event */
 		bool woken;     /* by an arrival */
-		uint64_t until; /* it keeps polling */
+		uint64_t until; /* when it stops polling */
 	} serving;
 	struct {
 		bool lingers, timed_out;
@@ -76,7 +77,7 @@ struct sluice_endpoint {
 void sl_endpoint_lock(sluice_endpoint *endpoint);
 void sl_endpoint_unlock(sluice_endpoint *endpoint);
 
-/* Returns what sl_leave() needs to know. */
+/* Returns whether it entered without the lock; pass that to sl_leave(). */
 SL_INLINE bool sl_enter(sluice_endpoint *endpoint)
 {
 	if (sl_likely(sl_gate_step_in(&endpoint->gate)))

@@ -5,7 +5,7 @@
 #include "transport/wait.h"
 
 struct sl_group {
-	pthread_mutex_t lock; /* members are only ever tried under it */
+	pthread_mutex_t lock; /* a member's gate is only try-locked under it */
 	struct sl_list members;
 	int poller;
 	const struct sl_system *system;

@@ -1,5 +1,7 @@
-/* idle.c: empty polls are counted in rounds, and after each round next_step() is the whole policy.
- * The rest learns, from how a yield or a sleep went, who else wants the core.
+/* idle.c: the waiting policy.
+ *
+ * Empty polls are counted in rounds, and after each round next_step() chooses to spin, yield or
+ * sleep. after_yield() and after_sleep() record what that showed about who else wants the core.
  */
 #include "transport/idle.h"
 
@@ -11,8 +13,9 @@
 #define SPIN_ROUNDS 16
 /* Yields in a row that must find the core free before spinning starts again. */
 #define CROWDED_YIELDS 16
-/* A yield this long went to a task that used up its time slice; and the rounds until the next. */
+/* A yield this long went to a task that used up its time slice. */
 #define TIME_SLICE (500 * SL_MICROSECOND)
+/* Rounds with no yield after such a one. */
 #define HOLD_OFF_ROUNDS 8192
 /* The caller may have work that no arrival announces. */
 #define SLEEP_TIMEOUT (2 * SL_MILLISECOND)
@@ -31,6 +34,7 @@ void sl_idle_init(sluice_endpoint *endpoint, uint64_t flags)
 	struct sl_idle *idle = &endpoint->idle;
 
 	idle->policy = (uint8_t)endpoint->context->env.config.idle;
+	idle->mapped = sl_domain_with(&endpoint->context->domains, SL_CAP_MAPPED);
 	idle->secondary = flags & SLUICE_ENDPOINT_NO_IDLE;
 	idle->auto_sleep = idle->policy == SL_IDLE_AUTO && !idle->secondary &&
 	                   !(flags & (SLUICE_ENDPOINT_THREAD_SAFE | SLUICE_ENDPOINT_WAIT));
@@ -62,8 +66,8 @@ static enum step next_step(sluice_endpoint *endpoint)
 }
 
 /* A yield reaches no rank of another scheduling group, and MPICH's launcher gives each rank its
- * own. So ranks that share their cores sleep instead, if every peer is on a rail that can wake an
- * endpoint which did not say in its handshake that it may sleep. */
+ * own. So ranks that share their cores sleep instead. A peer on a network device would not wake
+ * them, since the handshake did not ask for that. */
 static void check_cores(sluice_endpoint *endpoint)
 {
 	struct sl_idle *idle = &endpoint->idle;
@@ -98,7 +102,7 @@ static void after_yield(sluice_endpoint *endpoint, bool taken, uint64_t took)
 		check_cores(endpoint);
 }
 
-/* Sleeps that no arrival ends become rare, since the caller may have work or threads of its own. */
+/* A sleep that timed out may have kept the caller from work of its own, so spin for longer. */
 static void after_sleep(sluice_endpoint *endpoint)
 {
 	struct sl_idle *idle = &endpoint->idle;
@@ -107,7 +111,8 @@ static void after_sleep(sluice_endpoint *endpoint)
 		idle->spin_count = SL_MAX(idle->spin_count / 2, MIN_SPIN_COUNT);
 	else
 		idle->spin_count = SL_MIN(idle->spin_count * 4, SPIN_ROUNDS * POLLS_PER_ROUND);
-	if (++idle->sleeps % SLEEPS_PER_CORE_CHECK == 0 || endpoint->link.polled_ports)
+	if (++idle->sleeps % SLEEPS_PER_CORE_CHECK == 0 || endpoint->link.polled_ports ||
+	    endpoint->group)
 		check_cores(endpoint);
 }
 
@@ -145,8 +150,7 @@ bool sl_idle_back_off(sluice_endpoint *endpoint, bool fast)
 		took = timed ? sl_now(env) - start : 0;
 	}
 	fast = sl_enter(endpoint);
-	/* A caller that was told of nothing might give the core away again, with its message
-	 * waiting. */
+	/* Poll before returning, or the MPI may yield again with its message waiting. */
 	sl_endpoint_progress(endpoint);
 	if (step == YIELD)
 		after_yield(endpoint, taken, took);

@@ -6,13 +6,13 @@
 
 void sl_idle_init(sluice_endpoint *endpoint, uint64_t flags);
 
-/* Inside the endpoint: counts an empty poll, and returns whether it is time to back off. */
+/* Counts an empty poll, and returns whether it is time to back off. */
 SL_INLINE bool sl_idle_count(sluice_endpoint *endpoint)
 {
 	return sl_unlikely(--endpoint->idle.countdown <= 0);
 }
 
-/* May leave the endpoint and enter it again. Takes and returns what sl_leave() needs to know. */
+/* May leave the endpoint and enter it again. `fast` and the result are as from sl_enter(). */
 bool sl_idle_back_off(sluice_endpoint *endpoint, bool fast);
 
 #endif

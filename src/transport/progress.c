@@ -18,7 +18,7 @@
 #define CHANNEL_BUDGET 128
 #define READ_AHEAD_EVERY 4
 /* About a hundred nanoseconds. */
-#define AWAIT_LOOKS 4
+#define AWAIT_SPINS 4
 #define FIRST_INJECT_PERIOD SL_MILLISECOND
 #define LONGEST_INJECT_PERIOD (16 * SL_MILLISECOND)
 
@@ -74,8 +74,8 @@ static SL_NOINLINE void drain_ring_fully(sluice_endpoint *endpoint, struct sl_pe
 	}
 }
 
-/* Takes a frame that is one whole message for the oldest receive; or changes nothing that matters.
- */
+/* The common case: a frame with one whole message that matches the oldest posted receive. After
+ * false the frame is still in the ring, and taking its acknowledgement again does no harm. */
 SL_INLINE bool take_plain_frame(sluice_endpoint *endpoint, struct sl_peer *peer, bool mapped,
                                 uint64_t head)
 {
@@ -172,7 +172,7 @@ SL_INLINE void progress(sluice_endpoint *endpoint)
 {
 	struct sl_link *link = &endpoint->link;
 
-	/* Backwards, since a peer that is given up leaves its place to the last. */
+	/* Backwards, since removing a peer moves the last one into its place. */
 	for (size_t i = link->ring_count; i-- > 0;) {
 		struct sl_peer *peer = link->rings[i];
 		uint64_t head;
@@ -208,7 +208,7 @@ void sl_endpoint_watch_injects(sluice_endpoint *endpoint, bool moving)
 	sl_link_wake_by(&endpoint->link, sl_now(endpoint->link.env) + endpoint->inject_period);
 }
 
-/* Packets first: a peer's farewell must not overtake what it sent before. */
+/* Packets first: a peer's goodbye must not overtake what it sent before. */
 void sl_endpoint_handle_events(sluice_endpoint *endpoint)
 {
 	uint32_t injects = endpoint->requests.injects;
@@ -225,8 +225,9 @@ void sl_endpoint_handle_events(sluice_endpoint *endpoint)
 		sl_endpoint_watch_injects(endpoint, endpoint->requests.injects < injects);
 }
 
-/* An MPI's own wait loop is slow, and a message that comes in the middle of it sits unseen. So a
- * caller that is waiting spends some of that time here, on the sender that it waits for first. */
+/* An MPI's wait loop is slow, and a message that comes in the middle of it sits unseen. So each
+ * poll of a waiting caller first spins on the ring of its oldest receive, unless the sender needs
+ * the core. */
 static SL_NOINLINE void await_likely_sender(const sluice_endpoint *endpoint)
 {
 	const struct sl_list *posted = &endpoint->matchers[0].posted;
@@ -234,12 +235,12 @@ static SL_NOINLINE void await_likely_sender(const sluice_endpoint *endpoint)
 	uint64_t head;
 
 	if (sl_list_empty(posted) || endpoint->link.busy || endpoint->idle.crowded ||
-	    !sl_list_empty(&endpoint->requests.finished))
+	    endpoint->idle.spin_count || !sl_list_empty(&endpoint->requests.finished))
 		return;
 	peer = sl_link_peer(&endpoint->link, sl_request_of(posted->next)->done.peer);
 	if (!peer || !sl_link_has_ring(peer))
 		return;
-	for (unsigned i = 0; i < AWAIT_LOOKS && !sl_link_peek_ring(peer, &head); i++)
+	for (unsigned i = 0; i < AWAIT_SPINS && !sl_link_peek_ring(peer, &head); i++)
 		sl_relax();
 }
 
@@ -249,7 +250,7 @@ SL_INLINE int report_and_leave(sluice_endpoint *endpoint, void *completions, siz
 {
 	int written = -EINVAL;
 
-	endpoint->idle.waiting = false;
+	endpoint->idle.spin_on_ring = false;
 	if (size >= sizeof(struct sluice_completion))
 		written = sl_report(endpoint, completions, count, size, true);
 	else if (sl_likely(size >= SLUICE_COMPLETION_BRIEF || !count))
@@ -271,12 +272,12 @@ static SL_NOINLINE int back_off(sluice_endpoint *endpoint, void *completions, si
 SL_INLINE int poll_inside(sluice_endpoint *endpoint, void *completions, size_t count, size_t size,
                           bool fast)
 {
-	if (endpoint->idle.waiting)
+	if (endpoint->idle.spin_on_ring)
 		await_likely_sender(endpoint);
 	progress(endpoint);
 	if (!sl_list_empty(&endpoint->requests.finished))
 		return report_and_leave(endpoint, completions, count, size, fast);
-	endpoint->idle.waiting = endpoint->idle.on_node;
+	endpoint->idle.spin_on_ring = endpoint->idle.mapped;
 	if (sl_idle_count(endpoint))
 		return back_off(endpoint, completions, count, size, fast);
 	sl_leave(endpoint, fast);

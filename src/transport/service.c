@@ -10,7 +10,7 @@
 
 #include "transport/wait.h"
 
-/* An endpoint's tokens are its address plus one of the last two. */
+/* An endpoint's poller tokens are its address plus TOKEN_DATAGRAM or TOKEN_ARRIVAL. */
 enum {
 	TOKEN_EVENTFD,
 	TOKEN_PORTS,
@@ -74,8 +74,7 @@ int sl_service_watch_rails(sluice_endpoint *endpoint, bool on)
 	return status;
 }
 
-/* Polls until `serving.until`, unless the application wants the endpoint or the clock stands still.
- */
+/* Polls until `serving.until`. It stops if a caller wants the gate, or the clock does not move. */
 static void spin(sluice_endpoint *endpoint, uint64_t now)
 {
 	uint64_t end = now + SLICE, before = 0;
@@ -107,12 +106,10 @@ static void run_borrowed(sluice_endpoint *endpoint, bool async, uint64_t now)
 		endpoint->serving.until = now + SPIN_TIME;
 	endpoint->link.knocked = false;
 	spin(endpoint, now);
-	sl_wait_notify(endpoint);
 	if (async && sl_now(env) >= endpoint->serving.until &&
-	    sl_wait_arm(endpoint, SL_GATE_ASYNC_ARMED)) {
+	    sl_wait_arm(endpoint, SL_GATE_ASYNC_ARMED))
 		endpoint->serving.until = sl_now(env) + SPIN_TIME;
-		sl_wait_notify(endpoint);
-	}
+	sl_wait_notify(endpoint);
 }
 
 /* Returns when the endpoint must be served again. */

@@ -44,22 +44,18 @@ void sl_wait_disarm(sluice_endpoint *endpoint, unsigned flags)
 			rail->ops->disarm(rail, may_sleep);
 }
 
-static void wake_callers(sluice_endpoint *endpoint)
+void sl_wait_notify(sluice_endpoint *endpoint)
 {
 	const struct sl_system *system = endpoint->link.env->system;
 
+	if (!sl_gate_has(&endpoint->gate, SL_GATE_ARMED) ||
+	    (!has_completion(endpoint) && !endpoint->link.busy &&
+	     endpoint->link.events == endpoint->waiting.events))
+		return;
 	system->eventfd_signal(system, endpoint->waiting.eventfd);
 	endpoint->waiting.signalled = true;
 	endpoint->waiting.by_caller = false;
 	sl_wait_disarm(endpoint, SL_GATE_ARMED);
-}
-
-void sl_wait_notify(sluice_endpoint *endpoint)
-{
-	if (sl_gate_has(&endpoint->gate, SL_GATE_ARMED) &&
-	    (has_completion(endpoint) || endpoint->link.busy ||
-	     endpoint->link.events != endpoint->waiting.events))
-		wake_callers(endpoint);
 }
 
 int sl_wait_arm(sluice_endpoint *endpoint, enum sl_gate_flag flag)
@@ -70,8 +66,10 @@ int sl_wait_arm(sluice_endpoint *endpoint, enum sl_gate_flag flag)
 
 	if (for_caller && has_completion(endpoint))
 		return -EAGAIN;
+	/* Peers on a network device send wake-ups only if the handshake asked for them. */
 	for (unsigned i = 0; (rail = sl_link_rail(&endpoint->link, i)); i++)
-		rail->ops->arm(rail);
+		if (endpoint->link.attr.may_sleep || rail->ops->caps & SL_CAP_MAPPED)
+			rail->ops->arm(rail);
 	for (unsigned pass = 0; pass < PASSES && !quiet; pass++)
 		quiet = !sl_endpoint_progress(endpoint);
 	if (quiet && endpoint->link.busy)
@@ -80,14 +78,13 @@ int sl_wait_arm(sluice_endpoint *endpoint, enum sl_gate_flag flag)
 		sl_wait_disarm(endpoint, 0);
 		return -EAGAIN;
 	}
-	if (for_caller && endpoint->waiting.signalled) {
-		system->eventfd_clear(system, endpoint->waiting.eventfd);
-		endpoint->waiting.signalled = false;
-	}
 	sl_gate_set(&endpoint->gate, flag);
+	if (!for_caller)
+		return 0;
+	if (endpoint->waiting.signalled)
+		system->eventfd_clear(system, endpoint->waiting.eventfd);
+	endpoint->waiting.signalled = false;
 	endpoint->waiting.events = endpoint->link.events;
-	if (has_completion(endpoint) && sl_gate_has(&endpoint->gate, SL_GATE_ARMED))
-		wake_callers(endpoint);
 	return 0;
 }
 

@@ -110,17 +110,66 @@ UNIT_TEST(a_wait_that_timed_out_costs_nothing)
 	assert_int_equal(cost_of_ten_writes(), 0);
 }
 
+static void *send_once_asleep(void *unused)
+{
+	while (!sl_gate_has(&sleeper->gate, SL_GATE_ARMED))
+		sched_yield();
+	sluice_inject(senders[1], 0, NULL, 0, 1, 0, 0);
+	return unused;
+}
+
+UNIT_TEST(a_wait_that_a_message_ended_costs_nothing)
+{
+	pthread_t thread;
+
+	assert_int_equal(sluice_recv(sleeper, SLUICE_ANY_PEER, NULL, 0, 1, 0, 0, NULL), 0);
+	assert_int_equal(pthread_create(&thread, NULL, send_once_asleep, NULL), 0);
+	assert_int_equal(sluice_wait(sleeper, 10000), 0);
+	assert_int_equal(pthread_join(thread, NULL), 0);
+	assert_false(sl_gate_has(&sleeper->gate, SL_GATE_ARMED));
+	assert_int_equal(cost_of_ten_writes(), 0);
+}
+
+static void poll_until_it_has_slept(sluice_endpoint *endpoint)
+{
+	for (uint64_t sleeps = 0; !sleeps;) {
+		advance(endpoint);
+		assert_int_equal(sluice_statistic(endpoint, "sleeps", &sleeps), 0);
+	}
+}
+
+UNIT_TEST(a_poll_that_slept_costs_nothing)
+{
+	poll_until_it_has_slept(sleeper);
+	assert_false(sl_gate_has(&sleeper->gate, SL_GATE_ARMED));
+	assert_int_equal(cost_of_ten_writes(), 0);
+}
+
+/* The service thread's arming takes the datagram, and a quiet receive leaves no completion. */
+UNIT_TEST(async_progress_passes_a_wake_up_on_to_the_caller)
+{
+	struct pollfd descriptor = { .fd = sluice_wait_fd(sleeper), .events = POLLIN };
+	int status;
+
+	assert_int_equal(sluice_recv(sleeper, SLUICE_ANY_PEER, NULL, 0, 0, 0, SLUICE_QUIET, NULL),
+	                 0);
+	while (sluice_arm(sleeper))
+		advance(sleeper);
+	sl_gate_lock(&sleeper->gate);
+	cost_of_writes(senders[0], 1);
+	status = sl_wait_arm(sleeper, SL_GATE_ASYNC_ARMED);
+	sl_endpoint_unlock(sleeper);
+	assert_int_equal(status, 0);
+	assert_int_equal(poll(&descriptor, 1, 0), 1);
+}
+
 UNIT_TEST(a_member_of_a_group_that_slept_costs_one_wake_up_at_most)
 {
 	const struct sluice_endpoint_attr attr = { .size = sizeof(attr), .group = sleeper };
 	sluice_endpoint *other;
-	uint64_t sleeps = 0;
 
 	assert_int_equal(sluice_endpoint_open(context, &attr, &other), 0);
-	while (!sleeps) {
-		advance(other);
-		assert_int_equal(sluice_statistic(other, "sleeps", &sleeps), 0);
-	}
+	poll_until_it_has_slept(other);
 	assert_in_range(cost_of_ten_writes(), 0, 1);
 	assert_int_equal(sluice_endpoint_close(other), 0);
 }
@@ -157,6 +206,9 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		WAKE_TEST(each_arming_costs_one_wake_up),
 		WAKE_TEST(a_wait_that_timed_out_costs_nothing),
+		WAKE_TEST(a_wait_that_a_message_ended_costs_nothing),
+		WAKE_TEST(a_poll_that_slept_costs_nothing),
+		WAKE_TEST(async_progress_passes_a_wake_up_on_to_the_caller),
 		WAKE_TEST(a_member_of_a_group_that_slept_costs_one_wake_up_at_most),
 		WAKE_TEST(a_caller_that_could_not_arm_costs_nothing),
 		WAKE_TEST(async_progress_that_could_not_arm_costs_nothing),
