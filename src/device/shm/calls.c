@@ -122,11 +122,6 @@ static int map_cookie(uint64_t random, void **base)
 	return status;
 }
 
-static void unmap(void *base, size_t length)
-{
-	munmap(base, length);
-}
-
 /* Sockets, with abstract names. */
 
 static socklen_t address_of(struct sl_shm_name name, struct sockaddr_un *address)
@@ -305,11 +300,6 @@ static ssize_t copy(pid_t pid, const struct sl_shm_iovecs *iovecs)
 		pid, iovecs->local, iovecs->local_count, iovecs->remote, iovecs->remote_count, 0));
 }
 
-static int allowed_cpus(cpu_set_t *cpus)
-{
-	return (int)or_errno(sched_getaffinity(0, sizeof(*cpus), cpus));
-}
-
 const struct sl_shm_calls sl_shm_linux = {
 	.create_file = create_file,
 	.resize_file = resize_file,
@@ -318,7 +308,7 @@ const struct sl_shm_calls sl_shm_linux = {
 	.punch_hole = punch_hole,
 	.map = map,
 	.map_cookie = map_cookie,
-	.unmap = unmap,
+	.unmap = munmap,
 	.open_socket = open_socket,
 	.send_datagram = send_datagram,
 	.receive_datagram = receive_datagram,
@@ -335,5 +325,5 @@ const struct sl_shm_calls sl_shm_linux = {
 	.own_pid = getpid,
 	.copy = copy,
 	.cpu = sched_getcpu,
-	.allowed_cpus = allowed_cpus,
+	.allowed_cpus = sched_getaffinity,
 };

@@ -50,7 +50,7 @@ struct sl_shm_calls {
 	int (*map)(int fd, uint64_t offset, size_t length, bool writable, void **base);
 	/* A private page at an address that `random` picks. A forked child does not inherit it. */
 	int (*map_cookie)(uint64_t random, void **base);
-	void (*unmap)(void *base, size_t length);
+	int (*unmap)(void *base, size_t length);
 
 	/* With no name, a socket for sending datagrams. */
 	int (*open_socket)(const struct sl_shm_name *name);
@@ -85,9 +85,9 @@ struct sl_shm_calls {
 	/* Returns the bytes that were copied before the first hole, if there are any. */
 	ssize_t (*copy)(pid_t pid, const struct sl_shm_iovecs *iovecs);
 
-	/* The calling thread's CPU, or -1; and those that it may use. */
+	/* As sched_getcpu() and sched_getaffinity(), which fail with -1. */
 	int (*cpu)(void);
-	int (*allowed_cpus)(cpu_set_t *cpus);
+	int (*allowed_cpus)(pid_t pid, size_t size, cpu_set_t *cpus);
 };
 
 extern const struct sl_shm_calls sl_shm_linux;

@@ -59,25 +59,19 @@ static int transfer(struct sl_shm_lane *lane, const struct sl_work *work)
 	return (size_t)copied == sizeof(cookie) + remote[1].iov_len ? 0 : -EFAULT;
 }
 
-/* A peer that has ended is no refusal: the copies from it will fail by themselves. */
-static void try_peer(struct sl_shm_lane *lane)
-{
-	int status = lane->pid ? transfer(lane, &(struct sl_work){ .opcode = SL_WORK_READ }) : 0;
-
-	if (!lane->pid)
-		note_refusal(lane, "it is in another pid namespace");
-	else if (status && status != -ESRCH)
-		note_refusal(lane, strerror(-status));
-	else
-		lane->cma = SL_CMA_ALLOWED;
-}
-
 bool sl_shm_can_copy(struct sl_lane *lane)
 {
 	struct sl_shm_lane *end = sl_shm_lane(lane);
+	int status;
 
-	if (end->cma == SL_CMA_UNTRIED && sl_shm_rail(lane->rail)->env->config.cma)
-		try_peer(end);
+	if (end->cma != SL_CMA_UNTRIED || !sl_shm_rail(lane->rail)->env->config.cma)
+		return end->cma == SL_CMA_ALLOWED;
+	status = end->pid ? transfer(end, &(struct sl_work){ .opcode = SL_WORK_READ }) : -EPERM;
+	/* A peer that has ended is no refusal: the copies from it will fail by themselves. */
+	if (!status || status == -ESRCH)
+		end->cma = SL_CMA_ALLOWED;
+	else
+		note_refusal(end, end->pid ? strerror(-status) : "it is in another pid namespace");
 	return end->cma == SL_CMA_ALLOWED;
 }
 

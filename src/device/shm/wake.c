@@ -32,7 +32,7 @@ bool sl_shm_oversubscribed(struct sl_rail *rail)
 	int others = 0;
 	cpu_set_t ours;
 
-	if (!shm->lane_end || shm->calls->allowed_cpus(&ours))
+	if (!shm->lane_end || shm->calls->allowed_cpus(0, sizeof(ours), &ours))
 		return false;
 	for (uint32_t number = 0; number < shm->lane_end; number++) {
 		const struct sl_shm_lane *lane = shm->lanes[number];

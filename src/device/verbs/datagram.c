@@ -114,14 +114,18 @@ static void reap_sends(struct sl_datagrams *own)
 }
 
 /* A send with no route stops the queue pair. It is reset and kept, since peers know its number. */
-static int restart(struct sl_verbs_rail *rail)
+void sl_datagrams_recover(struct sl_verbs_rail *rail, bool changed)
 {
 	struct sl_datagrams *own = rail->datagrams;
 	struct ibv_wc entry;
-	int status = sl_qp_move(rail, own->qp, IBV_QPS_RESET);
 
-	if (status)
-		return status;
+	if (!own || rail->failed)
+		return;
+	reap_sends(own);
+	own->paths_are_stale |= changed;
+	own->failed |= changed;
+	if (!own->failed || sl_qp_move(rail, own->qp, IBV_QPS_RESET))
+		return;
 	reap_sends(own);
 	own->completed = own->sent;
 	for (unsigned i = 0; i < RECEIVES && ibv_poll_cq(own->receive_cq.cq, 1, &entry) > 0; i++)
@@ -129,19 +133,7 @@ static int restart(struct sl_verbs_rail *rail)
 	if (own->paths_are_stale)
 		forget_paths(rail);
 	own->paths_are_stale = false;
-	return start(rail);
-}
-
-void sl_datagrams_recover(struct sl_verbs_rail *rail, bool changed)
-{
-	struct sl_datagrams *own = rail->datagrams;
-
-	if (!own || rail->alerts & SL_ALERT_FATAL)
-		return;
-	reap_sends(own);
-	own->paths_are_stale |= changed;
-	if (own->failed || own->paths_are_stale)
-		own->failed = restart(rail) != 0;
+	own->failed = start(rail) != 0;
 }
 
 /* Returns the entry of that port, else a blank one for it, or NULL if all are in flight. */
@@ -205,7 +197,7 @@ int sl_datagram_send(struct sl_rail *base, const struct sl_route *to, const void
 		return -EMSGSIZE;
 	if (!base->up)
 		return -EAGAIN;
-	if (sl_port_affinity(&base->address, &to->rail) < 0)
+	if (sl_port_affinity(base, &to->rail) < 0)
 		return -EHOSTUNREACH;
 	sl_datagrams_recover(rail, false);
 	if (own->failed || own->sent - own->completed == SENDS)

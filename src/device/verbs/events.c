@@ -7,6 +7,7 @@
 /* A port that is down is also looked at this often, in case reading its status failed. */
 #define REFRESH_INTERVAL SL_SECOND
 #define EVENTS_PER_CALL 256
+#define QUEUE_FAILED "a queue of the adapter failed; see the kernel's log"
 
 int sl_verbs_event_fd(struct sl_domain *domain, unsigned port)
 {
@@ -20,15 +21,12 @@ int sl_verbs_event_fd(struct sl_domain *domain, unsigned port)
 }
 
 /* The UD queue pair has no lane. It learns of its failure from its flushed receives. */
-static void alert_lane(const struct ibv_async_event *event, enum sl_alert alert)
+void sl_lane_fail(struct sl_verbs_lane *lane, const char *cause)
 {
-	struct sl_verbs_lane *lane = event->element.qp->qp_context;
-
-	if (!lane)
+	if (!lane || lane->failure)
 		return;
-	lane->alerts |= alert;
-	if (alert != SL_ALERT_LAST_RECEIVE)
-		sl_verbs_rail(lane->base.rail)->alerts |= SL_ALERT_LANES;
+	lane->failure = cause;
+	sl_verbs_rail(lane->base.rail)->lane_failed = true;
 }
 
 /* Returns whether the adapter's ports may have changed. */
@@ -47,22 +45,26 @@ static bool handle(struct sl_adapter *adapter, const struct ibv_async_event *eve
 	case IBV_EVENT_CLIENT_REREGISTER:
 		return true;
 	case IBV_EVENT_QP_FATAL:
-		alert_lane(event, SL_ALERT_FATAL);
+		sl_lane_fail(event->element.qp->qp_context, QUEUE_FAILED);
 		break;
 	case IBV_EVENT_QP_REQ_ERR:
-		alert_lane(event, SL_ALERT_BAD_REQUEST);
+		sl_lane_fail(event->element.qp->qp_context,
+		             sl_wc_status_text(IBV_WC_REM_INV_REQ_ERR));
 		break;
 	case IBV_EVENT_QP_ACCESS_ERR:
-		alert_lane(event, SL_ALERT_BAD_ACCESS);
+		sl_lane_fail(event->element.qp->qp_context,
+		             "the peer used an address or a key that is not registered here");
 		break;
 	case IBV_EVENT_QP_LAST_WQE_REACHED:
-		alert_lane(event, SL_ALERT_LAST_RECEIVE);
+		if (event->element.qp->qp_context)
+			((struct sl_verbs_lane *)event->element.qp->qp_context)->last_wqe_reached =
+				true;
 		break;
 	case IBV_EVENT_CQ_ERR:
-		((struct sl_cq *)event->element.cq->cq_context)->rail->alerts |= SL_ALERT_FATAL;
+		((struct sl_cq *)event->element.cq->cq_context)->rail->failed = true;
 		break;
 	case IBV_EVENT_SRQ_ERR:
-		((struct sl_verbs_rail *)event->element.srq->srq_context)->alerts |= SL_ALERT_FATAL;
+		((struct sl_verbs_rail *)event->element.srq->srq_context)->failed = true;
 		break;
 	default:
 		break;
@@ -130,8 +132,8 @@ static struct sl_port_status current_status(struct sl_verbs_rail *rail)
 	struct sl_port_status status = rail->port->status;
 
 	pthread_mutex_unlock(&rail->verbs->status_lock);
-	if (!status.fault && rail->alerts & SL_ALERT_FATAL)
-		status.fault = sl_alert_text(SL_ALERT_FATAL);
+	if (!status.fault && rail->failed)
+		status.fault = QUEUE_FAILED;
 	return status;
 }
 
@@ -166,18 +168,17 @@ static bool next_port_event(struct sl_verbs_rail *rail, struct sl_rail_event *ev
 
 static bool next_lane_event(struct sl_verbs_rail *rail, struct sl_rail_event *event)
 {
-	if (!(atomic_fetch_and(&rail->alerts, ~SL_ALERT_LANES) & SL_ALERT_LANES))
+	if (!atomic_exchange(&rail->lane_failed, false))
 		return false;
 	for (uint32_t i = 0; i <= rail->bucket_mask; i++) {
 		for (struct sl_verbs_lane *lane = rail->buckets[i]; lane;
 		     lane = lane->same_bucket) {
-			const char *cause = sl_alert_text(lane->alerts);
-
-			if (!cause || lane->state != SL_LANE_WORKING)
+			if (!lane->failure || lane->state != SL_LANE_WORKING)
 				continue;
 			lane->state = SL_LANE_BROKEN;
-			*event = (struct sl_rail_event){ SL_LANE_FAILED, &lane->base, cause };
-			rail->alerts |= SL_ALERT_LANES;
+			*event = (struct sl_rail_event){ SL_LANE_FAILED, &lane->base,
+				                         lane->failure };
+			rail->lane_failed = true;
 			return true;
 		}
 	}

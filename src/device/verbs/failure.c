@@ -37,16 +37,3 @@ const char *sl_wc_status_text(enum ibv_wc_status status)
 		return "the adapter reported a fatal error; see the kernel's log";
 	}
 }
-
-const char *sl_alert_text(unsigned alerts)
-{
-	if (alerts & SL_ALERT_BAD_ACCESS)
-		return "the peer used an address or a key that is not registered here";
-	if (alerts & SL_ALERT_BAD_REQUEST)
-		return sl_wc_status_text(IBV_WC_REM_INV_REQ_ERR);
-	if (alerts & SL_ALERT_NO_RECEIVE)
-		return "the adapter refused a receive buffer; see the kernel's log";
-	if (alerts & SL_ALERT_FATAL)
-		return "a queue of the adapter failed; see the kernel's log";
-	return NULL;
-}

@@ -146,7 +146,7 @@ int sl_lane_connect(struct sl_lane *base, const struct sl_route *to,
 	const struct sl_config *config = &rail->env->config;
 	const struct ibv_device_attr *limits = &rail->adapter->attr;
 
-	if (!is_sound(remote) || sl_port_affinity(&rail->base.address, &to->rail) < 0)
+	if (!is_sound(remote) || sl_port_affinity(base->rail, &to->rail) < 0)
 		return -EPROTO;
 
 	struct ibv_qp_attr attr = {

@@ -151,8 +151,6 @@ void sl_port_examine(const struct sl_verbs_calls *calls, const struct sl_config 
 
 const char *sl_port_kind_name(const struct sl_rail_address *address)
 {
-	if (!address->kind)
-		return "";
 	if (sl_port_is_infiniband(address))
 		return "InfiniBand";
 	return address->kind == SL_PORT_ROCE_V1 ? "RoCE v1" : "RoCE v2";
@@ -184,13 +182,13 @@ static bool share_a_protocol(const struct sl_rail_address *local,
 	return is_ipv4(local->gid) == is_ipv4(remote->gid);
 }
 
-int sl_port_affinity(const struct sl_rail_address *local, const struct sl_rail_address *remote)
+int sl_port_affinity(const struct sl_rail *rail, const struct sl_rail_address *remote)
 {
-	if (!share_a_protocol(local, remote))
-		return -1;
-
+	const struct sl_rail_address *local = &rail->address;
 	int bits = common_bits(local->gid, remote->gid);
 
+	if (!share_a_protocol(local, remote))
+		return -1;
 	/* Past its subnet prefix a GID is a serial number, which says nothing about cabling. */
 	return bits == GID_BITS || is_ipv4(local->gid) ? bits : SL_MIN(bits, SUBNET_BITS);
 }

@@ -40,8 +40,7 @@ static inline bool sl_port_is_infiniband(const struct sl_rail_address *address)
 const char *sl_port_kind_name(const struct sl_rail_address *address);
 void sl_port_gid_text(const struct sl_rail_address *address, char text[SL_GID_TEXT_SIZE]);
 
-/* As sl_device.affinity. */
-int sl_port_affinity(const struct sl_rail_address *local, const struct sl_rail_address *remote);
+int sl_port_affinity(const struct sl_rail *rail, const struct sl_rail_address *remote);
 struct ibv_ah_attr sl_port_path(const struct sl_config *config, uint8_t number,
                                 const struct sl_port_status *status,
                                 const struct sl_rail_address *remote);

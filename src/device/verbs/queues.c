@@ -30,7 +30,7 @@ void sl_cq_arm(struct sl_cq *cq, bool solicited_only)
 {
 	/* A rail that cannot wake its sleeper is worse than none. */
 	if (ibv_req_notify_cq(cq->cq, solicited_only))
-		cq->rail->alerts |= SL_ALERT_FATAL;
+		cq->rail->failed = true;
 }
 
 void sl_cq_close(struct sl_cq *cq)

@@ -71,7 +71,7 @@ static int open_without_queues(struct sl_verbs_rail *rail)
 {
 	const struct sl_system *system = rail->env->system;
 
-	rail->alerts = SL_ALERT_FATAL;
+	rail->failed = true;
 	rail->sends.poll = rail->receiver.batch.poll = poll_nothing;
 	rail->base.control_fd = system->eventfd_open(system);
 	rail->base.wake_fd = system->eventfd_open(system);

@@ -1,7 +1,7 @@
 /* rail.h: one endpoint's queues on one port, and its lanes.
  *
- * Only the `alerts` are touched by another thread, the one that reads asynchronous events. What an
- * event names is alive until the event is acknowledged, since destroying it waits for that.
+ * Only the atomic fields are touched by another thread, the one that reads asynchronous events.
+ * What an event names is alive until the event is acknowledged, since destroying it waits for that.
  */
 #ifndef SL_DEVICE_VERBS_RAIL_H
 #define SL_DEVICE_VERBS_RAIL_H
@@ -14,15 +14,6 @@
 #define SL_RECEIVE_CQS 10
 /* A send's wr_id is its number on the lane, with this bit if a completion was asked for. */
 #define SL_WR_SIGNALLED (UINT64_C(1) << 32)
-
-enum sl_alert {
-	SL_ALERT_FATAL = 1, /* a lane's queue pair, or a rail's CQ or SRQ */
-	SL_ALERT_BAD_REQUEST = 2,
-	SL_ALERT_BAD_ACCESS = 4,
-	SL_ALERT_NO_RECEIVE = 8,
-	SL_ALERT_LAST_RECEIVE = 16, /* a failed lane will take no more shared receives */
-	SL_ALERT_LANES = 32,        /* on a rail: one of its lanes has an alert */
-};
 
 struct sl_verbs_rail;
 
@@ -61,8 +52,9 @@ struct sl_verbs_lane {
 		SL_LANE_DRAINING,  /* they are all in the CQ, which must be polled empty */
 		SL_LANE_DESTROYED, /* both CQs may still hold its completions */
 	} state;
-	atomic_uint alerts;
-	uint8_t mtu; /* as told to the peer */
+	const char *_Atomic failure;  /* static; the first cause that no completion showed */
+	atomic_bool last_wqe_reached; /* it will take no more shared receives */
+	uint8_t mtu;                  /* as told to the peer */
 	bool shares_receives;
 	struct sl_cq *receive_cq;
 	struct sl_buffers buffers; /* without an SRQ */
@@ -113,7 +105,8 @@ struct sl_verbs_rail {
 	struct sl_port *port;
 	struct sl_port_status status; /* as last reported */
 	uint64_t next_refresh;
-	atomic_uint alerts;
+	atomic_bool failed;               /* a CQ or the SRQ, until a resume */
+	atomic_bool lane_failed;          /* some lane's `failure` may be unreported */
 	struct ibv_comp_channel *channel; /* NULL on a rail opened after its adapter died */
 	struct sl_datagrams *datagrams;
 };
@@ -146,7 +139,7 @@ static inline struct sl_verbs_lane *sl_find_lane(const struct sl_verbs_rail *rai
 static inline bool sl_batch_fill(struct sl_verbs_rail *rail, struct sl_batch *batch, int count)
 {
 	if (sl_unlikely(count < 0)) {
-		rail->alerts |= SL_ALERT_FATAL;
+		rail->failed = true;
 		return false;
 	}
 	batch->next = batch->entries;
@@ -209,12 +202,12 @@ bool sl_retire_lanes(struct sl_verbs_rail *rail);
 /* events.c */
 int sl_verbs_event_fd(struct sl_domain *domain, unsigned port);
 bool sl_verbs_read_events(struct sl_domain *domain);
+void sl_lane_fail(struct sl_verbs_lane *lane, const char *cause);
 bool sl_rail_next_event(struct sl_rail *base, struct sl_rail_event *event);
 /* Makes `status` the rail's own, with its address and label. */
 void sl_rail_set_status(struct sl_verbs_rail *rail, const struct sl_port_status *status);
 
 /* failure.c */
 const char *sl_wc_status_text(enum ibv_wc_status status);
-const char *sl_alert_text(unsigned alerts);
 
 #endif

@@ -180,12 +180,10 @@ static SL_NOINLINE void release_own(struct sl_verbs_rail *rail)
 {
 	struct sl_verbs_lane *lane = rail->receiver.holder;
 
-	if (!lane || lane->state != SL_LANE_WORKING ||
-	    !sl_buffers_post(rail, &lane->buffers, lane->qp, rail->receiver.held))
-		return;
-	/* The peer would be told that it may fill a receive which is not there. */
-	lane->alerts |= SL_ALERT_NO_RECEIVE;
-	rail->alerts |= SL_ALERT_LANES;
+	/* The lane fails, or the peer would get a credit for a receive that is not there. */
+	if (lane && lane->state == SL_LANE_WORKING &&
+	    sl_buffers_post(rail, &lane->buffers, lane->qp, rail->receiver.held))
+		sl_lane_fail(lane, "the adapter refused a receive buffer; see the kernel's log");
 }
 
 void sl_verbs_release_arrival(struct sl_rail *base)

@@ -67,7 +67,7 @@ bool sl_retire_lanes(struct sl_verbs_rail *rail)
 				continue;
 			destroy(rail, lane);
 			destroyed = true;
-		} else if (lane->alerts & SL_ALERT_LAST_RECEIVE || now >= lane->deadline) {
+		} else if (lane->last_wqe_reached || now >= lane->deadline) {
 			lane->state = SL_LANE_DRAINING;
 			lane->mark = rail->receiver.short_polls;
 		}

@@ -202,11 +202,6 @@ static enum sl_atomicity atomicity(struct sl_domain *domain)
 	return weakest;
 }
 
-static int affinity(const struct sl_rail *rail, const struct sl_rail_address *remote)
-{
-	return sl_port_affinity(&rail->address, remote);
-}
-
 const struct sl_device sl_verbs_device = {
 	.name = "verbs",
 	.caps = SL_CAP_RDMA | SL_CAP_FAILOVER,
@@ -221,7 +216,7 @@ const struct sl_device sl_verbs_device = {
 	.report_refusal = sl_verbs_report_refusal,
 	.send_datagram = sl_datagram_send,
 	.receive_datagram = sl_datagram_receive,
-	.affinity = affinity,
+	.affinity = sl_port_affinity,
 	.open_lane = sl_lane_open,
 	.connect_lane = sl_lane_connect,
 	.close_lane = sl_lane_close,

@@ -138,11 +138,12 @@ int sim_map_cookie(uint64_t random, void **base)
 	return 0;
 }
 
-void sim_unmap(void *base, size_t length)
+int sim_unmap(void *base, size_t length)
 {
 	sim_require(length && sim_in_shared_file((uintptr_t)base) && sim.process->mappings,
 	            "rank %u unmaps what it has not mapped", sim.process->number);
 	sim.process->mappings--;
 	if (base == sim.process->cookie)
 		sim.process->cookie = NULL;
+	return 0;
 }

@@ -180,8 +180,9 @@ static int cpu(void)
 	return 0;
 }
 
-static int allowed_cpus(cpu_set_t *cpus)
+static int allowed_cpus(pid_t pid, size_t size, cpu_set_t *cpus)
 {
+	sim_require(!pid && size == sizeof(*cpus), "a rank asks for the CPUs of another");
 	CPU_ZERO(cpus);
 	CPU_SET(0, cpus);
 	return 0;

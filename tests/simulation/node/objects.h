@@ -27,7 +27,7 @@ int sim_allocate_pages(int fd, uint64_t offset, size_t length);
 void sim_punch_hole(int fd, uint64_t offset, size_t length);
 int sim_map(int fd, uint64_t offset, size_t length, bool writable, void **base);
 int sim_map_cookie(uint64_t random, void **base);
-void sim_unmap(void *base, size_t length);
+int sim_unmap(void *base, size_t length);
 
 void sim_sockets_reset(void);
 /* NULL if the endpoint is gone. */
