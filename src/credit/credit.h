@@ -1,4 +1,4 @@
-/* credit.h: who may send, and what waits. No I/O.
+/* credit.h: who may send. No I/O.
  *
  * Every packet but a credit update spends one channel credit or one ring slot, and its sequence
  * number is the sum of all spent before it. Packets are consumed in that order, so one tally both
@@ -16,18 +16,13 @@
 #ifndef SL_CREDIT_CREDIT_H
 #define SL_CREDIT_CREDIT_H
 
-#include "base/list.h"
 #include "wire/packet.h"
 
 struct sl_credits {
 	union sl_counts spent, returned, limit;        /* as a sender */
 	union sl_counts consumed, reported, threshold; /* as a receiver */
 	uint64_t taken;                                /* packets consumed */
-	uint64_t heard; /* the packets that were numbered before the latest update that was believed
-	                 */
-	/* Requests that wait, by reference, in order. Nothing but a credit update overtakes them.
-	 */
-	struct sl_list backlog;
+	uint64_t heard; /* packets numbered before the latest update that was believed */
 };
 
 enum sl_return {
@@ -45,7 +40,6 @@ static inline void sl_credits_init(struct sl_credits *credits)
 	credits->consumed = credits->reported = SL_COUNTS_START;
 	credits->limit.both = 0;
 	credits->taken = credits->heard = 0;
-	sl_list_init(&credits->backlog);
 	credits->threshold = (union sl_counts){ .credits = 1, .slots = 1 };
 }
 

@@ -17,7 +17,7 @@ static const char *audit_credits(const struct sl_peer *peer)
 	if (!peer->status && !peer->update_due && !peer->update_queued &&
 	    (owed_credits >= credits->threshold.credits || owed_slots >= credits->threshold.slots))
 		return "credits are owed and no update is on its way";
-	if (peer->direct_limit && !sl_list_empty(&credits->backlog))
+	if (peer->direct_limit && !sl_backlog_empty(&peer->backlog))
 		return "a send could overtake the backlog";
 	return NULL;
 }
@@ -40,8 +40,7 @@ const char *sl_link_audit(const struct sl_link *link)
 {
 	uint32_t held[SL_DEVICE_COUNT] = { 0 };
 
-	sl_list_each (node, &link->contacted) {
-		const struct sl_peer *peer = SL_OWNER(node, struct sl_peer, contacted);
+	sl_link_each_peer (peer, link) {
 		const char *broken = audit_credits(peer);
 
 		if (broken)

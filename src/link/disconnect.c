@@ -17,7 +17,7 @@ static void drop_held(struct sl_peer *peer)
 	for (; peer->held_count; peer->held_count--) {
 		struct sl_vbuf *vbuf = sl_vbuf_of(sl_list_pop(&peer->held));
 
-		sl_list_splice(&peer->credits.backlog, &vbuf->departures);
+		sl_list_splice(&peer->backlog.queue, &vbuf->departures);
 		vbuf->open = false;
 		if (sl_peer_may_linger(peer) && !sl_vbuf_pool_pressed(peer->pool))
 			peer->pool->set_aside++;
@@ -46,16 +46,6 @@ void sl_peer_end(struct sl_link *link, struct sl_peer *peer, int status)
 	peer->credits.returned = peer->credits.spent;
 	sl_list_append(&link->lost, &peer->trouble);
 	link->busy = true;
-}
-
-bool sl_link_drop_backlog(struct sl_peer *peer)
-{
-	bool any = false;
-
-	sl_list_splice(&peer->credits.backlog, &peer->parked);
-	while (sl_list_pop(&peer->credits.backlog))
-		any = true;
-	return any;
 }
 
 static void tell(struct sl_link *link, struct sl_peer *peer, unsigned type)
@@ -142,9 +132,7 @@ void sl_link_leave(struct sl_link *link, enum sl_handshake_type farewell)
 {
 	link->farewell = (uint8_t)farewell;
 	link->paused |= farewell == SL_HANDSHAKE_PAUSE;
-	sl_list_each (node, &link->contacted) {
-		struct sl_peer *peer = SL_OWNER(node, struct sl_peer, contacted);
-
+	sl_link_each_peer (peer, link) {
 		sl_parting_start(link, peer);
 		peer->direct_limit = 0;
 	}
@@ -213,16 +201,14 @@ static bool has_undelivered(const struct sl_peer *peer, bool everything)
 		return true;
 	return everything &&
 	       (peer->rndv.unmatched || peer->delivery.unconfirmed ||
-	        !sl_list_empty(&peer->parked) || !sl_list_empty(&peer->credits.backlog));
+	        !sl_list_empty(&peer->backlog.parked) || !sl_backlog_empty(&peer->backlog));
 }
 
 struct sl_peer *sl_link_undelivered(struct sl_link *link, bool everything, bool knock)
 {
 	struct sl_peer *found = NULL;
 
-	sl_list_each (node, &link->contacted) {
-		struct sl_peer *peer = SL_OWNER(node, struct sl_peer, contacted);
-
+	sl_link_each_peer (peer, link) {
 		if (!has_undelivered(peer, everything))
 			continue;
 		found = peer;
@@ -238,9 +224,7 @@ struct sl_peer *sl_link_undelivered(struct sl_link *link, bool everything, bool 
 
 bool sl_link_may_yet_deliver(const struct sl_link *link)
 {
-	sl_list_each (node, &link->contacted) {
-		const struct sl_peer *peer = SL_OWNER(node, struct sl_peer, contacted);
-
+	sl_link_each_peer (peer, link) {
 		if (has_undelivered(peer, true) && !peer->closing && !link->paused)
 			return true;
 	}

@@ -93,6 +93,7 @@ void sl_emit_packet(struct sl_link *link, struct sl_peer *peer, const struct sl_
 		peer->credits.spent.slots++;
 	else
 		peer->credits.spent.credits++;
+	packet->vbuf->messages = packet->messages;
 	packet->vbuf->open = packet->way != SL_WAY_IMMEDIATE;
 	sl_emit_again(link, peer, packet->vbuf);
 }

@@ -67,7 +67,7 @@ struct sl_outgoing {
 	uint8_t *frame;
 	struct sl_vbuf *vbuf; /* NULL when the frame is a slot of the peer's ring */
 	uint32_t length, capacity;
-	uint8_t way;
+	uint8_t way, messages;
 };
 
 /* The path of a packet. Where the rails take turns, a ring slot still keeps to one lane. A frame

@@ -80,9 +80,7 @@ void sl_link_resume(struct sl_link *link)
 	link->incarnation++;
 	link->paused = false;
 	link->farewell = 0;
-	sl_list_each (node, &link->contacted) {
-		struct sl_peer *peer = SL_OWNER(node, struct sl_peer, contacted);
-
+	sl_link_each_peer (peer, link) {
 		peer->outage = 0;
 		if (peer->state == SL_PEER_PAUSED && !peer->away)
 			sl_connect_start(link, peer);
@@ -229,9 +227,10 @@ void sl_link_address(const struct sl_link *link, struct sl_address *address)
 
 static void init_lists(struct sl_peer *peer)
 {
-	struct sl_list *lists[] = { &peer->held,       &peer->due,         &peer->early,
-		                    &peer->reordering, &peer->timer,       &peer->trouble,
-		                    &peer->rndv.queue, &peer->rndv.active, &peer->parked };
+	struct sl_list *lists[] = { &peer->held,          &peer->due,         &peer->early,
+		                    &peer->reordering,    &peer->timer,       &peer->trouble,
+		                    &peer->rndv.queue,    &peer->rndv.active, &peer->backlog.queue,
+		                    &peer->backlog.parked };
 
 	for (size_t i = 0; i < SL_COUNT(lists); i++)
 		sl_list_init(lists[i]);
@@ -322,9 +321,7 @@ int sl_link_add(struct sl_link *link, const struct sl_address *address, uint32_t
 /* Peers acknowledge lazily, so those that hold the vbufs are asked to, once a tick. */
 static void reclaim_vbufs(struct sl_link *link)
 {
-	sl_list_each (node, &link->contacted) {
-		struct sl_peer *peer = SL_OWNER(node, struct sl_peer, contacted);
-
+	sl_link_each_peer (peer, link) {
 		if (peer->held_count)
 			sl_link_knock(link, peer);
 	}

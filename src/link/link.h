@@ -81,6 +81,19 @@ struct sl_link {
 	struct sl_ring_store ring_store[SL_MAX_RINGS];
 };
 
+static inline struct sl_peer *sl_link_peer_after(const struct sl_link *link,
+                                                 const struct sl_list *node)
+{
+	return node->next == &link->contacted ? NULL
+	                                      : SL_OWNER(node->next, struct sl_peer, contacted);
+}
+
+// NOLINTBEGIN(bugprone-macro-parentheses): `peer` is a name to declare
+#define sl_link_each_peer(peer, link)                                                   \
+	for (struct sl_peer *peer = sl_link_peer_after(link, &(link)->contacted); peer; \
+	     peer = sl_link_peer_after(link, &peer->contacted))
+// NOLINTEND(bugprone-macro-parentheses)
+
 /* Logs a failure, and leaves nothing to close. */
 int sl_link_open(struct sl_link *link, const struct sl_link_attr *attr);
 /* The layers above have taken everything from `finished`. Publishes the statistics. */
@@ -116,9 +129,6 @@ void sl_link_knock(struct sl_link *link, struct sl_peer *peer);
 SL_COLD void sl_path_fault(struct sl_link *link, struct sl_path *path, const char *cause);
 /* Gives up a peer that sent `what`. None of its packets may be touched afterwards. */
 SL_COLD void sl_link_reject(struct sl_link *link, struct sl_peer *peer, const char *what);
-
-/* Lets go of the requests that waited for a peer that is gone; returns whether there were any. */
-bool sl_link_drop_backlog(struct sl_peer *peer);
 
 /* A peer that the link still has to deliver to, or NULL; with `knock` all such are knocked at.
  * Unmatched sends and the backlog count only if `everything`. */

@@ -7,6 +7,7 @@
 #ifndef SL_LINK_PEER_H
 #define SL_LINK_PEER_H
 
+#include "credit/backlog.h"
 #include "credit/credit.h"
 #include "device/datapath.h"
 #include "link/ring.h"
@@ -105,6 +106,7 @@ struct sl_peer {
 	uint8_t caps; /* its device's */
 	bool may_sleep, crc;
 	struct sl_credits credits;
+	struct sl_backlog backlog;
 	struct sl_wire_envelope sent_envelope;
 	struct sl_ring_writer writer;
 	struct sl_shared_words shared;
@@ -128,9 +130,7 @@ struct sl_peer {
 	uint16_t granted;    /* credits, before any go to a ring's immediates */
 	uint16_t ring_slots; /* the writer has posted receives for the updates of no more */
 
-	/* SL_MESSAGE_THROTTLE's word, as we last had it and as we last sent it. */
-	uint32_t throttle, throttling;
-	struct sl_list parked; /* the sends that it holds up, which all else passes */
+	uint32_t throttling; /* SL_MESSAGE_THROTTLE's word, as we last sent it */
 
 	struct sl_list early; /* packets that overtook others, in order */
 	struct sl_list reordering;

@@ -37,7 +37,7 @@ void sl_link_returned(struct sl_link *link, struct sl_peer *peer)
 			vbuf = sl_vbuf_reclaim(peer->pool, vbuf);
 		sl_vbuf_release(peer->pool, vbuf);
 	}
-	if (!sl_list_empty(&peer->credits.backlog))
+	if (!sl_backlog_empty(&peer->backlog))
 		sl_peer_make_ready(link, peer);
 	else if (!sl_list_empty(&link->starved))
 		link->busy = true;

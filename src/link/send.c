@@ -4,10 +4,11 @@
 #include <errno.h>
 
 #include "link/internal.h"
-#include "link/throttle.h"
 
 /* An extended send queue this long turns new sends into rendezvous. */
 #define CONGESTED 16U
+/* Each may cost its receiver a request, so this bounds the memory that a window can take there. */
+#define MESSAGES_PER_PACKET 128
 /* Shared memory: the vbufs that rendezvous data may hold, which a small message may wait behind. */
 #define PIPELINE_DEPTH (4 * SL_VBUFS_PER_UPDATE)
 /* There, a message that finds the reader idle goes in about this many pieces, so that both cores
@@ -47,7 +48,7 @@ void sl_peer_refresh(struct sl_link *link, struct sl_peer *peer)
 
 	peer->direct_limit = 0;
 	if (!sl_peer_can_send(link, peer) || !peer->writer.shape.slots || peer->crc ||
-	    sl_throttled(peer) || !sl_list_empty(&peer->credits.backlog))
+	    sl_backlog_throttled(&peer->backlog) || !sl_backlog_empty(&peer->backlog))
 		return;
 	room = capacity_of(peer, SL_WAY_RING);
 	if (!sl_peer_can(peer, SL_CAP_MAPPED)) {
@@ -120,13 +121,15 @@ static bool reopen_packet(const struct sl_peer *peer, struct sl_outgoing *packet
 		                        .vbuf = last,
 		                        .length = last->length,
 		                        .capacity = capacity_of(peer, last->way),
-		                        .way = last->way };
+		                        .way = last->way,
+		                        .messages = last->messages };
 	return true;
 }
 
 static bool fits(const struct sl_outgoing *packet, const struct sl_passing *message)
 {
-	return sl_message_size(message->type, message->length) <= packet->capacity - packet->length;
+	return packet->messages < MESSAGES_PER_PACKET &&
+	       sl_message_size(message->type, message->length) <= packet->capacity - packet->length;
 }
 
 static size_t piece_limit(const struct sl_peer *peer, const struct sl_outgoing *packet,
@@ -172,7 +175,7 @@ static size_t pack(struct sl_link *link, struct sl_peer *peer, struct sl_outgoin
 		else
 			link->stats.sent_channel++;
 	}
-	link->stats.coalesced += packet->length != 0;
+	link->stats.coalesced += packet->messages++ != 0;
 	link->bytes_sent[next_path(link, peer, packet->way)->rail] += length;
 	sl_buffer_read(message->buffer, message->offset, at + sl_message_size(fixed.type, 0),
 	               length);
@@ -194,9 +197,9 @@ ssize_t sl_link_send_now(struct sl_link *link, struct sl_peer *peer,
 	size_t size = sl_message_size(message->type, message->length), length;
 	struct sl_outgoing packet;
 
-	if (!sl_peer_can_send(link, peer) || !sl_list_empty(&peer->credits.backlog))
+	if (!sl_peer_can_send(link, peer) || !sl_backlog_empty(&peer->backlog))
 		return -EAGAIN;
-	if (sl_throttled(peer) && message->type == SL_MESSAGE_EAGER)
+	if (sl_backlog_throttled(&peer->backlog) && message->type == SL_MESSAGE_EAGER)
 		return -EAGAIN;
 	if (sl_peer_can(peer, SL_CAP_MAPPED)
 	            ? message->type == SL_MESSAGE_DATA && peer->held_count >= PIPELINE_DEPTH
@@ -258,13 +261,6 @@ static void reconsider(struct sl_link *link, struct sl_peer *peer, struct sl_req
 		sl_link_make_rts(link, peer, request);
 }
 
-static bool has_backlog(const struct sl_link *link, struct sl_peer *peer)
-{
-	if (sl_unlikely(sl_throttled(peer)))
-		sl_throttle_park(link, peer);
-	return !sl_list_empty(&peer->credits.backlog);
-}
-
 /* What is left to send of the first request in the backlog. */
 static struct sl_passing next_message(struct sl_link *link, struct sl_peer *peer,
                                       struct sl_request *request)
@@ -308,8 +304,9 @@ static void packed(struct sl_link *link, const struct sl_peer *peer,
 /* Moves waiting messages into the packet: one of any length if it is empty, then whole ones. */
 static void fill(struct sl_link *link, struct sl_peer *peer, struct sl_outgoing *packet)
 {
-	while (has_backlog(link, peer)) {
-		struct sl_request *request = sl_request_of(peer->credits.backlog.next);
+	struct sl_request *request;
+
+	while ((request = sl_backlog_next(&peer->backlog, link->closing))) {
 		struct sl_passing message = next_message(link, peer, request);
 		size_t length;
 
@@ -346,14 +343,15 @@ static bool finish_by_immediate(struct sl_link *link, struct sl_peer *peer,
 
 static void drain_backlog(struct sl_link *link, struct sl_peer *peer)
 {
+	struct sl_request *request;
 	struct sl_outgoing packet;
 
 	if (reopen_packet(peer, &packet)) {
 		fill(link, peer, &packet);
 		packet.vbuf->length = (uint16_t)packet.length;
+		packet.vbuf->messages = packet.messages;
 	}
-	while (has_backlog(link, peer)) {
-		struct sl_request *request = sl_request_of(peer->credits.backlog.next);
+	while ((request = sl_backlog_next(&peer->backlog, link->closing))) {
 		struct sl_passing message = next_message(link, peer, request);
 
 		if (finish_by_immediate(link, peer, request))
@@ -369,13 +367,13 @@ static void drain_backlog(struct sl_link *link, struct sl_peer *peer)
 
 void sl_link_send(struct sl_link *link, struct sl_peer *peer, struct sl_request *request)
 {
-	bool first = sl_list_empty(&peer->credits.backlog), alone = !peer->held_count;
+	bool first = sl_backlog_empty(&peer->backlog), alone = !peer->held_count;
 
 	request->state = SL_REQUEST_QUEUED;
-	sl_list_append(&peer->credits.backlog, &request->node);
+	sl_list_append(&peer->backlog.queue, &request->node);
 	if (first && sl_peer_can_send(link, peer))
 		drain_backlog(link, peer);
-	if (!sl_list_empty(&peer->credits.backlog)) {
+	if (!sl_backlog_empty(&peer->backlog)) {
 		link->stats.backlogged++;
 		peer->direct_limit = 0;
 	} else if (alone) {
@@ -396,7 +394,7 @@ int sl_link_send_word(struct sl_link *link, struct sl_peer *peer, unsigned type,
 
 void sl_peer_serve(struct sl_link *link, struct sl_peer *peer)
 {
-	if (sl_peer_can_send(link, peer) && !sl_list_empty(&peer->credits.backlog))
+	if (sl_peer_can_send(link, peer) && !sl_backlog_empty(&peer->backlog))
 		drain_backlog(link, peer);
 	if (peer->update_due && peer->state == SL_PEER_UP) {
 		if (sl_emit_update(link, peer))

@@ -1,8 +1,4 @@
-/* throttle.h: making one peer start no further message.
- *
- * Withholding credits would also stop the packets that finish the messages already started. So the
- * sender parks its new messages apart from the backlog, and all else flows on.
- */
+/* throttle.h: making one peer start no further message. credit/backlog.h says how it waits. */
 #ifndef SL_LINK_THROTTLE_H
 #define SL_LINK_THROTTLE_H
 
@@ -18,15 +14,8 @@ static inline bool sl_throttle_is_set(const struct sl_peer *peer)
 
 /* The sender's side. */
 void sl_throttle_take(struct sl_link *link, struct sl_peer *peer, uint32_t word);
-/* Moves the messages at the front of the backlog that may not start to the parked ones. */
-SL_COLD void sl_throttle_park(const struct sl_link *link, struct sl_peer *peer);
 /* Lets the injects pass from now on: their callers take them for sent, and they are few. */
 void sl_throttle_begin_closing(struct sl_link *link);
-
-SL_INLINE bool sl_throttled(const struct sl_peer *peer)
-{
-	return peer->throttle % 2;
-}
 
 /* Whether such a word may be among the packets that a sender has not read. */
 static inline bool sl_throttle_may_wait(const struct sl_peer *peer)

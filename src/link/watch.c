@@ -12,9 +12,7 @@
 
 static void fail_port(struct sl_link *link, unsigned port, const char *cause)
 {
-	sl_list_each (node, &link->contacted) {
-		struct sl_peer *peer = SL_OWNER(node, struct sl_peer, contacted);
-
+	sl_link_each_peer (peer, link) {
 		for (unsigned i = 0; sl_peer_can(peer, SL_CAP_FAILOVER) && i < peer->path_count;
 		     i++)
 			if (peer->paths[i].port == port)
@@ -25,9 +23,7 @@ static void fail_port(struct sl_link *link, unsigned port, const char *cause)
 /* A port that was down at first contact was never lost, so the search may have grown rare. */
 static void seek_anew(struct sl_link *link)
 {
-	sl_list_each (node, &link->contacted) {
-		struct sl_peer *peer = SL_OWNER(node, struct sl_peer, contacted);
-
+	sl_link_each_peer (peer, link) {
 		peer->search.due_in = 0;
 		peer->search.period = SL_SECOND;
 	}
@@ -91,7 +87,7 @@ static void watch_liveness(struct sl_link *link, struct sl_peer *peer, uint64_t 
 /* What the peer's sends wait for, or NULL; `mark` changes whenever they get further. */
 static const char *obstacle(const struct sl_link *link, const struct sl_peer *peer, uint32_t *mark)
 {
-	bool queued = !sl_list_empty(&peer->credits.backlog) || peer->inject_blocked ||
+	bool queued = !sl_backlog_empty(&peer->backlog) || peer->inject_blocked ||
 	              peer->delivery.unconfirmed > peer->rndv.unmatched ||
 	              !sl_list_empty(&peer->rndv.queue);
 	uint32_t waiting = 0;
@@ -103,7 +99,7 @@ static const char *obstacle(const struct sl_link *link, const struct sl_peer *pe
 		*mark += peer->paths[i].waiting_count ? peer->paths[i].lane->completed : 0;
 		*mark += (uint32_t)peer->paths[i].load;
 	}
-	if (!queued && !waiting && sl_list_empty(&peer->parked) && !peer->rndv.unmatched &&
+	if (!queued && !waiting && sl_list_empty(&peer->backlog.parked) && !peer->rndv.unmatched &&
 	    (peer->paths || !peer->held_count))
 		return NULL;
 	if (peer->away || link->paused)
@@ -113,7 +109,7 @@ static const char *obstacle(const struct sl_link *link, const struct sl_peer *pe
 		return "a connection: the peer is stopped, or no rail reaches it";
 	if (waiting)
 		return "send-queue slots: the adapter is not completing work; check the link";
-	if (!sl_list_empty(&peer->parked))
+	if (!sl_list_empty(&peer->backlog.parked))
 		return "the cap on messages: the peer holds SLUICE_UNEXPECTED_MESSAGES unmatched "
 		       "ones; post receives there earlier, or raise it";
 	if (queued && peer->pool->free_count <= SL_VBUF_RESERVE && !sl_list_empty(&peer->due))

@@ -43,7 +43,7 @@ static void fail_request(sluice_endpoint *endpoint, struct sl_peer *peer,
 void sl_fail_peer(sluice_endpoint *endpoint, struct sl_peer *peer)
 {
 	struct sl_requests *requests = &endpoint->requests;
-	bool pending = sl_link_drop_backlog(peer) || peer->status != -EPIPE ||
+	bool pending = sl_backlog_drop(&peer->backlog) || peer->status != -EPIPE ||
 	               peer->rndv.transfers || peer->delivery.arriving ||
 	               peer->delivery.unconfirmed || !sl_rma_idle(endpoint->rma, peer);
 

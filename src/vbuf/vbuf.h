@@ -19,7 +19,7 @@ struct sl_vbuf {
 	uint64_t report; /* its head's tally and SL_HEAD_FULL, as they were when it was numbered */
 	union sl_counts spent; /* its peer's, just before it */
 	uint16_t length;       /* of the body */
-	uint8_t way;
+	uint8_t way, messages;
 	uint8_t holds;             /* the peer's acknowledgement and the send queue, one each */
 	bool open;                 /* it has never been posted, so more messages may join it */
 	struct sl_list departures; /* requests that move on when it is posted */

@@ -118,7 +118,8 @@ static void flood_of_envelopes(struct rank *rank)
 		seen = job_statistic(rank->endpoint, "unexpected");
 		job_poll_for(rank->endpoint, 200);
 	} while (seen != job_statistic(rank->endpoint, "unexpected") || seen < cap);
-	CHECK_THAT(seen, <=, cap + 60000);
+	/* One window may follow: 32 credits and 64 slots, each with 128 messages. */
+	CHECK_THAT(seen, <=, cap + (32 + 64) * UINT64_C(128));
 	CHECK_EQUAL(job_logged("SLUICE_UNEXPECTED_MESSAGES"), 1);
 	most = resident_mib();
 	job_send(rank->endpoint, rank->peers[2], 8, 2);
