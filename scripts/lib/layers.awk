@@ -7,7 +7,7 @@ BEGIN {
     for (row = 1; row <= count; row++)
         for (i = split(rows[row], names, ","); i > 0; i--)
             level[names[i]] = row
-    split("delivery rndv rma index status name backlog crc eager_max pairs away epoch incarnation", names, " ")
+    split("delivery rndv rma index status name backlog self up crc eager_max pairs away epoch incarnation", names, " ")
     for (i in names)
         open_to_all[names[i]] = 1
 }
@@ -43,7 +43,7 @@ FNR == 1 {
         complain("the library may not see MPI")
 }
 
-layer in level && level[layer] > level["link"] {
+layer in level && level[layer] > level["connection"] {
     for (rest = $0; match(rest, /peer->[a-z_]+/); rest = substr(rest, RSTART + RLENGTH))
         if (!(substr(rest, RSTART + 6, RLENGTH - 6) in open_to_all))
             complain(substr(rest, RSTART, RLENGTH) " is the link's own; ask the link")

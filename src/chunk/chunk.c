@@ -2,6 +2,7 @@
 
 #include <errno.h>
 
+#include "connection/connection.h"
 #include "link/doubt.h"
 #include "link/send.h"
 
@@ -188,7 +189,7 @@ int sl_transfer_post(struct sl_chunks *chunks, struct sl_peer *peer, struct sl_r
 {
 	bool one_sided = request->state == SL_REQUEST_ONE_SIDED;
 	size_t length = chunk_length(chunks, peer, request);
-	struct sl_path *path = sl_link_transfer_path(chunks->link, peer, one_sided, length);
+	struct sl_path *path = sl_connection_transfer_path(chunks->link, peer, one_sided, length);
 	struct chunk *chunk;
 	int status;
 
@@ -221,7 +222,8 @@ int sl_transfer_post_atomic(struct sl_chunks *chunks, struct sl_peer *peer,
 	struct chunk *chunk = next_chunk(chunks, request);
 	struct sl_work *work;
 	struct sl_path *path;
-	int status = chunk ? sl_link_atomic_path(chunks->link, peer, first_port, &path) : -ENOMEM;
+	int status =
+		chunk ? sl_connection_atomic_path(chunks->link, peer, first_port, &path) : -ENOMEM;
 
 	if (status)
 		return status;

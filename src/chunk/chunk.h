@@ -51,7 +51,8 @@ uint64_t sl_transfer_stop(struct sl_chunks *chunks, struct sl_request *request);
  * or another error if the bytes must go in messages. */
 int sl_transfer_post(struct sl_chunks *chunks, struct sl_peer *peer, struct sl_request *request,
                      enum sl_opcode opcode, uint64_t address, const uint32_t *rkeys);
-/* Posts an operation that is one adapter atomic. Fails as sl_link_atomic_path(), or -ENOMEM. */
+/* Posts an operation that is one adapter atomic. Fails as sl_connection_atomic_path(), or -ENOMEM.
+ */
 int sl_transfer_post_atomic(struct sl_chunks *chunks, struct sl_peer *peer,
                             struct sl_request *request, bool first_port, const uint32_t *rkeys);
 

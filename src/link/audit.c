@@ -40,6 +40,8 @@ const char *sl_link_audit(const struct sl_link *link)
 {
 	uint32_t held[SL_DEVICE_COUNT] = { 0 };
 
+	if (link->cm.strayed)
+		return "a connection took a step that its state machine lacks";
 	sl_link_each_peer (peer, link) {
 		const char *broken = audit_credits(peer);
 
@@ -48,9 +50,9 @@ const char *sl_link_audit(const struct sl_link *link)
 		if (!peer->pool)
 			continue;
 		held[peer->pool - link->pools] += peer->held_count;
-		for (unsigned i = 0; i < peer->path_count; i++)
-			held[peer->pool - link->pools] += count_posted(&peer->paths[i].waiting) +
-			                                  count_posted(&peer->paths[i].flying);
+		sl_peer_each_path (path, peer, SL_FOR_MESSAGES)
+			held[peer->pool - link->pools] +=
+				count_posted(&path->waiting) + count_posted(&path->flying);
 	}
 	for (unsigned id = 0; id < SL_DEVICE_COUNT; id++) {
 		const struct sl_vbuf_pool *pool = &link->pools[id];

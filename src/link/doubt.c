@@ -3,13 +3,12 @@
 void sl_doubt_note(const struct sl_path *path, struct sl_post *post)
 {
 	struct sl_one_sided_post *cancelled = SL_OWNER(post, struct sl_one_sided_post, post);
-	const struct sl_peer *peer = path->peer;
 
-	cancelled->epoch = peer->epoch;
+	cancelled->epoch = path->peer->epoch;
 	cancelled->least = path->packets_completed;
 	cancelled->most = path->packets;
 	cancelled->mtu = path->lane->mtu;
-	cancelled->lane = (uint8_t)(path - peer->paths - peer->message_paths);
+	cancelled->lane = path->place - SL_MAX_MESSAGE_LANES;
 }
 
 /* A connection that carried nothing leaves the older counts, which the peer may not have yet. */
@@ -18,9 +17,9 @@ void sl_doubt_count_accepted(struct sl_peer *peer)
 	struct sl_wire_accepted accepted = { .epoch = peer->epoch };
 	uint32_t any = 0;
 
-	for (unsigned i = peer->message_paths; i < peer->path_count; i++)
-		any |= accepted.packets[i - peer->message_paths] =
-			peer->paths[i].lane->rail->ops->stop_lane(peer->paths[i].lane);
+	sl_peer_each_path (path, peer, SL_FOR_TRANSFERS)
+		any |= accepted.packets[path->place - SL_MAX_MESSAGE_LANES] =
+			path->lane->rail->ops->stop_lane(path->lane);
 	if (any)
 		peer->accepted_here = accepted;
 }

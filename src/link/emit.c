@@ -54,7 +54,7 @@ static void emit_mapped(struct sl_link *link, struct sl_peer *peer,
 	if (packet->vbuf && packet->way == SL_WAY_CHANNEL) {
 		memcpy(packet->frame, &head, sizeof(head));
 		credits->spent.credits++;
-		sl_lane_send(peer->paths->lane, sl_vbuf_remote(packet->vbuf));
+		sl_lane_send(sl_peer_lane(peer), sl_vbuf_remote(packet->vbuf));
 		sl_notify(peer);
 		return;
 	}
@@ -78,7 +78,7 @@ void sl_emit_again(struct sl_link *link, struct sl_peer *peer, struct sl_vbuf *v
 	vbuf->holds++;
 	sl_sendq_push(link, path, &vbuf->post);
 	if (link->env->config.rail_policy == SL_RAIL_ROUND_ROBIN)
-		peer->next_path = (uint8_t)((path - peer->paths + 1) % peer->message_paths);
+		peer->next_path = (uint8_t)((path->place + 1) % peer->path_count[SL_FOR_MESSAGES]);
 }
 
 void sl_emit_packet(struct sl_link *link, struct sl_peer *peer, const struct sl_outgoing *packet)
@@ -113,7 +113,7 @@ void sl_emit_mapped_update(struct sl_link *link, struct sl_peer *peer)
 			head);
 		return;
 	}
-	sl_lane_send_update(peer->paths->lane, head);
+	sl_lane_send_update(sl_peer_lane(peer), head);
 	sl_notify(peer);
 }
 
@@ -133,7 +133,7 @@ bool sl_emit_update(struct sl_link *link, struct sl_peer *peer)
 		vbuf->way = SL_WAY_UPDATE;
 		vbuf->length = 0;
 		peer->update_queued = true;
-		sl_sendq_push(link, peer->paths, &vbuf->post);
+		sl_sendq_push(link, sl_peer_first_path(peer), &vbuf->post);
 	} else {
 		return false;
 	}

@@ -1,12 +1,10 @@
-/* link.c: a link's life, its peers' records, and the sends that become possible. */
+/* link.c: a link's life, and the sends that become possible. */
 #include <errno.h>
 #include <stdio.h>
 
 #include "base/notify.h"
 #include "link/internal.h"
-#include "link/send.h"
-
-#define EAGER_MAX (16 * SL_KIB)
+#include "link/ring/grant.h"
 
 struct sl_rail *sl_link_rail(const struct sl_link *link, unsigned index)
 {
@@ -23,7 +21,7 @@ void sl_link_wake_by(struct sl_link *link, uint64_t deadline)
 	link->env->system->eventfd_signal(link->env->system, link->attr.service_eventfd);
 }
 
-void sl_link_suspend(struct sl_link *link)
+void sl_link_close_ports(struct sl_link *link)
 {
 	link->polled_ports = 0;
 	for (; link->port_count; link->port_count--) {
@@ -32,9 +30,6 @@ void sl_link_suspend(struct sl_link *link)
 		(*rail)->ops->close(*rail);
 		*rail = NULL;
 	}
-	sl_list_each_safe (node, &link->timed)
-		if (SL_OWNER(node, struct sl_peer, timer)->state == SL_PEER_LEAVING)
-			sl_parting_retry(link, SL_OWNER(node, struct sl_peer, timer));
 }
 
 static int open_rail(struct sl_link *link, struct sl_vbuf_pool *pool, unsigned port, unsigned at)
@@ -54,7 +49,7 @@ static int open_rail(struct sl_link *link, struct sl_vbuf_pool *pool, unsigned p
 	return status;
 }
 
-int sl_link_reopen(struct sl_link *link)
+int sl_link_open_ports(struct sl_link *link)
 {
 	int status = 0;
 
@@ -71,26 +66,11 @@ int sl_link_reopen(struct sl_link *link)
 				link->port_count++;
 	}
 	if (status)
-		sl_link_suspend(link);
+		sl_link_close_ports(link);
 	return status;
 }
 
-void sl_link_resume(struct sl_link *link)
-{
-	link->incarnation++;
-	link->paused = false;
-	link->farewell = 0;
-	sl_link_each_peer (peer, link) {
-		peer->outage = 0;
-		if (peer->state == SL_PEER_PAUSED && !peer->away)
-			sl_connect_start(link, peer);
-		else if (peer->state == SL_PEER_UP)
-			sl_peer_make_ready(link, peer);
-	}
-}
-
-/* The pool of the first device that has all of `caps` and none of `without`, or NULL. */
-static struct sl_vbuf_pool *find_pool(struct sl_link *link, unsigned caps, unsigned without)
+struct sl_vbuf_pool *sl_link_pool(struct sl_link *link, unsigned caps, unsigned without)
 {
 	for (struct sl_vbuf_pool *pool = link->pools; pool < link->pools + SL_DEVICE_COUNT; pool++)
 		if (pool->source.domain &&
@@ -135,7 +115,7 @@ static int open_devices(struct sl_link *link)
 			                                         domains[id]->ops->vbuf_size),
 			                  (uint32_t)sl_config_or(config->vbuf_max,
 			                                         domains[id]->ops->vbuf_max));
-	status = sl_link_reopen(link);
+	status = sl_link_open_ports(link);
 	for (unsigned id = 0; !status && id < SL_DEVICE_COUNT; id++)
 		if (domains[id])
 			status = stock(link, &link->pools[id]);
@@ -144,20 +124,21 @@ static int open_devices(struct sl_link *link)
 
 static void release(struct sl_link *link)
 {
-	sl_link_suspend(link);
+	sl_link_close_ports(link);
 	for (struct sl_ring_store *ring = link->ring_store; ring < link->ring_store + SL_MAX_RINGS;
 	     ring++)
 		if (ring->pool)
 			sl_memory_free(ring->pool->source, &ring->memory);
 	if (link->flush_words.base)
-		sl_memory_free(find_pool(link, SL_CAP_RDMA, 0)->source, &link->flush_words);
+		sl_memory_free(sl_link_pool(link, SL_CAP_RDMA, 0)->source, &link->flush_words);
 	for (unsigned id = 0; id < SL_DEVICE_COUNT; id++)
 		sl_vbuf_pool_destroy(&link->pools[id]);
 	if (link->rails[SL_LOCAL_RAIL])
 		link->rails[SL_LOCAL_RAIL]->ops->close(link->rails[SL_LOCAL_RAIL]);
-	while (!sl_list_empty(&link->contacted))
-		sl_free(link->env,
-		        SL_OWNER(sl_list_pop(&link->contacted), struct sl_peer, contacted));
+	sl_list_each_safe (node, &link->contacted) {
+		sl_free(link->env, SL_OWNER(node, struct sl_peer, contacted)->connection);
+		sl_free(link->env, SL_OWNER(node, struct sl_peer, contacted));
+	}
 	sl_table_destroy(&link->table, link->env);
 }
 
@@ -178,9 +159,10 @@ static void draw_identity(struct sl_link *link)
 int sl_link_open(struct sl_link *link, const struct sl_link_attr *attr)
 {
 	const struct sl_system *system = attr->env->system;
-	struct sl_list *lists[] = { &link->ready,      &link->starved, &link->stalled,
-		                    &link->reordering, &link->faulty,  &link->lost,
-		                    &link->finished,   &link->timed,   &link->contacted };
+	struct sl_list *lists[] = { &link->ready,       &link->starved,   &link->stalled,
+		                    &link->reordering,  &link->faulty,    &link->lost,
+		                    &link->finished,    &link->contacted, &link->cm.timed,
+		                    &link->cm.quiescing };
 	int status;
 
 	link->attr = *attr;
@@ -189,7 +171,7 @@ int sl_link_open(struct sl_link *link, const struct sl_link_attr *attr)
 	link->tuning = sl_tuning(&link->env->config);
 	sl_copy_tune(link->tuning);
 	draw_identity(link);
-	link->last_tick = sl_now(link->env);
+	link->cm.last_tick = sl_now(link->env);
 	system->process_name(system, link->name, sizeof(link->name));
 	for (size_t i = 0; i < SL_COUNT(lists); i++)
 		sl_list_init(lists[i]);
@@ -225,108 +207,6 @@ void sl_link_address(const struct sl_link *link, struct sl_address *address)
 		address->rails[port] = link->rails[port]->address;
 }
 
-static void init_lists(struct sl_peer *peer)
-{
-	struct sl_list *lists[] = { &peer->held,          &peer->due,         &peer->early,
-		                    &peer->reordering,    &peer->timer,       &peer->trouble,
-		                    &peer->rndv.queue,    &peer->rndv.active, &peer->backlog.queue,
-		                    &peer->backlog.parked };
-
-	for (size_t i = 0; i < SL_COUNT(lists); i++)
-		sl_list_init(lists[i]);
-}
-
-struct sl_peer *sl_peer_get(struct sl_link *link, uint32_t index)
-{
-	const struct sl_address *address = &link->table.addresses[index];
-	struct sl_peer *peer = link->table.peers[index];
-	bool self = link->table.endpoints[index] == link->endpoint;
-
-	if (peer || !(peer = sl_zalloc(link->env, sizeof(*peer))))
-		return peer;
-	init_lists(peer);
-	sl_credits_init(&peer->credits);
-	peer->index = index;
-	peer->endpoint = link->table.endpoints[index];
-	peer->state = self ? SL_PEER_SELF : SL_PEER_IDLE;
-	if (!self && !memcmp(address->host, link->identity.host, SL_HOST_SIZE))
-		peer->pool = find_pool(link, SL_CAP_MAPPED, 0);
-	if (!peer->pool)
-		peer->pool = find_pool(link, 0, SL_CAP_MAPPED);
-	peer->caps = peer->pool ? (uint8_t)peer->pool->source.domain->ops->caps : SL_CAP_FAILOVER;
-	peer->eager_max = (uint32_t)sl_config_or(
-		link->env->config.eager_max,
-		sl_peer_can(peer, SL_CAP_MAPPED) ? link->tuning.local_eager_max : EAGER_MAX);
-	peer->fault_port = -1;
-	memcpy(peer->rails, address->rails, sizeof(address->rails));
-	sl_list_append(&link->contacted, &peer->contacted);
-	return link->table.peers[index] = peer;
-}
-
-int sl_link_contact(struct sl_link *link, uint32_t index, struct sl_peer **peer)
-{
-	if (index >= link->table.count)
-		return -EINVAL;
-	*peer = sl_peer_get(link, index);
-	if (!*peer)
-		return -ENOMEM;
-	if ((*peer)->state == SL_PEER_IDLE)
-		sl_connect_start(link, *peer);
-	return 0;
-}
-
-/* A known endpoint has resumed. If it is connected, its handshake was here first. */
-static void readdress(struct sl_link *link, struct sl_peer *peer, const struct sl_address *address)
-{
-	if (!sl_peer_can(peer, SL_CAP_FAILOVER) ||
-	    (peer->state > SL_PEER_PROBING && peer->state != SL_PEER_PAUSED))
-		return;
-	memset(peer->rails, 0, sizeof(peer->rails));
-	memcpy(peer->rails, address->rails, sizeof(address->rails));
-	peer->incarnation += peer->away;
-	peer->away = false;
-	peer->outage = 0;
-	if (peer->state != SL_PEER_IDLE)
-		sl_connect_start(link, peer);
-}
-
-int sl_link_add(struct sl_link *link, const struct sl_address *address, uint32_t *index)
-{
-	struct sl_address *known;
-	struct sl_peer *peer;
-	int status = sl_address_check(link->env, address);
-
-	if (status)
-		return status;
-	status =
-		sl_table_add(&link->table, link->env, sl_address_endpoint(address), address, index);
-	if (status)
-		return status;
-	known = &link->table.addresses[*index];
-	known->magic = address->magic;
-	memcpy(known->secret, address->secret, SL_SECRET_SIZE);
-	peer = link->table.peers[*index];
-	if (memcmp(known->rails, address->rails, sizeof(known->rails)) != 0) {
-		memcpy(known->rails, address->rails, sizeof(known->rails));
-		if (peer)
-			readdress(link, peer, address);
-	} else if (peer && peer->away) {
-		/* It may have resumed with its old queue pair number, and be waiting for us in
-		 * turn. */
-		peer->seeking = true;
-	}
-	return 0;
-}
-
-/* Peers acknowledge lazily, so those that hold the vbufs are asked to, once a tick. */
-static void reclaim_vbufs(struct sl_link *link)
-{
-	sl_link_each_peer (peer, link) {
-		if (peer->held_count)
-			sl_link_knock(link, peer);
-	}
-}
-
 static void serve_starved(struct sl_link *link)
 {
 	sl_list_each_safe (node, &link->starved) {
@@ -334,10 +214,6 @@ static void serve_starved(struct sl_link *link)
 
 		if (sl_vbuf_available(peer->pool) || (peer->update_due && peer->pool->free_count))
 			sl_peer_make_ready(link, peer);
-	}
-	if (!sl_list_empty(&link->starved) && !link->reclaimed) {
-		link->reclaimed = true;
-		reclaim_vbufs(link);
 	}
 }
 
@@ -362,9 +238,6 @@ static void serve_stalled(struct sl_link *link)
 
 void sl_link_advance(struct sl_link *link)
 {
-	link->busy = !sl_list_empty(&link->reordering);
-	while (!sl_list_empty(&link->faulty))
-		sl_connect_start(link, SL_OWNER(link->faulty.next, struct sl_peer, trouble));
 	serve_stalled(link);
 	serve_starved(link);
 	while (!sl_list_empty(&link->ready))

@@ -1,7 +1,8 @@
-/* link.h: one endpoint's rails and peers. It delivers packets once and in order, over any fault
- * short of a peer's death. send.h and receive.h hold the two directions.
+/* link.h: one endpoint's rails and peers. It delivers packets once and in order, over any number of
+ * connections. send.h and receive.h hold the two directions.
  *
- * Nothing here calls upward. What the layers above must act on is left in `finished` and `lost`.
+ * Nothing here calls upward: what the layers above must act on is in `faulty`, `lost` and
+ * `finished`.
  */
 #ifndef SL_LINK_LINK_H
 #define SL_LINK_LINK_H
@@ -16,10 +17,17 @@
 #define SL_LOCAL_RAIL SL_MAX_PORTS
 #define SL_MAX_RAILS (SL_MAX_PORTS + 1)
 
-struct sl_ring_store {
-	struct sl_memory memory;
-	const struct sl_vbuf_pool *pool; /* whose source it is from */
-	bool taken;
+/* connection/'s part of a link: the connection manager. */
+struct sl_cm {
+	struct sl_list timed;     /* connections with a handshake to repeat */
+	struct sl_list quiescing; /* those with one that waits for their transfers to land */
+	uint64_t last_tick;
+	uint64_t next_retry;  /* nothing in `timed` is due sooner */
+	uint8_t leaving;      /* SL_HANDSHAKE_BYE, SL_HANDSHAKE_PAUSE or 0 */
+	bool woken;           /* a peer waits for this endpoint to advance; cleared from above */
+	bool has_paused_peer; /* as of the last tick; cleared from above */
+	bool told_version, told_stranger, reclaimed;
+	bool strayed; /* for the audit: a connection has left its state machine */
 };
 
 struct sl_link_attr {
@@ -55,20 +63,15 @@ struct sl_link {
 	struct sl_list starved;    /* peers that wait for a vbuf */
 	struct sl_list stalled;    /* paths with an extended send queue */
 	struct sl_list reordering; /* peers with early packets */
-	struct sl_list faulty;     /* peers whose connection must be remade, by `trouble` */
+	struct sl_list faulty;     /* peers with a newly broken path, by `trouble` */
 	struct sl_list lost;       /* peers that are newly gone, by `trouble` */
 	struct sl_list finished;   /* transfers that are back */
-	struct sl_list timed;      /* peers with a handshake to repeat */
 	struct sl_list contacted;  /* every peer */
 
-	_Atomic uint64_t deadline; /* of sl_link_control(); the service thread reads it */
-	uint64_t last_tick;
-	uint64_t next_retry; /* no peer in `timed` is due sooner */
-	bool knocked;        /* a peer waits for this endpoint to advance; cleared from above */
-	bool borrowed;       /* the service thread is running the endpoint; set from above */
-	bool paused, closing, told_version, told_stranger, reclaimed;
-	bool has_paused_peer; /* as of the last tick; cleared from above */
-	uint8_t farewell;     /* SL_HANDSHAKE_BYE or SL_HANDSHAKE_PAUSE once leaving, or 0 */
+	_Atomic uint64_t deadline; /* of the next slow work; the service thread reads it */
+	struct sl_cm cm;
+	bool borrowed; /* the service thread is running the endpoint; set from above */
+	bool paused, closing;
 	uint32_t incarnation;
 	uint64_t endpoint;
 	struct sl_address identity; /* its address without the rails */
@@ -76,8 +79,8 @@ struct sl_link {
 	const struct sl_env *env;
 	char name[SL_NAME_SIZE];
 	char devices[SL_MAX_RAILS][64];
-	struct sl_memory
-		flush_words; /* the one that peers read, and where our reads of theirs go */
+	/* The one that peers read, and where our reads of theirs go. */
+	struct sl_memory flush_words;
 	struct sl_ring_store ring_store[SL_MAX_RINGS];
 };
 
@@ -102,10 +105,18 @@ void sl_link_address(const struct sl_link *link, struct sl_address *address);
 /* The rails that there are, in order; NULL past the last. */
 struct sl_rail *sl_link_rail(const struct sl_link *link, unsigned index);
 
-/* Logs a bad address. */
-int sl_link_add(struct sl_link *link, const struct sl_address *address, uint32_t *index);
-/* Returns a peer's state, made and set connecting at first use: 0 even if it is gone. */
-int sl_link_contact(struct sl_link *link, uint32_t index, struct sl_peer **peer);
+/* Closes the network's rails, and opens them again. That logs a failure, and leaves them closed. */
+void sl_link_close_ports(struct sl_link *link);
+int sl_link_open_ports(struct sl_link *link);
+
+static inline struct sl_rail *sl_peer_rail(const struct sl_link *link, const struct sl_peer *peer,
+                                           unsigned port)
+{
+	return link->rails[sl_peer_can(peer, SL_CAP_MAPPED) ? SL_LOCAL_RAIL : port];
+}
+
+/* The record of an entry in the table, made at first use; NULL without memory. */
+struct sl_peer *sl_peer_get(struct sl_link *link, uint32_t index);
 
 /* The peer, if it is in contact and not gone. */
 SL_INLINE struct sl_peer *sl_link_peer(const struct sl_link *link, uint32_t index)
@@ -113,35 +124,33 @@ SL_INLINE struct sl_peer *sl_link_peer(const struct sl_link *link, uint32_t inde
 	struct sl_peer *peer =
 		sl_likely(index < link->table.count) ? link->table.peers[index] : NULL;
 
-	return sl_likely(peer && !peer->status && peer->state != SL_PEER_IDLE) ? peer : NULL;
+	return sl_likely(peer && !peer->status && peer->wanted) ? peer : NULL;
 }
 
-/* Sends what has become possible and remakes failed connections. Clears `busy` if that is all. */
+static inline bool sl_peer_can_send(const struct sl_link *link, const struct sl_peer *peer)
+{
+	return peer->up && !peer->halted && !link->paused;
+}
+
+/* Has the next sl_link_advance() look at the peer's backlog and its update. */
+static inline void sl_peer_make_ready(struct sl_link *link, struct sl_peer *peer)
+{
+	sl_list_remove(&peer->due);
+	sl_list_append(&link->ready, &peer->due);
+	link->busy = true;
+}
+
+/* Sends what has become possible. */
 void sl_link_advance(struct sl_link *link);
-/* The slow work: datagrams, device events and timers. */
-void sl_link_control(struct sl_link *link);
-/* Has that run again by `deadline`. */
+/* Has the slow work done by `deadline`. */
 void sl_link_wake_by(struct sl_link *link, uint64_t deadline);
 
-/* Asks the peer's service thread to advance its endpoint, and to acknowledge. It may be lost. */
-void sl_link_knock(struct sl_link *link, struct sl_peer *peer);
-/* Notes that the connection must be remade. `cause` is NULL if no rail is to blame. */
-SL_COLD void sl_path_fault(struct sl_link *link, struct sl_path *path, const char *cause);
-/* Gives up a peer that sent `what`. None of its packets may be touched afterwards. */
+/* Each ends a peer, none of whose packets may be touched afterwards. The second logs its name, our
+ * rail and the text, and the third that it sent `what`. */
+void sl_peer_end(struct sl_link *link, struct sl_peer *peer, int status);
+SL_COLD SL_PRINTF(5) void sl_peer_lose(struct sl_link *link, struct sl_peer *peer, int port,
+                                       int status, const char *format, ...);
 SL_COLD void sl_link_reject(struct sl_link *link, struct sl_peer *peer, const char *what);
-
-/* A peer that the link still has to deliver to, or NULL; with `knock` all such are knocked at.
- * Unmatched sends and the backlog count only if `everything`. */
-struct sl_peer *sl_link_undelivered(struct sl_link *link, bool everything, bool knock);
-/* Whether any such peer is not closing itself, and so may yet receive. */
-bool sl_link_may_yet_deliver(const struct sl_link *link);
-/* Ends the connections and tells the peers: all for BYE, those on verbs for PAUSE. */
-void sl_link_leave(struct sl_link *link, enum sl_handshake_type farewell);
-bool sl_link_has_left(const struct sl_link *link);
-/* After leaving with PAUSE, closes the verbs rails. Resume logs a failure and stays paused. */
-void sl_link_suspend(struct sl_link *link);
-int sl_link_reopen(struct sl_link *link);
-void sl_link_resume(struct sl_link *link);
 
 /* NULL, or the invariant that does not hold. */
 const char *sl_link_audit(const struct sl_link *link);

@@ -1,8 +1,7 @@
-/* peer.h: all that an endpoint keeps about a peer that it has been in contact with.
+/* peer.h: what an endpoint keeps of a peer for as long as it knows it, and the paths to it.
  *
- * Sequence, credits, rings and the header cache belong to the peer and outlive its connections.
- * A connection is one epoch's set of paths. Any fault ends the whole connection: both ends close
- * every lane, exchange their tallies in a new handshake, and send again what was not consumed.
+ * Sequence, credits, unacknowledged packets and rings outlive every connection. connection/ opens
+ * and closes the paths, and the link sends on them while the peer is `up`.
  */
 #ifndef SL_LINK_PEER_H
 #define SL_LINK_PEER_H
@@ -10,18 +9,15 @@
 #include "credit/backlog.h"
 #include "credit/credit.h"
 #include "device/datapath.h"
-#include "link/ring.h"
-#include "request/request.h"
+#include "link/ring/ring.h"
 #include "vbuf/vbuf.h"
 #include "wire/handshake.h"
 
-struct sl_peer;
-
 enum sl_way {
 	SL_WAY_RING,
-	SL_WAY_REFERENCE, /* shared memory: a ring frame that points to a vbuf */
+	SL_WAY_REFERENCE, /* SL_CAP_MAPPED: a ring frame that points to a vbuf */
 	SL_WAY_CHANNEL,
-	SL_WAY_IMMEDIATE, /* verbs: a channel packet that is all in a write's immediate */
+	SL_WAY_IMMEDIATE, /* SL_CAP_RDMA: a channel packet that is all in a write's immediate */
 	SL_WAY_UPDATE,
 	SL_WAY_NONE,
 };
@@ -40,8 +36,10 @@ struct sl_path {
 	struct sl_list stalled;   /* in the link's list while any are waiting */
 	uint32_t waiting_count, unsignalled, signal_interval, reads;
 	uint8_t rail, port, peer_port;
-	bool broken; /* it has failed, and waits for the connection's atomics to return */
+	uint8_t place; /* of its lane in a handshake */
+	bool broken;
 	bool flushing, flush_again;
+	const char *fault;                   /* why it broke, if a rail is to blame */
 	uint32_t packets, packets_completed; /* the adapter's, of the transfers posted on it */
 	struct sl_post flush;
 	struct sl_lane_address address;
@@ -49,33 +47,20 @@ struct sl_path {
 	uint64_t load, moved, moving_time, moving_since;
 };
 
-enum sl_peer_state {
-	SL_PEER_IDLE,      /* nobody has asked for a connection */
-	SL_PEER_PROBING,   /* finding the pairs of ports that work */
-	SL_PEER_CALLING,   /* HELLO sent */
-	SL_PEER_ANSWERING, /* ACCEPT sent: packets are taken, and none is sent */
-	SL_PEER_UP,
-	SL_PEER_PAUSED,  /* one of the two has paused */
-	SL_PEER_LEAVING, /* our BYE or PAUSE is not answered yet */
-	SL_PEER_GONE,
-	SL_PEER_SELF,
+/* connection/'s part of a peer: what must survive from one connection to the next. */
+struct sl_contact {
+	uint64_t endpoint;
+	struct sl_rail_address rails[SL_MAX_PORTS];
+	uint16_t proven;    /* the pairs of ports that have ever been connected */
+	uint8_t most_pairs; /* in any one connection */
+	bool closing;
+	bool probe_paused;    /* it may have resumed at its old address */
+	uint64_t paused_for;  /* while something waited for it */
+	uint64_t stalled_for; /* since `stall_mark` last moved */
+	uint32_t stall_mark;
 };
 
-/* The search for more rails. Each connection starts its own. */
-struct sl_search {
-	uint64_t due_in, period;
-	uint64_t without_first_port; /* the time that atomics have waited for a path to it */
-	bool wants_first_port;       /* since the last tick */
-	uint8_t lull;                /* ticks in which no one-sided transfer may start */
-	uint8_t repair;              /* ticks for which a remake still waits for the peer's lull */
-	bool asked;   /* for a lull, since the last tick: a peer that cannot give one echoes plainly
-	               */
-	bool put_off; /* this datagram waits for those under way to land */
-	uint8_t type;
-	struct sl_pair pair;
-};
-
-/* transport/'s part of a peer. */
+/* transport/'s part. */
 struct sl_delivery {
 	struct sl_wire_envelope envelope; /* the last that came in full */
 	struct sl_request *arriving;      /* the eager message that has more to come */
@@ -83,6 +68,7 @@ struct sl_delivery {
 	uint32_t unconfirmed; /* our sends with SL_TRAIT_CONFIRMED that are unfinished */
 	uint32_t unexpected;  /* its messages that are not matched yet */
 	bool awaited;         /* since the last tick, by a receive or a one-sided operation */
+	bool refused;         /* since the last tick, an inject was told to try again */
 	bool dropped; /* sends were lost with the peer, and no completion has shown its error */
 };
 
@@ -95,101 +81,85 @@ struct sl_rendezvous {
 	struct sl_tuner *tuner;
 };
 
-/* The layers above use their own parts, and read the few facts that scripts/lib/layers.awk lists.
- * For the rest they call the link. */
+/* The layers above connection/ use their own parts, and read the few facts that
+ * scripts/lib/layers.awk lists. */
 struct sl_peer {
 	/* Messages shorter than this may go straight into the ring. 0 while anything forbids it. */
 	uint32_t direct_limit;
 	uint32_t index;
 	int32_t status; /* not 0 once it is gone */
-	uint8_t state;
-	uint8_t caps; /* its device's */
-	bool may_sleep, crc;
+	uint8_t caps;   /* its device's */
+	bool wanted;    /* it is to have a connection whenever neither end has paused */
+	bool up;
+	bool halted; /* a path has broken, and nothing is sent until the next connection */
 	struct sl_credits credits;
-	struct sl_backlog backlog;
 	struct sl_wire_envelope sent_envelope;
 	struct sl_ring_writer writer;
 	struct sl_shared_words shared;
-
 	struct sl_ring_reader reader;
 	struct sl_delivery delivery;
 	uint64_t full; /* SL_HEAD_FULL, if its last head had that */
-	/* The ring's; 0 if its frames have a CRC or an immediate to wait for. */
-	uint32_t plain_capacity;
+	struct sl_path *paths[SL_ROLES];
+	uint8_t path_count[SL_ROLES], next_path;
+
+	/* Sending. */
 	uint32_t held_count;
-	uint64_t released;     /* vbufs that it has acknowledged; on verbs, each packet has one */
-	struct sl_list held;   /* vbufs that it has not acknowledged, in order */
-	struct sl_path *paths; /* for messages, then for puts and gets, then for atomics */
+	struct sl_list held; /* vbufs that it has not acknowledged, in order */
+	uint64_t released;   /* those that it has; a posted packet always has one */
 	struct sl_vbuf_pool *pool;
-	uint8_t message_paths, atomic_paths, path_count, next_path;
-	bool update_due, update_queued;
+	struct sl_backlog backlog;
 	struct sl_list due; /* in the link's ready or starved list */
+	bool update_due, update_queued;
+	uint16_t unconsumed; /* our packets that it had not acknowledged when it went */
+	uint32_t throttling; /* SL_MESSAGE_THROTTLE's word, as we last sent it */
+
+	/* Receiving. */
+	struct sl_list early; /* packets that overtook others, in order */
+	struct sl_list reordering;
+	uint16_t early_count, channel_packets;
 
 	/* As the first handshake settled them. */
 	uint32_t packet_size, eager_max;
 	uint16_t granted;    /* credits, before any go to a ring's immediates */
 	uint16_t ring_slots; /* the writer has posted receives for the updates of no more */
+	bool may_sleep, crc;
 
-	uint32_t throttling; /* SL_MESSAGE_THROTTLE's word, as we last sent it */
-
-	struct sl_list early; /* packets that overtook others, in order */
-	struct sl_list reordering;
-	uint16_t early_count, channel_packets;
-	uint16_t unconsumed; /* our packets that it had not acknowledged when it went */
-	struct sl_ring_store *ring;
-
-	/* Connecting. */
-	struct sl_list timer, trouble, contacted;
-	uint64_t endpoint, retry_at;
-	uint32_t epoch, incarnation;
-	uint16_t echoes; /* bit port * SL_MAX_PORTS + peer_port */
-	uint16_t proven; /* the same, for pairs that have ever been connected */
-	uint8_t tries, attempts;
-	uint8_t pairs, most_pairs; /* of ports, in the last connection and in the best */
-	bool away, closing, seeking, wants_rma, wants_atomics;
-	bool faltered;     /* its lanes could not be made, and the next probe waits for the timer */
-	int8_t fault_port; /* or -1 */
-	const char *fault; /* why the last connection ended, if it failed */
-	struct sl_rail_address rails[SL_MAX_PORTS];
+	bool self, away;             /* `away`: it has paused */
+	uint8_t pairs;               /* of ports, in the last connection */
+	uint32_t epoch, incarnation; /* these count its connections and its resumes */
 	char name[SL_NAME_SIZE];
-	struct sl_wire_flush_word flush_word;
+	struct sl_list trouble, contacted;
 	/* Of the last connection in which any one-sided packet came to us, and to it. */
 	struct sl_wire_accepted accepted_here, accepted_there;
 
-	/* Watching. The times count only while this process runs. */
-	uint64_t outage, silence, stuck;
-	struct sl_search search;
-	uint32_t heard_mark, stuck_mark;
-	bool inject_blocked, told_stuck;
-
+	struct sl_contact contact;
+	struct sl_connection *connection; /* or NULL */
 	struct sl_rendezvous rndv;
 	struct sl_rma_peer *rma;
 };
+
+// NOLINTBEGIN(bugprone-macro-parentheses): `path` is a name to declare
+#define sl_peer_each_path(path, peer, first_role)                                                 \
+	for (unsigned path##_role = first_role; path##_role < SL_ROLES; path##_role++)            \
+		for (struct sl_path *path = (peer)->paths[path##_role];                           \
+		     path && path < (peer)->paths[path##_role] + (peer)->path_count[path##_role]; \
+		     path++)
+// NOLINTEND(bugprone-macro-parentheses)
 
 SL_INLINE bool sl_peer_can(const struct sl_peer *peer, unsigned caps)
 {
 	return peer->caps & caps;
 }
 
-SL_INLINE bool sl_peer_is_up(const struct sl_peer *peer)
+/* The first path of a peer that is up: the only one, without SL_CAP_FAILOVER. */
+SL_INLINE struct sl_path *sl_peer_first_path(const struct sl_peer *peer)
 {
-	return peer->state == SL_PEER_UP;
+	return peer->paths[SL_FOR_MESSAGES];
 }
 
-SL_INLINE bool sl_peer_is_self(const struct sl_peer *peer)
-{
-	return peer->state == SL_PEER_SELF;
-}
-
-static inline bool sl_peer_lacks_first_port(const struct sl_peer *peer)
-{
-	return peer->search.without_first_port;
-}
-
-/* The first lane of a peer that is up: the only one, without SL_CAP_FAILOVER. */
 SL_INLINE struct sl_lane *sl_peer_lane(const struct sl_peer *peer)
 {
-	return peer->paths->lane;
+	return sl_peer_first_path(peer)->lane;
 }
 
 static inline bool sl_peer_can_copy(const struct sl_peer *peer)

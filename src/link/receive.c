@@ -3,6 +3,8 @@
 #include <errno.h>
 
 #include "link/internal.h"
+#include "link/ring/grant.h"
+#include "link/ring/read.h"
 
 /* A copy of a packet that overtook another, so that its receive could be posted again. */
 struct early {
@@ -46,8 +48,8 @@ void sl_link_returned(struct sl_link *link, struct sl_peer *peer)
 void sl_link_owe(struct sl_link *link, struct sl_peer *peer)
 {
 	peer->update_due = true;
-	/* On verbs one update serves a whole pass; on shared memory it costs too little to wait. */
-	if (sl_peer_can(peer, SL_CAP_MAPPED) && peer->state == SL_PEER_UP)
+	/* One posted update serves a whole pass; a mapped one costs too little to wait. */
+	if (sl_peer_can(peer, SL_CAP_MAPPED) && peer->up)
 		sl_emit_update(link, peer);
 	else
 		sl_peer_make_ready(link, peer);
@@ -75,9 +77,9 @@ static bool take_update(struct sl_link *link, struct sl_peer *peer, struct sl_wi
 	       take_head(link, peer, update.head);
 }
 
-/* On shared memory an update is one word, which is looked at before each batch of packets. So its
+/* A mapped update is one word, which is looked at before each batch of packets. So its
  * 16-bit number is within a window of theirs. */
-static struct sl_wire_update widen_update(const struct sl_peer *peer, uint64_t head)
+static struct sl_wire_update expand_update(const struct sl_peer *peer, uint64_t head)
 {
 	int16_t lead =
 		(int16_t)(sl_head_sequence(head) - sl_counts_sequence(peer->credits.consumed));
@@ -89,7 +91,7 @@ bool sl_link_take_update(struct sl_link *link, struct sl_peer *peer)
 {
 	peer->reader.seen_update = __atomic_load_n(peer->reader.update, __ATOMIC_ACQUIRE);
 	link->events++;
-	return take_update(link, peer, widen_update(peer, peer->reader.seen_update));
+	return take_update(link, peer, expand_update(peer, peer->reader.seen_update));
 }
 
 static const char *take_channel_update(struct sl_link *link, struct sl_peer *peer, uint64_t head)
@@ -98,8 +100,8 @@ static const char *take_channel_update(struct sl_link *link, struct sl_peer *pee
 
 	if (sl_peer_can(peer, SL_CAP_MAPPED)) {
 		/* Once the peer has written one to the ring, any in the mailbox is older. */
-		if (!peer->ring || !peer->reader.seen_update)
-			take_update(link, peer, widen_update(peer, head));
+		if (!peer->reader.store || !peer->reader.seen_update)
+			take_update(link, peer, expand_update(peer, head));
 		return NULL;
 	}
 	if (link->arrival.length < sizeof(update))
@@ -109,8 +111,7 @@ static const char *take_channel_update(struct sl_link *link, struct sl_peer *pee
 	return NULL;
 }
 
-/* Verifies and strips the CRC of a packet whose turn has come, and applies its head. */
-static bool admit(struct sl_link *link, struct sl_packet *packet, unsigned port)
+bool sl_packet_admit(struct sl_link *link, struct sl_packet *packet, unsigned port)
 {
 	struct sl_peer *peer = packet->peer;
 	uint64_t trailer;
@@ -130,77 +131,6 @@ static bool admit(struct sl_link *link, struct sl_packet *packet, unsigned port)
 		}
 	}
 	return sl_credits_superseded(&peer->credits) || take_head(link, peer, packet->head);
-}
-
-/* How far a packet is ahead of the next to be consumed, or -1 if it cannot have been sent. */
-static int lead_of(const struct sl_peer *peer, uint16_t sequence)
-{
-	uint16_t lead = sequence - sl_counts_sequence(peer->credits.consumed);
-
-	return lead < peer->granted + peer->reader.shape.slots ? lead : -1;
-}
-
-static bool has_landed(const struct sl_peer *peer, uint64_t head)
-{
-	const struct sl_ring_reader *ring = &peer->reader;
-
-	return sl_head_length(head) <= ring->shape.capacity &&
-	       (!ring->by_immediate || ring->announced) &&
-	       sl_ring_confirm(ring, peer->credits.consumed.slots, head);
-}
-
-/* The body that a frame points to, or NULL. */
-static const uint8_t *follow_reference(const struct sl_peer *peer, const uint64_t *frame,
-                                       uint64_t head)
-{
-	const uint8_t *start =
-		sl_lane_reach(peer->paths->lane, __atomic_load_n(frame + 1, __ATOMIC_RELAXED),
-	                      SL_HEAD_SIZE + sl_head_length(head));
-
-	if (!start)
-		return NULL;
-	__builtin_prefetch(start);
-	sl_link_fetch_packet(start, head);
-	return start + SL_HEAD_SIZE;
-}
-
-/* While one packet of a stream is copied, the start of the next and the frame after it arrive. */
-static void look_past_reference(const struct sl_peer *peer, uint64_t head)
-{
-	const struct sl_ring_reader *ring = &peer->reader;
-	uint16_t count = peer->credits.consumed.slots;
-	const uint64_t *frame =
-		(const void *)(ring->base + sl_ring_offset(&ring->shape, count + 1));
-	uint64_t next = __atomic_load_n(frame, __ATOMIC_RELAXED);
-
-	if (!(next & SL_HEAD_REFERENCE) ||
-	    sl_head_sequence(next) != (uint16_t)(sl_head_sequence(head) + 1))
-		return;
-	follow_reference(peer, frame, next);
-	__builtin_prefetch(ring->base + sl_ring_offset(&ring->shape, count + 2));
-}
-
-bool sl_link_read_ring(struct sl_link *link, struct sl_peer *peer, struct sl_packet *packet)
-{
-	uint64_t head = sl_ring_head(&peer->reader);
-	int lead = lead_of(peer, sl_head_sequence(head));
-
-	if (!sl_ring_head_is_new(&peer->reader, head) || lead > 0 || !peer->paths ||
-	    (!sl_peer_can(peer, SL_CAP_MAPPED) && !has_landed(peer, head)))
-		return false;
-	*packet = (struct sl_packet){ peer, (const uint8_t *)(peer->reader.next + 1),
-		                      sl_head_length(head), SL_FROM_RING, head };
-	if (packet->head & SL_HEAD_REFERENCE && sl_peer_can(peer, SL_CAP_MAPPED)) {
-		packet->body = follow_reference(peer, peer->reader.next, head);
-		look_past_reference(peer, head);
-	} else if (packet->length > peer->reader.shape.capacity) {
-		packet->body = NULL;
-	}
-	if (lead || !packet->body) {
-		sl_link_reject(link, peer, "a ring frame out of sequence or out of bounds");
-		return false;
-	}
-	return admit(link, packet, peer->paths->port);
 }
 
 static void release_arrival(struct sl_link *link)
@@ -247,12 +177,12 @@ static const char *keep_early(struct sl_link *link, struct sl_path *path, uint64
                               const void *body, bool checked)
 {
 	struct sl_peer *peer = path->peer;
-	int lead = lead_of(peer, sl_head_sequence(head)), other = -1;
+	int lead = sl_packet_lead(peer, sl_head_sequence(head)), other = -1;
 	struct sl_list *before = peer->early.previous;
 	struct early *early;
 
 	for (; before != &peer->early; before = before->previous) {
-		other = lead_of(peer, sl_head_sequence(early_of(before)->head));
+		other = sl_packet_lead(peer, sl_head_sequence(early_of(before)->head));
 		if (other <= lead)
 			break;
 	}
@@ -297,7 +227,7 @@ static const char *take_immediate(struct sl_link *link, struct sl_path *path, ui
 
 static bool read_ring_if_any(struct sl_link *link, struct sl_peer *peer, struct sl_packet *packet)
 {
-	return peer->ring && sl_link_read_ring(link, peer, packet);
+	return peer->reader.store && sl_link_read_ring(link, peer, packet);
 }
 
 /* Yields the held arrival or a frame before it; otherwise deals with the arrival and releases it.
@@ -324,7 +254,7 @@ static bool examine_arrival(struct sl_link *link, struct sl_packet *packet)
 	} else if (sl_head_sequence(head) == sl_counts_sequence(peer->credits.consumed)) {
 		*packet = (struct sl_packet){ peer, arrival->data + SL_HEAD_SIZE,
 			                      sl_head_length(head), SL_FROM_CHANNEL, head };
-		return admit(link, packet, path->port);
+		return sl_packet_admit(link, packet, path->port);
 	} else if (read_ring_if_any(link, peer, packet)) {
 		return true;
 	} else if (link->holding) {
@@ -342,7 +272,7 @@ static bool next_early(struct sl_link *link, struct sl_packet *packet)
 	sl_list_each_safe (node, &link->reordering) {
 		struct sl_peer *peer = SL_OWNER(node, struct sl_peer, reordering);
 		struct early *early = early_of(peer->early.next);
-		int lead = lead_of(peer, sl_head_sequence(early->head));
+		int lead = sl_packet_lead(peer, sl_head_sequence(early->head));
 
 		*packet = (struct sl_packet){ peer, (const uint8_t *)early->body,
 			                      sl_head_length(early->head), SL_FROM_EARLY,
@@ -350,7 +280,7 @@ static bool next_early(struct sl_link *link, struct sl_packet *packet)
 		if (lead < 0)
 			sl_link_reject(link, peer, "two packets with one sequence number");
 		else if (lead ? read_ring_if_any(link, peer, packet)
-		              : early->checked || admit(link, packet, early->port))
+		              : early->checked || sl_packet_admit(link, packet, early->port))
 			return true;
 	}
 	return false;
@@ -386,6 +316,6 @@ void sl_link_consume(struct sl_link *link, const struct sl_packet *packet)
 		sl_link_owe(link, peer);
 	if (sl_peer_can(peer, SL_CAP_MAPPED))
 		sl_link_show_consumed(peer);
-	if (!peer->ring && ++peer->channel_packets >= link->env->config.ring_after)
-		sl_offer_ring(link, peer);
+	if (!peer->reader.store && ++peer->channel_packets >= link->env->config.ring_after)
+		sl_ring_grant(link, peer);
 }

@@ -9,7 +9,7 @@
 #define CONGESTED 16U
 /* Each may cost its receiver a request, so this bounds the memory that a window can take there. */
 #define MESSAGES_PER_PACKET 128
-/* Shared memory: the vbufs that rendezvous data may hold, which a small message may wait behind. */
+/* SL_CAP_MAPPED: the vbufs that rendezvous data may hold, which a small message may wait behind. */
 #define PIPELINE_DEPTH (4 * SL_VBUFS_PER_UPDATE)
 /* There, a message that finds the reader idle goes in about this many pieces, so that both cores
  * copy at once. */
@@ -25,7 +25,7 @@ static uint32_t capacity_of(const struct sl_peer *peer, unsigned way)
 {
 	uint32_t body = peer->packet_size - SL_HEAD_SIZE;
 
-	/* On verbs a frame, with its tail, is built in a vbuf. */
+	/* A posted frame, with its tail, is built in a vbuf. */
 	if (way == SL_WAY_RING)
 		body = SL_MIN(peer->writer.shape.capacity, body - SL_TRAILER_SIZE);
 	return body - trailer_size(peer);
@@ -52,10 +52,11 @@ void sl_peer_refresh(struct sl_link *link, struct sl_peer *peer)
 		return;
 	room = capacity_of(peer, SL_WAY_RING);
 	if (!sl_peer_can(peer, SL_CAP_MAPPED)) {
-		size_t inlined = peer->paths->lane->rail->max_inline;
+		size_t inlined = sl_peer_lane(peer)->rail->max_inline;
 
 		if (peer->may_sleep || inlined < SL_CACHE_LINE ||
-		    (link->env->config.rail_policy != SL_RAIL_FIXED && peer->message_paths > 1))
+		    (link->env->config.rail_policy != SL_RAIL_FIXED &&
+		     peer->path_count[SL_FOR_MESSAGES] > 1))
 			return;
 		room = SL_MIN(room, inlined / 8 * 8 - SL_HEAD_SIZE - SL_TRAILER_SIZE);
 	}
@@ -187,8 +188,9 @@ static size_t pack(struct sl_link *link, struct sl_peer *peer, struct sl_outgoin
 
 static void flush(struct sl_link *link, struct sl_peer *peer)
 {
-	for (unsigned i = 0; !sl_peer_can(peer, SL_CAP_MAPPED) && i < peer->message_paths; i++)
-		sl_sendq_flush(link, &peer->paths[i]);
+	for (unsigned i = 0;
+	     !sl_peer_can(peer, SL_CAP_MAPPED) && i < peer->path_count[SL_FOR_MESSAGES]; i++)
+		sl_sendq_flush(link, &peer->paths[SL_FOR_MESSAGES][i]);
 }
 
 ssize_t sl_link_send_now(struct sl_link *link, struct sl_peer *peer,
@@ -287,7 +289,7 @@ static struct sl_passing next_message(struct sl_link *link, struct sl_peer *peer
 static void packed(struct sl_link *link, const struct sl_peer *peer,
                    const struct sl_outgoing *packet, struct sl_request *request)
 {
-	/* It stays first in the backlog, so the question mostly shares its packet. */
+	/* It stays first in the backlog, so the SL_MESSAGE_CONFIRM mostly shares its packet. */
 	if (request->out.next_state == SL_REQUEST_IDLE && request->traits & SL_TRAIT_CONFIRMED) {
 		sl_link_make_confirm(peer, request, !(packet->vbuf && packet->vbuf->open));
 		return;
@@ -396,7 +398,7 @@ void sl_peer_serve(struct sl_link *link, struct sl_peer *peer)
 {
 	if (sl_peer_can_send(link, peer) && !sl_backlog_empty(&peer->backlog))
 		drain_backlog(link, peer);
-	if (peer->update_due && peer->state == SL_PEER_UP) {
+	if (peer->update_due && peer->up) {
 		if (sl_emit_update(link, peer))
 			flush(link, peer);
 		else
@@ -405,11 +407,19 @@ void sl_peer_serve(struct sl_link *link, struct sl_peer *peer)
 	sl_peer_refresh(link, peer);
 }
 
-void sl_peer_replay(struct sl_link *link, struct sl_peer *peer)
+void sl_link_replay(struct sl_link *link, struct sl_peer *peer)
 {
 	sl_list_each (node, &peer->held) {
 		sl_emit_again(link, peer, sl_vbuf_of(node));
 		link->stats.replayed++;
 	}
 	flush(link, peer);
+}
+
+void sl_link_transfer(struct sl_link *link, struct sl_path *path, struct sl_post *post)
+{
+	link->bytes_sent[path->rail] += post->length;
+	if (!path->load && path->peer->pairs > 1)
+		path->moving_since = sl_now(link->env);
+	sl_sendq_transfer(link, path, post);
 }

@@ -2,8 +2,7 @@
 #ifndef SL_LINK_SEND_H
 #define SL_LINK_SEND_H
 
-#include "base/cacheline.h"
-#include "link/sendq.h"
+#include "link/ring/write.h"
 
 /* Sends `request->out.type`, after all that went before, and never refuses. An eager message takes
  * its envelope from `done`; others have `header` and `word`. The buffer is the payload of an eager
@@ -37,12 +36,6 @@ struct sl_passing {
  * returns -EAGAIN. SLUICE_INJECT_MAX bytes always fit. */
 ssize_t sl_link_send_now(struct sl_link *link, struct sl_peer *peer,
                          const struct sl_passing *message);
-/* An inject that was told to try again is in no queue, yet may be stuck. */
-static inline void sl_link_note_refused_inject(struct sl_link *link, struct sl_peer *peer)
-{
-	link->stats.inject_retries++;
-	peer->inject_blocked = true;
-}
 
 /* The payload that fits one packet to a peer that has been connected. */
 size_t sl_link_payload_max(const struct sl_peer *peer, unsigned type);
@@ -57,163 +50,11 @@ void sl_link_make_confirm(const struct sl_peer *peer, struct sl_request *request
 /* Whether a peer that is gone had taken all of an unconfirmed send. */
 bool sl_link_was_delivered(const struct sl_peer *peer, const struct sl_request *request);
 
-/* Transfers: reads and writes of the peer's own memory, and atomics. On shared memory only where
- * sl_shm_can_copy() allows. A path is good until the link next advances. */
+/* Sends again what the peer had not consumed when the last connection ended. */
+void sl_link_replay(struct sl_link *link, struct sl_peer *peer);
 
-/* The path that would finish `length` more bytes first, or NULL if that has its fill or there is
- * no connection. Asking for a one-sided path makes a connection that has them. */
-struct sl_path *sl_link_transfer_path(struct sl_link *link, struct sl_peer *peer, bool one_sided,
-                                      size_t length);
-/* Asks for one-sided paths ahead of their use. */
-void sl_link_want_one_sided(struct sl_link *link, struct sl_peer *peer);
-/* The one path that keeps a peer's atomics in order, to its first port if need be. Returns 0,
- * -EAGAIN, or -ENETUNREACH once that port has been out of reach for the outage limit. */
-int sl_link_atomic_path(struct sl_link *link, struct sl_peer *peer, bool first_port,
-                        struct sl_path **path);
-/* The post has its owner, length and work. It comes back through the link's `finished`. */
+/* Posts a read or a write of the peer's own memory, or an atomic. The post has its owner, length
+ * and work, and comes back through the link's `finished`. */
 void sl_link_transfer(struct sl_link *link, struct sl_path *path, struct sl_post *post);
-
-/* Small messages, straight into the ring. */
-
-#define SL_DIRECT_OVERHEAD (sizeof(struct sl_wire_message) + sizeof(struct sl_wire_envelope))
-
-/* Writes a whole message, and returns its size. */
-SL_INLINE uint32_t sl_write_small(struct sl_link *link, struct sl_peer *peer, uint8_t *at,
-                                  const void *bytes, size_t length, uint64_t tag, uint64_t data,
-                                  uint8_t flags)
-{
-	uint64_t fixed = (uint64_t)flags << 8 | (uint64_t)length << 16;
-	uint32_t size = sizeof(fixed);
-
-	if (peer->sent_envelope.tag == tag && peer->sent_envelope.data == data) {
-		link->stats.short_headers++;
-	} else {
-		fixed |= SL_MESSAGE_EAGER | (uint64_t)length << 32;
-		peer->sent_envelope.tag = tag;
-		peer->sent_envelope.data = data;
-		memcpy(at + size, &tag, sizeof(tag));
-		memcpy(at + size + sizeof(tag), &data, sizeof(data));
-		size = SL_DIRECT_OVERHEAD;
-	}
-	sl_copy(at + size, bytes, length);
-	memcpy(at, &fixed, sizeof(fixed));
-	return size + (uint32_t)sl_align_up(length, 8);
-}
-
-/* Spends a slot, and returns the head of its frame. */
-SL_INLINE uint64_t sl_spend_slot(struct sl_link *link, struct sl_peer *peer, uint32_t length)
-{
-	uint64_t head = sl_head_make(sl_credits_report(&peer->credits),
-	                             sl_counts_sequence(peer->credits.spent), length);
-
-	return head | link->head_flags |
-	       sl_ring_lap(&peer->writer.shape, peer->credits.spent.slots++);
-}
-
-SL_INLINE uint64_t sl_next_slot(const struct sl_peer *peer)
-{
-	return peer->writer.base + sl_ring_offset(&peer->writer.shape, peer->credits.spent.slots);
-}
-
-/* Follows each write to a peer on shared memory. */
-SL_INLINE void sl_notify(const struct sl_peer *peer)
-{
-	if (sl_unlikely(atomic_load_explicit(peer->shared.wake, memory_order_relaxed)))
-		sl_lane_wake(peer->paths->lane);
-}
-
-SL_INLINE void sl_publish_frame(struct sl_peer *peer, uint8_t *frame, uint64_t head)
-{
-	__atomic_store_n((uint64_t *)(void *)frame, head, __ATOMIC_RELEASE);
-	sl_notify(peer);
-}
-
-/* In lines.c: after a frame of several lines, and after a message that went alone. */
-void sl_lines_after_frame(const struct sl_peer *peer, const uint8_t *frame, uint32_t size);
-void sl_lines_after_message(const struct sl_link *link, const struct sl_peer *peer);
-
-/* Takes the lines of coming frames from the reader's cache, guessing that they will be as long as
- * the last. A reader that keeps up is watching the next head, so heads are taken only in a burst,
- * and well ahead. */
-SL_INLINE void sl_claim_ahead(const struct sl_link *link, const struct sl_peer *peer,
-                              const uint8_t *frame, uint32_t size)
-{
-	const struct sl_ring_writer *ring = &peer->writer;
-	unsigned in_flight = (uint16_t)(peer->credits.spent.slots - peer->credits.returned.slots);
-	const uint8_t *base = (const uint8_t *)(uintptr_t)ring->base;
-
-	if (in_flight > 1 && in_flight + SL_RING_AHEAD < ring->shape.slots)
-		sl_prefetch_for_write(
-			base +
-			sl_ring_offset(&ring->shape, peer->credits.spent.slots + SL_RING_AHEAD));
-	if (size <= SL_CACHE_LINE - SL_HEAD_SIZE)
-		return;
-	if (link->tuning.moves_lines) {
-		sl_lines_after_frame(peer, frame, size);
-	} else if (size < SL_STRING_COPY_MIN && in_flight < ring->shape.slots) {
-		base += sl_ring_offset(&ring->shape, peer->credits.spent.slots);
-		for (uint32_t at = SL_CACHE_LINE; at < SL_HEAD_SIZE + size; at += SL_CACHE_LINE)
-			sl_prefetch_for_write(base + at);
-	}
-}
-
-/* A frame that answers all of ours is likely to be answered in turn. The line for that is on its
- * way while the caller handles the frame. */
-SL_INLINE void sl_claim_for_reply(const struct sl_peer *peer, uint64_t head)
-{
-	uint16_t answered = sl_head_ack(head).slots;
-
-	if (answered == peer->credits.spent.slots && answered != peer->credits.returned.slots &&
-	    peer->direct_limit)
-		sl_prefetch_for_write((const void *)(uintptr_t)sl_next_slot(peer));
-}
-
-/* Keeps the vbuf of the packet that is numbered next, until the peer acknowledges it. */
-SL_INLINE void sl_hold(struct sl_peer *peer, struct sl_vbuf *vbuf, unsigned way, uint32_t length)
-{
-	vbuf->way = (uint8_t)way;
-	vbuf->length = (uint16_t)length;
-	vbuf->spent = peer->credits.spent;
-	sl_list_append(&peer->held, &vbuf->node);
-	peer->held_count++;
-}
-
-/* Whether sl_link_send_direct() may be given a message of this length. */
-SL_INLINE bool sl_link_may_send_direct(const struct sl_peer *peer, size_t length)
-{
-	return length < peer->direct_limit && sl_credits_have_slot(&peer->credits) &&
-	       (sl_peer_can(peer, SL_CAP_MAPPED) ||
-	        (sl_sendq_clear(peer->paths) && sl_vbuf_plentiful(peer->pool)));
-}
-
-/* `mapped` is a constant, so that each device gets its own code. On verbs the frame goes inline,
- * and its vbuf stays behind for a replay. */
-SL_INLINE void sl_link_send_direct(struct sl_link *link, struct sl_peer *peer, bool mapped,
-                                   const void *bytes, size_t length, uint64_t tag, uint64_t data,
-                                   uint8_t flags)
-{
-	struct sl_vbuf *vbuf = mapped ? NULL : sl_vbuf_take(peer->pool);
-	uint8_t *frame = mapped ? (uint8_t *)(uintptr_t)sl_next_slot(peer) : vbuf->data;
-	struct sl_path *path = peer->paths;
-	uint32_t size;
-	uint64_t slot;
-
-	link->stats.sent_ring++;
-	link->bytes_sent[mapped ? SL_LOCAL_RAIL : path->port] += length;
-	size = sl_write_small(link, peer, frame + SL_HEAD_SIZE, bytes, length, tag, data, flags);
-	if (mapped) {
-		sl_publish_frame(peer, frame, sl_spend_slot(link, peer, size));
-		sl_claim_ahead(link, peer, frame, size);
-		return;
-	}
-	slot = sl_next_slot(peer);
-	sl_hold(peer, vbuf, SL_WAY_RING, size);
-	sl_ring_seal(&peer->writer.shape, vbuf->spent.slots, frame, sl_spend_slot(link, peer, size),
-	             size);
-	if (sl_unlikely(sl_lane_write_inline(
-		    path->lane, frame, SL_HEAD_SIZE + size + SL_TRAILER_SIZE, slot,
-		    peer->writer.rkey[path->peer_port], sl_sendq_signal(path, 1, false))))
-		sl_path_fault(link, path, SL_POST_REFUSED);
-}
 
 #endif

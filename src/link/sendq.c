@@ -2,6 +2,7 @@
 
 #include <errno.h>
 
+#include "link/doubt.h"
 #include "link/internal.h"
 
 static bool awaits_response(const struct sl_post *post)
@@ -37,22 +38,10 @@ void sl_sendq_push(struct sl_link *link, struct sl_path *path, struct sl_post *p
  * serves all that were posted meanwhile. */
 static void flush_writes(struct sl_link *link, struct sl_path *path)
 {
-	const struct sl_wire_flush_word *word = &path->peer->flush_word;
-
 	path->flush_again = path->flushing;
 	if (path->flushing)
 		return;
 	path->flushing = true;
-	path->flush = (struct sl_post){
-		.owner = SL_POST_FLUSH,
-		.work = { .opcode = SL_WORK_READ,
-		          .sge_count = 1,
-		          .rkey = word->rkey[path->peer_port],
-		          .remote_address = word->address,
-		          .sge[0] = { (uintptr_t)link->flush_words.base + sizeof(uint64_t),
-		                      sizeof(uint64_t),
-		                      link->flush_words.keys->lkey[path->port] } },
-	};
 	sl_sendq_push(link, path, &path->flush);
 }
 
@@ -113,7 +102,7 @@ static unsigned take_chain(struct sl_link *link, struct sl_path *path, struct sl
 
 void sl_sendq_flush(struct sl_link *link, struct sl_path *path)
 {
-	while (path->waiting_count && !path->broken && sl_list_empty(&path->peer->trouble)) {
+	while (path->waiting_count && !path->broken && !path->peer->halted) {
 		struct sl_post *posts[SL_CHAIN_MAX];
 		const struct sl_work *chain[SL_CHAIN_MAX];
 		unsigned count = take_chain(link, path, posts);
@@ -217,9 +206,6 @@ static void complete(struct sl_link *link, const struct sl_send_completion *comp
 		sl_path_fault(link, path, completion->failure);
 	else if (path->peer->pairs > 1 && load != path->load)
 		measure(link, path, load - path->load);
-	if (sl_unlikely(path->peer->search.put_off) && !path->load &&
-	    sl_peer_can_send(link, path->peer))
-		sl_widen_send_put_off(link, path->peer);
 }
 
 void sl_sendq_complete(struct sl_link *link, struct sl_rail *rail)

@@ -7,7 +7,7 @@
 #ifndef SL_LINK_SENDQ_H
 #define SL_LINK_SENDQ_H
 
-#include "link/link.h"
+#include "link/path.h"
 
 #define SL_POST_REFUSED "the adapter refused a work request"
 

@@ -123,26 +123,21 @@ static void wake_target(struct sl_rma *rma, struct sl_rma_peer *target, uint64_t
 		target->bypass_left = target->bypass_length =
 			SL_MIN(2 * target->bypass_length + BYPASS, LONGEST_BYPASS);
 	target->woken = true;
-	sl_link_knock(rma->link, target->peer);
+	sl_connection_wake(rma->link, target->peer);
 }
 
 /* The link reports work requests that are stuck, and active messages that have no connection. */
 static const char *obstacle(const struct sl_rma *rma, const struct sl_rma_peer *target)
 {
+	const char *cause = sl_connection_obstacle(rma->link, target->peer, true);
+
 	if (target->requests != target->replies)
-		return sl_peer_is_up(target->peer) ? "an answer: the peer may be stopped, or apply "
-		                                     "atomics only in its own calls"
-		                                   : NULL;
+		return target->peer->up ? "an answer: the peer may be stopped, or apply "
+		                          "atomics only in its own calls"
+		                        : NULL;
 	if (target->chunks)
 		return NULL;
-	if (rma->link->paused || target->peer->away)
-		return "a connection: one of the two has paused; resume it and pass on its new "
-		       "address";
-	if (sl_peer_lacks_first_port(target->peer))
-		return "a rail to its first port, which SLUICE_ATOMICS=adapter needs";
-	if (!sl_peer_is_up(target->peer))
-		return "a connection: the peer is stopped, or no rail reaches it";
-	return "memory or a work request: check the job's memory and 'ulimit -l'";
+	return cause ? cause : "memory or a work request: check the job's memory and 'ulimit -l'";
 }
 
 void sl_am_check_timeout(struct sl_rma *rma, struct sl_rma_peer *target, bool resting)

@@ -8,6 +8,7 @@
 
 #include <errno.h>
 
+#include "connection/connection.h"
 #include "link/send.h"
 #include "rma/atomic.h"
 #include "rma/rma.h"

@@ -23,7 +23,7 @@ void sl_key_cache_drop(struct sl_rma *rma, struct sl_rma_peer *target)
 	target->keys = NULL;
 	target->key_count = 0;
 	/* The reply to a lookup in flight may be stale already, so the cache stays invalid. */
-	if (target->looking_up || !sl_peer_is_up(peer))
+	if (target->looking_up || !peer->up)
 		return;
 	target->epoch = peer->epoch;
 	target->incarnation = peer->incarnation;

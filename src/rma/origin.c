@@ -62,8 +62,8 @@ SL_INLINE bool access_mapped(struct sl_rma *rma, const struct sl_peer *peer,
                              const struct sl_region_info *info, const struct sl_access *access,
                              const struct sl_buffer *buffer)
 {
-	if (!info->mapping || (access->kind == SL_RMA_ATOMIC && info->flags & SL_RMA_OWNER_ONLY &&
-	                       !sl_peer_is_self(peer)))
+	if (!info->mapping ||
+	    (access->kind == SL_RMA_ATOMIC && info->flags & SL_RMA_OWNER_ONLY && !peer->self))
 		return false;
 	rma->link->bytes_sent[SL_LOCAL_RAIL] +=
 		sl_peer_can(peer, SL_CAP_MAPPED) ? access->length : 0;
@@ -138,8 +138,7 @@ static bool move_atomic(struct sl_rma *rma, struct sl_request *operation,
 		operation->done.status = -EOPNOTSUPP;
 		return true;
 	}
-	if (target->adapter_atomics ||
-	    (sl_peer_is_self(peer) && rma->serial && rma->link->borrowed))
+	if (target->adapter_atomics || (peer->self && rma->serial && rma->link->borrowed))
 		return false;
 	return (!target->am_atomics && move_mapped(rma, operation, info)) ||
 	       sl_am_request(rma, operation, SL_RMA_ATOMIC);
@@ -205,9 +204,9 @@ static bool move(struct sl_rma *rma, struct sl_request *operation)
 	const struct sl_access *access = &operation->rma.access;
 	const struct sl_region_info *info;
 
-	if (sl_peer_is_self(target->peer))
+	if (target->peer->self)
 		return move_to_self(rma, operation);
-	if (!sl_peer_is_up(target->peer))
+	if (!target->peer->up)
 		return false;
 	info = sl_key_cache_find(rma, target, access->key);
 	if (info)
@@ -247,8 +246,8 @@ static bool start(struct sl_rma *rma, struct sl_request *operation)
 	operation->rma.started = true;
 	if (!has_more(operation))
 		return true;
-	if (sl_peer_is_self(peer) ? !sl_target_notify(rma, peer, &operation->rma.access)
-	                          : !sl_am_request(rma, operation, SL_RMA_NOTIFY))
+	if (peer->self ? !sl_target_notify(rma, peer, &operation->rma.access)
+	               : !sl_am_request(rma, operation, SL_RMA_NOTIFY))
 		return false;
 	operation->rma.notify = false;
 	return true;
@@ -285,8 +284,7 @@ static SL_COLD void trim_landed(struct sl_rma *rma, struct sl_rma_peer *target)
 
 static void run(struct sl_rma *rma, struct sl_rma_peer *target)
 {
-	if (sl_unlikely(target->in_doubt) &&
-	    (sl_peer_is_up(target->peer) || sl_peer_is_self(target->peer)))
+	if (sl_unlikely(target->in_doubt) && (target->peer->up || target->peer->self))
 		trim_landed(rma, target);
 	while (target->next != &target->operations && !target->looking_up && !rma->link->paused) {
 		struct sl_request *operation = sl_request_of(target->next);
@@ -360,7 +358,7 @@ static SL_NOINLINE int enqueue(struct sl_rma *rma, uint32_t index, const struct 
 	struct sl_link *link = rma->link;
 	struct sl_rma_peer *target;
 	struct sl_peer *peer;
-	int error = sl_link_contact(link, index, &peer);
+	int error = sl_cm_contact(link, index, &peer);
 
 	if (error || peer->status)
 		return error ? error : peer->status;
@@ -374,9 +372,6 @@ static SL_NOINLINE int enqueue(struct sl_rma *rma, uint32_t index, const struct 
 	error = copy_inputs(rma, operation);
 	if (error)
 		return error;
-	/* Getting the one-sided paths remakes the connection, which would void a cached key. */
-	if (!peer->crc && access->kind != SL_RMA_ATOMIC)
-		sl_link_want_one_sided(link, peer);
 	operation->state = SL_REQUEST_ONE_SIDED;
 	operation->rma.access.flags |= target->fenced ? SLUICE_FENCE : 0;
 	target->fenced = false;
@@ -396,7 +391,7 @@ int sl_rma_post(struct sl_rma *rma, uint32_t index, const struct sl_access *acce
 	const struct sl_peer *peer = sl_link_peer(rma->link, index);
 	const struct sl_region_info *info;
 
-	if (!peer || !sl_peer_can(peer, SL_CAP_MAPPED) || !sl_peer_is_up(peer) || !peer->rma ||
+	if (!peer || !sl_peer_can(peer, SL_CAP_MAPPED) || !peer->up || !peer->rma ||
 	    !sl_list_empty(&peer->rma->operations) || rma->link->paused ||
 	    access->flags & SLUICE_DATA || !access->length)
 		return enqueue(rma, index, access, request);

@@ -2,7 +2,7 @@
 
 #include <errno.h>
 
-#include "link/receive.h"
+#include "link/ring/grant.h"
 #include "link/send.h"
 #include "link/throttle.h"
 #include "transport/unexpected.h"
@@ -164,7 +164,7 @@ int sl_deliver(sluice_endpoint *endpoint, struct sl_peer *peer, const struct sl_
 		status = take_rts(endpoint, peer, message);
 		break;
 	case SL_MESSAGE_RING:
-		flaw = sl_link_take_ring(&endpoint->link, peer, message);
+		flaw = sl_ring_take_grant(&endpoint->link, peer, message);
 		break;
 	case SL_MESSAGE_RMA:
 		status = sl_rma_handle(endpoint->rma, peer, message, &flaw);

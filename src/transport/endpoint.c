@@ -12,15 +12,15 @@
 	(SLUICE_ENDPOINT_THREAD_SAFE | SLUICE_ENDPOINT_WAIT | SLUICE_ENDPOINT_NO_IDLE | \
 	 SLUICE_ENDPOINT_SERIAL_ATOMICS | SLUICE_ENDPOINT_LINGER)
 #define USUAL_CLOSE_TIMEOUT (10 * SL_SECOND)
-#define FIRST_KNOCK (2 * SL_MILLISECOND)
-#define LONGEST_KNOCK (200 * SL_MILLISECOND)
+#define FIRST_WAKE (2 * SL_MILLISECOND)
+#define LONGEST_WAKE (200 * SL_MILLISECOND)
 
 void sl_endpoint_lock(sluice_endpoint *endpoint)
 {
 	sl_gate_lock(&endpoint->gate);
 	if (sl_gate_has(&endpoint->gate, SL_GATE_PENDING)) {
 		sl_endpoint_handle_events(endpoint);
-		endpoint->link.knocked = false;
+		endpoint->link.cm.woken = false;
 	}
 }
 
@@ -171,16 +171,16 @@ int sl_endpoint_run_until(sluice_endpoint *endpoint, bool (*done)(void *argument
 struct sl_peer *sl_endpoint_drain(sluice_endpoint *endpoint, bool everything)
 {
 	uint64_t now = sl_now(endpoint->link.env);
-	bool knock = now >= endpoint->closing.knock_at;
+	bool wake = now >= endpoint->closing.wake_at;
 
-	if (now >= endpoint->closing.knock_at + LONGEST_KNOCK)
-		endpoint->closing.knock_period = 0;
-	if (knock) {
-		endpoint->closing.knock_period =
-			SL_MIN(2 * endpoint->closing.knock_period + FIRST_KNOCK, LONGEST_KNOCK);
-		endpoint->closing.knock_at = now + endpoint->closing.knock_period;
+	if (now >= endpoint->closing.wake_at + LONGEST_WAKE)
+		endpoint->closing.wake_period = 0;
+	if (wake) {
+		endpoint->closing.wake_period =
+			SL_MIN(2 * endpoint->closing.wake_period + FIRST_WAKE, LONGEST_WAKE);
+		endpoint->closing.wake_at = now + endpoint->closing.wake_period;
 	}
-	return sl_link_undelivered(&endpoint->link, everything, knock);
+	return sl_cm_undelivered(&endpoint->link, everything, wake);
 }
 
 static bool has_closed(void *argument)
@@ -190,8 +190,8 @@ static bool has_closed(void *argument)
 	uint64_t now = sl_now(link->env);
 	const struct sl_peer *peer;
 
-	if (link->farewell == SL_HANDSHAKE_BYE)
-		return sl_link_has_left(link);
+	if (link->cm.leaving == SL_HANDSHAKE_BYE)
+		return sl_cm_has_left(link);
 	if (!link->closing) {
 		endpoint->closing.deadline =
 			now + 1 +
@@ -203,7 +203,7 @@ static bool has_closed(void *argument)
 	peer = sl_endpoint_drain(endpoint, true);
 	if (peer || !sl_rma_idle(endpoint->rma, NULL)) {
 		if (now >= endpoint->closing.deadline && endpoint->closing.lingers &&
-		    sl_link_may_yet_deliver(link))
+		    sl_cm_may_yet_deliver(link))
 			endpoint->closing.deadline = now + USUAL_CLOSE_TIMEOUT;
 		if (now < endpoint->closing.deadline)
 			return false;
@@ -213,8 +213,8 @@ static bool has_closed(void *argument)
 		        "SLUICE_CLOSE_TIMEOUT",
 		        peer ? " for peer " : "", peer ? peer->name : "");
 	}
-	sl_link_leave(link, SL_HANDSHAKE_BYE);
-	return sl_link_has_left(link);
+	sl_cm_leave(link, SL_HANDSHAKE_BYE);
+	return sl_cm_has_left(link);
 }
 
 bool sl_endpoint_close_step(sluice_endpoint *endpoint)
@@ -275,7 +275,7 @@ int sluice_peer_add(sluice_endpoint *endpoint, const void *address, sluice_peer 
 		return -EINVAL;
 	memcpy(&copy, address, sizeof(copy));
 	sl_endpoint_lock(endpoint);
-	status = sl_link_add(&endpoint->link, &copy, peer);
+	status = sl_cm_add(&endpoint->link, &copy, peer);
 	sl_endpoint_unlock(endpoint);
 	return status;
 }

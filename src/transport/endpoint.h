@@ -2,6 +2,7 @@
 #ifndef SL_TRANSPORT_ENDPOINT_H
 #define SL_TRANSPORT_ENDPOINT_H
 
+#include "connection/connection.h"
 #include "rndv/rndv.h"
 #include "transport/context.h"
 #include "transport/gate.h"
@@ -70,7 +71,7 @@ struct sluice_endpoint {
 	} serving;
 	struct {
 		bool lingers, timed_out;
-		uint64_t deadline, knock_at, knock_period;
+		uint64_t deadline, wake_at, wake_period;
 	} closing;
 };
 
@@ -105,7 +106,7 @@ void sl_endpoint_watch_injects(sluice_endpoint *endpoint, bool moving);
 /* From outside the endpoint, advances it until `done`, which is called inside. */
 int sl_endpoint_run_until(sluice_endpoint *endpoint, bool (*done)(void *argument), void *argument,
                           int timeout_ms);
-/* Knocks, ever more rarely, at the peers that have not acknowledged; returns one of them. */
+/* Wakes, ever more rarely, the peers that have not acknowledged; returns one of them. */
 struct sl_peer *sl_endpoint_drain(sluice_endpoint *endpoint, bool everything);
 /* From outside, takes closing a step further; true once sluice_endpoint_close() will not wait. */
 bool sl_endpoint_close_step(sluice_endpoint *endpoint);

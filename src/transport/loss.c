@@ -47,6 +47,7 @@ void sl_fail_peer(sluice_endpoint *endpoint, struct sl_peer *peer)
 	               peer->rndv.transfers || peer->delivery.arriving ||
 	               peer->delivery.unconfirmed || !sl_rma_idle(endpoint->rma, peer);
 
+	sl_connection_forget(&endpoint->link, peer);
 	sl_rma_lose(endpoint->rma, peer);
 	for (uint32_t id = 0; pending && id < requests->total; id++) {
 		struct sl_request *request = sl_request_by_id(requests, id);
@@ -123,7 +124,7 @@ void sl_mark_awaited(sluice_endpoint *endpoint)
 {
 	const struct sl_table *table = &endpoint->link.table;
 
-	endpoint->link.has_paused_peer = false;
+	endpoint->link.cm.has_paused_peer = false;
 	for (size_t i = 0; i < SL_COUNT(endpoint->matchers); i++)
 		sl_list_each (node, &endpoint->matchers[i].posted)
 			if (sl_request_of(node)->done.peer != SLUICE_ANY_PEER)

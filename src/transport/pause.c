@@ -42,12 +42,12 @@ static bool has_drained(sluice_endpoint *endpoint)
 
 static bool has_left(sluice_endpoint *endpoint)
 {
-	if (!endpoint->link.farewell)
-		sl_link_leave(&endpoint->link, SL_HANDSHAKE_PAUSE);
-	return sl_link_has_left(&endpoint->link);
+	if (!endpoint->link.cm.leaving)
+		sl_cm_leave(&endpoint->link, SL_HANDSHAKE_PAUSE);
+	return sl_cm_has_left(&endpoint->link);
 }
 
-/* With the context's lock held. Only the shared-memory rails stay, and stay watched. */
+/* With the context's lock held. Only the mapped rails stay, and stay watched. */
 static void suspend(sluice_context *context)
 {
 	sl_list_each (node, &context->endpoints) {
@@ -56,7 +56,7 @@ static void suspend(sluice_context *context)
 		sl_endpoint_lock(endpoint);
 		has_left(endpoint);
 		sl_service_watch_rails(endpoint, false);
-		sl_link_suspend(&endpoint->link);
+		sl_cm_suspend(&endpoint->link);
 		sl_endpoint_progress(endpoint);
 		sl_service_watch_rails(endpoint, true);
 		sl_endpoint_unlock(endpoint);
@@ -94,7 +94,7 @@ static int reopen(sluice_context *context)
 			break;
 		sl_endpoint_lock(endpoint);
 		sl_service_watch_rails(endpoint, false);
-		status = sl_link_reopen(&endpoint->link);
+		status = sl_link_open_ports(&endpoint->link);
 		if (!status)
 			status = sl_service_watch_rails(endpoint, true);
 		sl_endpoint_unlock(endpoint);
@@ -120,7 +120,7 @@ int sluice_resume(sluice_context *context)
 		if (status)
 			break;
 		sl_endpoint_lock(endpoint_of(node));
-		sl_link_resume(&endpoint_of(node)->link);
+		sl_cm_resume(&endpoint_of(node)->link);
 		sl_endpoint_unlock(endpoint_of(node));
 	}
 	context->paused &= status != 0;

@@ -6,7 +6,7 @@
  */
 #include <errno.h>
 
-#include "link/receive.h"
+#include "link/ring/read.h"
 #include "link/send.h"
 #include "transport/completion.h"
 #include "transport/deliver.h"
@@ -157,6 +157,8 @@ static SL_NOINLINE void advance(sluice_endpoint *endpoint)
 
 	if (!sl_list_empty(&link->reordering))
 		drain_channel(endpoint);
+	link->busy = !sl_list_empty(&link->reordering);
+	sl_cm_advance(link);
 	sl_link_advance(link);
 	take_back_posts(endpoint);
 	while (!sl_list_empty(&link->lost)) {
@@ -208,18 +210,18 @@ void sl_endpoint_watch_injects(sluice_endpoint *endpoint, bool moving)
 	sl_link_wake_by(&endpoint->link, sl_now(endpoint->link.env) + endpoint->inject_period);
 }
 
-/* Packets first: a peer's goodbye must not overtake what it sent before. */
+/* Packets first: a peer's BYE must not overtake what it sent before. */
 void sl_endpoint_handle_events(sluice_endpoint *endpoint)
 {
 	uint32_t injects = endpoint->requests.injects;
 
 	sl_gate_clear(&endpoint->gate, SL_GATE_PENDING);
 	sl_endpoint_progress(endpoint);
-	sl_link_control(&endpoint->link);
+	sl_cm_control(&endpoint->link);
 	sl_endpoint_progress(endpoint);
 	sl_report_orphans(endpoint);
 	sl_unexpected_tick(endpoint);
-	if (endpoint->link.has_paused_peer)
+	if (endpoint->link.cm.has_paused_peer)
 		sl_mark_awaited(endpoint);
 	if (endpoint->requests.injects)
 		sl_endpoint_watch_injects(endpoint, endpoint->requests.injects < injects);

@@ -60,7 +60,7 @@ static struct sl_request *find_message(struct sl_matcher *matcher, const struct 
 static int contact_source(sluice_endpoint *endpoint, sluice_peer source, struct sl_peer **peer)
 {
 	*peer = NULL;
-	return source == SLUICE_ANY_PEER ? 0 : sl_link_contact(&endpoint->link, source, peer);
+	return source == SLUICE_ANY_PEER ? 0 : sl_cm_contact(&endpoint->link, source, peer);
 }
 
 /* A clean close is no error, since a correct program may yet cancel its receive. */

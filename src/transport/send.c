@@ -3,7 +3,7 @@
 
 #include <errno.h>
 
-#include "link/receive.h"
+#include "link/ring/read.h"
 #include "link/throttle.h"
 #include "transport/deliver.h"
 
@@ -50,7 +50,7 @@ SL_INLINE struct send make_send(sluice_peer peer, const struct iovec *iov, size_
 static int find_peer(sluice_endpoint *endpoint, const struct send *send, struct sl_peer **peer)
 {
 	int status = send->flags & ~SEND_FLAGS ? -EINVAL
-	                                       : sl_link_contact(&endpoint->link, send->peer, peer);
+	                                       : sl_cm_contact(&endpoint->link, send->peer, peer);
 
 	if (status)
 		return status;
@@ -63,7 +63,7 @@ static int find_peer(sluice_endpoint *endpoint, const struct send *send, struct 
 static int start_send(sluice_endpoint *endpoint, struct sl_peer *peer, struct sl_request *request,
                       uint32_t flags)
 {
-	if (sl_peer_is_self(peer))
+	if (peer->self)
 		return sl_deliver_to_self(endpoint, peer, request, flags & SLUICE_MATCHED);
 	if (flags & (SLUICE_DELIVERED | SLUICE_MATCHED)) {
 		request->traits |= SL_TRAIT_CONFIRMED;
@@ -222,7 +222,7 @@ static bool inject_at_once(sluice_endpoint *endpoint, struct sl_peer *peer, cons
 
 static int inject(sluice_endpoint *endpoint, struct sl_peer *peer, const struct send *send)
 {
-	if (sl_peer_is_self(peer))
+	if (peer->self)
 		return post_send(endpoint, peer, send, true);
 	if (inject_at_once(endpoint, peer, send))
 		return 0;
@@ -233,7 +233,8 @@ static int inject(sluice_endpoint *endpoint, struct sl_peer *peer, const struct 
 		return peer->status;
 	if (endpoint->requests.injects == QUEUED_INJECTS_MAX ||
 	    post_send(endpoint, peer, send, true)) {
-		sl_link_note_refused_inject(&endpoint->link, peer);
+		endpoint->link.stats.inject_retries++;
+		peer->delivery.refused = true;
 		return -EAGAIN;
 	}
 	if (endpoint->requests.injects == 1)

@@ -102,9 +102,9 @@ static void run_borrowed(sluice_endpoint *endpoint, bool async, uint64_t now)
 	if (sl_gate_has(&endpoint->gate, SL_GATE_PENDING))
 		sl_endpoint_handle_events(endpoint);
 	now = SL_MAX(now, sl_now(env));
-	if (endpoint->link.knocked || (async && sl_endpoint_progress(endpoint)))
+	if (endpoint->link.cm.woken || (async && sl_endpoint_progress(endpoint)))
 		endpoint->serving.until = now + SPIN_TIME;
-	endpoint->link.knocked = false;
+	endpoint->link.cm.woken = false;
 	spin(endpoint, now);
 	if (async && sl_now(env) >= endpoint->serving.until &&
 	    sl_wait_arm(endpoint, SL_GATE_ASYNC_ARMED))

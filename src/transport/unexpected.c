@@ -71,7 +71,7 @@ void sl_unexpected_add(sluice_endpoint *endpoint, struct sl_peer *peer, size_t l
 	unexpected->count++;
 	unexpected->peak = SL_MAX(unexpected->peak, unexpected->count);
 	peer->delivery.unexpected++;
-	if (sl_unlikely(has_too_many(endpoint, peer)) && !sl_peer_is_self(peer)) {
+	if (sl_unlikely(has_too_many(endpoint, peer)) && !peer->self) {
 		tell_of_cap(endpoint, peer->name, "wait at their sender");
 		sl_throttle_set(&endpoint->link, peer, true);
 		unexpected->throttling = true;

@@ -53,18 +53,15 @@ const char *sl_wire_ring_check(const struct sl_wire_ring *ring)
 
 static const char *check_terms(const struct sl_handshake *handshake)
 {
-	int atomic_lanes = handshake->flags & SL_HANDSHAKE_ATOMIC_LANES ? SL_ATOMIC_LANES : 0;
-	int transfer_lanes = handshake->lanes - handshake->message_lanes - atomic_lanes;
-
 	if (handshake->credits < 2 || handshake->credits > SL_CREDITS_MAX)
 		return "an impossible number of credits";
 	if (handshake->packet_size < SL_PACKET_SIZE_MIN ||
 	    handshake->packet_size > SL_PACKET_SIZE_MAX || handshake->packet_size % SL_CACHE_LINE)
 		return "an impossible packet size";
 	if (!handshake->message_lanes || handshake->message_lanes > SL_MAX_MESSAGE_LANES ||
-	    transfer_lanes < (atomic_lanes > 0) || transfer_lanes > SL_MAX_PORTS)
+	    handshake->roles > SL_ROLES || handshake->connected_roles > handshake->roles)
 		return "an impossible number of lanes";
-	for (unsigned i = 0; i < handshake->lanes; i++)
+	for (unsigned i = 0; i < handshake->message_lanes; i++)
 		if (handshake->lane[i].port >= SL_MAX_PORTS ||
 		    handshake->lane[i].peer_port >= SL_MAX_PORTS)
 			return "a lane on a port that cannot exist";
@@ -77,7 +74,5 @@ const char *sl_handshake_check(const struct sl_handshake *handshake)
 		return "a handshake of an unknown type";
 	if (handshake->port >= SL_MAX_PORTS)
 		return "a handshake from a port that cannot exist";
-	if (handshake->type >= SL_HANDSHAKE_HELLO && handshake->type <= SL_HANDSHAKE_READY)
-		return check_terms(handshake);
-	return NULL;
+	return sl_handshake_has_lanes(handshake->type) ? check_terms(handshake) : NULL;
 }

@@ -1,9 +1,18 @@
-/* handshake.h: the one datagram with which endpoints find each other, connect and part. */
+/* handshake.h: the one datagram with which endpoints find each other, connect and disconnect. */
 #ifndef SL_WIRE_HANDSHAKE_H
 #define SL_WIRE_HANDSHAKE_H
 
 #include "base/env.h"
 #include "wire/packet.h"
+
+/* What a lane is for. A connection starts with the first role, and adds the others in this order.
+ */
+enum sl_role {
+	SL_FOR_MESSAGES,
+	SL_FOR_TRANSFERS, /* puts and gets: one on each pair of ports */
+	SL_FOR_ATOMICS,
+	SL_ROLES
+};
 
 #define SL_MAX_MESSAGE_LANES 8
 /* One for each end's atomics, so that an access that an adapter refuses takes none with it. */
@@ -20,13 +29,15 @@ _Static_assert(SL_WINDOW_MAX <= SL_IMMEDIATE_SEQUENCE_MASK / 2, "an immediate's 
 #define SL_PACKET_SIZE_MAX 32768
 
 enum sl_handshake_type {
-	SL_HANDSHAKE_PROBE,   /* does this pair of ports work? */
-	SL_HANDSHAKE_ECHO,    /* it does */
-	SL_HANDSHAKE_HELLO,   /* the caller's lanes, for a new epoch */
-	SL_HANDSHAKE_ACCEPT,  /* the answerer's */
-	SL_HANDSHAKE_READY,   /* the caller's lanes are connected */
-	SL_HANDSHAKE_KNOCK,   /* advance, and acknowledge, even if the application is away */
-	SL_HANDSHAKE_CLOSING, /* answers KNOCK: the sender will post no more receives */
+	SL_HANDSHAKE_PROBE,    /* does this pair of ports work? */
+	SL_HANDSHAKE_ECHO,     /* it does */
+	SL_HANDSHAKE_HELLO,    /* the caller's lanes, for a new epoch */
+	SL_HANDSHAKE_ACCEPT,   /* the answerer's */
+	SL_HANDSHAKE_READY,    /* the caller's lanes are connected */
+	SL_HANDSHAKE_EXTEND,   /* the sender's lanes, some of which it cannot use yet */
+	SL_HANDSHAKE_EXTENDED, /* the same, when it can use all */
+	SL_HANDSHAKE_WAKE,     /* advance, and acknowledge, even if the application is away */
+	SL_HANDSHAKE_CLOSING,  /* answers WAKE: the sender will post no more receives */
 	SL_HANDSHAKE_PAUSE,
 	SL_HANDSHAKE_BYE,
 	SL_HANDSHAKE_NOTED,  /* answers PAUSE and BYE */
@@ -37,8 +48,7 @@ enum sl_handshake_type {
 enum {
 	SL_HANDSHAKE_MAY_SLEEP = 1,
 	SL_HANDSHAKE_CRC = 2,
-	SL_HANDSHAKE_LULL = 4, /* PROBE and ECHO: the sender has no one-sided transfer under way */
-	SL_HANDSHAKE_ATOMIC_LANES = 8 /* the last SL_ATOMIC_LANES lanes are those */
+	SL_HANDSHAKE_QUIET = 4, /* PROBE and ECHO: the sender has no one-sided transfer under way */
 };
 
 struct sl_wire_lane {
@@ -67,7 +77,8 @@ struct sl_handshake {
 	uint8_t type;
 	uint8_t port; /* the sender's, on which this datagram left */
 	uint8_t flags;
-	uint8_t message_lanes, lanes; /* those past the message lanes are one-sided */
+	uint8_t message_lanes;
+	uint8_t roles; /* for which the sender has opened lanes */
 	uint64_t from, to;
 	uint32_t epoch;       /* counts the connections between the two */
 	uint32_t incarnation; /* counts the sender's resumes */
@@ -78,11 +89,16 @@ struct sl_handshake {
 	struct sl_rail_address rails[SL_MAX_PORTS];
 	struct sl_wire_ring ring;
 	struct sl_wire_flush_word flush;
-	struct sl_wire_lane lane[SL_MAX_LANES];
+	struct sl_wire_lane lane[SL_MAX_LANES]; /* each role has its own places */
 	struct sl_wire_accepted accepted;
-	uint32_t unused;
+	uint32_t connected_roles;
 	uint64_t proof; /* of all before it, under the secret of either end */
 };
+
+static inline bool sl_handshake_has_lanes(unsigned type)
+{
+	return type >= SL_HANDSHAKE_HELLO && type <= SL_HANDSHAKE_EXTENDED;
+}
 
 /* The endpoint's id, which anyone may see and from which nobody can tell its secret. */
 uint64_t sl_address_endpoint(const struct sl_address *address);

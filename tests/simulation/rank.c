@@ -45,7 +45,7 @@ void sim_rank_show_writes(struct sim_rank *rank)
 		if (!sl_peer_can(peer, SL_CAP_MAPPED))
 			continue;
 		if (written != (rank->written[peer->index] ? rank->written[peer->index] : none))
-			require_woken(sim_node_note_write(peer->endpoint));
+			require_woken(sim_node_note_write(peer->contact.endpoint));
 		rank->written[peer->index] = written;
 	}
 }

@@ -1,7 +1,7 @@
 /* Directed runs on the simulated fabric: groups, shortages of memory, odd peers and late rails. */
 #include "unit.h"
 
-#include "link/sendq.h"
+#include "connection/internal.h"
 #include "rank.h"
 #include "transport/endpoint.h"
 #include "world/task.h"
@@ -25,6 +25,11 @@ static sluice_endpoint *enter(unsigned number)
 {
 	sim.process = &ranks[number].process;
 	return ranks[number].endpoint;
+}
+
+static struct sl_peer *peer_of(unsigned number)
+{
+	return enter(number)->link.table.peers[peers[number]];
 }
 
 static void one_port(unsigned number)
@@ -272,7 +277,7 @@ UNIT_TEST(a_rail_that_has_worked_is_tried_however_unlikely_its_address)
 	sim_port_set_down(&hosts[1].ports[0], false);
 	sim_sleep(3 * SL_SECOND);
 	for (unsigned i = 0; i < 2; i++) {
-		assert_int_equal(enter(i)->link.table.peers[peers[i]]->pairs, 2);
+		assert_int_equal(peer_of(i)->pairs, 2);
 		assert_int_equal(sluice_statistic(enter(i), "failbacks", &count), 0);
 		failbacks += count;
 	}
@@ -309,7 +314,7 @@ static void begin_without_port(void (*make_host)(unsigned number), unsigned port
 	word_key = sluice_region_key(region);
 	hosts[0].ports[port].mute = true;
 	pass_message();
-	assert_int_equal(enter(1)->link.table.peers[peers[1]]->paths->peer_port, !port);
+	assert_int_equal(sl_peer_first_path(peer_of(1))->peer_port, !port);
 	connected_at = sim.now;
 }
 
@@ -403,13 +408,13 @@ UNIT_TEST(adding_a_rail_leaves_no_atomic_in_doubt)
 		for (; sim.now < connected_at + 6 * SL_SECOND; count++) {
 			/* The rail comes once the lanes for atomics are busy. */
 			hosts[0].ports[1].mute = sim.now < connected_at + SL_SECOND / 2;
-			enter(!seeker)->link.table.peers[peers[!seeker]]->search.due_in = SL_NEVER;
+			peer_of(!seeker)->connection->failback.due_in = SL_NEVER;
 			post_fetch(1, &word, word_key, &old);
 			assert_int_equal(await(1).status, 0);
 		}
 		assert_int_equal(await(1).status, 0);
 		assert_int_equal(word, count + 1);
-		assert_int_equal(enter(1)->link.table.peers[peers[1]]->pairs, 2);
+		assert_int_equal(peer_of(1)->pairs, 2);
 		end();
 	}
 }
@@ -450,7 +455,7 @@ UNIT_TEST(adding_a_rail_repeats_no_put)
 	for (unsigned i = 0; i < count; i++)
 		assert_int_equal(await(1).status, 0);
 	assert_int_equal(puts_landed, count);
-	assert_int_equal(enter(1)->link.table.peers[peers[1]]->pairs, 2);
+	assert_int_equal(peer_of(1)->pairs, 2);
 	end();
 }
 
@@ -462,7 +467,7 @@ static void begin_one_sided(void)
 	sim_sleep(3 * SL_SECOND);
 	post_increment(1, peers[1]);
 	assert_int_equal(await(1).status, 0);
-	assert_int_equal(enter(1)->link.table.peers[peers[1]]->pairs, 2);
+	assert_int_equal(peer_of(1)->pairs, 2);
 }
 
 static void mute_target(bool mute)
@@ -658,7 +663,7 @@ UNIT_TEST(ranks_that_pause_together_meet_again_at_their_old_addresses)
 		assert_int_equal(sluice_pause(ranks[i].context, 1000), 0);
 	}
 	for (unsigned i = 0; i < 2; i++) {
-		enter(i)->link.table.peers[peers[i]]->away = true;
+		peer_of(i)->away = true;
 		assert_int_equal(sluice_resume(ranks[i].context), 0);
 	}
 	for (unsigned i = 0; i < 2; i++) {
@@ -666,7 +671,7 @@ UNIT_TEST(ranks_that_pause_together_meet_again_at_their_old_addresses)
 
 		assert_int_equal(sluice_endpoint_address(enter(!i), &address), 0);
 		table->addresses[peers[i]] = address;
-		table->peers[peers[i]]->rails[0] = address.rails[0];
+		table->peers[peers[i]]->contact.rails[0] = address.rails[0];
 		assert_int_equal(sluice_peer_add(enter(i), &address, &peers[i]), 0);
 	}
 	pass_message();
@@ -782,7 +787,7 @@ UNIT_TEST(a_caller_without_the_secret_gets_nothing)
 	enter(1)->link.table.addresses[peers[1]].secret[0] ^= 1;
 	assert_int_equal(sluice_send(enter(1), peers[1], NULL, 0, 1, 0, 0, NULL), 0);
 	assert_int_equal(await(1).status, -ECONNRESET);
-	assert_null(enter(0)->link.table.peers[peers[0]]);
+	assert_null(peer_of(0));
 	assert_contains(logs[0], "does not hold this endpoint's address");
 	assert_ptr_equal(strchr(logs[0], '\n'), strrchr(logs[0], '\n'));
 	end();
@@ -819,11 +824,11 @@ UNIT_TEST(an_update_that_packets_have_passed_is_not_believed)
 
 	begin(UNIT_SETTINGS("LOG=warn"));
 	pass_message();
-	path = enter(1)->link.table.peers[peers[1]]->paths;
+	path = sl_peer_first_path(peer_of(1));
 	work.flags = (uint8_t)(SL_WORK_INLINE | sl_sendq_signal(path, 1, true));
 	assert_int_equal(sl_verbs_post(path->lane, &chain, 1), 0);
 	run_both_for(5 * SL_MILLISECOND);
-	assert_int_equal(enter(0)->link.table.peers[peers[0]]->full, 0);
+	assert_int_equal(peer_of(0)->full, 0);
 	pass_message();
 	end();
 }
@@ -847,25 +852,101 @@ static void count_datagrams_for(uint64_t duration)
 	assert_true(datagrams_sent > 0);
 }
 
+/* Either end may be first, or both at once, and any of the datagrams may be lost. */
+UNIT_TEST(one_sided_lanes_are_added_to_the_connection_that_is_there)
+{
+	for (unsigned run = 0; run < 12; run++) {
+		struct iovec iov = { &connected_at, sizeof(connected_at) };
+		const struct sl_lane *lanes[2];
+		sluice_region *region;
+		uint64_t theirs = 0;
+
+		begin_without_port(two_ports, 1);
+		enter(1);
+		assert_int_equal(sluice_region_register(ranks[1].context, &theirs, sizeof(theirs),
+		                                        SLUICE_REMOTE_READ | SLUICE_REMOTE_WRITE,
+		                                        &region),
+		                 0);
+		run_both_for(SL_MILLISECOND);
+		for (unsigned i = 0; i < 2; i++) {
+			lanes[i] = sl_peer_lane(peer_of(i));
+			assert_null(peer_of(i)->paths[SL_FOR_TRANSFERS]);
+		}
+		uint32_t epoch = peer_of(0)->epoch;
+
+		sim_fabric.weather.datagram_odds = run / 2 ? 1 + run / 2 : 0;
+		post_increment(1, peers[1]);
+		if (run % 2) {
+			assert_int_equal(sluice_put(enter(0), peers[0], &iov, 1, (uintptr_t)&theirs,
+			                            sluice_region_key(region), 0, 0, NULL),
+			                 0);
+			assert_int_equal(await(0).status, 0);
+			assert_int_equal(theirs, connected_at);
+		}
+		assert_int_equal(await(1).status, 0);
+		assert_int_equal(word, 1);
+		for (unsigned i = 0; i < 2; i++) {
+			assert_int_equal(peer_of(i)->epoch, epoch);
+			assert_ptr_equal(sl_peer_lane(peer_of(i)), lanes[i]);
+			assert_non_null(peer_of(i)->paths[SL_FOR_ATOMICS]);
+		}
+		sim_fabric.weather.datagram_odds = 0;
+		end();
+	}
+}
+
+UNIT_TEST(a_target_that_cannot_add_lanes_says_so_and_keeps_nobody_waiting)
+{
+	begin_without_port(two_ports, 1);
+	post_put();
+	assert_int_equal(await(1).status, 0);
+	ranks[0].process.refusal_odds = 1;
+	post_increment(1, peers[1]);
+	assert_int_equal(await(1).status, -ECONNRESET);
+	assert_contains(logs[0], "no queue pair for one-sided operations");
+	ranks[0].process.refusal_odds = 0;
+	end();
+}
+
+UNIT_TEST(a_pause_drops_the_connection_and_a_resume_builds_another)
+{
+	char address[SLUICE_ADDRESS_SIZE];
+
+	begin(UNIT_SETTINGS("LOG=warn"));
+	pass_message();
+	enter(0);
+	assert_int_equal(sluice_pause(ranks[0].context, 1000), 0);
+	for (unsigned i = 0; i < 2; i++)
+		assert_null(peer_of(i)->connection);
+	enter(0);
+	assert_int_equal(sluice_resume(ranks[0].context), 0);
+	assert_int_equal(sluice_endpoint_address(enter(0), address), 0);
+	assert_int_equal(sluice_peer_add(enter(1), address, &peers[1]), 0);
+	pass_message();
+	for (unsigned i = 0; i < 2; i++)
+		assert_true(peer_of(i)->connection && peer_of(i)->up);
+	end();
+}
+
 UNIT_TEST(a_rank_that_cannot_make_lanes_probes_by_its_timer)
 {
 	begin_one_sided();
 	ranks[1].process.refusal_odds = 1;
-	sl_path_fault(&enter(1)->link, enter(1)->link.table.peers[peers[1]]->paths, NULL);
+	sl_path_fault(&enter(1)->link, sl_peer_first_path(peer_of(1)), NULL);
 	count_datagrams_for(2 * SL_SECOND);
 	ranks[1].process.refusal_odds = 0;
 	pass_message();
 	end();
 }
 
-/* Each takes the other for being in another connection, and so gives it no lull. */
-UNIT_TEST(a_lull_that_is_not_given_is_asked_for_by_the_timer)
+/* Each takes the other for being in another connection, and so does not quiesce for it. */
+UNIT_TEST(a_peer_that_does_not_quiesce_is_asked_by_the_timer)
 {
 	begin_without_port(two_ports, 1);
 	hosts[0].ports[1].mute = false;
-	enter(0)->link.table.peers[peers[0]]->epoch++;
+	peer_of(0)->epoch++;
 	count_datagrams_for(3 * SL_SECOND);
-	enter(0)->link.table.peers[peers[0]]->epoch--;
+	peer_of(0)->epoch--;
 	end();
 }
 
@@ -945,8 +1026,11 @@ int main(void)
 		cmocka_unit_test(a_peer_killed_while_paused_is_given_up_once_it_is_waited_for),
 		cmocka_unit_test(a_caller_without_the_secret_gets_nothing),
 		cmocka_unit_test(no_handshake_shows_a_secret),
+		cmocka_unit_test(one_sided_lanes_are_added_to_the_connection_that_is_there),
+		cmocka_unit_test(a_target_that_cannot_add_lanes_says_so_and_keeps_nobody_waiting),
+		cmocka_unit_test(a_pause_drops_the_connection_and_a_resume_builds_another),
 		cmocka_unit_test(a_rank_that_cannot_make_lanes_probes_by_its_timer),
-		cmocka_unit_test(a_lull_that_is_not_given_is_asked_for_by_the_timer),
+		cmocka_unit_test(a_peer_that_does_not_quiesce_is_asked_by_the_timer),
 		cmocka_unit_test(an_update_that_packets_have_passed_is_not_believed),
 		cmocka_unit_test(a_flood_of_datagrams_keeps_nobody),
 		cmocka_unit_test(counters_follow_the_operations),

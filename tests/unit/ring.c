@@ -1,7 +1,7 @@
 /* A ring frame is taken only when it is whole, whatever its slot held before. */
 #include "unit.h"
 
-#include "link/ring.h"
+#include "link/ring/ring.h"
 
 #define SLOTS 4
 #define SLOT_SIZE 128

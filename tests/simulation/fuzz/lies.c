@@ -62,7 +62,7 @@ static int frame_count(const struct sl_peer *reader, uint64_t address)
 {
 	const struct sl_ring_shape *shape = &reader->reader.shape;
 
-	for (unsigned ahead = 0; reader->ring && ahead < shape->slots; ahead++) {
+	for (unsigned ahead = 0; reader->reader.store && ahead < shape->slots; ahead++) {
 		uint16_t count = (uint16_t)(reader->credits.consumed.slots + ahead);
 
 		if ((uintptr_t)reader->reader.base + sl_ring_offset(shape, count) == address)
@@ -97,9 +97,9 @@ static void patch_shared_memory(unsigned which, const struct patch *patch)
 	struct sl_peer *victim = rig_peer(LIAR);
 	struct sl_shm_lane *lane;
 
-	if (!victim || victim->state != SL_PEER_UP)
+	if (!victim || !victim->up)
 		return;
-	lane = sl_shm_lane(victim->paths->lane);
+	lane = sl_shm_lane(sl_peer_lane(victim));
 	if (which % 4 == 0 && victim->writer.shape.slots) {
 		uint16_t last = (uint16_t)(victim->credits.spent.slots - 1);
 
@@ -160,10 +160,10 @@ void lies_send_immediate(uint32_t value)
 	struct sl_peer *victim = rig_peer(LIAR);
 
 	if (rig.on_shm || !victim || !sl_peer_can_send(&rig_enter(LIAR)->link, victim) ||
-	    !sl_sendq_clear(victim->paths))
+	    !sl_sendq_clear(sl_peer_first_path(victim)))
 		return;
-	work.flags = (uint8_t)sl_sendq_signal(victim->paths, 1, true);
-	sl_verbs_post(victim->paths->lane, &chain, 1);
+	work.flags = (uint8_t)sl_sendq_signal(sl_peer_first_path(victim), 1, true);
+	sl_verbs_post(sl_peer_lane(victim), &chain, 1);
 }
 
 /* A side that was given a false key or address cannot know, and its adapter refuses the access. */

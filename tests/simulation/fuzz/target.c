@@ -3,7 +3,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#include "link/internal.h"
+#include "connection/internal.h"
 #include "link/send.h"
 #include "rig.h"
 #include "world/world.h"
@@ -178,7 +178,7 @@ static void send_made_up_message(void)
 
 static void send_handshake(unsigned type)
 {
-	if (rig_peer(LIAR))
+	if (rig_peer(LIAR) && rig_peer(LIAR)->connection)
 		sl_handshake_send(&rig_enter(LIAR)->link, rig_peer(LIAR), type,
 		                  (struct sl_pair){ 0 });
 }

@@ -230,7 +230,7 @@ static void note_refused_connection(const struct sim_player *player, const char 
 
 		snprintf(words, sizeof(words), "lost peer %s on shared memory", peer->name);
 		sim_each_player (other)
-			if (other->endpoint_id == peer->endpoint && strstr(line, words))
+			if (other->endpoint_id == peer->contact.endpoint && strstr(line, words))
 				sim_run.streams[player->number][other->number].damaged = true;
 	}
 	sim_tally(shm_connect_refused);

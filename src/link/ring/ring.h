@@ -2,17 +2,17 @@
  *
  * A frame is a packet at the start of a slot; packet number `count` of the ring takes slot
  * count % slots. Its head flag flips with each lap, so the last lap's head never passes for it.
- * On verbs a tail follows the body: a constant where bytes land in order, for which the reader
- * wipes each frame that it has read, and otherwise a checksum salted with the count.
- * On shared memory a word after the last slot takes the writer's credit updates.
+ * Where an adapter writes it, a tail follows the body: a constant if bytes land in order, for which
+ * the reader wipes each frame that it has read, and otherwise a checksum salted with the count.
+ * In a mapped ring, a word after the last slot takes the writer's credit updates.
  */
-#ifndef SL_LINK_RING_H
-#define SL_LINK_RING_H
+#ifndef SL_LINK_RING_RING_H
+#define SL_LINK_RING_RING_H
 
 #include "device/device.h"
 #include "wire/packet.h"
 
-/* On shared memory, how many slots ahead each end fetches cache lines during a burst. */
+/* In a mapped ring, how many slots ahead each end fetches cache lines during a burst. */
 #define SL_RING_AHEAD 8U
 
 struct sl_ring_shape {
@@ -29,10 +29,18 @@ struct sl_ring_writer {
 	uint32_t rkey[SL_MAX_PORTS];
 };
 
+/* The memory of a ring, which passes from peer to peer. */
+struct sl_ring_store {
+	struct sl_memory memory;
+	const struct sl_vbuf_pool *pool; /* whose source it is from */
+	bool taken;
+};
+
 struct sl_ring_reader {
-	uint64_t *next;         /* the slot that fills next */
-	uint64_t stale;         /* the head flag that it has until then */
-	const uint64_t *update; /* on verbs it points to `seen_update` */
+	struct sl_ring_store *store; /* NULL: there is no ring */
+	uint64_t *next;              /* the slot that fills next */
+	uint64_t stale;              /* the head flag that it has until then */
+	const uint64_t *update;      /* unless mapped, it points to `seen_update` */
 	uint64_t seen_update;
 	uint8_t *base, *end;
 	struct sl_ring_shape shape;
@@ -40,6 +48,7 @@ struct sl_ring_reader {
 	 * frame is read only once that receive has been posted again. */
 	bool by_immediate;
 	uint16_t announced;
+	uint32_t plain_capacity; /* 0 if its frames have a CRC or an immediate to wait for */
 };
 
 struct sl_ring_shape sl_ring_shape(unsigned slots, unsigned slot_size, unsigned placement);
@@ -73,7 +82,7 @@ SL_INLINE uint64_t sl_ring_tail(const struct sl_ring_shape *shape, uint16_t coun
 	                                              : sl_ring_checksum(count, head, body, length);
 }
 
-/* Puts the head and the tail around a body for verbs. */
+/* Puts the head and the tail around a body that an adapter will write. */
 SL_INLINE void sl_ring_seal(const struct sl_ring_shape *shape, uint16_t count, uint8_t *frame,
                             uint64_t head, uint32_t length)
 {
@@ -107,7 +116,7 @@ SL_INLINE bool sl_ring_head_is_new(const struct sl_ring_reader *reader, uint64_t
 	return (head ^ reader->stale) & SL_HEAD_LAP;
 }
 
-/* Whether all of a frame from verbs has landed, given its new head and a length that fits. */
+/* Whether all of an adapter's frame has landed, given its new head and a length that fits. */
 SL_INLINE bool sl_ring_confirm(const struct sl_ring_reader *reader, uint16_t count, uint64_t head)
 {
 	const uint64_t *body = reader->next + 1;
@@ -117,7 +126,7 @@ SL_INLINE bool sl_ring_confirm(const struct sl_ring_reader *reader, uint16_t cou
 	return tail == sl_ring_tail(&reader->shape, count, head, body, length);
 }
 
-/* Done with a frame from verbs. Its slot is zero beyond it, and at least a cache line long. */
+/* Done with an adapter's frame. Its slot is zero beyond it, and at least a cache line long. */
 SL_INLINE void sl_ring_wipe(const struct sl_ring_reader *reader, uint32_t length)
 {
 	const uint32_t little = 32;

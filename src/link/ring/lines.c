@@ -1,5 +1,5 @@
-/* lines.c: where a sender puts the cache lines of shared memory, where the tuning asks. */
-#include "link/send.h"
+/* lines.c: where a sender puts a mapped peer's cache lines, where the tuning asks. */
+#include "link/ring/write.h"
 
 /* Claiming more would push the caller's own data out of its cache. */
 #define CLAIMED_VBUFS 4

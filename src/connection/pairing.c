@@ -1,22 +1,22 @@
 /* pairing.c: which of our ports goes with which of a peer's. Only an echo proves a pair. */
-#include "link/internal.h"
+#include "connection/internal.h"
 
 static int affinity(const struct sl_link *link, const struct sl_peer *peer, unsigned port,
                     unsigned peer_port)
 {
 	const struct sl_rail *rail = link->rails[port];
 
-	if (!rail->up || !peer->rails[peer_port].kind)
+	if (!rail->up || !peer->contact.rails[peer_port].kind)
 		return -1;
-	return rail->ops->affinity(rail, &peer->rails[peer_port]);
+	return rail->ops->affinity(rail, &peer->contact.rails[peer_port]);
 }
 
 uint16_t sl_pairing_in_use(const struct sl_peer *peer)
 {
 	uint16_t pairs = 0;
 
-	for (unsigned i = 0; i < peer->message_paths; i++)
-		pairs |= sl_pair_bit(peer->paths[i].port, peer->paths[i].peer_port);
+	sl_peer_each_path (path, peer, SL_FOR_MESSAGES)
+		pairs |= sl_pair_bit(path->port, path->peer_port);
 	return pairs;
 }
 
@@ -45,7 +45,7 @@ static void send_if_fit(struct sl_link *link, struct sl_peer *peer, unsigned typ
                         struct sl_pair pair, bool however_unlikely)
 {
 	if (affinity(link, peer, pair.port, pair.peer_port) >= 0 &&
-	    (however_unlikely || peer->proven & sl_pair_bit(pair.port, pair.peer_port) ||
+	    (however_unlikely || peer->contact.proven & sl_pair_bit(pair.port, pair.peer_port) ||
 	     likely_pair(link, peer, pair.port, pair.peer_port)))
 		sl_handshake_send(link, peer, type, pair);
 }
@@ -65,19 +65,19 @@ void sl_pairing_probe_first_port(struct sl_link *link, struct sl_peer *peer, boo
 {
 	for (unsigned i = 0; i < peer->pairs; i++)
 		send_if_fit(link, peer, SL_HANDSHAKE_PROBE,
-		            (struct sl_pair){ peer->paths[i].port, 0 }, all);
+		            (struct sl_pair){ peer->paths[SL_FOR_MESSAGES][i].port, 0 }, all);
 }
 
 unsigned sl_pairing_choose(const struct sl_link *link, const struct sl_peer *peer,
                            struct sl_pair *pairs)
 {
-	unsigned echoes = peer->echoes, count = 0;
+	unsigned echoes = peer->connection->echoes, count = 0;
+	int failed = peer->connection->fault_port;
 	uint16_t taken = 0;
 
-	/* A port that has just failed may pass datagrams and nothing else: it waits for a failback.
-	 */
-	if (peer->fault_port >= 0 && echoes & ~sl_pairs_of_port((unsigned)peer->fault_port))
-		echoes &= ~sl_pairs_of_port((unsigned)peer->fault_port);
+	/* A port that has just failed may pass only datagrams: it waits for a failback. */
+	if (failed >= 0 && echoes & ~sl_pairs_of_port((unsigned)failed))
+		echoes &= ~sl_pairs_of_port((unsigned)failed);
 	for (unsigned port = 0; port < link->port_count; port++) {
 		int best = -1;
 
@@ -103,7 +103,7 @@ unsigned sl_pairing_possible(const struct sl_link *link, const struct sl_peer *p
 
 	for (unsigned port = 0; port < SL_MAX_PORTS; port++) {
 		ours += port < link->port_count && link->rails[port]->up;
-		theirs += peer->rails[port].kind != 0;
+		theirs += peer->contact.rails[port].kind != 0;
 	}
 	return SL_MIN(ours, theirs);
 }

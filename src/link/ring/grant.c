@@ -1,16 +1,9 @@
-/* offer.c: giving a busy peer a ring, and taking up the ring that a peer gives. */
-#include <errno.h>
+#include "link/ring/grant.h"
 
 #include "link/internal.h"
-#include "link/receive.h"
 #include "link/send.h"
 
-static struct sl_memory_source source_of(const struct sl_peer *peer)
-{
-	return peer->pool->source;
-}
-
-unsigned sl_offer_sleeper_slots(const struct sl_peer *peer, bool reader_may_sleep)
+unsigned sl_ring_sleeper_slots(const struct sl_peer *peer, bool reader_may_sleep)
 {
 	if (sl_peer_can(peer, SL_CAP_MAPPED) || !reader_may_sleep)
 		return 0;
@@ -21,16 +14,16 @@ static unsigned placement_of(const struct sl_peer *peer)
 {
 	if (sl_peer_can(peer, SL_CAP_MAPPED))
 		return SL_PLACED_HEAD_LAST;
-	for (unsigned i = 0; i < peer->message_paths; i++)
-		if (!peer->paths[i].lane->in_order)
+	for (unsigned i = 0; i < peer->path_count[SL_FOR_MESSAGES]; i++)
+		if (!peer->paths[SL_FOR_MESSAGES][i].lane->in_order)
 			return SL_PLACED_ANY_ORDER;
 	return SL_PLACED_IN_ORDER;
 }
 
 /* The placement is that of the present lanes, which changes only while the ring is empty. */
-void sl_offer_describe(struct sl_peer *peer, struct sl_wire_ring *ring)
+void sl_ring_describe(struct sl_peer *peer, struct sl_wire_ring *ring)
 {
-	const struct sl_memory *memory = &peer->ring->memory;
+	const struct sl_memory *memory = &peer->reader.store->memory;
 
 	peer->reader.shape.placement = (uint8_t)placement_of(peer);
 	*ring = (struct sl_wire_ring){ .address = memory->remote,
@@ -52,7 +45,7 @@ static struct sl_ring_store *take_store(struct sl_link *link, const struct sl_pe
 		if (store->taken || (store->memory.base && store->pool != peer->pool))
 			continue;
 		if (!store->memory.base &&
-		    sl_memory_alloc(source_of(peer), bytes,
+		    sl_memory_alloc(peer->pool->source, bytes,
 		                    SL_ACCESS_LOCAL_WRITE | SL_ACCESS_REMOTE_WRITE |
 		                            SL_ACCESS_POLLED,
 		                    &store->memory))
@@ -64,60 +57,60 @@ static struct sl_ring_store *take_store(struct sl_link *link, const struct sl_pe
 	return NULL;
 }
 
-void sl_offer_ring(struct sl_link *link, struct sl_peer *peer)
+void sl_ring_grant(struct sl_link *link, struct sl_peer *peer)
 {
 	const struct sl_config *config = &link->env->config;
-	unsigned for_sleeper = sl_offer_sleeper_slots(peer, link->attr.may_sleep);
+	unsigned for_sleeper = sl_ring_sleeper_slots(peer, link->attr.may_sleep);
 	unsigned slots = for_sleeper ? SL_MIN(for_sleeper, peer->ring_slots) : peer->ring_slots;
+	struct sl_ring_store *store;
 	struct sl_request *request;
-	struct sl_wire_ring offer;
 
 	peer->channel_packets = 0;
-	/* To the reader of a ring on verbs, a damaged frame looks like one still landing. */
-	if (!slots || link->ring_count == config->ring_peers || peer->state != SL_PEER_UP ||
-	    link->paused ||
+	/* To the reader of a ring that an adapter writes, a damaged frame looks like one still
+	 * landing. */
+	if (!slots || link->ring_count == config->ring_peers || !peer->up || link->paused ||
 	    !sl_peer_can(peer, peer->crc ? SL_CAP_MAPPED : SL_CAP_MAPPED | SL_CAP_RDMA))
 		return;
 	request = sl_request_new(link->attr.requests);
 	if (!request)
 		return;
-	peer->ring = take_store(link, peer);
-	if (!peer->ring) {
+	store = take_store(link, peer);
+	if (!store) {
 		sl_request_free(link->attr.requests, request);
 		return;
 	}
 	peer->reader = (struct sl_ring_reader){
-		.base = peer->ring->memory.base,
+		.store = store,
+		.base = store->memory.base,
 		.shape = sl_ring_shape(slots, sl_pool_slot_size(peer->pool), placement_of(peer)),
 		.by_immediate = for_sleeper != 0,
 	};
 	sl_ring_reset(&peer->reader, peer->credits.consumed.slots);
 	peer->credits.threshold.slots = sl_credits_threshold(slots);
-	peer->plain_capacity = peer->crc || for_sleeper ? 0 : peer->reader.shape.capacity;
+	peer->reader.plain_capacity = peer->crc || for_sleeper ? 0 : peer->reader.shape.capacity;
 	link->rings[link->ring_count++] = peer;
 	link->stats.rings++;
 
-	sl_offer_describe(peer, &offer);
-	request->out.header.ring = offer;
+	sl_ring_describe(peer, &request->out.header.ring);
 	sl_link_make_internal(peer, request, SL_MESSAGE_RING, 0);
 	sl_link_send(link, peer, request);
 }
 
-void sl_offer_withdraw(struct sl_link *link, struct sl_peer *peer)
+void sl_ring_revoke(struct sl_link *link, struct sl_peer *peer)
 {
 	unsigned at = 0;
 
-	if (!peer->ring)
+	if (!peer->reader.store)
 		return;
 	while (link->rings[at] != peer)
 		at++;
 	link->rings[at] = link->rings[--link->ring_count];
-	peer->ring->taken = sl_peer_may_linger(peer);
-	peer->ring = NULL;
+	peer->reader.store->taken = sl_peer_may_linger(peer);
+	peer->reader.store = NULL;
 }
 
-const char *sl_offer_adopt(struct sl_link *link, struct sl_peer *peer,
-                           const struct sl_wire_ring *ring)
+const char *sl_ring_adopt(struct sl_link *link, struct sl_peer *peer,
+                          const struct sl_wire_ring *ring)
 {
 	struct sl_ring_writer writer = { .base = ring->address };
 	const char *flaw = sl_wire_ring_check(ring);
@@ -127,7 +120,7 @@ const char *sl_offer_adopt(struct sl_link *link, struct sl_peer *peer,
 	writer.shape = sl_ring_shape(ring->slots, ring->slot_size, ring->placement);
 	memcpy(writer.rkey, ring->rkey, sizeof(writer.rkey));
 	if (sl_peer_can(peer, SL_CAP_MAPPED))
-		writer.base = (uintptr_t)sl_lane_reach(peer->paths->lane, ring->address,
+		writer.base = (uintptr_t)sl_lane_reach(sl_peer_lane(peer), ring->address,
 		                                       sl_ring_bytes(writer.shape));
 	if (!writer.base ||
 	    sl_peer_can(peer, SL_CAP_MAPPED) != (ring->placement == SL_PLACED_HEAD_LAST) ||
@@ -144,8 +137,8 @@ const char *sl_offer_adopt(struct sl_link *link, struct sl_peer *peer,
 	return NULL;
 }
 
-const char *sl_link_take_ring(struct sl_link *link, struct sl_peer *peer,
-                              const struct sl_message *message)
+const char *sl_ring_take_grant(struct sl_link *link, struct sl_peer *peer,
+                               const struct sl_message *message)
 {
 	struct sl_wire_ring ring;
 
@@ -153,5 +146,5 @@ const char *sl_link_take_ring(struct sl_link *link, struct sl_peer *peer,
 	if (peer->writer.shape.slots)
 		return NULL;
 	memcpy(&ring, message->header, sizeof(ring));
-	return sl_offer_adopt(link, peer, &ring);
+	return sl_ring_adopt(link, peer, &ring);
 }

@@ -1,7 +1,7 @@
 /* handshake.c: writing and reading handshakes, and finding the peer that each is from. */
-#include <errno.h>
-
-#include "link/internal.h"
+#include "connection/internal.h"
+#include "link/doubt.h"
+#include "link/ring/grant.h"
 
 /* Datagrams read from a rail at a time, so that a flood cannot keep the caller. */
 #define DRAIN_BUDGET 256
@@ -14,27 +14,18 @@ static void describe_terms(struct sl_link *link, struct sl_peer *peer,
 	const struct sl_config *config = &link->env->config;
 
 	handshake->flags = (link->attr.may_sleep ? SL_HANDSHAKE_MAY_SLEEP : 0) |
-	                   (config->crc ? SL_HANDSHAKE_CRC : 0) |
-	                   (peer->atomic_paths ? SL_HANDSHAKE_ATOMIC_LANES : 0);
+	                   (config->crc ? SL_HANDSHAKE_CRC : 0);
 	handshake->credits = (uint16_t)config->credits;
 	handshake->ring_slots = (uint16_t)config->ring_slots;
 	handshake->packet_size = peer->pool->size;
 	handshake->eager_max = peer->eager_max;
-	handshake->message_lanes = peer->message_paths;
-	handshake->lanes = peer->path_count;
-	for (unsigned i = 0; i < peer->path_count; i++)
-		handshake->lane[i] = (struct sl_wire_lane){ .address = peer->paths[i].address,
-			                                    .port = peer->paths[i].port,
-			                                    .peer_port = peer->paths[i].peer_port };
-	if (sl_peer_can(peer, SL_CAP_RDMA)) {
-		handshake->flush.address = link->flush_words.remote;
-		memcpy(handshake->flush.rkey, link->flush_words.keys->rkey,
-		       sizeof(handshake->flush.rkey));
-	}
+	handshake->roles = peer->connection->opened;
+	handshake->connected_roles = peer->connection->connected;
+	sl_paths_describe(link, peer, handshake);
 	/* Only connected lanes can say how writes land. */
-	if (peer->ring && !sl_peer_can(peer, SL_CAP_MAPPED) &&
+	if (peer->reader.store && !sl_peer_can(peer, SL_CAP_MAPPED) &&
 	    handshake->type != SL_HANDSHAKE_HELLO)
-		sl_offer_describe(peer, &handshake->ring);
+		sl_ring_describe(peer, &handshake->ring);
 }
 
 int sl_handshake_send(struct sl_link *link, struct sl_peer *peer, unsigned type,
@@ -42,14 +33,14 @@ int sl_handshake_send(struct sl_link *link, struct sl_peer *peer, unsigned type,
 {
 	struct sl_rail *rail = sl_peer_rail(link, peer, pair.port);
 	const struct sl_address *address = &link->table.addresses[peer->index];
-	struct sl_route to = { peer->endpoint, peer->rails[pair.peer_port] };
+	struct sl_route to = { peer->contact.endpoint, peer->contact.rails[pair.peer_port] };
 	struct sl_handshake handshake = { .magic = SL_WIRE_MAGIC,
 		                          .version = SL_WIRE_VERSION,
 		                          .type = (uint8_t)type,
 		                          .port = pair.port,
-		                          .flags = type & SL_IN_LULL ? SL_HANDSHAKE_LULL : 0,
+		                          .flags = type & SL_WHEN_QUIET ? SL_HANDSHAKE_QUIET : 0,
 		                          .from = link->endpoint,
-		                          .to = peer->endpoint,
+		                          .to = peer->contact.endpoint,
 		                          .epoch = peer->epoch,
 		                          .incarnation = link->incarnation,
 		                          .consumed = peer->credits.consumed,
@@ -61,7 +52,7 @@ int sl_handshake_send(struct sl_link *link, struct sl_peer *peer, unsigned type,
 	for (unsigned port = 0; port < link->port_count; port++)
 		if (link->rails[port]->up)
 			handshake.rails[port] = link->rails[port]->address;
-	if (type >= SL_HANDSHAKE_HELLO && type <= SL_HANDSHAKE_READY)
+	if (sl_handshake_has_lanes(type))
 		describe_terms(link, peer, &handshake);
 	/* A peer that was never added has called us, and so holds our secret. */
 	handshake.proof = sl_handshake_proof(&handshake,
@@ -71,10 +62,10 @@ int sl_handshake_send(struct sl_link *link, struct sl_peer *peer, unsigned type,
 	                                type == SL_HANDSHAKE_ACCEPT || type == SL_HANDSHAKE_READY);
 }
 
-void sl_link_knock(struct sl_link *link, struct sl_peer *peer)
+void sl_connection_wake(struct sl_link *link, struct sl_peer *peer)
 {
-	if (peer->state == SL_PEER_UP)
-		sl_handshake_send(link, peer, SL_HANDSHAKE_KNOCK, sl_first_pair(peer));
+	if (peer->up)
+		sl_handshake_send(link, peer, SL_HANDSHAKE_WAKE, sl_first_pair(peer));
 }
 
 static bool is_proven(const struct sl_link *link, const struct sl_handshake *handshake)
@@ -119,21 +110,21 @@ static bool learn(struct sl_peer *peer, const struct sl_handshake *handshake)
 	if (newer > 0) {
 		peer->incarnation = handshake->incarnation;
 		peer->away = false;
-		peer->outage = 0;
+		if (peer->connection)
+			peer->connection->outage = 0;
 	}
 	sl_doubt_learn(peer, &handshake->accepted);
 	memcpy(peer->name, handshake->name, sizeof(peer->name) - 1);
 	/* A port that is down keeps its last address, which it will most likely have again. */
 	for (unsigned port = 0; port < SL_MAX_PORTS; port++)
 		if (newer > 0 || handshake->rails[port].kind)
-			peer->rails[port] = handshake->rails[port];
+			peer->contact.rails[port] = handshake->rails[port];
 	return true;
 }
 
 static void handle(struct sl_link *link, struct sl_rail *rail, const struct sl_handshake *handshake)
 {
-	bool mapped = rail->ops->caps & SL_CAP_MAPPED;
-	struct sl_peer *peer = find_sender(link, mapped, handshake);
+	struct sl_peer *peer = find_sender(link, rail->ops->caps & SL_CAP_MAPPED, handshake);
 	const char *flaw = sl_handshake_check(handshake);
 	struct sl_pair pair = { (uint8_t)rail->port, handshake->port };
 
@@ -141,21 +132,18 @@ static void handle(struct sl_link *link, struct sl_rail *rail, const struct sl_h
 		return;
 	if (flaw)
 		sl_link_reject(link, peer, flaw);
-	else if (handshake->type >= SL_HANDSHAKE_PAUSE || peer->status ||
-	         (link->farewell && (!mapped || link->farewell == SL_HANDSHAKE_BYE)))
-		sl_parting_handle(link, peer, pair, handshake);
 	else
-		sl_connect_handle(link, peer, pair, handshake);
+		sl_connection_on_handshake(link, peer, pair, handshake);
 }
 
 static void turn_away(struct sl_link *link, const struct sl_rail *rail)
 {
-	if (!link->told_stranger)
+	if (!link->cm.told_stranger)
 		sl_warn(link->env,
 		        "%s: a caller does not hold this endpoint's address, and is ignored; if it "
 		        "is a rank of this job, check how the addresses are exchanged",
 		        rail->label);
-	link->told_stranger = true;
+	link->cm.told_stranger = true;
 }
 
 bool sl_handshake_drain(struct sl_link *link, struct sl_rail *rail)
@@ -175,12 +163,12 @@ bool sl_handshake_drain(struct sl_link *link, struct sl_rail *rail)
 		    handshake->magic != SL_WIRE_MAGIC)
 			continue;
 		if (handshake->version != SL_WIRE_VERSION) {
-			if (!link->told_version)
+			if (!link->cm.told_version)
 				sl_error(link->env,
 				         "%s: a peer has wire version %u, and this process has %u; "
 				         "run one release of Sluice on every node",
 				         rail->label, handshake->version, SL_WIRE_VERSION);
-			link->told_version = true;
+			link->cm.told_version = true;
 		} else if (length == sizeof(*handshake) && handshake->to == link->endpoint) {
 			if (is_proven(link, handshake))
 				handle(link, rail, handshake);

@@ -1,0 +1,126 @@
+/* extend.c: adding lanes for one-sided operations to a connection that stays up.
+ *
+ * Their ports follow from those of the message lanes, so the two ends open the same ones, and
+ * either or both may start. Each sends EXTEND until it knows that both have connected all that it
+ * opened.
+ */
+#include "connection/internal.h"
+
+static int open_role(struct sl_link *link, struct sl_peer *peer, enum sl_role role)
+{
+	const struct sl_path *paths = peer->paths[SL_FOR_MESSAGES];
+	unsigned count = role == SL_FOR_ATOMICS ? SL_ATOMIC_LANES : peer->pairs;
+	struct sl_pair pairs[SL_MAX_PORTS];
+
+	for (unsigned i = 0; i < count; i++) {
+		const struct sl_path *path = &paths[role == SL_FOR_ATOMICS ? 0 : i];
+		bool ours = i == sl_own_atomic_lane(link, peer);
+
+		/* Atomics go to their target's first port, if any of the pairs has it. */
+		for (unsigned at = 0; role == SL_FOR_ATOMICS && at < peer->pairs; at++)
+			if (!(ours ? paths[at].peer_port : paths[at].port))
+				path = &paths[at];
+		pairs[i] = (struct sl_pair){ path->port, path->peer_port };
+	}
+	return sl_paths_open(link, peer, role, pairs, count);
+}
+
+/* After a failure the timer tries again, until the outage limit. */
+static void open_wanted(struct sl_link *link, struct sl_peer *peer)
+{
+	struct sl_connection *connection = peer->connection;
+
+	while (connection->opened < connection->wanted &&
+	       !open_role(link, peer, connection->opened))
+		connection->opened++;
+}
+
+static void send_lanes(struct sl_link *link, struct sl_peer *peer)
+{
+	bool settled = peer->connection->usable == peer->connection->opened;
+
+	sl_handshake_send(link, peer, settled ? SL_HANDSHAKE_EXTENDED : SL_HANDSHAKE_EXTEND,
+	                  sl_first_pair(peer));
+}
+
+static void settle(struct sl_link *link, struct sl_peer *peer)
+{
+	struct sl_connection *connection = peer->connection;
+	enum sl_connection_state state =
+		connection->usable < connection->wanted ? SL_EXTENDING : SL_UP;
+
+	if (connection->state == state)
+		return;
+	sl_connection_enter(link, peer, state);
+	connection->outage = 0;
+	if (state == SL_EXTENDING)
+		sl_connection_retry_later(link, peer);
+}
+
+void sl_extend_on_timeout(struct sl_link *link, struct sl_peer *peer)
+{
+	open_wanted(link, peer);
+	send_lanes(link, peer);
+	sl_connection_retry_later(link, peer);
+}
+
+/* An endpoint reaches itself through its first port, on a lane connected to itself. */
+static bool loop_back(struct sl_link *link, struct sl_peer *self)
+{
+	struct sl_handshake own = { 0 };
+
+	if (self->paths[SL_FOR_ATOMICS])
+		return !self->halted;
+	if (link->paused || sl_paths_open(link, self, SL_FOR_ATOMICS, &(struct sl_pair){ 0 }, 1))
+		return false;
+	self->contact.rails[0] = link->rails[0]->address;
+	sl_paths_describe(link, self, &own);
+	if (sl_paths_connect(link, self, SL_FOR_ATOMICS, &own))
+		sl_paths_close(link, self);
+	return self->paths[SL_FOR_ATOMICS];
+}
+
+bool sl_extend_to(struct sl_link *link, struct sl_peer *peer, enum sl_role role)
+{
+	struct sl_connection *connection = peer->connection;
+
+	if (peer->self)
+		return loop_back(link, peer);
+	if (!sl_peer_can_send(link, peer))
+		return false;
+	if (connection->wanted <= role) {
+		connection->wanted = (uint8_t)(role + 1);
+		open_wanted(link, peer);
+		send_lanes(link, peer);
+		settle(link, peer);
+	}
+	return connection->usable > role && !connection->failback.quiet;
+}
+
+void sl_extend_on_handshake(struct sl_link *link, struct sl_peer *peer,
+                            const struct sl_handshake *handshake)
+{
+	struct sl_connection *connection = peer->connection;
+	unsigned connected = connection->connected;
+
+	connection->wanted = SL_MAX(connection->wanted, handshake->roles);
+	open_wanted(link, peer);
+	for (; connection->connected < SL_MIN(connection->opened, handshake->roles);
+	     connection->connected++) {
+		int status = sl_paths_connect(link, peer, connection->connected, handshake);
+
+		if (status == -EPROTO)
+			sl_link_reject(link, peer, SL_BAD_LANE);
+		else if (status)
+			sl_path_fault(link, peer->paths[connection->connected], NULL);
+		if (status)
+			return;
+	}
+	connection->usable =
+		SL_MAX(connection->usable,
+	               (uint8_t)SL_MIN(connection->connected, handshake->connected_roles));
+	if (handshake->type == SL_HANDSHAKE_EXTEND || connection->connected > connected)
+		send_lanes(link, peer);
+	settle(link, peer);
+	link->busy = true;
+}

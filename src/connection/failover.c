@@ -1,0 +1,98 @@
+/* failover.c: what follows when a port or a lane fails.
+ *
+ * There is one way to recover. Both ends close every lane, connect.c finds the pairs of ports that
+ * still work and exchanges the counts consumed, and the link sends again what was not consumed.
+ */
+#include "connection/internal.h"
+
+static void fail_port(struct sl_link *link, unsigned port, const char *cause)
+{
+	sl_link_each_peer (peer, link)
+		sl_peer_each_path (path, peer, SL_FOR_MESSAGES)
+			if (path->rail == port)
+				sl_path_fault(link, path, cause);
+}
+
+/* A port that was down at first contact was never lost, so the search may have grown rare. */
+static void seek_anew(struct sl_link *link)
+{
+	sl_link_each_peer (peer, link) {
+		if (!peer->connection)
+			continue;
+		peer->connection->failback.due_in = 0;
+		peer->connection->failback.period = SL_SECOND;
+	}
+}
+
+void sl_failover_take_events(struct sl_link *link, struct sl_rail *rail)
+{
+	struct sl_rail_event event;
+
+	while (rail->ops->next_event && rail->ops->next_event(rail, &event)) {
+		if (event.kind == SL_LANE_FAILED) {
+			sl_path_fault(link, event.lane->owner, event.cause);
+			continue;
+		}
+		sl_info(link->env, "%s: %s", rail->label, event.cause ? event.cause : "changed");
+		if (event.kind != SL_RAIL_UP)
+			fail_port(link, rail->port, event.cause);
+		else
+			seek_anew(link);
+	}
+}
+
+void sl_failover_take_faults(struct sl_link *link)
+{
+	while (!sl_list_empty(&link->faulty)) {
+		struct sl_peer *peer =
+			SL_OWNER(sl_list_pop(&link->faulty), struct sl_peer, trouble);
+
+		if (peer->halted)
+			sl_connect_start(link, peer);
+		else
+			sl_failback_repair(link, peer);
+	}
+}
+
+void sl_failover_close_lanes(struct sl_link *link, struct sl_peer *peer)
+{
+	struct sl_connection *connection = peer->connection;
+	const struct sl_path *blamed = NULL;
+
+	sl_peer_each_path (path, peer, SL_FOR_MESSAGES)
+		blamed = !blamed && path->fault ? path : blamed;
+	if (blamed) {
+		connection->fault = blamed->fault;
+		connection->fault_port = (int8_t)blamed->port;
+	}
+	sl_paths_close(link, peer);
+	if (connection)
+		connection->wanted = connection->opened = connection->connected =
+			connection->usable = 1;
+}
+
+void sl_failover_announce(struct sl_link *link, struct sl_peer *peer)
+{
+	struct sl_connection *connection = peer->connection;
+	uint16_t in_use = sl_pairing_in_use(peer);
+	unsigned pairs = SL_MIN((unsigned)__builtin_popcount(in_use), SL_MAX_PORTS);
+	unsigned most = SL_MAX(pairs, peer->contact.most_pairs);
+
+	if (connection->fault && peer->pairs) {
+		link->stats.failovers++;
+		sl_warn(link->env,
+		        "peer %s on %s: %s; reconnected over %u of %u rails, nothing lost",
+		        peer->name, link->rails[SL_MAX(connection->fault_port, 0)]->label,
+		        connection->fault, pairs, most);
+	}
+	link->stats.failbacks += pairs > peer->pairs && peer->pairs < peer->contact.most_pairs;
+	link->stats.connections += !peer->pairs;
+	for (unsigned i = 0; i < pairs; i++)
+		sl_info(link->env, "peer %s: path %u of %u by %s", peer->name, i + 1, pairs,
+		        peer->paths[SL_FOR_MESSAGES][i].lane->rail->label);
+	connection->fault = NULL;
+	connection->fault_port = -1;
+	peer->contact.proven |= in_use;
+	peer->contact.most_pairs = (uint8_t)most;
+	peer->pairs = (uint8_t)pairs;
+}

@@ -1,0 +1,113 @@
+/* peer.c: a peer's beginning and its end. */
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
+
+#include "link/internal.h"
+#include "link/ring/grant.h"
+
+#define EAGER_MAX (16 * SL_KIB)
+
+static void init_lists(struct sl_peer *peer)
+{
+	struct sl_list *lists[] = {
+		&peer->held,        &peer->due,           &peer->early,
+		&peer->reordering,  &peer->trouble,       &peer->rndv.queue,
+		&peer->rndv.active, &peer->backlog.queue, &peer->backlog.parked
+	};
+
+	for (size_t i = 0; i < SL_COUNT(lists); i++)
+		sl_list_init(lists[i]);
+}
+
+struct sl_peer *sl_peer_get(struct sl_link *link, uint32_t index)
+{
+	const struct sl_address *address = &link->table.addresses[index];
+	struct sl_peer *peer = link->table.peers[index];
+	bool self = link->table.endpoints[index] == link->endpoint;
+
+	if (peer || !(peer = sl_zalloc(link->env, sizeof(*peer))))
+		return peer;
+	init_lists(peer);
+	sl_credits_init(&peer->credits);
+	peer->index = index;
+	peer->contact.endpoint = link->table.endpoints[index];
+	peer->self = self;
+	if (!self && !memcmp(address->host, link->identity.host, SL_HOST_SIZE))
+		peer->pool = sl_link_pool(link, SL_CAP_MAPPED, 0);
+	if (!peer->pool)
+		peer->pool = sl_link_pool(link, 0, SL_CAP_MAPPED);
+	peer->caps = peer->pool ? (uint8_t)peer->pool->source.domain->ops->caps : SL_CAP_FAILOVER;
+	peer->eager_max = (uint32_t)sl_config_or(
+		link->env->config.eager_max,
+		sl_peer_can(peer, SL_CAP_MAPPED) ? link->tuning.local_eager_max : EAGER_MAX);
+	memcpy(peer->contact.rails, address->rails, sizeof(address->rails));
+	sl_list_append(&link->contacted, &peer->contacted);
+	return link->table.peers[index] = peer;
+}
+
+/* A peer that lingers may yet read the vbufs that it was pointed to,
+ * and must not find another's message there. They are set aside while the pool can spare them. */
+static void drop_held(struct sl_peer *peer)
+{
+	for (; peer->held_count; peer->held_count--) {
+		struct sl_vbuf *vbuf = sl_vbuf_of(sl_list_pop(&peer->held));
+
+		sl_list_splice(&peer->backlog.queue, &vbuf->departures);
+		vbuf->open = false;
+		if (sl_peer_may_linger(peer) && !sl_vbuf_pool_pressed(peer->pool))
+			peer->pool->set_aside++;
+		else
+			sl_vbuf_release(peer->pool, vbuf);
+	}
+}
+
+void sl_peer_end(struct sl_link *link, struct sl_peer *peer, int status)
+{
+	if (peer->status)
+		return;
+	peer->status = status;
+	if (peer->shared.their_ack)
+		sl_credits_return(&peer->credits,
+		                  (union sl_counts){ .both = atomic_load(peer->shared.their_ack) });
+	sl_paths_close(link, peer);
+	sl_ring_revoke(link, peer);
+	sl_list_remove(&peer->due);
+	drop_held(peer);
+	/* A peer that closes wants no more messages; one that is lost may have needed them. */
+	peer->unconsumed = sl_counts_sequence(peer->credits.spent) -
+	                   sl_counts_sequence(peer->credits.returned);
+	peer->delivery.dropped = status != -EPIPE && peer->unconsumed;
+	peer->credits.returned = peer->credits.spent;
+	sl_list_append(&link->lost, &peer->trouble);
+	link->busy = true;
+}
+
+void sl_peer_lose(struct sl_link *link, struct sl_peer *peer, int port, int status,
+                  const char *format, ...)
+{
+	const struct sl_rail *rail = port < 0 ? NULL : sl_peer_rail(link, peer, (unsigned)port);
+	char text[1280];
+	va_list arguments;
+
+	if (peer->status)
+		return;
+	va_start(arguments, format);
+	vsnprintf(text, sizeof(text), format, arguments);
+	va_end(arguments);
+	if (!peer->name[0])
+		snprintf(peer->name, sizeof(peer->name), "%016" PRIx64 " (never reached)",
+		         peer->contact.endpoint);
+	sl_error(link->env, "lost peer %s%s%s: %s", peer->name, rail ? " on " : "",
+	         rail ? rail->label : "", text);
+	link->stats.peers_lost++;
+	sl_peer_end(link, peer, status);
+}
+
+void sl_link_reject(struct sl_link *link, struct sl_peer *peer, const char *what)
+{
+	sl_peer_lose(link, peer, sl_peer_first_path(peer) ? sl_peer_first_path(peer)->port : 0,
+	             -EPROTO,
+	             "it sent %s; look for memory corruption in that process, or set SLUICE_CRC=on",
+	             what);
+}

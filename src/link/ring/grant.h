@@ -1,0 +1,33 @@
+/* grant.h: giving a busy peer a ring, and taking up the ring that a peer gives. */
+#ifndef SL_LINK_RING_GRANT_H
+#define SL_LINK_RING_GRANT_H
+
+#include "link/link.h"
+
+static inline uint16_t sl_pool_slot_size(const struct sl_vbuf_pool *pool)
+{
+	return (uint16_t)sl_config_or(pool->env->config.ring_slot_size,
+	                              pool->source.domain->ops->ring_slot_size);
+}
+
+/* The memory that one of this endpoint's rings may need. */
+static inline size_t sl_pool_ring_bytes(const struct sl_vbuf_pool *pool)
+{
+	return sl_ring_bytes(
+		sl_ring_shape(pool->env->config.ring_slots, sl_pool_slot_size(pool), 0));
+}
+
+/* The slots that a sleeper's ring gets out of its credits, or 0 if it needs none. */
+unsigned sl_ring_sleeper_slots(const struct sl_peer *peer, bool reader_may_sleep);
+
+void sl_ring_grant(struct sl_link *link, struct sl_peer *peer);
+void sl_ring_describe(struct sl_peer *peer, struct sl_wire_ring *ring);
+void sl_ring_revoke(struct sl_link *link, struct sl_peer *peer);
+
+/* From a handshake, and from SL_MESSAGE_RING. Each returns NULL, or what is wrong with the ring. */
+const char *sl_ring_adopt(struct sl_link *link, struct sl_peer *peer,
+                          const struct sl_wire_ring *ring);
+const char *sl_ring_take_grant(struct sl_link *link, struct sl_peer *peer,
+                               const struct sl_message *message);
+
+#endif
