@@ -1,5 +1,5 @@
-# Checks that includes point down the layers only, that outside types stay in their folder,
-# and that the layers above the link keep out of its part of a peer.
+# Checks that includes point down the layers only, that outside types stay in their folder, that
+# nothing above device/ names a device, and that the upper layers keep to their part of a peer.
 # Give it paths from the top of the checkout.
 
 BEGIN {
@@ -10,6 +10,10 @@ BEGIN {
     split("delivery rndv rma index status name backlog self up crc eager_max pairs away epoch incarnation", names, " ")
     for (i in names)
         open_to_all[names[i]] = 1
+    devices = "ibv|shared.memory"
+    while ((getline line <"src/device/device.h") > 0)
+        if (line ~ /^\t(MAPPED|POSTED)\(/ && split(line, words, /[(,]/))
+            devices = devices "|" words[2]
 }
 
 function complain(text) {
@@ -41,6 +45,13 @@ FNR == 1 {
         complain("only the provider may see libfabric")
     else if (header == "mpi.h")
         complain("the library may not see MPI")
+}
+
+layer in level && level[layer] > level["device"] {
+    text = tolower($0)
+    gsub(/shm_remap/, "", text) # a flag of the kernel's
+    if (text ~ "(^|[^a-z])(" devices ")([^a-z]|$)")
+        complain("this names a device; ask what it can do, or name the capability")
 }
 
 layer in level && level[layer] > level["connection"] {

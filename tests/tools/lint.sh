@@ -18,6 +18,13 @@ upward_include_is_caught() {
         expect_failure '^src/hosts/one/wrong.c:1: a host' \
             awk -f "$source_dir/scripts/lib/layers.awk" src/hosts/one/wrong.c
     done
+    mkdir -p src/device
+    sed 's/^\tPOSTED(verbs, .*/& \\\n\tPOSTED(pigeon, __VA_ARGS__)/' "$source_dir/src/device/device.h" >src/device/device.h
+    for line in 'if (on_shm)' 'sl_verbs_post(lane);' '/* Shared memory is fast. */' 'case SL_DEVICE_pigeon:'; do
+        echo "$line" >src/link/wrong.c
+        expect_failure '^src/link/wrong.c:1: this names a device' \
+            awk -f "$source_dir/scripts/lib/layers.awk" src/link/wrong.c
+    done
     echo 'if (peer->status || peer->credits.limit.slots)' >src/rndv/wrong.c
     expect_failure '^src/rndv/wrong.c:1: peer->credits' \
         awk -f "$source_dir/scripts/lib/layers.awk" src/rndv/wrong.c
