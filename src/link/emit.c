@@ -9,29 +9,21 @@ uint32_t sl_packet_crc(uint64_t head, const uint8_t *body, uint32_t length)
 	return sl_crc32c(sl_crc32c(0, &head, sizeof(head)), body, length);
 }
 
-/* What a head says of this end as a receiver. */
-static uint64_t report(const struct sl_link *link, struct sl_peer *peer)
+/* Makes a head, but for the length. It does the work of any update that was due. */
+static uint64_t report(const struct sl_link *link, struct sl_peer *peer, union sl_counts spent)
 {
 	peer->update_due = false;
-	return sl_credits_report(&peer->credits).both | link->head_flags;
-}
-
-static uint64_t update_head(const struct sl_link *link, struct sl_peer *peer)
-{
-	return report(link, peer) |
-	       sl_head_make((union sl_counts){ 0 }, sl_counts_sequence(peer->credits.spent), 0);
+	return sl_make_head(link, peer, spent, 0);
 }
 
 /* Completes a packet whose body has `length` bytes so far, and returns `head` with the rest. */
 static uint64_t finish_body(const struct sl_peer *peer, uint8_t *frame, uint64_t head,
-                            uint16_t sequence, uint32_t length, bool urgent)
+                            uint32_t length, bool urgent)
 {
-	bool crc = peer->crc && length;
-
-	head |= sl_head_make((union sl_counts){ 0 }, sequence,
-	                     length + (crc ? SL_TRAILER_SIZE : 0)) |
+	head |= sl_head_make((union sl_counts){ 0 }, 0,
+	                     length + (peer->crc ? SL_TRAILER_SIZE : 0)) |
 	        (urgent ? SL_HEAD_URGENT : 0);
-	if (crc) {
+	if (peer->crc) {
 		uint64_t trailer = sl_packet_crc(head, frame + SL_HEAD_SIZE, length);
 
 		memcpy(frame + SL_HEAD_SIZE + length, &trailer, sizeof(trailer));
@@ -47,15 +39,15 @@ static void emit_mapped(struct sl_link *link, struct sl_peer *peer,
 	bool urgent = packet->vbuf &&
 	              (peer->held_count % SL_VBUFS_PER_UPDATE == 0 ||
 	               peer->held_count >= peer->granted || sl_vbuf_pool_pressed(peer->pool));
-	uint64_t head = finish_body(peer, packet->frame, report(link, peer),
-	                            sl_counts_sequence(credits->spent), packet->length, urgent);
+	uint64_t head = finish_body(peer, packet->frame, report(link, peer, credits->spent),
+	                            packet->length, urgent);
 	uint8_t *slot = packet->frame;
 
 	if (packet->vbuf && packet->way == SL_WAY_CHANNEL) {
 		memcpy(packet->frame, &head, sizeof(head));
 		credits->spent.credits++;
 		sl_lane_send(sl_peer_lane(peer), sl_vbuf_remote(packet->vbuf));
-		sl_notify(peer);
+		sl_wake_reader(peer);
 		return;
 	}
 	if (packet->vbuf) {
@@ -65,8 +57,7 @@ static void emit_mapped(struct sl_link *link, struct sl_peer *peer,
 		memcpy(slot + SL_HEAD_SIZE, &offset, sizeof(offset));
 		head |= SL_HEAD_REFERENCE;
 	}
-	sl_publish_frame(peer, slot,
-	                 head | sl_ring_lap(&peer->writer.shape, credits->spent.slots++));
+	sl_publish_frame(peer, slot, sl_spend_slot(peer, head));
 }
 
 void sl_emit_again(struct sl_link *link, struct sl_peer *peer, struct sl_vbuf *vbuf)
@@ -74,7 +65,7 @@ void sl_emit_again(struct sl_link *link, struct sl_peer *peer, struct sl_vbuf *v
 	struct sl_path *path = sl_peer_path(link, peer, vbuf->way, vbuf->spent.slots);
 
 	if (vbuf->way != SL_WAY_IMMEDIATE)
-		vbuf->report = report(link, peer);
+		vbuf->head = report(link, peer, vbuf->spent);
 	vbuf->holds++;
 	sl_sendq_push(link, path, &vbuf->post);
 	if (link->env->config.rail_policy == SL_RAIL_ROUND_ROBIN)
@@ -103,7 +94,7 @@ void sl_emit_packet(struct sl_link *link, struct sl_peer *peer, const struct sl_
 void sl_emit_mapped_update(struct sl_link *link, struct sl_peer *peer)
 {
 	struct sl_ring_writer *ring = &peer->writer;
-	uint64_t head = update_head(link, peer) | SL_HEAD_LAP;
+	uint64_t head = report(link, peer, peer->credits.spent) | SL_HEAD_LAP;
 
 	if (ring->shape.slots) {
 		head |= sl_head_make((union sl_counts){ 0 }, 0,
@@ -114,7 +105,7 @@ void sl_emit_mapped_update(struct sl_link *link, struct sl_peer *peer)
 		return;
 	}
 	sl_lane_send_update(sl_peer_lane(peer), head);
-	sl_notify(peer);
+	sl_wake_reader(peer);
 }
 
 /* Returns false if even the reserve is in use. */
@@ -172,15 +163,15 @@ void sl_emit_seal(struct sl_link *link, struct sl_path *path, struct sl_vbuf *vb
 		return;
 	}
 	if (vbuf->way == SL_WAY_UPDATE) {
-		struct sl_wire_update update = { update_head(link, peer),
+		struct sl_wire_update update = { report(link, peer, peer->credits.spent),
 			                         peer->released + peer->held_count };
 
 		memcpy(vbuf->data, &update, size = sizeof(update));
 		head = update.head;
 		peer->update_queued = false;
 	} else {
-		head = finish_body(peer, vbuf->data, vbuf->report, sl_counts_sequence(vbuf->spent),
-		                   vbuf->length, sl_vbuf_pool_pressed(peer->pool));
+		head = finish_body(peer, vbuf->data, vbuf->head, vbuf->length,
+		                   sl_vbuf_pool_pressed(peer->pool));
 		size = SL_HEAD_SIZE + sl_head_length(head);
 	}
 	work->sge_count = 1;

@@ -165,12 +165,11 @@ static size_t pack(struct sl_link *link, struct sl_peer *peer, struct sl_outgoin
 		                         message->word };
 
 	if (message->type == SL_MESSAGE_EAGER) {
-		if (length == message->length &&
-		    !memcmp(message->header, &peer->sent_envelope, sizeof(peer->sent_envelope))) {
+		const struct sl_wire_envelope *envelope = message->header;
+
+		if (sl_omit_envelope(link, peer, envelope->tag, envelope->data,
+		                     length == message->length))
 			fixed.type = SL_MESSAGE_SHORT;
-			link->stats.short_headers++;
-		}
-		memcpy(&peer->sent_envelope, message->header, sizeof(peer->sent_envelope));
 		if (packet->way <= SL_WAY_REFERENCE)
 			link->stats.sent_ring++;
 		else
@@ -200,8 +199,6 @@ ssize_t sl_link_send_now(struct sl_link *link, struct sl_peer *peer,
 	struct sl_outgoing packet;
 
 	if (!sl_peer_can_send(link, peer) || !sl_backlog_empty(&peer->backlog))
-		return -EAGAIN;
-	if (sl_backlog_throttled(&peer->backlog) && message->type == SL_MESSAGE_EAGER)
 		return -EAGAIN;
 	if (sl_peer_can(peer, SL_CAP_MAPPED)
 	            ? message->type == SL_MESSAGE_DATA && peer->held_count >= PIPELINE_DEPTH

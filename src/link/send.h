@@ -33,7 +33,7 @@ struct sl_passing {
 };
 
 /* Sends one packet with the message, or with as much payload as fits, and returns that length; or
- * returns -EAGAIN. SLUICE_INJECT_MAX bytes always fit. */
+ * returns -EAGAIN. It takes no heed of a throttle. */
 ssize_t sl_link_send_now(struct sl_link *link, struct sl_peer *peer,
                          const struct sl_passing *message);
 

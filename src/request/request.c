@@ -205,6 +205,13 @@ int sl_request_alloc_bytes(struct sl_requests *pool, struct sl_request *request,
 	return 0;
 }
 
+int sl_requests_reserve_cell(struct sl_requests *pool)
+{
+	if (!pool->cells)
+		pool->cells = sl_zalloc(pool->env, SLUICE_INJECT_MAX);
+	return pool->cells ? 0 : -ENOMEM;
+}
+
 int sl_request_copy_bytes(struct sl_requests *pool, struct sl_request *request)
 {
 	uint8_t copy[SLUICE_INJECT_MAX];

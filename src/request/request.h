@@ -243,6 +243,8 @@ SL_INLINE int sl_request_set_iov(struct sl_requests *pool, struct sl_request *re
 
 /* Gives the request an uninitialised buffer of its own. */
 int sl_request_alloc_bytes(struct sl_requests *pool, struct sl_request *request, size_t length);
+/* After this, the next sl_request_copy_bytes() does not run out of memory. */
+int sl_requests_reserve_cell(struct sl_requests *pool);
 /* Replaces the buffer by a copy of its at most SLUICE_INJECT_MAX bytes. */
 int sl_request_copy_bytes(struct sl_requests *pool, struct sl_request *request);
 

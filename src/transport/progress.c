@@ -28,16 +28,18 @@ static SL_COLD void stop_for_memory(sluice_endpoint *endpoint, struct sl_peer *p
 	if (!endpoint->out_of_memory)
 		sl_warn(endpoint->link.env,
 		        "out of memory for a message from peer %s; it waits until there is some. "
-		        "Post "
-		        "receives earlier, or lower SLUICE_UNEXPECTED_MAX",
+		        "Post receives earlier, or lower SLUICE_UNEXPECTED_MAX",
 		        peer->name);
 	endpoint->out_of_memory = true;
 }
 
-/* Returns whether the packet is done with, and its peer still there. */
-static SL_NOINLINE bool deliver_packet(sluice_endpoint *endpoint, struct sl_peer *peer,
-                                       const uint8_t *body, uint32_t length)
+/* Delivers a packet's messages. Returns whether it is consumed, and its peer still there. */
+static SL_NOINLINE bool take_packet(sluice_endpoint *endpoint, const struct sl_packet *packet)
 {
+	struct sl_peer *peer = packet->peer;
+	const uint8_t *body = packet->body;
+	uint32_t length = packet->length;
+
 	for (uint32_t at = peer->delivery.resume_at, size; at < length; at += size) {
 		struct sl_message message;
 		int status = 0;
@@ -55,27 +57,20 @@ static SL_NOINLINE bool deliver_packet(sluice_endpoint *endpoint, struct sl_peer
 			return false;
 	}
 	peer->delivery.resume_at = 0;
+	sl_link_consume(&endpoint->link, packet);
 	return true;
 }
 
-static SL_NOINLINE void drain_ring_fully(sluice_endpoint *endpoint, struct sl_peer *peer)
+static SL_NOINLINE bool take_frame(sluice_endpoint *endpoint, struct sl_peer *peer)
 {
-	struct sl_link *link = &endpoint->link;
 	struct sl_packet packet;
 
-	for (unsigned i = 0;
-	     i < RING_BUDGET && !peer->status && sl_link_read_ring(link, peer, &packet); i++) {
-		if (i && !(packet.head & SL_HEAD_REFERENCE))
-			sl_link_read_ahead(peer);
-		if (!deliver_packet(endpoint, peer, packet.body, packet.length))
-			return;
-		sl_link_consume(link, &packet);
-		link->events++;
-	}
+	return !peer->status && sl_link_read_ring(&endpoint->link, peer, &packet) &&
+	       take_packet(endpoint, &packet);
 }
 
-/* The common case: a frame with one whole message that matches the oldest posted receive. After
- * false the frame is still in the ring, and taking its acknowledgement again does no harm. */
+/* A short cut for a frame with one whole message for the oldest posted receive. After false the
+ * frame is still there for take_frame(), and taking its acknowledgement again does no harm. */
 SL_INLINE bool take_plain_frame(sluice_endpoint *endpoint, struct sl_peer *peer, bool mapped,
                                 uint64_t head)
 {
@@ -97,15 +92,16 @@ SL_INLINE bool take_plain_frame(sluice_endpoint *endpoint, struct sl_peer *peer,
 SL_INLINE void drain_ring(sluice_endpoint *endpoint, struct sl_peer *peer, bool mapped,
                           uint64_t head)
 {
-	for (unsigned left = RING_BUDGET; take_plain_frame(endpoint, peer, mapped, head);) {
+	for (unsigned left = RING_BUDGET;
+	     sl_likely(take_plain_frame(endpoint, peer, mapped, head)) ||
+	     take_frame(endpoint, peer);) {
 		endpoint->link.events++;
 		if (!sl_link_peek_ring(peer, &head) || !--left)
 			return;
-		if (mapped && left % READ_AHEAD_EVERY == READ_AHEAD_EVERY - 1)
+		if (mapped && left % READ_AHEAD_EVERY == READ_AHEAD_EVERY - 1 &&
+		    !(head & SL_HEAD_REFERENCE))
 			sl_link_read_ahead(peer);
 	}
-	if (!peer->status)
-		drain_ring_fully(endpoint, peer);
 }
 
 static SL_NOINLINE void drain_mapped_ring(sluice_endpoint *endpoint, struct sl_peer *peer,
@@ -129,12 +125,10 @@ static SL_NOINLINE void drain_channel(sluice_endpoint *endpoint)
 	struct sl_packet packet;
 
 	sl_link_complete_sends(link);
-	for (unsigned i = 0; i < CHANNEL_BUDGET && sl_link_next_packet(link, &packet); i++) {
-		if (!deliver_packet(endpoint, packet.peer, packet.body, packet.length))
-			return;
-		sl_link_consume(link, &packet);
+	for (unsigned i = 0; i < CHANNEL_BUDGET && sl_link_next_packet(link, &packet) &&
+	                     take_packet(endpoint, &packet);
+	     i++)
 		link->events++;
-	}
 }
 
 static void take_back_posts(sluice_endpoint *endpoint)

@@ -1,4 +1,8 @@
-/* send.c: the public calls that send. Each tries the ring first, and is otherwise one slow path. */
+/* send.c: the public calls that send.
+ *
+ * A small message goes straight into its peer's ring if it can. Any other becomes a request, which
+ * is handed down once: to the endpoint itself, to rndv/, or to the link, which chooses its way.
+ */
 #include "link/send.h"
 
 #include <errno.h>
@@ -47,21 +51,33 @@ SL_INLINE struct send make_send(sluice_peer peer, const struct iovec *iov, size_
 		              .flags = flags };
 }
 
-static int find_peer(sluice_endpoint *endpoint, const struct send *send, struct sl_peer **peer)
+/* Writes the message into the peer's ring and finishes it, or returns false. */
+SL_INLINE bool send_direct(sluice_endpoint *endpoint, struct sl_peer *peer, const struct send *send,
+                           const void *buffer, size_t length, bool quiet)
 {
-	int status = send->flags & ~SEND_FLAGS ? -EINVAL
-	                                       : sl_cm_contact(&endpoint->link, send->peer, peer);
+	struct sl_requests *requests = &endpoint->requests;
+	uint8_t flags = sl_message_flags(send->flags);
 
-	if (status)
-		return status;
-	sl_link_look_for_slots(&endpoint->link, *peer);
-	if (sl_unlikely(sl_throttle_may_wait(*peer)))
-		sl_endpoint_progress(endpoint);
-	return (*peer)->status;
+	if (sl_unlikely(!sl_link_may_send_direct(peer, length) || (!quiet && !requests->free)))
+		return false;
+	if (!quiet) {
+		struct sl_request *request = sl_request_take(requests);
+
+		describe(request, send, length);
+		sl_list_append(&requests->finished, &request->node);
+	}
+	requests->succeeded[SL_COUNT_SEND]++;
+	if (sl_peer_can(peer, SL_CAP_MAPPED))
+		sl_link_send_direct(&endpoint->link, peer, true, buffer, length, send->tag,
+		                    send->data, flags);
+	else
+		sl_link_send_direct(&endpoint->link, peer, false, buffer, length, send->tag,
+		                    send->data, flags);
+	return true;
 }
 
-static int start_send(sluice_endpoint *endpoint, struct sl_peer *peer, struct sl_request *request,
-                      uint32_t flags)
+static int hand_down(sluice_endpoint *endpoint, struct sl_peer *peer, struct sl_request *request,
+                     uint32_t flags)
 {
 	if (peer->self)
 		return sl_deliver_to_self(endpoint, peer, request, flags & SLUICE_MATCHED);
@@ -84,12 +100,18 @@ static int post_send(sluice_endpoint *endpoint, struct sl_peer *peer, const stru
 {
 	struct sl_requests *requests = &endpoint->requests;
 	struct sl_request *request = sl_request_new(requests);
+	bool copy_later = (send->flags & (SLUICE_COPY | SLUICE_MATCHED)) == SLUICE_COPY;
 	int status;
 
 	if (!request)
 		return -ENOMEM;
 	status = sl_request_set_iov(requests, request, send->iov, send->count);
-	if (!status && send->flags & SLUICE_COPY)
+	/* Most messages leave at once, and so need no copy. */
+	if (!status && copy_later)
+		status = request->buffer.length > SLUICE_INJECT_MAX
+		                 ? -EMSGSIZE
+		                 : sl_requests_reserve_cell(requests);
+	else if (!status && send->flags & SLUICE_COPY)
 		status = sl_request_copy_bytes(requests, request);
 	if (!status) {
 		describe(request, send, request->buffer.length);
@@ -100,82 +122,95 @@ static int post_send(sluice_endpoint *endpoint, struct sl_peer *peer, const stru
 		request->out.type = SL_MESSAGE_EAGER;
 		request->out.next_state = SL_REQUEST_IDLE;
 		request->offset = 0;
-		status = start_send(endpoint, peer, request, send->flags);
+		status = hand_down(endpoint, peer, request, send->flags);
 	}
 	if (status)
 		sl_request_free(requests, request);
+	else if (copy_later && request->state == SL_REQUEST_QUEUED)
+		sl_request_copy_bytes(requests, request);
 	return status;
 }
 
-SL_INLINE void send_direct(sluice_endpoint *endpoint, struct sl_peer *peer, const struct send *send,
-                           const void *buffer, size_t length)
+static int post_inject(sluice_endpoint *endpoint, struct sl_peer *peer, const struct send *send)
 {
-	uint8_t flags = sl_message_flags(send->flags);
+	uint32_t waiting = endpoint->requests.injects;
+	bool refused = waiting == QUEUED_INJECTS_MAX || post_send(endpoint, peer, send, true);
 
-	endpoint->requests.succeeded[SL_COUNT_SEND]++;
-	if (sl_peer_can(peer, SL_CAP_MAPPED))
-		sl_link_send_direct(&endpoint->link, peer, true, buffer, length, send->tag,
-		                    send->data, flags);
-	else
-		sl_link_send_direct(&endpoint->link, peer, false, buffer, length, send->tag,
-		                    send->data, flags);
+	/* The caller may never poll, and so never see the credits that have come back. */
+	if (refused || endpoint->requests.injects > waiting)
+		sl_endpoint_progress(endpoint);
+	if (!waiting && endpoint->requests.injects)
+		sl_endpoint_watch_injects(endpoint, true);
+	if (!refused)
+		return 0;
+	endpoint->link.stats.inject_retries++;
+	peer->delivery.refused = true;
+	return peer->status ? peer->status : -EAGAIN;
 }
 
-/* The same with a completion, for which there is a free request. */
-SL_INLINE void send_direct_and_complete(sluice_endpoint *endpoint, struct sl_peer *peer,
-                                        const struct send *send, const void *buffer, size_t length)
+static int find_peer(sluice_endpoint *endpoint, sluice_peer index, struct sl_peer **peer)
 {
-	struct sl_request *request = sl_request_take(&endpoint->requests);
+	int status = sl_cm_contact(&endpoint->link, index, peer);
 
-	describe(request, send, length);
-	sl_list_append(&endpoint->requests.finished, &request->node);
-	send_direct(endpoint, peer, send, buffer, length);
+	if (status)
+		return status;
+	sl_link_look_for_slots(&endpoint->link, *peer);
+	if (sl_unlikely(sl_throttle_may_wait(*peer)))
+		sl_endpoint_progress(endpoint);
+	return (*peer)->status;
 }
 
-static bool is_plain(const struct send *send)
+static bool may_go_direct(const struct send *send)
 {
-	return !(send->flags & ~PLAIN_FLAGS) && send->count == 1 && send->iov &&
-	       send->iov->iov_base;
+	return send->count == 1 && send->iov && (send->iov->iov_base || !send->iov->iov_len) &&
+	       !(send->flags & (SLUICE_DELIVERED | SLUICE_MATCHED)) &&
+	       (!(send->flags & SLUICE_COPY) || send->iov->iov_len <= SLUICE_INJECT_MAX);
+}
+
+static int submit(sluice_endpoint *endpoint, const struct send *send, bool inject)
+{
+	bool fast = sl_enter(endpoint);
+	struct sl_peer *peer;
+	int status = send->flags & ~SEND_FLAGS ? -EINVAL : find_peer(endpoint, send->peer, &peer);
+
+	if (!status &&
+	    !(may_go_direct(send) && send_direct(endpoint, peer, send, send->iov->iov_base,
+	                                         send->iov->iov_len, send->flags & SLUICE_QUIET)))
+		status = inject && !peer->self ? post_inject(endpoint, peer, send)
+		                               : post_send(endpoint, peer, send, inject);
+	sl_leave(endpoint, fast);
+	return status;
 }
 
 int sluice_sendv(sluice_endpoint *endpoint, sluice_peer peer, const struct iovec *iov, size_t count,
                  uint64_t tag, uint64_t data, uint32_t flags, void *context)
 {
 	struct send send = make_send(peer, iov, count, tag, data, flags, context);
-	bool fast = sl_enter(endpoint);
-	struct sl_peer *to;
-	int status = find_peer(endpoint, &send, &to);
 
-	if (!status && is_plain(&send) && endpoint->requests.free &&
-	    sl_link_may_send_direct(to, iov->iov_len))
-		send_direct_and_complete(endpoint, to, &send, iov->iov_base, iov->iov_len);
-	else if (!status)
-		status = post_send(endpoint, to, &send, false);
-	sl_leave(endpoint, fast);
-	return status;
+	return submit(endpoint, &send, false);
 }
 
-/* Enters the endpoint and returns the peer if the message can go straight into its ring. */
-SL_INLINE struct sl_peer *enter_for_direct(sluice_endpoint *endpoint, sluice_peer index,
-                                           const void *buffer, size_t length)
+/* send_direct() for a caller that owns the endpoint, with no call on the way. */
+SL_INLINE bool try_direct(sluice_endpoint *endpoint, sluice_peer index, const void *buffer,
+                          size_t length, uint64_t tag, uint64_t data, uint32_t flags, void *context,
+                          bool quiet)
 {
-	struct sl_link *link = &endpoint->link;
+	struct send send = make_send(index, NULL, 0, tag, data, flags & PLAIN_FLAGS, context);
+	const struct sl_table *table = &endpoint->link.table;
 	struct sl_peer *peer;
+	bool sent;
 
-	if (sl_unlikely(!sl_gate_step_in(&endpoint->gate)))
-		return NULL;
-	peer = sl_likely(index < link->table.count && (buffer || !length))
-	               ? link->table.peers[index]
-	               : NULL;
-	if (sl_likely(peer && sl_link_may_send_direct(peer, length)))
-		return peer;
+	if (sl_unlikely(flags & ~PLAIN_FLAGS || !sl_gate_step_in(&endpoint->gate)))
+		return false;
+	peer = sl_likely(index < table->count && (buffer || !length)) ? table->peers[index] : NULL;
+	sent = sl_likely(peer) && send_direct(endpoint, peer, &send, buffer, length, quiet);
 	sl_gate_step_out(&endpoint->gate);
-	return NULL;
+	return sent;
 }
 
-static SL_NOINLINE int send_bytes(sluice_endpoint *endpoint, sluice_peer peer, const void *buffer,
-                                  size_t length, uint64_t tag, uint64_t data, uint32_t flags,
-                                  void *context)
+static SL_NOINLINE int submit_send(sluice_endpoint *endpoint, sluice_peer peer, const void *buffer,
+                                   size_t length, uint64_t tag, uint64_t data, uint32_t flags,
+                                   void *context)
 {
 	struct iovec iov = { (void *)buffer, length };
 
@@ -185,96 +220,30 @@ static SL_NOINLINE int send_bytes(sluice_endpoint *endpoint, sluice_peer peer, c
 int sluice_send(sluice_endpoint *endpoint, sluice_peer peer, const void *buffer, size_t length,
                 uint64_t tag, uint64_t data, uint32_t flags, void *context)
 {
-	struct send send = make_send(peer, NULL, 0, tag, data, flags & PLAIN_FLAGS, context);
-	struct sl_peer *to =
-		flags & ~PLAIN_FLAGS ? NULL : enter_for_direct(endpoint, peer, buffer, length);
-
-	if (sl_unlikely(!to || !endpoint->requests.free)) {
-		if (to)
-			sl_gate_step_out(&endpoint->gate);
-		return send_bytes(endpoint, peer, buffer, length, tag, data, flags, context);
-	}
-	send_direct_and_complete(endpoint, to, &send, buffer, length);
-	sl_gate_step_out(&endpoint->gate);
-	return 0;
-}
-
-static bool inject_at_once(sluice_endpoint *endpoint, struct sl_peer *peer, const struct send *send)
-{
-	struct sl_wire_envelope envelope = { send->tag, send->data };
-	struct sl_buffer buffer = { .bytes = send->iov->iov_base, .length = send->iov->iov_len };
-	struct sl_passing message = { .type = SL_MESSAGE_EAGER,
-		                      .flags = sl_message_flags(send->flags),
-		                      .word = (uint32_t)buffer.length,
-		                      .header = &envelope,
-		                      .buffer = &buffer,
-		                      .length = buffer.length };
-
-	if (sl_link_may_send_direct(peer, buffer.length)) {
-		send_direct(endpoint, peer, send, buffer.bytes, buffer.length);
-		return true;
-	}
-	if (sl_link_send_now(&endpoint->link, peer, &message) < 0)
-		return false;
-	endpoint->requests.succeeded[SL_COUNT_SEND]++;
-	return true;
-}
-
-static int inject(sluice_endpoint *endpoint, struct sl_peer *peer, const struct send *send)
-{
-	if (peer->self)
-		return post_send(endpoint, peer, send, true);
-	if (inject_at_once(endpoint, peer, send))
+	if (sl_likely(try_direct(endpoint, peer, buffer, length, tag, data, flags, context, false)))
 		return 0;
-	/* The caller may never poll, and so never see the credits that have come back. */
-	if (sl_endpoint_progress(endpoint) && inject_at_once(endpoint, peer, send))
-		return 0;
-	if (peer->status)
-		return peer->status;
-	if (endpoint->requests.injects == QUEUED_INJECTS_MAX ||
-	    post_send(endpoint, peer, send, true)) {
-		endpoint->link.stats.inject_retries++;
-		peer->delivery.refused = true;
-		return -EAGAIN;
-	}
-	if (endpoint->requests.injects == 1)
-		sl_endpoint_watch_injects(endpoint, true);
-	return 0;
+	return submit_send(endpoint, peer, buffer, length, tag, data, flags, context);
 }
 
-static SL_NOINLINE int inject_slowly(sluice_endpoint *endpoint, sluice_peer peer,
+static SL_NOINLINE int submit_inject(sluice_endpoint *endpoint, sluice_peer peer,
                                      const void *buffer, size_t length, uint64_t tag, uint64_t data,
                                      uint32_t flags)
 {
 	struct iovec iov = { (void *)buffer, length };
 	struct send send =
 		make_send(peer, &iov, 1, tag, data, flags | SLUICE_QUIET | SLUICE_COPY, NULL);
-	struct sl_peer *to;
-	int status;
-	bool fast;
 
 	if (length > SLUICE_INJECT_MAX)
 		return -EMSGSIZE;
-	fast = sl_enter(endpoint);
-	status = (!buffer && length) || flags & ~INJECT_FLAGS ? -EINVAL
-	                                                      : find_peer(endpoint, &send, &to);
-	if (!status)
-		status = inject(endpoint, to, &send);
-	sl_leave(endpoint, fast);
-	return status;
+	return (!buffer && length) || flags & ~INJECT_FLAGS ? -EINVAL
+	                                                    : submit(endpoint, &send, true);
 }
 
 int sluice_inject(sluice_endpoint *endpoint, sluice_peer peer, const void *buffer, size_t length,
                   uint64_t tag, uint64_t data, uint32_t flags)
 {
-	struct send send = make_send(peer, NULL, 0, tag, data, flags & PLAIN_FLAGS, NULL);
-	struct sl_peer *to = flags & ~PLAIN_FLAGS || length > SLUICE_INJECT_MAX
-	                             ? NULL
-	                             : enter_for_direct(endpoint, peer, buffer, length);
-
-	if (sl_unlikely(!to))
-		return inject_slowly(endpoint, peer, buffer, length, tag, data, flags);
-	send_direct(endpoint, to, &send, buffer, length);
-	sl_gate_step_out(&endpoint->gate);
-	return 0;
+	if (sl_likely(length <= SLUICE_INJECT_MAX &&
+	              try_direct(endpoint, peer, buffer, length, tag, data, flags, NULL, true)))
+		return 0;
+	return submit_inject(endpoint, peer, buffer, length, tag, data, flags);
 }

@@ -16,7 +16,7 @@
 struct sl_vbuf {
 	struct sl_list node; /* in the pool, or among its peer's unacknowledged packets */
 	uint8_t *data;
-	uint64_t report; /* its head's tally and SL_HEAD_FULL, as they were when it was numbered */
+	uint64_t head;         /* as it was when it was numbered, with no length */
 	union sl_counts spent; /* its peer's, just before it */
 	uint16_t length;       /* of the body */
 	uint8_t way, messages;

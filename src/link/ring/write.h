@@ -7,6 +7,19 @@
 
 #define SL_DIRECT_OVERHEAD (sizeof(struct sl_wire_message) + sizeof(struct sl_wire_envelope))
 
+/* The header cache. Notes an eager message's envelope, and returns whether it can be left out. */
+SL_INLINE bool sl_omit_envelope(struct sl_link *link, struct sl_peer *peer, uint64_t tag,
+                                uint64_t data, bool whole)
+{
+	if (whole && peer->sent_envelope.tag == tag && peer->sent_envelope.data == data) {
+		link->stats.short_headers++;
+		return true;
+	}
+	peer->sent_envelope.tag = tag;
+	peer->sent_envelope.data = data;
+	return false;
+}
+
 /* Writes a whole message, and returns its size. */
 SL_INLINE uint32_t sl_write_small(struct sl_link *link, struct sl_peer *peer, uint8_t *at,
                                   const void *bytes, size_t length, uint64_t tag, uint64_t data,
@@ -15,12 +28,8 @@ SL_INLINE uint32_t sl_write_small(struct sl_link *link, struct sl_peer *peer, ui
 	uint64_t fixed = (uint64_t)flags << 8 | (uint64_t)length << 16;
 	uint32_t size = sizeof(fixed);
 
-	if (peer->sent_envelope.tag == tag && peer->sent_envelope.data == data) {
-		link->stats.short_headers++;
-	} else {
+	if (!sl_omit_envelope(link, peer, tag, data, true)) {
 		fixed |= SL_MESSAGE_EAGER | (uint64_t)length << 32;
-		peer->sent_envelope.tag = tag;
-		peer->sent_envelope.data = data;
 		memcpy(at + size, &tag, sizeof(tag));
 		memcpy(at + size + sizeof(tag), &data, sizeof(data));
 		size = SL_DIRECT_OVERHEAD;
@@ -30,14 +39,19 @@ SL_INLINE uint32_t sl_write_small(struct sl_link *link, struct sl_peer *peer, ui
 	return size + (uint32_t)sl_align_up(length, 8);
 }
 
-/* Spends a slot, and returns the head of its frame. */
-SL_INLINE uint64_t sl_spend_slot(struct sl_link *link, struct sl_peer *peer, uint32_t length)
+/* The head of the packet that follows `spent`. Every head is made here, and returns the credits
+ * that are owed. */
+SL_INLINE uint64_t sl_make_head(const struct sl_link *link, struct sl_peer *peer,
+                                union sl_counts spent, uint32_t length)
 {
-	uint64_t head = sl_head_make(sl_credits_report(&peer->credits),
-	                             sl_counts_sequence(peer->credits.spent), length);
+	return sl_head_make(sl_credits_report(&peer->credits), sl_counts_sequence(spent), length) |
+	       link->head_flags;
+}
 
-	return head | link->head_flags |
-	       sl_ring_lap(&peer->writer.shape, peer->credits.spent.slots++);
+/* Spends a slot, and gives the head of its frame the ring's flag. */
+SL_INLINE uint64_t sl_spend_slot(struct sl_peer *peer, uint64_t head)
+{
+	return head | sl_ring_lap(&peer->writer.shape, peer->credits.spent.slots++);
 }
 
 SL_INLINE uint64_t sl_next_slot(const struct sl_peer *peer)
@@ -46,7 +60,7 @@ SL_INLINE uint64_t sl_next_slot(const struct sl_peer *peer)
 }
 
 /* Follows each write to a mapped peer. */
-SL_INLINE void sl_notify(const struct sl_peer *peer)
+SL_INLINE void sl_wake_reader(const struct sl_peer *peer)
 {
 	if (sl_unlikely(atomic_load_explicit(peer->shared.wake, memory_order_relaxed)))
 		sl_lane_wake(sl_peer_lane(peer));
@@ -55,7 +69,7 @@ SL_INLINE void sl_notify(const struct sl_peer *peer)
 SL_INLINE void sl_publish_frame(struct sl_peer *peer, uint8_t *frame, uint64_t head)
 {
 	__atomic_store_n((uint64_t *)(void *)frame, head, __ATOMIC_RELEASE);
-	sl_notify(peer);
+	sl_wake_reader(peer);
 }
 
 /* In lines.c: after a frame of several lines, and after a message that went alone. */
@@ -126,19 +140,20 @@ SL_INLINE void sl_link_send_direct(struct sl_link *link, struct sl_peer *peer, b
 	uint8_t *frame = mapped ? (uint8_t *)(uintptr_t)sl_next_slot(peer) : vbuf->data;
 	struct sl_path *path = sl_peer_first_path(peer);
 	uint32_t size;
-	uint64_t slot;
+	uint64_t slot, head;
 
 	link->stats.sent_ring++;
 	link->bytes_sent[mapped ? SL_LOCAL_RAIL : path->port] += length;
 	size = sl_write_small(link, peer, frame + SL_HEAD_SIZE, bytes, length, tag, data, flags);
+	head = sl_make_head(link, peer, peer->credits.spent, size);
 	if (mapped) {
-		sl_publish_frame(peer, frame, sl_spend_slot(link, peer, size));
+		sl_publish_frame(peer, frame, sl_spend_slot(peer, head));
 		sl_claim_ahead(link, peer, frame, size);
 		return;
 	}
 	slot = sl_next_slot(peer);
 	sl_hold(peer, vbuf, SL_WAY_RING, size);
-	sl_ring_seal(&peer->writer.shape, vbuf->spent.slots, frame, sl_spend_slot(link, peer, size),
+	sl_ring_seal(&peer->writer.shape, vbuf->spent.slots, frame, sl_spend_slot(peer, head),
 	             size);
 	if (sl_unlikely(sl_lane_write_inline(
 		    path->lane, frame, SL_HEAD_SIZE + size + SL_TRAILER_SIZE, slot,

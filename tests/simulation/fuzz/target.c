@@ -162,7 +162,8 @@ static void add_false_address(void)
 /* The liar's link numbers and seals it like any other. */
 static void send_made_up_message(void)
 {
-	uint8_t header[SL_RMA_HEADER_SIZE], payload[UINT8_MAX] = { 0 };
+	_Alignas(uint64_t) uint8_t header[SL_RMA_HEADER_SIZE];
+	uint8_t payload[UINT8_MAX] = { 0 };
 	struct sl_buffer buffer = { .bytes = payload, .length = sizeof(payload) };
 	struct sl_passing message = { .header = header, .buffer = &buffer };
 	struct sl_peer *victim = rig_peer(LIAR);
