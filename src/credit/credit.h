@@ -1,17 +1,17 @@
 /* credit.h: who may send. No I/O.
  *
  * Every packet but a credit update spends one channel credit or one ring slot, and its sequence
- * number is the sum of all spent before it. Packets are consumed in that order, so one tally both
- * returns credits and slots and acknowledges packets.
+ * number is the sum of all spent before it. Packets are consumed in that order, so one pair of counts,
+ * the ack, both returns credits and slots and acknowledges packets.
  *
  * Invariant, for credits and for slots, in wrapping 16-bit arithmetic:
  *   returned <= the peer's reported <= the peer's consumed <= spent <= returned + limit
  * and 1 <= the peer's threshold <= limit, so a sender that has run out is always owed an update.
  *
- * A packet's tally is fixed when it is numbered, so tallies rise with sequence numbers. Updates
- * pass packets and packets pass updates, for any length of time, after which 16 bits cannot tell an
- * old tally from a new one. So a head is believed only if no later one has been: `taken` and
- * `heard` say so, and do not wrap. What is believed is then within one window of `returned`.
+ * A packet's ack is fixed when it is numbered, so acks rise with sequence numbers. Updates pass
+ * packets and packets pass updates, for any length of time, after which 16 bits cannot tell an old
+ * ack from a new one. So a head is believed only if no later one has been: `taken` and `heard` say
+ * so, and do not wrap. What is believed is then within one window of `returned`.
  */
 #ifndef SL_CREDIT_CREDIT_H
 #define SL_CREDIT_CREDIT_H
@@ -48,9 +48,9 @@ static inline uint16_t sl_credits_threshold(unsigned limit)
 	return (uint16_t)((limit + 1) / 2);
 }
 
-SL_INLINE uint16_t sl_counts_sequence(union sl_counts tally)
+SL_INLINE uint16_t sl_counts_sequence(union sl_counts counts)
 {
-	return (uint16_t)(tally.credits + tally.slots);
+	return (uint16_t)(counts.credits + counts.slots);
 }
 
 SL_INLINE bool sl_sequence_before(uint16_t first, uint16_t second)
@@ -89,24 +89,24 @@ static inline bool sl_credits_hear(struct sl_credits *credits, uint64_t packets_
 	return true;
 }
 
-/* Takes a tally from the peer. One from a handshake, or from a packet that is read again, may be
+/* Takes an ack from the peer. One from a handshake, or from a packet that is read again, may be
  * stale. */
-SL_INLINE enum sl_return sl_credits_return(struct sl_credits *credits, union sl_counts tally)
+SL_INLINE enum sl_return sl_credits_return(struct sl_credits *credits, union sl_counts ack)
 {
-	uint16_t new_credits = tally.credits - credits->returned.credits;
-	uint16_t new_slots = tally.slots - credits->returned.slots;
+	uint16_t new_credits = ack.credits - credits->returned.credits;
+	uint16_t new_slots = ack.slots - credits->returned.slots;
 
 	if (sl_likely(new_credits <=
 	                      (uint16_t)(credits->spent.credits - credits->returned.credits) &&
 	              new_slots <= (uint16_t)(credits->spent.slots - credits->returned.slots))) {
-		credits->returned = tally;
+		credits->returned = ack;
 		return SL_RETURN_NEW;
 	}
 	return (int16_t)new_credits <= 0 && (int16_t)new_slots <= 0 ? SL_RETURN_STALE
 	                                                            : SL_RETURN_IMPOSSIBLE;
 }
 
-/* The tally for a head that is about to leave. */
+/* The ack for a head that is about to leave. */
 SL_INLINE union sl_counts sl_credits_report(struct sl_credits *credits)
 {
 	return credits->reported = credits->consumed;

@@ -26,12 +26,12 @@ struct sl_packet {
 void sl_link_returned(struct sl_link *link, struct sl_peer *peer);
 void sl_link_owe(struct sl_link *link, struct sl_peer *peer);
 
-/* Applies the peer's tally; false if that was the end of the peer. */
-SL_INLINE bool sl_link_take_ack(struct sl_link *link, struct sl_peer *peer, union sl_counts tally)
+/* Applies the peer's ack; false if that was the end of the peer. */
+SL_INLINE bool sl_link_take_ack(struct sl_link *link, struct sl_peer *peer, union sl_counts ack)
 {
-	if (tally.both == peer->credits.returned.both)
+	if (ack.both == peer->credits.returned.both)
 		return true;
-	if (sl_unlikely(sl_credits_return(&peer->credits, tally) == SL_RETURN_IMPOSSIBLE)) {
+	if (sl_unlikely(sl_credits_return(&peer->credits, ack) == SL_RETURN_IMPOSSIBLE)) {
 		sl_link_reject(link, peer, "credits for packets that were never sent");
 		return false;
 	}

@@ -23,8 +23,8 @@ struct sl_rail_address {
 
 /* One end of a lane: what the other needs to connect. */
 struct sl_lane_address {
-	uint32_t number; /* verbs: the queue pair; shm: the doorbell */
-	uint32_t start;  /* verbs: the first PSN; shm: the mailbox's offset */
+	uint32_t number; /* a queue pair, or a doorbell */
+	uint32_t start;  /* the first PSN, or a mailbox's offset */
 	uint8_t mtu;
 	uint8_t reads; /* reads and atomics that this end serves at once */
 	uint16_t unused;
@@ -40,7 +40,7 @@ struct sl_address {
 	 */
 	uint8_t secret[SL_SECRET_SIZE];
 	struct sl_rail_address rails[2];
-	uint8_t host[SL_HOST_SIZE]; /* all zero without shared memory */
+	uint8_t host[SL_HOST_SIZE]; /* all zero without a mapped device */
 };
 
 _Static_assert(sizeof(struct sl_address) == SLUICE_ADDRESS_SIZE, "an address is 64 bytes");

@@ -17,7 +17,7 @@ union sl_counts {
 	uint32_t both;
 };
 
-/* A head, from its lowest bit: the tally consumed (32), the sequence number (16), the body's length
+/* A head, from its lowest bit: the ack (32), the sequence number (16), the body's length
  * in words (12), and four flags. A head with no body is a credit update. That spends no number, and
  * has the one that the next packet will have. */
 #define SL_HEAD_SIZE 8U
@@ -46,14 +46,14 @@ SL_INLINE uint32_t sl_head_length(uint64_t head)
 	return (uint32_t)(head >> (48 - 3)) & 0x7ff8;
 }
 
-/* A credit update on verbs. It may wait unread behind any number of other peers' packets, so it
+/* A posted credit update. It may wait unread behind any number of other peers' packets, so it
  * gives its place among the packets in full. */
 struct sl_wire_update {
 	uint64_t head;
 	uint64_t packets_before;
 };
 
-/* What follows the body: a ring frame's tail flag on verbs, and the CRC where that is on. */
+/* What follows the body: a posted ring frame's tail flag, and the CRC where that is on. */
 #define SL_TRAILER_SIZE 8U
 #define SL_RING_TAIL UINT64_C(0xa5c3e1870f1e3c5a)
 
@@ -134,7 +134,7 @@ struct sl_wire_data {
 
 /* How the reader of a ring knows that a frame is whole. */
 enum sl_placement {
-	SL_PLACED_HEAD_LAST, /* shared memory */
+	SL_PLACED_HEAD_LAST, /* a mapped ring */
 	SL_PLACED_IN_ORDER,  /* the tail flag is trusted */
 	SL_PLACED_ANY_ORDER, /* the tail is a checksum */
 };

@@ -1,4 +1,4 @@
-/* Credit arithmetic across its wrap, with tallies that come late and out of order. */
+/* Credit arithmetic across its wrap, with acks that come late and out of order. */
 #include "unit.h"
 
 #include "credit/credit.h"
@@ -93,19 +93,19 @@ UNIT_TEST(streams_never_stall_or_overrun)
 
 UNIT_TEST(credits_that_were_never_spent_are_impossible)
 {
-	union sl_counts tally = SL_COUNTS_START;
+	union sl_counts ack = SL_COUNTS_START;
 	struct sl_credits credits;
 
 	sl_credits_init(&credits);
 	credits.spent.credits += 10;
-	tally.credits += 11;
-	assert_int_equal(sl_credits_return(&credits, tally), SL_RETURN_IMPOSSIBLE);
-	tally.credits--;
-	tally.slots++;
-	assert_int_equal(sl_credits_return(&credits, tally), SL_RETURN_IMPOSSIBLE);
+	ack.credits += 11;
+	assert_int_equal(sl_credits_return(&credits, ack), SL_RETURN_IMPOSSIBLE);
+	ack.credits--;
+	ack.slots++;
+	assert_int_equal(sl_credits_return(&credits, ack), SL_RETURN_IMPOSSIBLE);
 	assert_false(sl_credits_all_returned(&credits));
-	tally.slots--;
-	assert_int_equal(sl_credits_return(&credits, tally), SL_RETURN_NEW);
+	ack.slots--;
+	assert_int_equal(sl_credits_return(&credits, ack), SL_RETURN_NEW);
 	assert_true(sl_credits_all_returned(&credits));
 }
 

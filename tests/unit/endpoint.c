@@ -810,7 +810,7 @@ UNIT_TEST(no_handshake_shows_a_secret)
 	end();
 }
 
-/* An update from before the first packet arrives after it, with a tally of any age. */
+/* An update from before the first packet arrives after it, with an ack of any age. */
 UNIT_TEST(an_update_that_packets_have_passed_is_not_believed)
 {
 	struct sl_wire_update update = {

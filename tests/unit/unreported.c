@@ -219,7 +219,7 @@ UNIT_TEST(a_buffer_that_is_always_written_is_seldom_marked)
 
 		memset(start, i, LENGTH);
 		marked += faults() - before >= PAGES;
-		/* The first half is sent as large messages are, without the question. */
+		/* The first half is sent as large messages are, without the CONFIRM. */
 		if (i >= 1000 && !sl_regcache_would_keep(cache, start))
 			declined++;
 		else

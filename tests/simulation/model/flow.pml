@@ -1,7 +1,7 @@
 /* flow.pml: two peers on verbs: credits, backlog, ring, extended send queue and the vbuf reserve.
  *
  * Both applications send without end, or stop at any point, and no timer ever fires. The state is
- * finite because each tally is kept relative to what its sender has got back. docs/deadlock.md
+ * finite because each ack is kept relative to what its sender has got back. docs/deadlock.md
  * names the functions for which each part stands, and tests/simulation/model/check sets the sizes:
  *
  *   CREDITS, SLOTS   the window; SLOTS may be 0
@@ -19,7 +19,7 @@
 #endif
 #define IN_TRANSIT (SQ + RECEIVES + SLOTS)
 
-/* Ways. The first two index a tally. */
+/* Ways. The first two index an ack. */
 #define CHANNEL 0
 #define RING 1
 #define UPDATE 2
@@ -29,7 +29,7 @@ mtype = { EMPTY, SMALL, LARGE, IDLE, READY, STARVED };
 typedef Packet {
 	unsigned way : 2;
 	bit urgent;
-	unsigned credits : 3; /* the tally in its head */
+	unsigned credits : 3; /* the ack in its head */
 	unsigned slots : 3
 };
 
@@ -76,7 +76,7 @@ inline report(packet)
 	ME.update_due = 0
 }
 
-/* A packet gets its tally when it is numbered, and an update when it is posted. */
+/* A packet gets its ack when it is numbered, and an update when it is posted. */
 inline push(kind)
 {
 	ME.queue[ME.waiting].way = kind;
@@ -180,7 +180,7 @@ inline owe()
 	ME.due = READY
 }
 
-/* What comes back is taken off every count in that direction, so a superseded tally is 0. */
+/* What comes back is taken off every count in that direction, so a superseded ack is 0. */
 inline take_ack(at)
 {
 	back[CHANNEL] = ME.in[at].credits;
