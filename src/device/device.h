@@ -138,7 +138,7 @@ struct sl_memory_source {
 struct sl_memory {
 	uint8_t *base;
 	uint64_t remote;      /* how a peer names `base`: an address, or an offset in the mapping */
-	struct sl_keys *keys; /* with SL_CAP_RDMA */
+	struct sl_keys *keys; /* of a posted device */
 };
 
 /* What the two ends of a connected, mapped lane show each other. */
