@@ -108,12 +108,14 @@ void sl_connect_start(struct sl_link *link, struct sl_peer *peer)
 {
 	bool lossy = sl_peer_can(peer, SL_CAP_FAILOVER);
 
+	if (peer->status)
+		return;
 	peer->wanted = true;
 	sl_failover_close_lanes(link, peer);
 	if (peer->self) {
 		if (!peer->connection && sl_connection_open(link, peer))
 			sl_connection_enter(link, peer, SL_LOOPBACK);
-	} else if (peer->status || peer->away || (lossy && link->paused)) {
+	} else if (peer->away || (lossy && link->paused)) {
 		sl_connection_enter(link, peer, SL_CLOSED);
 	} else if (!lossy) {
 		if (sl_connection_open(link, peer))

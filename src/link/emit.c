@@ -75,7 +75,7 @@ void sl_emit_again(struct sl_link *link, struct sl_peer *peer, struct sl_vbuf *v
 void sl_emit_packet(struct sl_link *link, struct sl_peer *peer, const struct sl_outgoing *packet)
 {
 	if (packet->vbuf)
-		sl_hold(peer, packet->vbuf, packet->way, packet->length);
+		sl_hold(peer, packet->vbuf, packet->way, packet->length, peer->credits.spent);
 	if (!packet->vbuf || sl_peer_can(peer, SL_CAP_MAPPED)) {
 		emit_mapped(link, peer, packet);
 		return;
@@ -140,7 +140,7 @@ static void seal_frame(struct sl_path *path, struct sl_vbuf *vbuf, uint64_t head
 	sl_ring_seal(&ring->shape, vbuf->spent.slots, vbuf->data,
 	             head | sl_ring_lap(&ring->shape, vbuf->spent.slots), sl_head_length(head));
 	work->opcode = path->peer->may_sleep ? SL_WORK_WRITE_IMMEDIATE : SL_WORK_WRITE;
-	work->remote_address = ring->base + sl_ring_offset(&ring->shape, vbuf->spent.slots);
+	work->remote_address = sl_slot(path->peer, vbuf->spent.slots);
 	work->rkey = ring->rkey[path->peer_port];
 	work->sge[0].length += SL_TRAILER_SIZE;
 }

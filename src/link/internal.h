@@ -41,7 +41,7 @@ static inline struct sl_path *sl_peer_path(const struct sl_link *link, const str
 	unsigned at = peer->next_path;
 
 	if (way == SL_WAY_RING && link->env->config.rail_policy == SL_RAIL_ROUND_ROBIN)
-		at = (slot & (peer->writer.shape.slots - 1U)) % peer->path_count[SL_FOR_MESSAGES];
+		at = (slot & peer->writer.shape.mask) % peer->path_count[SL_FOR_MESSAGES];
 	return &peer->paths[SL_FOR_MESSAGES][at];
 }
 

@@ -124,7 +124,7 @@ SL_INLINE struct sl_peer *sl_link_peer(const struct sl_link *link, uint32_t inde
 	struct sl_peer *peer =
 		sl_likely(index < link->table.count) ? link->table.peers[index] : NULL;
 
-	return sl_likely(peer && !peer->status && peer->wanted) ? peer : NULL;
+	return sl_likely(peer && peer->wanted) ? peer : NULL;
 }
 
 static inline bool sl_peer_can_send(const struct sl_link *link, const struct sl_peer *peer)

@@ -67,6 +67,7 @@ void sl_peer_end(struct sl_link *link, struct sl_peer *peer, int status)
 	if (peer->status)
 		return;
 	peer->status = status;
+	peer->wanted = false;
 	if (peer->shared.their_ack)
 		sl_credits_return(&peer->credits,
 		                  (union sl_counts){ .both = atomic_load(peer->shared.their_ack) });

@@ -56,7 +56,7 @@ SL_INLINE bool send_direct(sluice_endpoint *endpoint, struct sl_peer *peer, cons
                            const void *buffer, size_t length, bool quiet)
 {
 	struct sl_requests *requests = &endpoint->requests;
-	uint8_t flags = sl_message_flags(send->flags);
+	uint8_t flags;
 
 	if (sl_unlikely(!sl_link_may_send_direct(peer, length) || (!quiet && !requests->free)))
 		return false;
@@ -67,6 +67,7 @@ SL_INLINE bool send_direct(sluice_endpoint *endpoint, struct sl_peer *peer, cons
 		sl_list_append(&requests->finished, &request->node);
 	}
 	requests->succeeded[SL_COUNT_SEND]++;
+	flags = sl_message_flags(send->flags);
 	if (sl_peer_can(peer, SL_CAP_MAPPED))
 		sl_link_send_direct(&endpoint->link, peer, true, buffer, length, send->tag,
 		                    send->data, flags);

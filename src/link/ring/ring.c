@@ -9,6 +9,7 @@ struct sl_ring_shape sl_ring_shape(unsigned slots, unsigned slot_size, unsigned 
 	/* An odd number of lines apart, the heads do not compete for one cache set. */
 	return (struct sl_ring_shape){ .stride = slot_size | SL_CACHE_LINE,
 		                       .slots = (uint16_t)slots,
+		                       .mask = (uint16_t)(slots - 1),
 		                       .capacity = (uint16_t)(slot_size - framing),
 		                       .placement = (uint8_t)placement };
 }

@@ -17,7 +17,8 @@
 
 struct sl_ring_shape {
 	uint32_t stride;
-	uint16_t slots;    /* a power of two; 0: there is no ring */
+	uint16_t slots; /* a power of two; 0: there is no ring */
+	uint16_t mask;
 	uint16_t capacity; /* of a body */
 	uint8_t placement;
 };
@@ -65,7 +66,7 @@ static inline size_t sl_ring_bytes(struct sl_ring_shape shape)
 
 SL_INLINE size_t sl_ring_offset(const struct sl_ring_shape *shape, uint16_t count)
 {
-	return (size_t)(count & (shape->slots - 1U)) * shape->stride;
+	return (size_t)(count & shape->mask) * shape->stride;
 }
 
 SL_INLINE uint64_t sl_ring_lap(const struct sl_ring_shape *shape, uint16_t count)

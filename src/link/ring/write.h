@@ -54,9 +54,14 @@ SL_INLINE uint64_t sl_spend_slot(struct sl_peer *peer, uint64_t head)
 	return head | sl_ring_lap(&peer->writer.shape, peer->credits.spent.slots++);
 }
 
+SL_INLINE uint64_t sl_slot(const struct sl_peer *peer, uint16_t count)
+{
+	return peer->writer.base + sl_ring_offset(&peer->writer.shape, count);
+}
+
 SL_INLINE uint64_t sl_next_slot(const struct sl_peer *peer)
 {
-	return peer->writer.base + sl_ring_offset(&peer->writer.shape, peer->credits.spent.slots);
+	return sl_slot(peer, peer->credits.spent.slots);
 }
 
 /* Follows each write to a mapped peer. */
@@ -112,12 +117,13 @@ SL_INLINE void sl_claim_for_reply(const struct sl_peer *peer, uint64_t head)
 		sl_prefetch_for_write((const void *)(uintptr_t)sl_next_slot(peer));
 }
 
-/* Keeps the vbuf of the packet that is numbered next, until the peer acknowledges it. */
-SL_INLINE void sl_hold(struct sl_peer *peer, struct sl_vbuf *vbuf, unsigned way, uint32_t length)
+/* Keeps the vbuf of the packet that follows `spent`, until the peer acknowledges it. */
+SL_INLINE void sl_hold(struct sl_peer *peer, struct sl_vbuf *vbuf, unsigned way, uint32_t length,
+                       union sl_counts spent)
 {
 	vbuf->way = (uint8_t)way;
 	vbuf->length = (uint16_t)length;
-	vbuf->spent = peer->credits.spent;
+	vbuf->spent = spent;
 	sl_list_append(&peer->held, &vbuf->node);
 	peer->held_count++;
 }
@@ -139,22 +145,23 @@ SL_INLINE void sl_link_send_direct(struct sl_link *link, struct sl_peer *peer, b
 	struct sl_vbuf *vbuf = mapped ? NULL : sl_vbuf_take(peer->pool);
 	uint8_t *frame = mapped ? (uint8_t *)(uintptr_t)sl_next_slot(peer) : vbuf->data;
 	struct sl_path *path = sl_peer_first_path(peer);
+	union sl_counts spent;
 	uint32_t size;
 	uint64_t slot, head;
 
 	link->stats.sent_ring++;
 	link->bytes_sent[mapped ? SL_LOCAL_RAIL : path->port] += length;
 	size = sl_write_small(link, peer, frame + SL_HEAD_SIZE, bytes, length, tag, data, flags);
-	head = sl_make_head(link, peer, peer->credits.spent, size);
+	spent = peer->credits.spent;
+	head = sl_spend_slot(peer, sl_make_head(link, peer, spent, size));
 	if (mapped) {
-		sl_publish_frame(peer, frame, sl_spend_slot(peer, head));
+		sl_publish_frame(peer, frame, head);
 		sl_claim_ahead(link, peer, frame, size);
 		return;
 	}
-	slot = sl_next_slot(peer);
-	sl_hold(peer, vbuf, SL_WAY_RING, size);
-	sl_ring_seal(&peer->writer.shape, vbuf->spent.slots, frame, sl_spend_slot(peer, head),
-	             size);
+	sl_hold(peer, vbuf, SL_WAY_RING, size, spent);
+	slot = sl_slot(peer, spent.slots);
+	sl_ring_seal(&peer->writer.shape, spent.slots, frame, head, size);
 	if (sl_unlikely(sl_lane_write_inline(
 		    path->lane, frame, SL_HEAD_SIZE + size + SL_TRAILER_SIZE, slot,
 		    peer->writer.rkey[path->peer_port], sl_sendq_signal(path, 1, false))))
