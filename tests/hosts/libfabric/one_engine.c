@@ -44,10 +44,12 @@ static int count_lines(const char *pattern, const char *text)
 /* Two engines would each rewrite the file with their own totals. */
 UNIT_TEST(one_file_counts_the_traffic_of_both)
 {
-	char folder[] = "/tmp/sluice-test-XXXXXX", path[512], host[256] = "";
+	const char *scratch = getenv("TMPDIR");
+	char folder[512], path[1024], host[256] = "";
 	char address[SLUICE_ADDRESS_SIZE];
 	sluice_peer self;
 
+	snprintf(folder, sizeof(folder), "%s/sluice-test-XXXXXX", scratch ? scratch : "/tmp");
 	assert_non_null(mkdtemp(folder));
 	snprintf(path, sizeof(path), "%s/stats", folder);
 	setenv("SLUICE_STATS", path, 1);
