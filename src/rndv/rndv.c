@@ -72,7 +72,8 @@ static bool may_move_directly(const struct sl_rndv *rndv, const struct sl_peer *
 {
 	const struct sl_config *config = &rndv->link->env->config;
 
-	if (config->rndv == SL_RNDV_COPY || config->crc || peer->crc)
+	if (config->rndv == SL_RNDV_COPY || config->crc || peer->crc ||
+	    !sl_peer_can(peer, SL_CAP_RDMA | SL_CAP_COPY))
 		return false;
 	return sl_peer_can(peer, SL_CAP_COPY) || config->rndv != SL_RNDV_AUTO ||
 	       length >= WORTH_REGISTERING ||
