@@ -15,7 +15,7 @@ static void stop_receiver(struct rank *rank)
 	if (rank->id)
 		raise(SIGSTOP);
 	else
-		job_sleep(200);
+		job_await_stop(1);
 }
 
 static void delivered_waits_for_the_peer(struct rank *rank)

@@ -2,6 +2,7 @@
 #include "job.h"
 
 #include <fcntl.h>
+#include <glob.h>
 #include <signal.h>
 #include <stdarg.h>
 #include <stdatomic.h>
@@ -56,6 +57,37 @@ bool job_on_verbs(void)
 pid_t job_pid(int id)
 {
 	return board->pids[id];
+}
+
+static bool has_stopped(int id)
+{
+	char text[128];
+	bool stopped = true;
+	glob_t threads;
+
+	snprintf(text, sizeof(text), "/proc/%d/task/*/stat", job_pid(id));
+	CHECK_OK(glob(text, 0, NULL, &threads));
+	for (size_t i = 0; stopped && i < threads.gl_pathc; i++) {
+		FILE *file = fopen(threads.gl_pathv[i], "r");
+
+		stopped = file && fgets(text, sizeof(text), file) && strstr(text, ") T ");
+		if (file)
+			fclose(file);
+	}
+	globfree(&threads);
+	return stopped;
+}
+
+void job_await_stop(int id)
+{
+	while (!has_stopped(id))
+		job_sleep(1);
+}
+
+void job_stop(int id)
+{
+	CHECK_OK(kill(job_pid(id), SIGSTOP));
+	job_await_stop(id);
 }
 
 static void meet(const struct rank *rank, sluice_endpoint *endpoint)

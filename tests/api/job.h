@@ -68,6 +68,9 @@ __attribute__((noreturn)) void job_skip(const char *reason);
 
 bool job_on_verbs(void);
 pid_t job_pid(int id);
+/* Return once every thread of that rank has stopped. The first sends the signal too. */
+void job_stop(int id);
+void job_await_stop(int id);
 /* Opens with the case's settings. Collective, as is job_exchange_addresses(). */
 void job_open(struct rank *rank);
 void job_exchange_addresses(struct rank *rank);

@@ -237,8 +237,7 @@ static void stop_target(const struct window *window)
 	uint64_t word = 0;
 
 	CHECK_OK(window_put(window, 0, &word, sizeof(word)));
-	CHECK_OK(kill(job_pid(1), SIGSTOP));
-	job_sleep(100);
+	job_stop(1);
 }
 
 /* Once a key is known, nothing runs at the target, not even its service thread. */

@@ -83,7 +83,8 @@ static size_t start_operations(struct rank *rank, enum moment moment, char *byte
 		start_transfer(rank, bytes, moment == SENDING, ops);
 		return 1;
 	}
-	job_sleep(100);
+	if (moment == OUT_OF_CREDITS)
+		job_await_stop(VICTIM);
 	for (size_t i = 0; i < count; i++)
 		CHECK_OK(sluice_send(rank->endpoint, rank->other, bytes,
 		                     moment == UNMATCHED ? MIB : 200, i, 0, 0, &ops[i]));
@@ -105,6 +106,7 @@ static void killed(struct rank *rank)
 	if (moment != UNCONNECTED)
 		job_warm_up(rank);
 	job_barrier(rank);
+	job_barrier_away(rank);
 	if (rank->id == VICTIM)
 		be_victim(rank, moment);
 	if (rank->id == 2) {
@@ -154,7 +156,7 @@ static void stopped(struct rank *rank)
 	} else {
 		job_fill(small, sizeof(small), 1);
 		job_fill(bytes, MIB, 2);
-		job_sleep(200);
+		job_await_stop(VICTIM);
 		CHECK_OK(sluice_send(rank->endpoint, rank->other, bytes, MIB, 2, 0, 0, ops));
 		for (size_t i = 1; i < COUNT(ops); i++)
 			CHECK_OK(sluice_send(rank->endpoint, rank->other, small, sizeof(small), 1,

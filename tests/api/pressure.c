@@ -191,7 +191,8 @@ static void stall_is_explained(struct rank *rank)
 			job_recv(rank->endpoint, rank->other, length, 1);
 		return;
 	}
-	job_sleep(200);
+	if (obstacle <= CREDITS)
+		job_await_stop(1);
 	job_fill(bytes, length, 1);
 	for (size_t i = 0; i < COUNT(ops); i++)
 		CHECK_OK(sluice_send(rank->endpoint, rank->other, bytes, length, 1, 0, 0, &ops[i]));

@@ -102,12 +102,6 @@ static int first_send(struct rank *rank)
 	return status ? status : job_wait(rank->endpoint, &op);
 }
 
-static void stop(pid_t pid)
-{
-	CHECK_OK(kill(pid, SIGSTOP));
-	job_sleep(50);
-}
-
 /* Rank 1 has gone, and another user has its names. With `argument`, their queues are full. */
 static void name_is_taken(struct rank *rank)
 {
@@ -157,7 +151,7 @@ static void caller_is_replaced(struct rank *rank)
 		CHECK_EQUAL(sluice_peer_status(rank->endpoint, rank->other), -ECONNRESET);
 		return;
 	}
-	stop(job_pid(0));
+	job_stop(0);
 	CHECK_OK(sluice_send(rank->endpoint, rank->other, "", 1, 0, 0, SLUICE_QUIET, NULL));
 	if (fork())
 		raise(SIGKILL);
@@ -181,7 +175,7 @@ static void caller_has_said_goodbye(struct rank *rank)
 
 	job_barrier(rank);
 	if (rank->id) {
-		stop(job_pid(0));
+		job_stop(0);
 		CHECK_OK(sluice_recv(rank->endpoint, rank->other, NULL, 0, 0, 0, 0, &op));
 		job_close(rank);
 		CHECK_OK(kill(job_pid(0), SIGCONT));
@@ -224,7 +218,7 @@ static void child_keeps_sockets(struct rank *rank)
 	}
 	job_barrier(rank);
 	if (rank->argument == DIES_WHILE_CALLED)
-		stop(job_pid(1));
+		job_stop(1);
 	status = sluice_send(rank->endpoint, rank->other, "", 1, 0, 0, 0, &op);
 	if (rank->argument == DIES_WHILE_CALLED) {
 		job_poll_for(rank->endpoint, 100);
@@ -239,6 +233,7 @@ static void child_keeps_sockets(struct rank *rank)
 /* For longer than the outage limit, and with room for only two connections in its backlog. */
 static void stopped_peer_is_awaited(struct rank *rank)
 {
+	_Atomic int *waited = rank->shared;
 	struct sockets sockets = own_sockets();
 	struct op op = { 0 };
 
@@ -251,13 +246,13 @@ static void stopped_peer_is_awaited(struct rank *rank)
 		return;
 	}
 	if (rank->id == 1)
-		stop(job_pid(0));
+		job_stop(0);
 	else
-		job_sleep(300);
+		job_await_stop(0);
 	CHECK_OK(sluice_send(rank->endpoint, rank->peers[0], NULL, 0, 1, 0, 0, &op));
-	job_poll_for(rank->endpoint, rank->id == 1 ? 2000 : 1500);
+	job_poll_for(rank->endpoint, 1500);
 	CHECK(!op.finished);
-	if (rank->id == 1)
+	if (++*waited == 2)
 		CHECK_OK(kill(job_pid(0), SIGCONT));
 	CHECK_OK(job_wait(rank->endpoint, &op));
 }
