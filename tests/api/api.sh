@@ -17,7 +17,7 @@ every_knob_is_set() {
     ((${#unset[@]} == 0)) || fail "no test sets ${unset[*]}"
 }
 
-test_case every-knob every_knob_is_set
+test_case every-knob run=parallel every_knob_is_set
 for protocol in auto copy; do
     test_case "4-gib/$protocol" soak=yes timeout=300 api paths "4-gib/$protocol"
 done

@@ -19,6 +19,7 @@ misspelt_knob() {
     [[ $(grep -c 'SLUICE_CREDIT\b.*SLUICE_CREDITS' warnings.txt) == [12] ]]
 }
 
+test_defaults run=parallel
 for mpi in "${all_mpis[@]}"; do
     test_case "$mpi/bad-knob" SLUICE_CREDITS=many refused "$mpi" 'SLUICE_CREDITS.*many'
     test_case "$mpi/no-such-device" SLUICE_DEVICES=shm,nosuch0 refused "$mpi" '^sluice.*nosuch0'

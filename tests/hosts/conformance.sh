@@ -18,16 +18,24 @@ pingpong() {
     expect_stats 'processes == 2' 'sent_rndv > 0'
 }
 
+test_defaults run=parallel
 test_case fi_info one_export
 test_case fi_pingpong pingpong
 
 quick_mpi='pt2pt/(anyall|rcancel|probenull|sendrecv2) |coll/(alltoall1|gather) |rma/(test2|fetchandadd|lockcontention) '
 quick_fabtests='_test|tagged_peek|multi_recv|writedata.* 5$|cntr_pingpong'
 
-build_slices() {
+build_slice() {
     has_apt || skip "the suites come from a Debian source package"
-    "$source_dir/scripts/conformance" --build-only --suite fabtests
-    "$source_dir/scripts/conformance" --build-only --suite pt2pt,coll,rma --mpi openmpi4,mpich "$quick_mpi"
+    "$source_dir/scripts/conformance" --build-only "$@"
+}
+
+build_fabtests_slice() {
+    build_slice --suite fabtests "$quick_fabtests"
+}
+
+build_mpi_slice() {
+    build_slice --suite pt2pt,coll,rma --mpi openmpi4,mpich "$quick_mpi"
 }
 
 # slice OPTION... PATTERN: a test that also fails elsewhere would not fail the script.
@@ -37,6 +45,9 @@ slice() {
     ! cut -f 4 results.tsv | grep -Evx 'pass|skip' || fail "every test of this slice should pass"
 }
 
-test_case fabtests timeout=300 prepare=build_slices slice --suite fabtests "$quick_fabtests"
-test_case openmpi4 timeout=300 prepare=build_slices slice --suite pt2pt,coll,rma --mpi openmpi4 "$quick_mpi"
-test_case mpich timeout=300 prepare=build_slices slice --suite pt2pt,coll,rma --mpi mpich "$quick_mpi"
+test_case fabtests timeout=300 prepare=build_fabtests_slice slice --suite fabtests "$quick_fabtests"
+# MPICH's suite takes minutes to configure.
+for mpi in openmpi4 mpich; do
+    test_case $mpi soak=yes timeout=300 prepare=build_mpi_slice \
+        slice --suite pt2pt,coll,rma --mpi $mpi "$quick_mpi"
+done

@@ -15,6 +15,7 @@ unequal_ranks() {
     expect_stats 'processes == 2' 'sent_rndv > 0'
 }
 
+test_defaults run=parallel
 test_case short-headers shows 'short_headers > 0'
 test_case small-eager-max SLUICE_EAGER_MAX=256 shows 'sent_rndv > 3000'
 test_case packetized SLUICE_EAGER_MAX=2M SLUICE_VBUF_SIZE=1k shows 'sent_channel > 0'

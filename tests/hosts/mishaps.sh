@@ -108,10 +108,11 @@ ranks_on_their_own_cores_never_sleep() {
 
 test_case crowded crowded_ranks_sleep
 test_case uncrowded ranks_on_their_own_cores_never_sleep
+test_case stuck-sends stuck_sends_are_explained
+test_defaults run=parallel
 test_case killed-job killed_job_leaves_nothing
 test_case killed-rank killed_rank_is_named
 test_case stopped-rank stopped_rank_survives
-test_case stuck-sends stuck_sends_are_explained
 test_case paths-logged paths_are_logged
 for protocol in auto get; do test_case "namespaces/$protocol" separate_namespaces $protocol; done
 test_case full-dev-shm full_dev_shm

@@ -36,10 +36,13 @@ run_hpcc() {
     ! grep -E 'FAILED|^MPIRandomAccess.*_Errors=[^0]' hpccoutf.txt || fail "hpcc found errors"
 }
 
+test_defaults run=parallel
+test_case osu/point-to-point/mpich osu_point_to_point mpich -m 1:1048576 -i 3 -x 1
+test_case osu/point-to-point/mvapich soak=yes osu_point_to_point mvapich -m 1:1048576 -i 3 -x 1
+test_case osu/one-sided/mpich soak=yes osu_one_sided mpich
+test_case osu/one-sided/mvapich osu_one_sided mvapich
 for mpi in mpich mvapich; do
-    test_case "osu/point-to-point/$mpi" osu_point_to_point $mpi -m 1:1048576 -i 3 -x 1
-    test_case "osu/one-sided/$mpi" osu_one_sided $mpi
-    test_case "osu/all-collectives/$mpi" soak=yes timeout=900 osu_collectives $mpi .
+    test_case "osu/all-collectives/$mpi" soak=yes run=alone timeout=900 osu_collectives $mpi .
 done
 test_case osu/collectives osu_collectives mvapich '^osu_(allreduce|alltoall|barrier|bcast|iallgather)$'
 test_case netpipe netpipe -n 10 -u 8388608

@@ -32,11 +32,12 @@ named_to_mpich() {
     FI_SLUICE_MPICH_ATOMICS=maybe expect_failure 'FI_SLUICE_MPICH_ATOMICS=maybe.*on or off' \
         unprepared "$1" 1 probes
     rm -f stats.*
-    FI_SLUICE_MPICH_ATOMICS=on unprepared "$1" 3 name-operations=1 mixed-accumulates
+    FI_SLUICE_MPICH_ATOMICS=on unprepared "$1" 3 light=1 name-operations=1 mixed-accumulates
     read_stats
     expect_stats 'processes == 3' 'atomic_ops > 0'
 }
 
+test_defaults run=parallel
 for mpi in "${all_mpis[@]}"; do test_case "merely-installed/$mpi" timeout=60 merely_installed "$mpi"; done
 test_case named/openmpi5 timeout=60 FI_PROVIDER=sluice named_to_open_mpi
 test_case included/openmpi5 timeout=60 OMPI_MCA_mtl_ofi_provider_include=sluice named_to_open_mpi

@@ -23,26 +23,54 @@ skip() {
     exit 77
 }
 
-# use_variant default|asan|tsan: switches to a build, and makes it if this run has not yet.
+# use_variant default|asan|tsan
 use_variant() {
-    local flags=-fsanitize=thread
-    variant=$1
-    sluice_build=$build_root/$variant
+    sluice_build=$build_root/$1
     sluice_prefix=$sluice_build/prefix
     PATH=$sluice_prefix/bin:$PATH
-    [[ $variant != default && ! -e $test_dir/built-$variant ]] || return 0
-    [[ $variant == tsan ]] || flags=${sanitize_address[*]}
-    build_sluice "$variant" CFLAGS="-O1 -g $flags" LDFLAGS="$flags"
-    [[ $variant == tsan ]] || compile_checked openmpi4 "${sanitize_address[@]}"
-    touch "$test_dir/built-$variant"
+}
+
+# test_programs PATTERN: prints the matching TESTS of `make check`, and needs no build for that.
+test_programs() {
+    awk -v pattern="$1" '
+        function expand(text,    words, count, i) {
+            count = split(text, words)
+            for (i = 1; i <= count; i++)
+                if (words[i] ~ /^\$\(/) expand(values[substr(words[i], 3, length(words[i]) - 3)])
+                else if (words[i] ~ pattern) print words[i]
+        }
+        { while (sub(/\\$/, "") && (getline more) > 0) $0 = $0 " " more }
+        $2 ~ /^\+?=$/ { for (i = 3; i <= NF; i++) values[$1] = values[$1] " " $i }
+        END { expand(values["TESTS"]) }' "$source_dir"/tests/*/Makemodule.am
+}
+
+# run_program PATH: runs one of them as `make check` does.
+run_program() {
+    env -C "$sluice_build" "$@"
+}
+
+# A sanitizer's report needs line numbers only, and the rest of -g is slow to compile.
+build_asan() {
+    local programs
+    mapfile -t programs < <(test_programs '^tests/(unit/|api/|simulation/fuzz/)')
+    build_sluice asan CFLAGS="-O1 -g1 ${sanitize_address[*]}" LDFLAGS="${sanitize_address[*]}"
+    make_sluice check "${programs[@]}" tests/simulation/simulate
+    compile_checked openmpi4 "${sanitize_address[@]}" -g1
+}
+
+build_tsan() {
+    local programs
+    mapfile -t programs < <(test_programs '^tests/api/.*thread')
+    configure_sluice tsan CFLAGS="-O1 -g1 -fsanitize=thread" LDFLAGS=-fsanitize=thread
+    make_sluice check "${programs[@]}"
 }
 
 # compile_checked MPI [FLAG...]: builds tests/hosts/mpi into one program, if a source has changed.
 compile_checked() {
-    local mpi=$1 program=$build_root/${variant:-default}/checked/$1
+    local mpi=$1 program=$sluice_build/checked/$1
     shift
     [[ -x $program && -z $(find "$source_dir/tests/hosts/mpi" -newer "$program") ]] ||
-        mpi_compile "$mpi" "$program" "$@" "$source_dir"/tests/hosts/mpi/*.c
+        mpi_compile "$mpi" "$program" -O1 "$@" "$source_dir"/tests/hosts/mpi/*.c
 }
 
 need_mpi() {

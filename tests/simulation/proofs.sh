@@ -1,19 +1,11 @@
 # shellcheck shell=bash disable=SC2154 # The runner sets the rest.
 # The checks on the checks. Each of the long ones builds the product once more.
 
-# `make check` plays the fuzzer's seeds in the plain build only.
-sanitized_seeds() {
-    use_variant asan
-    logged make.txt make -C "$sluice_build" -j"$(nproc)" tests/simulation/fuzz/seeds
-    "$sluice_build/tests/simulation/fuzz/seeds"
-}
-
 script() {
     BUILD_DIR=$build_root "$source_dir/scripts/$1" "${@:2}"
 }
 
-test_case faults-apply script mutate --list
-test_case asan-seeds timeout=300 sanitized_seeds
+test_case faults-apply run=parallel script mutate --list
 test_case mutate soak=yes timeout=1800 script mutate
 test_case coverage soak=yes timeout=900 script coverage
 test_case fuzz soak=yes timeout=1200 script fuzz

@@ -5,12 +5,6 @@ simulate() {
     "$sluice_build/tests/simulation/simulate" "$@"
 }
 
-sanitized() {
-    use_variant asan
-    logged make.txt make -C "$sluice_build" -j"$(nproc)" tests/simulation/simulate
-    simulate "$@"
-}
-
 # Sluice's own messages may quote a buffer's address.
 trace() {
     simulate --trace "$@" | sed 's/ at 0x[0-9a-f]*//'
@@ -34,9 +28,10 @@ bad_usage_is_refused() {
     expect_failure "unknown pattern" simulate --scale ring
 }
 
+test_defaults run=background
 test_case seeds simulate --seed 1 --runs 3000
 test_case marathons simulate --marathons --seed 1 --runs 12
-test_case sanitized timeout=300 sanitized --seed 1 --runs 60
+test_case sanitized variant=asan simulate --seed 1 --runs 60
 test_case same-trace same_trace
 test_case usage bad_usage_is_refused
 test_case addresses simulate --scale addresses
@@ -44,12 +39,16 @@ test_case all-to-all simulate --scale all-to-all --ranks 96
 test_case all-to-all-starved simulate --scale all-to-all --ranks 96 --starved
 test_case peer-cost simulate --scale star --starved
 test_case incast-starved simulate --scale incast --starved
-test_case neighbours-starved simulate --scale neighbours --starved
+test_case neighbours-starved simulate --scale neighbours --ranks 256 --starved
 
+# The largest take most of the memory.
+test_defaults run=alone
 test_case 100000-seeds soak=yes timeout=1800 simulate --seed 1 --runs 100000
 test_case 600-marathons soak=yes timeout=900 simulate --marathons --seed 1 --runs 600
-test_case 2000-sanitized soak=yes timeout=1800 sanitized --seed 1 --runs 2000
+test_case 2000-sanitized soak=yes timeout=1800 variant=asan simulate --seed 1 --runs 2000
 for pattern in all-to-all incast neighbours; do
     test_case "1024/$pattern" soak=yes timeout=1800 simulate --scale $pattern
 done
-test_case 1024/all-to-all-starved soak=yes timeout=1800 simulate --scale all-to-all --starved
+for pattern in all-to-all neighbours; do
+    test_case "1024/$pattern-starved" soak=yes timeout=1800 simulate --scale $pattern --starved
+done

@@ -1,10 +1,6 @@
 # shellcheck shell=bash disable=SC2154 # The runner sets the rest.
 # That the benchmarks run and report. How fast they run is not judged here.
 
-need_python() {
-    need_packages python
-}
-
 driver() {
     python3 -B "$source_dir/bench/driver_test.py"
 }
@@ -24,6 +20,6 @@ demo() {
     [[ $(grep -cE '(latency|bandwidth) .*[0-9]x$' demo.txt) == 6 ]] || fail "a row is missing"
 }
 
-test_case driver prepare=need_python driver
-test_case short-run prepare=need_python short_run
+test_case driver run=parallel driver
+test_case short-run run=parallel short_run
 test_case demo soak=yes timeout=300 demo

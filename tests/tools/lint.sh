@@ -30,7 +30,19 @@ upward_include_is_caught() {
         awk -f "$source_dir/scripts/lib/layers.awk" src/rndv/wrong.c
 }
 
-for check in format shell layers warnings tidy; do
-    test_case $check timeout=900 "$source_dir/scripts/lint" --only $check
-done
+lint() {
+    "$source_dir/scripts/lint" --only "$@"
+}
+
+# The runner's build compiles the same sources, so only a warning there calls for another.
+no_warnings() {
+    [[ -e $sluice_build/warned ]] || return 0
+    lint warnings
+    rm "$sluice_build/warned"
+}
+
+test_defaults run=background needs=lint timeout=900
+for check in tidy format shell layers unbuilt; do test_case $check lint $check; done
+test_case warnings no_warnings
+test_case strict-build soak=yes lint warnings
 test_case layers-bite upward_include_is_caught

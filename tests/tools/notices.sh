@@ -119,8 +119,12 @@ other_network() {
         "$sluice_build/examples/ping-pong"
 }
 
-for mpi in openmpi4 openmpi5; do test_case $mpi timeout=60 open_mpi $mpi; done
-for mpi in mpich mvapich; do test_case $mpi timeout=60 one_node $mpi; done
-for check in windows_on_ucx no_libfabric some_ranks openshmem elsewhere others other_network; do
+# sluice-run looks at a job's processes now and then, and these last only a second.
+for check in no_libfabric some_ranks openshmem elsewhere other_network; do
     test_case "${check//_/-}" timeout=60 $check
 done
+test_defaults run=parallel timeout=120
+for mpi in openmpi4 openmpi5; do test_case $mpi open_mpi $mpi; done
+for mpi in mpich mvapich; do test_case $mpi one_node $mpi; done
+test_case windows-on-ucx windows_on_ucx
+test_case others others

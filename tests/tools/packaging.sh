@@ -60,13 +60,12 @@ tarball_is_complete() {
     [[ -e $source_dir/.git ]] || skip "this is no git checkout"
     logged dist.txt make -C "$sluice_build" distdir distdir="$scratch/dist"
     ! comm -23 <(git -C "$source_dir" ls-files | grep -v '\.gitignore$' | sort) \
-        <(find dist ! -type d -printf '%P\n' | sort) | grep . ||
+        <(find -L dist ! -type d -printf '%P\n' | sort) | grep . ||
         fail "add these to EXTRA_DIST or to a list of sources"
 }
 
 manual() {
     local page=$sluice_prefix/share/man/man3/sluice.3 line
-    need_packages groff-base
     ! find "$sluice_prefix/share/man" -type f ! -name 'sluice_*.3' \
         -exec groff -t -man -ww -z {} \; 2>&1 | grep . || fail "groff has warnings"
     # Each prototype and each constant of the header, without regard to white space.
@@ -82,7 +81,7 @@ manual() {
 
 configure_names_what_is_missing() {
     local configure
-    configure=$(realpath --relative-to . "$source_dir")/configure
+    configure=$(realpath --relative-to . "$build_root/sources")/configure
     expect_failure libibverbs-dev "$configure" -q ac_cv_header_infiniband_verbs_h=no
     expect_failure libfabric-dev "$configure" -q ac_cv_header_rdma_fabric_h=no
     expect_failure libhwloc-dev "$configure" -q PKG_CONFIG_LIBDIR="$scratch" PKG_CONFIG_PATH=
@@ -94,12 +93,12 @@ with_clang() {
     make -s -C "$sluice_build" -j"$(nproc)" check
 }
 
-test_case interface interface
-test_case released timeout=60 built_for_the_release
+test_case interface run=parallel interface
+test_case released run=parallel timeout=60 built_for_the_release
 test_case destdir staged_install
 test_case moved moved_prefix
-test_case tarball tarball_is_complete
-test_case manual manual
+test_case tarball run=background tarball_is_complete
+test_case manual run=parallel needs=groff-base manual
 test_case dependencies soak=yes configure_names_what_is_missing
 test_case clang soak=yes timeout=900 with_clang
 test_case aarch64 soak=yes timeout=1800 "$source_dir/scripts/cross-test"

@@ -86,10 +86,6 @@ signals() {
     wait_until 10 has_ended "$helper"
 }
 
-need_python() {
-    need_packages python
-}
-
 terminal() {
     gcc -o counter "$source_dir/tests/tools/count-signals.c"
     python3 -B "$source_dir/tests/tools/at-terminal.py"
@@ -294,6 +290,7 @@ report_of_job() {
         report.txt)" 'bytes_shm > 0'
 }
 
+test_defaults run=parallel
 test_case usage usage_errors
 test_case man-pages man_pages
 test_case transparent transparent
@@ -304,7 +301,7 @@ test_case conflicts conflicts
 test_case srun-export srun_export
 test_case devices-in-options devices_in_options
 test_case signals timeout=60 signals
-test_case terminal timeout=60 prepare=need_python terminal
+test_case terminal run=alone timeout=60 terminal
 test_case moved-prefix moved_prefix
 test_case report-sums report_sums
 test_case report-of-job report_of_job openmpi4

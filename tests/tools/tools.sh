@@ -77,6 +77,7 @@ example() {
     expect_stats 'sent_ring + sent_channel + rma_ops > 0'
 }
 
+test_defaults run=parallel
 test_case info-config info_config
 test_case knobs-page knobs_page
 test_case info-check info_check

@@ -2,10 +2,14 @@
 # The C API's one-sided operations on verbs, striped over two adapters.
 
 on_verbs() {
-    SLUICE_DEVICES=verbs "$sluice_build/tests/api/onesided_$1"
+    SLUICE_DEVICES=verbs "$sluice_build/tests/api/onesided_$1" "${@:2}"
 }
 
+# Each case opens the adapters anew, which is slow here. These are the ones that the adapter decides.
+test_defaults hosts=2 rails=2
+test_case atomics on_verbs atomics every_operation/{registered,adapter} in_order/adapter tickets_by_adapter
+test_case refusals on_verbs refusals {wrong_key,outside,against_rights,among_good_ones}/registered \
+    {against_rights,misaligned,closed_region,among_atomics}/adapter closed_region/registered unmapped_buffer
 for program in transfers atomics refusals threads; do
-    case $program in transfers | threads) soak=yes ;; *) soak=no ;; esac
-    test_case $program hosts=2 rails=2 soak=$soak timeout=240 on_verbs $program
+    test_case "all/$program" soak=yes timeout=600 on_verbs $program
 done

@@ -3,9 +3,9 @@
 
 fabtests=$cache/fabtests
 
-build_fabtests() {
-    [[ ! -x $fabtests/bin/fi_ubertest ]] || return 0
-    note "building fabtests"
+configure_fabtests() {
+    [[ ! -e $fabtests/configured ]] || return 0
+    note "configuring fabtests"
     mkdir -p "$fabtests"
     # fi_ubertest swaps addresses over its socket, yet also asks the provider to resolve the
     # server's name, and lacks the option with which the other programs leave that out.
@@ -13,8 +13,17 @@ build_fabtests() {
         "$fabtests_source/ubertest/uber.c"
     logged "$fabtests/autogen.log" "${each[@]}" env -C "$fabtests_source" ./autogen.sh
     logged "$fabtests/configure.log" "${each[@]}" env -C "$fabtests" "$fabtests_source/configure" \
-        --prefix="$fabtests" CFLAGS='-O1 -g -w' --disable-{shared,dependency-tracking}
-    logged "$fabtests/make.log" "${each[@]}" make -C "$fabtests" -j"$(nproc)" install
+        CFLAGS='-O0 -w' --disable-{shared,dependency-tracking}
+    touch "$fabtests/configured"
+}
+
+# build_fabtest PROGRAM: leaves it in $fabtests/bin.
+build_fabtest() {
+    local target
+    [[ ! -x $fabtests/bin/$1 ]] || return 0
+    target=$(grep -Eom1 "[a-z]+/$1\b" "$fabtests_source/Makefile.am")
+    logged "$fabtests/make.log" "${each[@]}" make -C "$fabtests" "$target"
+    install -D "$fabtests/$target" "$fabtests/bin/$1"
 }
 
 list_fabtests() {

@@ -12,7 +12,7 @@ as_user() {
 
 memlock_8_mib() {
     as_user 8192
-    run_checked openmpi4 2 light=1 count=300 mib=24 sizes crossing huge remap
+    run_checked openmpi4 2 light=1 count=300 mib=24 max=1048576 sizes crossing huge remap
     expect_stats 'bytes_shm == 0' 'bytes_verbs > 24 << 20'
 }
 

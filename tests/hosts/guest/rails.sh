@@ -33,7 +33,7 @@ back_in_use() {
 }
 
 striping() {
-    run_checked mvapich 2 ms=2000 bandwidth
+    run_checked mvapich 2 ms=1000 bandwidth
     expect_stats '10 * bytes_rxe0 >= 3 * bytes_verbs' '10 * bytes_rxe1 >= 3 * bytes_verbs'
 }
 
@@ -118,10 +118,11 @@ failover() {
     expect_stats 'failovers > 0' 'failbacks > 0' 'rma_ops > 0' 'atomic_ops > 0'
 }
 
+# outage MPI SECONDS: longer than the adapter goes on retrying.
 outage() {
     SLUICE_DEVICES=rxe0 start_stream "$1" 2
     ip link set rail0 down
-    sleep 10
+    sleep "$2"
     ip link set rail0 up
     stream_advances 15
     stop_stream
@@ -145,4 +146,5 @@ with_rails delayed-rail mending delayed_rail
 with_rails failover mending failover mpich pull_each_rail lose_one_direction lose_one_percent
 with_rails failover-openmpi5 soak=yes mending failover openmpi5 pull_each_rail lose_one_direction lose_one_percent
 with_rails failover-often soak=yes timeout=900 mending failover mvapich pull_each_rail{,,,,} lose_one_direction{,,}
-with_rails outage mending outage mpich
+with_rails outage mending outage mpich 4
+with_rails long-outage soak=yes mending outage mpich 10

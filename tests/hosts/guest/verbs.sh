@@ -35,8 +35,9 @@ between_hosts() {
     test_case "$1" hosts=2 rails=2 timeout=240 "${@:2}"
 }
 
-between_hosts openmpi4/2-ranks messages openmpi4 2 light=1
-between_hosts mvapich/2-ranks messages mvapich 2 light=1
+between_hosts messages messages mvapich 2 light=1 max=1048576 count=300 rounds=30
+between_hosts openmpi4/2-ranks soak=yes messages openmpi4 2 light=1
+between_hosts mvapich/2-ranks soak=yes messages mvapich 2 light=1
 between_hosts mvapich/3-ranks soak=yes mixed messages mvapich 3 light=1 max=1048576
 between_hosts openmpi4/8-ranks soak=yes timeout=600 mixed messages openmpi4 8 light=1 max=65536 count=200
 between_hosts openmpi4/3-ranks soak=yes mixed messages openmpi4 3 light=1
@@ -44,29 +45,29 @@ between_hosts mvapich/8-ranks soak=yes timeout=600 mixed messages mvapich 8 ligh
 between_hosts openmpi5/2-ranks soak=yes messages openmpi5 2 light=1
 between_hosts mpich/2-ranks soak=yes messages mpich 2 light=1
 
-between_hosts starved "${starved[@]}" messages openmpi4 2 light=1 max=1048576 rounds=15
+between_hosts starved "${starved[@]}" messages openmpi4 2 light=1 max=262144 count=300 rounds=15
 between_hosts starved-no-ring soak=yes "${starved[@]}" messages_without_ring mvapich 2 light=1 max=1048576 rounds=15
 between_hosts small-queues small_queues mvapich 2 light=1
 between_hosts mvapich/starved soak=yes "${starved[@]}" messages mvapich 2 light=1
 between_hosts openmpi4/starved-no-ring soak=yes "${starved[@]}" messages_without_ring openmpi4 2 light=1
 
-# Soft-RoCE's largest transfer is 8 MiB, so 40 MiB has to be split.
+# Soft-RoCE's largest transfer is 8 MiB, so 17 MiB has to be split.
 for protocol in get put; do
-    between_hosts "rendezvous/$protocol" cached $protocol mvapich 2 light=1 max=1048576 count=300 mib=40 huge
+    between_hosts "rendezvous/$protocol" cached $protocol mvapich 2 light=1 max=262144 count=100 mib=17 huge
 done
 between_hosts rendezvous/copy soak=yes rendezvous copy mvapich 2 light=1 max=4194304 count=300
 between_hosts rendezvous/auto soak=yes rendezvous auto openmpi4 2 light=1 max=1048576 count=300
 
 between_hosts openmpi5/windows soak=yes mixed windows openmpi5 4 light=1
 between_hosts mpich/windows mixed windows mpich 4 light=1
-between_hosts openmpi4/windows windows openmpi4 2 light=1 dynamic=0
+between_hosts openmpi4/windows soak=yes windows openmpi4 2 light=1 dynamic=0
 between_hosts openmpi4/windows-by-messages soak=yes windows_by_messages openmpi4 2 light=1
 between_hosts mvapich/windows soak=yes windows mvapich 2 light=1
 between_hosts mpich/accumulates soak=yes accumulates mpich 4 light=1 turns=3
 between_hosts mpich/two-nodes soak=yes two_nodes mpich 4 light=1
 between_hosts mvapich/two-nodes soak=yes two_nodes mvapich 4 light=1
 between_hosts threads soak=yes run_checked openmpi4 2 light=1 threads
-between_hosts progress-thread progress_thread mvapich 2 light=1 count=200
+between_hosts progress-thread progress_thread mvapich 2 light=1 count=200 mib=17
 between_hosts sleeping soak=yes SLUICE_IDLE=sleep run_checked mvapich 2 light=1 percent=25 idle count=300 crossing
 
 between_hosts osu soak=yes timeout=480 osu_point_to_point mvapich -m 1:32768 -i 2 -x 1

@@ -118,7 +118,7 @@ void check_unread_frame(void)
 /* The transfer starts after the receiver has left MPI, and must end before either rank returns. */
 void check_both_away(void)
 {
-	const size_t len = 64 * MIB;
+	const size_t len = setting("mib", 64) * MIB;
 	char *buf = allocate(len);
 	MPI_Request request = MPI_REQUEST_NULL;
 
