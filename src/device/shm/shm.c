@@ -43,11 +43,6 @@ static struct sl_shared_words shared_words(struct sl_lane *lane)
 		                         ack_word(end->outbox, end->outbox_mask) };
 }
 
-static int reserve(const struct sl_shm_rail *shm, size_t offset, size_t length)
-{
-	return shm->calls->allocate_pages(shm->files.segment, offset, length);
-}
-
 static int alloc(struct sl_memory_source source, size_t length, unsigned access,
                  struct sl_memory *memory)
 {
@@ -58,7 +53,7 @@ static int alloc(struct sl_memory_source source, size_t length, unsigned access,
 	length = sl_align_up(length, SL_PAGE);
 	if (length > shm->segment_size - shm->allocated)
 		return -ENOMEM;
-	status = reserve(shm, shm->allocated, length);
+	status = shm->calls->allocate_pages(shm->files.segment, shm->allocated, length);
 	if (status)
 		return status;
 	memory->remote = shm->allocated;
@@ -86,7 +81,7 @@ static int find_mailbox(struct sl_shm_rail *shm, size_t size, struct sl_shm_lane
 		shm->next_number = (shm->next_number + 1) % SL_SHM_MAX_LANES;
 		if (shm->lanes[lane->number])
 			continue;
-		status = reserve(shm, offset, size);
+		status = shm->calls->allocate_pages(shm->files.segment, offset, size);
 		lane->inbox = (void *)((uint8_t *)shm->segment + offset);
 		if (status || !atomic_load(&lane->inbox->has_writer))
 			return status;
@@ -312,7 +307,7 @@ static int open_segment(struct sl_shm_rail *shm, uint64_t endpoint, size_t capac
 		return shm->files.segment;
 	status = shm->calls->resize_file(shm->files.segment, shm->segment_size);
 	if (!status)
-		status = reserve(shm, 0, MAILBOXES_AT);
+		status = shm->calls->allocate_pages(shm->files.segment, 0, MAILBOXES_AT);
 	if (!status)
 		status = shm->calls->map(shm->files.segment, 0, shm->segment_size, true, &segment);
 	if (status)

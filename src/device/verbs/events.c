@@ -170,7 +170,7 @@ static bool next_lane_event(struct sl_verbs_rail *rail, struct sl_rail_event *ev
 {
 	if (!atomic_exchange(&rail->lane_failed, false))
 		return false;
-	for (uint32_t i = 0; i <= rail->bucket_mask; i++) {
+	for (uint32_t i = 0; i < SL_LANE_BUCKETS; i++) {
 		for (struct sl_verbs_lane *lane = rail->buckets[i]; lane;
 		     lane = lane->same_bucket) {
 			if (!lane->failure || lane->state != SL_LANE_WORKING)

@@ -8,44 +8,14 @@ _Static_assert(sizeof(struct sl_verbs_lane) < 200, "a job has one lane for each 
 /* Numbers 0 and 1 belong to the subnet's management. */
 #define FIRST_QP_NUMBER 2
 
-static void link_lane(struct sl_verbs_rail *rail, struct sl_verbs_lane *lane)
-{
-	struct sl_verbs_lane **bucket = &rail->buckets[lane->number & rail->bucket_mask];
-
-	lane->same_bucket = *bucket;
-	*bucket = lane;
-}
-
-/* Without the memory, the chains only get longer. */
-static void grow_table(struct sl_verbs_rail *rail)
-{
-	struct sl_verbs_lane **old = rail->buckets;
-	uint32_t count = rail->bucket_mask + 1;
-	struct sl_verbs_lane **buckets = sl_zalloc(rail->env, 2 * count * sizeof(*buckets));
-
-	if (!buckets)
-		return;
-	rail->buckets = buckets;
-	rail->bucket_mask = 2 * count - 1;
-	for (uint32_t i = 0; i < count; i++) {
-		for (struct sl_verbs_lane *lane = old[i], *next; lane; lane = next) {
-			next = lane->same_bucket;
-			link_lane(rail, lane);
-		}
-	}
-	sl_free(rail->env, old);
-}
-
 void sl_lane_free(struct sl_verbs_rail *rail, struct sl_verbs_lane *lane)
 {
-	struct sl_verbs_lane **link = &rail->buckets[lane->number & rail->bucket_mask];
+	struct sl_verbs_lane **link = &rail->buckets[lane->number % SL_LANE_BUCKETS];
 
 	while (*link && *link != lane)
 		link = &(*link)->same_bucket;
-	if (*link) {
+	if (*link)
 		*link = lane->same_bucket;
-		rail->lane_count--;
-	}
 	if (lane->qp)
 		rail->calls->destroy_qp(lane->qp);
 	sl_list_unlink(&lane->retiring);
@@ -118,9 +88,8 @@ int sl_lane_open(struct sl_rail *base, const struct sl_lane_attr *attr, struct s
 		sl_lane_free(rail, lane);
 		return status;
 	}
-	if (++rail->lane_count > rail->bucket_mask)
-		grow_table(rail);
-	link_lane(rail, lane);
+	lane->same_bucket = rail->buckets[lane->number % SL_LANE_BUCKETS];
+	rail->buckets[lane->number % SL_LANE_BUCKETS] = lane;
 	*opened = &lane->base;
 	*local = (struct sl_lane_address){
 		.number = lane->number,

@@ -3,8 +3,6 @@
 
 #include <string.h>
 
-#define FIRST_BUCKETS 16
-
 void sl_verbs_arm(struct sl_rail *base)
 {
 	struct sl_verbs_rail *rail = sl_verbs_rail(base);
@@ -33,7 +31,6 @@ void sl_verbs_close_rail(struct sl_rail *base)
 		system->close(system, base->control_fd);
 		system->close(system, base->wake_fd);
 	}
-	sl_free(rail->env, rail->buckets);
 	sl_free(rail->env, rail);
 }
 
@@ -99,10 +96,6 @@ static int set_up(struct sl_verbs_rail *rail)
 	alive = sl_adapter_is_alive(adapter);
 	pthread_mutex_unlock(&rail->verbs->status_lock);
 
-	rail->buckets = sl_zalloc(rail->env, FIRST_BUCKETS * sizeof(*rail->buckets));
-	rail->bucket_mask = FIRST_BUCKETS - 1;
-	if (!rail->buckets)
-		return -ENOMEM;
 	return alive ? open_queues(rail) : open_without_queues(rail);
 }
 

@@ -12,6 +12,7 @@
 #define SL_VERBS_BATCH 16
 /* Each receive CQ is four times the one before, so this many outgrow any adapter. */
 #define SL_RECEIVE_CQS 10
+#define SL_LANE_BUCKETS 4096
 /* A send's wr_id is its number on the lane, with this bit if a completion was asked for. */
 #define SL_WR_SIGNALLED (UINT64_C(1) << 32)
 
@@ -92,10 +93,6 @@ struct sl_verbs_rail {
 	struct sl_receiver receiver;
 	struct sl_batch sends;
 	struct sl_cq send_cq;
-
-	/* Open and retiring lanes, by queue pair number. */
-	struct sl_verbs_lane **buckets;
-	uint32_t bucket_mask, lane_count;
 	struct sl_list retiring;
 
 	struct sl_verbs *verbs;
@@ -109,6 +106,8 @@ struct sl_verbs_rail {
 	atomic_bool lane_failed;          /* some lane's `failure` may be unreported */
 	struct ibv_comp_channel *channel; /* NULL on a rail opened after its adapter died */
 	struct sl_datagrams *datagrams;
+	/* Open and retiring lanes, chained by queue pair number. */
+	struct sl_verbs_lane *buckets[SL_LANE_BUCKETS];
 };
 
 static inline struct sl_verbs_rail *sl_verbs_rail(struct sl_rail *rail)
@@ -128,7 +127,7 @@ static inline uint64_t sl_buffer_at(const struct sl_buffers *buffers, size_t ind
 
 static inline struct sl_verbs_lane *sl_find_lane(const struct sl_verbs_rail *rail, uint32_t number)
 {
-	struct sl_verbs_lane *lane = rail->buckets[number & rail->bucket_mask];
+	struct sl_verbs_lane *lane = rail->buckets[number % SL_LANE_BUCKETS];
 
 	while (lane && lane->number != number)
 		lane = lane->same_bucket;

@@ -234,6 +234,32 @@ static void many_lanes_fill_every_receive(void)
 }
 EVERY_SETTING(many_lanes_fill_every_receive, "SLUICE_SRQ_DEPTH=1408")
 
+/* Simulated queue pair numbers are consecutive, so a later lane shares the first one's bucket. */
+UNIT_TEST(a_lane_is_found_behind_another_in_its_bucket)
+{
+	static struct sl_lane *others[SL_LANE_BUCKETS];
+	struct sl_lane_address address;
+	struct pair pair;
+
+	if (!bed.profile)
+		skip();
+	bed_open(UNIT_SETTINGS("SLUICE_SQ_DEPTH=4"));
+	pair = bed_connect(BED_RECEIVES);
+	for (unsigned i = 0; i < SL_COUNT(others); i++)
+		assert_int_equal(sl_lane_open(bed.near.rail, &(struct sl_lane_attr){ 0 },
+		                              &others[i], &address),
+		                 0);
+	assert_ptr_not_equal(sl_verbs_rail(bed.near.rail)
+	                             ->buckets[sl_verbs_lane(pair.near)->number % SL_LANE_BUCKETS],
+	                     sl_verbs_lane(pair.near));
+	complete(pair.near, bed_work(SL_WORK_WRITE, 0, 8, 0));
+	bed_disconnect(pair);
+	for (unsigned i = 0; i < SL_COUNT(others); i++)
+		sl_lane_close(others[i]);
+	bed_settle(&bed.near);
+	bed_end();
+}
+
 static void only_solicited_arrivals_and_completions_wake(void)
 {
 	struct sl_rail *near = bed.near.rail, *far = bed.far.rail;
@@ -366,6 +392,7 @@ int main(int argc, char **argv)
 		BOTH(the_whole_depth_stays_posted),
 		BOTH(closing_under_traffic_loses_no_room_and_no_receive),
 		BOTH(many_lanes_fill_every_receive),
+		cmocka_unit_test(a_lane_is_found_behind_another_in_its_bucket),
 		BOTH(only_solicited_arrivals_and_completions_wake),
 		cmocka_unit_test(a_refused_access_names_its_request),
 		cmocka_unit_test(a_peer_that_is_gone_exhausts_the_retries),
