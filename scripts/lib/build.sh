@@ -21,7 +21,7 @@ link_sources() (
     mkdir -p "$1" && cd "$1" && exec 9>.lock && flock 9 || exit
     # A link that is right stays, since another build may be reading through it.
     comm -z -23 <(list_sources | sort -z) <(find . -lname "$source_dir/*" -printf '%P\0' | sort -z) |
-        while read -rd '' file; do
+        while read -rd $'\0' file; do
             [[ $file != */* || -d ${file%/*} ]] || mkdir -p "${file%/*}"
             ln -sf "$source_dir/$file" "$file"
         done
