@@ -224,6 +224,8 @@ static void come_up(struct sl_link *link, struct sl_peer *peer,
 	connection->failback = (struct sl_failback){ .due_in = SL_SECOND, .period = SL_SECOND };
 	sl_link_replay(link, peer);
 	sl_peer_make_ready(link, peer);
+	if (connection->usable < connection->wanted)
+		sl_extend(link, peer);
 }
 
 void sl_connect_on_hello(struct sl_link *link, struct sl_peer *peer,

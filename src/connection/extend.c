@@ -6,6 +6,9 @@
  */
 #include "connection/internal.h"
 
+/* A third of a second, so that rebuilds for a lane that keeps failing leave time for messages. */
+#define TRIES_AFTER_REFUSAL 5
+
 static int open_role(struct sl_link *link, struct sl_peer *peer, enum sl_role role)
 {
 	const struct sl_path *paths = peer->paths[SL_FOR_MESSAGES];
@@ -35,32 +38,23 @@ static void open_wanted(struct sl_link *link, struct sl_peer *peer)
 		connection->opened++;
 }
 
-static void send_lanes(struct sl_link *link, struct sl_peer *peer)
+static void send_lanes(struct sl_link *link, struct sl_peer *peer, struct sl_pair pair)
 {
 	bool settled = peer->connection->usable == peer->connection->opened;
 
-	sl_handshake_send(link, peer, settled ? SL_HANDSHAKE_EXTENDED : SL_HANDSHAKE_EXTEND,
-	                  sl_first_pair(peer));
+	sl_handshake_send(link, peer, settled ? SL_HANDSHAKE_EXTENDED : SL_HANDSHAKE_EXTEND, pair);
 }
 
-static void settle(struct sl_link *link, struct sl_peer *peer)
+/* The rails take turns, in case datagrams fail on one. */
+void sl_extend(struct sl_link *link, struct sl_peer *peer)
 {
-	struct sl_connection *connection = peer->connection;
-	enum sl_connection_state state =
-		connection->usable < connection->wanted ? SL_EXTENDING : SL_UP;
+	const struct sl_path *path;
 
-	if (connection->state == state)
-		return;
-	sl_connection_enter(link, peer, state);
-	connection->outage = 0;
-	if (state == SL_EXTENDING)
-		sl_connection_retry_later(link, peer);
-}
-
-void sl_extend_on_timeout(struct sl_link *link, struct sl_peer *peer)
-{
+	if (peer->connection->state == SL_UP)
+		sl_connection_enter(link, peer, SL_EXTENDING);
+	path = &peer->paths[SL_FOR_MESSAGES][peer->connection->tries % peer->pairs];
 	open_wanted(link, peer);
-	send_lanes(link, peer);
+	send_lanes(link, peer, (struct sl_pair){ path->port, path->peer_port });
 	sl_connection_retry_later(link, peer);
 }
 
@@ -90,21 +84,17 @@ bool sl_extend_to(struct sl_link *link, struct sl_peer *peer, enum sl_role role)
 		return false;
 	if (connection->wanted <= role) {
 		connection->wanted = (uint8_t)(role + 1);
-		open_wanted(link, peer);
-		send_lanes(link, peer);
-		settle(link, peer);
+		sl_extend(link, peer);
 	}
 	return connection->usable > role && !connection->failback.quiet;
 }
 
-void sl_extend_on_handshake(struct sl_link *link, struct sl_peer *peer,
-                            const struct sl_handshake *handshake)
+/* A lane that could not be connected is replaced by rebuilding the connection. */
+static bool connect_opened(struct sl_link *link, struct sl_peer *peer,
+                           const struct sl_handshake *handshake)
 {
 	struct sl_connection *connection = peer->connection;
-	unsigned connected = connection->connected;
 
-	connection->wanted = SL_MAX(connection->wanted, handshake->roles);
-	open_wanted(link, peer);
 	for (; connection->connected < SL_MIN(connection->opened, handshake->roles);
 	     connection->connected++) {
 		int status = sl_paths_connect(link, peer, connection->connected, handshake);
@@ -113,14 +103,37 @@ void sl_extend_on_handshake(struct sl_link *link, struct sl_peer *peer,
 			sl_link_reject(link, peer, SL_BAD_LANE);
 		else if (status)
 			sl_path_fault(link, peer->paths[connection->connected], NULL);
-		if (status)
-			return;
+		if (status) {
+			connection->refused = true;
+			return false;
+		}
 	}
+	connection->refused &= connection->connected < connection->wanted;
+	return true;
+}
+
+void sl_extend_on_handshake(struct sl_link *link, struct sl_peer *peer, struct sl_pair pair,
+                            const struct sl_handshake *handshake)
+{
+	struct sl_connection *connection = peer->connection;
+	unsigned connected = connection->connected;
+
+	if (connection->refused && connection->tries < TRIES_AFTER_REFUSAL)
+		return;
+	connection->wanted = SL_MAX(connection->wanted, handshake->roles);
+	open_wanted(link, peer);
+	if (!connect_opened(link, peer, handshake))
+		return;
 	connection->usable =
 		SL_MAX(connection->usable,
 	               (uint8_t)SL_MIN(connection->connected, handshake->connected_roles));
 	if (handshake->type == SL_HANDSHAKE_EXTEND || connection->connected > connected)
-		send_lanes(link, peer);
-	settle(link, peer);
+		send_lanes(link, peer, pair);
+	if (connection->state == SL_UP && connection->usable < connection->wanted) {
+		sl_connection_enter(link, peer, SL_EXTENDING);
+		sl_connection_retry_later(link, peer);
+	} else if (connection->state == SL_EXTENDING && connection->usable == connection->wanted) {
+		sl_connection_enter(link, peer, SL_UP);
+	}
 	link->busy = true;
 }

@@ -67,8 +67,7 @@ void sl_failover_close_lanes(struct sl_link *link, struct sl_peer *peer)
 	}
 	sl_paths_close(link, peer);
 	if (connection)
-		connection->wanted = connection->opened = connection->connected =
-			connection->usable = 1;
+		connection->opened = connection->connected = connection->usable = 1;
 }
 
 void sl_failover_announce(struct sl_link *link, struct sl_peer *peer)

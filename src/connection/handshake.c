@@ -115,6 +115,9 @@ static bool learn(struct sl_peer *peer, const struct sl_handshake *handshake)
 	}
 	sl_doubt_learn(peer, &handshake->accepted);
 	memcpy(peer->name, handshake->name, sizeof(peer->name) - 1);
+	/* A late datagram from before this connection may have an address that is void by now. */
+	if (!newer && peer->up && (int32_t)(handshake->epoch - peer->epoch) < 0)
+		return true;
 	/* A port that is down keeps its last address, which it will most likely have again. */
 	for (unsigned port = 0; port < SL_MAX_PORTS; port++)
 		if (newer > 0 || handshake->rails[port].kind)

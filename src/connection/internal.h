@@ -40,12 +40,13 @@ struct sl_connection {
 	uint8_t tries, attempts; /* datagrams in this state; rounds since it was last up */
 	/* Counts of roles. A lane is usable once both ends have connected it. */
 	uint8_t wanted, opened, connected, usable;
+	bool refused;      /* one of the added lanes could not be connected */
 	bool faltered;     /* lanes could not be made, and the next probe waits for the timer */
 	uint16_t echoes;   /* see sl_pair_bit() */
 	int8_t fault_port; /* or -1 */
 	const char *fault; /* why its last lanes failed */
 	/* These times count only while this process runs. */
-	uint64_t outage, silence;
+	uint64_t outage, silence, without_lanes;
 	uint32_t heard_mark;
 	struct sl_failback failback;
 };
@@ -125,8 +126,9 @@ void sl_connect_on_ready(struct sl_link *link, struct sl_peer *peer,
 /* extend.c */
 /* Whether one-sided transfers may start on lanes of the role. It adds those if need be. */
 bool sl_extend_to(struct sl_link *link, struct sl_peer *peer, enum sl_role role);
-void sl_extend_on_timeout(struct sl_link *link, struct sl_peer *peer);
-void sl_extend_on_handshake(struct sl_link *link, struct sl_peer *peer,
+/* Starts or repeats the exchange for the roles that are wanted. */
+void sl_extend(struct sl_link *link, struct sl_peer *peer);
+void sl_extend_on_handshake(struct sl_link *link, struct sl_peer *peer, struct sl_pair pair,
                             const struct sl_handshake *handshake);
 
 /* failover.c */

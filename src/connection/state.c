@@ -30,6 +30,7 @@ bool sl_connection_open(struct sl_link *link, struct sl_peer *peer)
 		return connection;
 	connection->peer = peer;
 	connection->fault_port = -1;
+	connection->wanted = 1;
 	sl_list_init(&connection->timer);
 	sl_list_init(&connection->quiescing);
 	peer->connection = connection;
@@ -63,7 +64,8 @@ void sl_connection_retry_later(struct sl_link *link, struct sl_peer *peer)
 	uint64_t delay = SL_MIN(FIRST_RETRY << SL_MIN(connection->tries, 8), LONGEST_RETRY);
 	uint64_t at = sl_now(link->env) + delay + sl_random(link->env) % (delay / 2);
 
-	connection->tries += connection->tries < UINT8_MAX;
+	/* It never stands still, since it also picks a rail. */
+	connection->tries = connection->tries < UINT8_MAX ? connection->tries + 1 : UINT8_MAX / 2;
 	connection->retry_at = at - at % (delay / RETRY_GRAINS);
 	link->cm.next_retry = SL_MIN(link->cm.next_retry, connection->retry_at);
 	sl_list_append_once(&link->cm.timed, &connection->timer);
@@ -77,7 +79,7 @@ void sl_connection_on_timeout(struct sl_link *link, struct sl_peer *peer)
 	if (state == SL_LEAVING)
 		sl_disconnect_on_timeout(link, peer);
 	else if (state == SL_EXTENDING)
-		sl_extend_on_timeout(link, peer);
+		sl_extend(link, peer);
 	else if (state != SL_CLOSED)
 		sl_connect_on_timeout(link, peer);
 }
@@ -121,7 +123,7 @@ void sl_connection_on_handshake(struct sl_link *link, struct sl_peer *peer, stru
 	case SL_HANDSHAKE_EXTEND:
 	case SL_HANDSHAKE_EXTENDED:
 		if (current && sl_peer_can_send(link, peer) && sl_peer_can(peer, SL_CAP_RDMA))
-			sl_extend_on_handshake(link, peer, handshake);
+			sl_extend_on_handshake(link, peer, pair, handshake);
 		break;
 	case SL_HANDSHAKE_CLOSING:
 		peer->contact.closing = true;

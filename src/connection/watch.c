@@ -6,27 +6,33 @@
 #define AFTER_FLOOD SL_MILLISECOND
 #define LOCAL_PROBE_PERIOD (400 * SL_MILLISECOND)
 
-/* Runs while there is no connection, and while lanes that are wanted cannot be opened. */
 static void watch_outage(struct sl_link *link, struct sl_peer *peer, uint64_t elapsed)
 {
 	struct sl_connection *connection = peer->connection;
 	uint64_t limit = link->env->config.outage_limit;
 
 	connection->outage += elapsed;
-	if (connection->outage < limit)
-		return;
-	if (peer->up)
-		sl_peer_lose(link, peer, 0, -EHOSTUNREACH,
-		             "no queue pair for one-sided operations could be made in %.1f s; "
-		             "check the job's memory and 'ulimit -l'",
-		             (double)limit / SL_SECOND);
-	else
+	if (connection->outage >= limit)
 		sl_peer_lose(link, peer, SL_MAX(connection->fault_port, 0), -ECONNRESET,
 		             "%s, and no rail has reached it for %.1f s; it has died or is cut "
 		             "off: look for that rank's own error, test the link with sluice-perf, "
 		             "or raise SLUICE_OUTAGE_LIMIT",
 		             connection->fault ? connection->fault : "it does not answer",
 		             (double)limit / SL_SECOND);
+}
+
+/* Only this end's own failures count: a peer that does not answer may be stopped. */
+static void watch_added_lanes(struct sl_link *link, struct sl_peer *peer, uint64_t elapsed)
+{
+	struct sl_connection *connection = peer->connection;
+	bool failing = connection->refused || connection->opened < connection->wanted;
+
+	connection->without_lanes = failing ? connection->without_lanes + elapsed : 0;
+	if (failing && connection->without_lanes >= link->env->config.outage_limit)
+		sl_peer_lose(link, peer, 0, -EHOSTUNREACH,
+		             "no queue pair for one-sided operations could be made in %.1f s; "
+		             "check the job's memory and 'ulimit -l'",
+		             (double)connection->without_lanes / SL_SECOND);
 }
 
 static void watch_liveness(struct sl_link *link, struct sl_peer *peer, uint64_t elapsed)
@@ -169,8 +175,7 @@ static void watch_peer(struct sl_link *link, struct sl_peer *peer, uint64_t elap
 		if (sl_credits_owed(&peer->credits))
 			sl_link_owe(link, peer);
 		watch_liveness(link, peer, elapsed);
-		if (peer->connection->opened < peer->connection->wanted)
-			watch_outage(link, peer, elapsed);
+		watch_added_lanes(link, peer, elapsed);
 		if (lossy && sl_peer_can_send(link, peer))
 			sl_failback_tick(link, peer, elapsed);
 		break;

@@ -1,8 +1,8 @@
 /* credit.h: who may send. No I/O.
  *
  * Every packet but a credit update spends one channel credit or one ring slot, and its sequence
- * number is the sum of all spent before it. Packets are consumed in that order, so one pair of counts,
- * the ack, both returns credits and slots and acknowledges packets.
+ * number is the sum of all spent before it. Packets are consumed in that order, so one pair of
+ * counts, the ack, both returns credits and slots and acknowledges packets.
  *
  * Invariant, for credits and for slots, in wrapping 16-bit arithmetic:
  *   returned <= the peer's reported <= the peer's consumed <= spent <= returned + limit

@@ -51,20 +51,12 @@ static int open_rail(struct sl_link *link, struct sl_vbuf_pool *pool, unsigned p
 
 int sl_link_open_ports(struct sl_link *link)
 {
+	struct sl_vbuf_pool *pool = sl_link_pool(link, 0, SL_CAP_MAPPED);
 	int status = 0;
 
-	for (struct sl_vbuf_pool *pool = link->pools; pool < link->pools + SL_DEVICE_COUNT;
-	     pool++) {
-		const struct sl_domain *domain = pool->source.domain;
-
-		if (!domain || domain->ops->caps & SL_CAP_MAPPED)
-			continue;
-		for (unsigned port = 0;
-		     !status && port < domain->port_count && link->port_count < SL_MAX_PORTS;
-		     port++)
-			if (!(status = open_rail(link, pool, port, link->port_count)))
-				link->port_count++;
-	}
+	while (pool && link->port_count < pool->source.domain->port_count &&
+	       !(status = open_rail(link, pool, link->port_count, link->port_count)))
+		link->port_count++;
 	if (status)
 		sl_link_close_ports(link);
 	return status;

@@ -15,7 +15,8 @@
 #define INJECT_FLAGS (PLAIN_FLAGS | SLUICE_UNTAGGED | SLUICE_QUIET | SLUICE_COPY)
 #define SEND_FLAGS (INJECT_FLAGS | SLUICE_DELIVERED | SLUICE_MATCHED)
 
-/* The injects that an endpoint queues: with their requests, 36 MiB at the most. */
+/* The injects that an endpoint queues: with their requests, 36 MiB. A peer that keeps up is not
+ * held to this, since the others may be waiting for it. */
 #define QUEUED_INJECTS_MAX 65536
 
 struct send {
@@ -135,7 +136,9 @@ static int post_send(sluice_endpoint *endpoint, struct sl_peer *peer, const stru
 static int post_inject(sluice_endpoint *endpoint, struct sl_peer *peer, const struct send *send)
 {
 	uint32_t waiting = endpoint->requests.injects;
-	bool refused = waiting == QUEUED_INJECTS_MAX || post_send(endpoint, peer, send, true);
+	bool clear = sl_backlog_empty(&peer->backlog) && !sl_backlog_throttled(&peer->backlog);
+	bool refused =
+		(waiting >= QUEUED_INJECTS_MAX && !clear) || post_send(endpoint, peer, send, true);
 
 	/* The caller may never poll, and so never see the credits that have come back. */
 	if (refused || endpoint->requests.injects > waiting)

@@ -1,6 +1,8 @@
 /* Directed runs: progress groups, shortages of memory, and floods. */
 #include "pair.h"
 
+#include "link/throttle.h"
+
 static void group_member_advances(const char *idle)
 {
 	struct sluice_endpoint_attr attr = { .size = sizeof(attr) };
@@ -265,6 +267,36 @@ UNIT_TEST(counters_follow_the_operations)
 	end();
 }
 
+UNIT_TEST(a_full_queue_of_injects_holds_up_no_other_peer)
+{
+	char address[SLUICE_ADDRESS_SIZE];
+	sluice_endpoint *other;
+	sluice_peer to_other;
+	unsigned queued = 0;
+
+	begin(UNIT_SETTINGS("RING_SLOTS=0"));
+	enter(0);
+	assert_int_equal(sluice_endpoint_open(ranks[0].context, NULL, &other), 0);
+	assert_int_equal(sluice_endpoint_address(other, address), 0);
+	assert_int_equal(sluice_peer_add(enter(1), address, &to_other), 0);
+	pass_message();
+	sl_throttle_set(&enter(0)->link, peer_of(0), true);
+	run_both_for(5 * SL_MILLISECOND);
+	while (!sluice_inject(enter(1), peers[1], NULL, 0, 1, 0, 0))
+		assert_true(++queued <= 65536);
+	for (unsigned i = 0; i < 5; i++) {
+		assert_int_equal(sluice_inject(enter(1), to_other, NULL, 0, 1, 0, 0), 0);
+		sim_sleep(SL_SECOND / 2);
+	}
+	assert_int_equal(other->unexpected.count, 5);
+	assert_int_equal(enter(1)->requests.injects, 65536);
+	enter(0);
+	assert_int_equal(sluice_endpoint_close(other), 0);
+	sl_throttle_set(&enter(0)->link, peer_of(0), false);
+	run_both_for(SL_SECOND / 2);
+	end();
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -281,6 +313,7 @@ int main(void)
 		cmocka_unit_test(an_endpoint_that_floods_itself_is_refused),
 		cmocka_unit_test(an_update_that_packets_have_passed_is_not_believed),
 		cmocka_unit_test(counters_follow_the_operations),
+		cmocka_unit_test(a_full_queue_of_injects_holds_up_no_other_peer),
 	};
 
 	return UNIT_RUN(tests);

@@ -467,6 +467,86 @@ UNIT_TEST(a_peer_that_does_not_quiesce_is_asked_by_the_timer)
 	end();
 }
 
+static void make_stale(struct sim_process *from, struct sim_process *to, uint8_t *data,
+                       uint32_t length)
+{
+	struct sl_handshake handshake;
+
+	memcpy(&handshake, data, SL_MIN(length, sizeof(handshake)));
+	handshake.epoch--;
+	handshake.rails[0].qpn[0] ^= 0x40;
+	handshake.proof =
+		sl_handshake_proof(&handshake, ranks[to->number].endpoint->link.identity.secret);
+	memcpy(data, &handshake, sizeof(handshake));
+	assert_int_equal(from->number, 0);
+	sim_fabric.on_datagram = NULL;
+}
+
+UNIT_TEST(a_late_datagram_does_not_bring_back_an_old_address)
+{
+	begin_without_port(two_ports, 1);
+	sim_fabric.on_datagram = make_stale;
+	sl_connection_wake(&enter(0)->link, peer_of(0));
+	run_both_for(5 * SL_MILLISECOND);
+	assert_null(sim_fabric.on_datagram);
+	post_put();
+	assert_int_equal(await(1).status, 0);
+	assert_true(sim.now < connected_at + SL_SECOND / 2);
+	end();
+}
+
+UNIT_TEST(a_rebuilt_connection_adds_its_lanes_again_unasked)
+{
+	uint32_t epoch;
+
+	begin_one_sided();
+	epoch = peer_of(1)->epoch;
+	sl_path_fault(&enter(1)->link, sl_peer_first_path(peer_of(1)), NULL);
+	run_both_for(SL_SECOND);
+	assert_true(peer_of(1)->epoch > epoch);
+	assert_int_equal(peer_of(1)->connection->usable, SL_ROLES);
+	end();
+}
+
+static unsigned refusals_left;
+
+static int refuse_added_lanes(struct sl_lane *lane, const struct sl_route *to,
+                              const struct sl_lane_address *remote)
+{
+	if (((struct sl_path *)lane->owner)->place < SL_MAX_MESSAGE_LANES || !refusals_left)
+		return sl_verbs_device.connect_lane(lane, to, remote);
+	refusals_left--;
+	return -ENOMEM;
+}
+
+UNIT_TEST(lanes_that_cannot_be_connected_are_retried_until_the_outage_limit)
+{
+	struct sl_device refusing = sl_verbs_device;
+
+	refusing.connect_lane = refuse_added_lanes;
+	for (unsigned run = 0; run < 4; run++) {
+		unsigned end_that_fails = run % 2, refusals = run < 2 ? 3 : 100;
+
+		begin_without_port(two_ports, 1);
+		refusals_left = refusals;
+		enter(end_that_fails)->link.rails[0]->ops = &refusing;
+		post_put();
+		if (refusals == 3) {
+			assert_int_equal(await(1).status, 0);
+			run_both_for(12 * SL_SECOND);
+			pass_message();
+		} else {
+			assert_true(await(1).status < 0);
+			assert_in_range(refusals_left, 50, 90);
+			assert_contains(logs[end_that_fails],
+			                "no queue pair for one-sided operations");
+			/* The reply to a key lookup may have been under way. */
+			peer_of(0)->delivery.dropped = false;
+		}
+		end();
+	}
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -485,6 +565,9 @@ int main(void)
 		cmocka_unit_test(a_target_that_cannot_add_lanes_says_so_and_keeps_nobody_waiting),
 		cmocka_unit_test(a_rank_that_cannot_make_lanes_probes_by_its_timer),
 		cmocka_unit_test(a_peer_that_does_not_quiesce_is_asked_by_the_timer),
+		cmocka_unit_test(a_late_datagram_does_not_bring_back_an_old_address),
+		cmocka_unit_test(a_rebuilt_connection_adds_its_lanes_again_unasked),
+		cmocka_unit_test(lanes_that_cannot_be_connected_are_retried_until_the_outage_limit),
 	};
 
 	return UNIT_RUN(tests);
