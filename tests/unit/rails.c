@@ -540,7 +540,9 @@ UNIT_TEST(lanes_that_cannot_be_connected_are_retried_until_the_outage_limit)
 			assert_in_range(refusals_left, 50, 90);
 			assert_contains(logs[end_that_fails],
 			                "no queue pair for one-sided operations");
-			/* The reply to a key lookup may have been under way. */
+			run_both_for(5 * SL_MILLISECOND);
+			assert_true(peer_of(0)->status && peer_of(1)->status);
+			/* The reply to a key lookup may be unacknowledged. */
 			peer_of(0)->delivery.dropped = false;
 		}
 		end();
