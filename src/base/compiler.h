@@ -9,6 +9,7 @@
 #define sl_likely(condition) __builtin_expect(!!(condition), 1)
 #define sl_unlikely(condition) __builtin_expect(!!(condition), 0)
 #define SL_INLINE static inline __attribute__((always_inline))
+#define SL_UNUSED __attribute__((unused))
 #define SL_NOINLINE __attribute__((noinline))
 /* On the definition of a small function that the fast path calls from another file. With link-time
  * optimisation it is inlined there. */

@@ -44,3 +44,14 @@ void *sl_zalloc(const struct sl_env *env, size_t size)
 
 	return memory ? memset(memory, 0, size) : NULL;
 }
+
+void *sl_grow(const struct sl_env *env, void *old, size_t old_size, size_t size)
+{
+	void *memory = sl_zalloc(env, size);
+
+	if (memory && old) {
+		memcpy(memory, old, old_size);
+		sl_free(env, old);
+	}
+	return memory;
+}

@@ -25,6 +25,8 @@ const char *sl_getenv(const struct sl_env *env, const char *name);
 
 /* Zeroed and aligned to a cache line, or NULL. */
 void *sl_zalloc(const struct sl_env *env, size_t size);
+/* The same, with the bytes of `old`, which is freed unless this fails. */
+void *sl_grow(const struct sl_env *env, void *old, size_t old_size, size_t size);
 
 static inline void *sl_alloc(const struct sl_env *env, size_t size)
 {

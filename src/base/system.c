@@ -248,36 +248,21 @@ static void linux_poller_remove(UNUSED_TABLE, int poller, int fd)
 	epoll_ctl(poller, EPOLL_CTL_DEL, fd, NULL);
 }
 
-/* epoll_wait counts in milliseconds, and epoll_pwait2 needs Linux 5.11. */
-static int wait_for_events(int poller, struct epoll_event *events, int capacity, uint64_t timeout)
-{
-	struct timespec span = { (time_t)(timeout / SL_SECOND), (long)(timeout % SL_SECOND) };
-	struct pollfd set = { .fd = poller, .events = POLLIN };
-	int count;
-
-	if (!timeout || timeout == SL_NEVER)
-		return or_errno(epoll_wait(poller, events, capacity, timeout ? -1 : 0));
-#ifdef SYS_epoll_pwait2
-	static atomic_bool refused;
-
-	if (!refused) {
-		count = or_errno(
-			syscall(SYS_epoll_pwait2, poller, events, capacity, &span, NULL, 0));
-		if (count != -ENOSYS && count != -EPERM)
-			return count;
-		refused = true;
-	}
-#endif
-	count = or_errno(ppoll(&set, 1, &span, NULL));
-	return count > 0 ? or_errno(epoll_wait(poller, events, capacity, 0)) : count;
-}
-
+/* epoll counts in milliseconds, so a shorter wait goes through ppoll. */
 static int linux_poller_wait(UNUSED_TABLE, int poller, uint64_t *tokens, int capacity,
                              uint64_t timeout)
 {
 	struct epoll_event events[MOST_EVENTS];
-	int count = wait_for_events(poller, events, SL_MIN(capacity, MOST_EVENTS), timeout);
+	int milliseconds = 0, count;
 
+	if (timeout >= SL_MILLISECOND)
+		milliseconds = timeout == SL_NEVER
+		                       ? -1
+		                       : (int)SL_MIN((timeout - 1) / SL_MILLISECOND + 1, INT_MAX);
+	else if (timeout)
+		ppoll(&(struct pollfd){ .fd = poller, .events = POLLIN }, 1,
+		      &(struct timespec){ .tv_nsec = (long)timeout }, NULL);
+	count = or_errno(epoll_wait(poller, events, SL_MIN(capacity, MOST_EVENTS), milliseconds));
 	for (int i = 0; i < count; i++)
 		tokens[i] = events[i].data.u64;
 	return count == -EINTR ? 0 : count;

@@ -167,9 +167,8 @@ struct sl_peer *sl_cm_undelivered(struct sl_link *link, bool everything, bool wa
 
 bool sl_cm_may_yet_deliver(const struct sl_link *link)
 {
-	sl_link_each_peer (peer, link) {
-		if (has_undelivered(peer, true) && !peer->contact.closing && !link->paused)
-			return true;
-	}
+	sl_link_each_peer (peer, link)
+		if (has_undelivered(peer, true) && !peer->contact.closing)
+			return !link->paused;
 	return false;
 }

@@ -25,12 +25,6 @@ struct sl_credits {
 	uint64_t heard; /* packets numbered before the latest update that was believed */
 };
 
-enum sl_return {
-	SL_RETURN_NEW,
-	SL_RETURN_STALE,
-	SL_RETURN_IMPOSSIBLE
-};
-
 /* Every connection crosses the wrap within its first packets, so the wrap is always under test. */
 #define SL_COUNTS_START ((union sl_counts){ .credits = 0xfff8, .slots = 0xfff8 })
 
@@ -89,9 +83,9 @@ static inline bool sl_credits_hear(struct sl_credits *credits, uint64_t packets_
 	return true;
 }
 
-/* Takes an ack from the peer. One from a handshake, or from a packet that is read again, may be
- * stale. */
-SL_INLINE enum sl_return sl_credits_return(struct sl_credits *credits, union sl_counts ack)
+/* Takes an ack, and returns false if the peer cannot have sent it. One from a handshake, or from a
+ * packet that is read again, may be stale, and changes nothing. */
+SL_INLINE bool sl_credits_return(struct sl_credits *credits, union sl_counts ack)
 {
 	uint16_t new_credits = ack.credits - credits->returned.credits;
 	uint16_t new_slots = ack.slots - credits->returned.slots;
@@ -100,10 +94,9 @@ SL_INLINE enum sl_return sl_credits_return(struct sl_credits *credits, union sl_
 	                      (uint16_t)(credits->spent.credits - credits->returned.credits) &&
 	              new_slots <= (uint16_t)(credits->spent.slots - credits->returned.slots))) {
 		credits->returned = ack;
-		return SL_RETURN_NEW;
+		return true;
 	}
-	return (int16_t)new_credits <= 0 && (int16_t)new_slots <= 0 ? SL_RETURN_STALE
-	                                                            : SL_RETURN_IMPOSSIBLE;
+	return (int16_t)new_credits <= 0 && (int16_t)new_slots <= 0;
 }
 
 /* The ack for a head that is about to leave. */

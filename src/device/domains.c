@@ -35,16 +35,9 @@ void sl_domains_close(struct sl_domains *domains)
 			sl_devices[id]->close_domain(domains->by_id[id]);
 }
 
-struct sl_domain *sl_domains_next(const struct sl_domains *domains, unsigned caps,
-                                  const struct sl_domain *after)
+struct sl_domain *sl_domain_with(const struct sl_domains *domains, unsigned caps)
 {
-	for (unsigned id = 0; id < SL_DEVICE_COUNT; id++) {
-		struct sl_domain *domain = domains->by_id[id];
-
-		if (!after && domain && (domain->ops->caps & caps) == caps)
-			return domain;
-		if (domain == after)
-			after = NULL;
-	}
+	sl_domains_each (domain, domains, caps)
+		return domain;
 	return NULL;
 }

@@ -15,19 +15,14 @@ struct sl_domains {
 int sl_domains_open(struct sl_domains *domains, const struct sl_env *env);
 void sl_domains_close(struct sl_domains *domains);
 
-/* The next domain that has all of `caps`: the first after NULL, and NULL after the last. */
-struct sl_domain *sl_domains_next(const struct sl_domains *domains, unsigned caps,
-                                  const struct sl_domain *after);
-
-static inline struct sl_domain *sl_domain_with(const struct sl_domains *domains, unsigned caps)
-{
-	return sl_domains_next(domains, caps, NULL);
-}
+/* The first domain that has all of `caps`, or NULL; and each such. */
+struct sl_domain *sl_domain_with(const struct sl_domains *domains, unsigned caps);
 
 // NOLINTBEGIN(bugprone-macro-parentheses): `domain` is a name to declare
-#define sl_domains_each(domain, domains, caps)                                 \
-	for (struct sl_domain *domain = sl_domain_with(domains, caps); domain; \
-	     domain = sl_domains_next(domains, caps, domain))
+#define sl_domains_each(domain, domains, wanted)                      \
+	for (struct sl_domain *const *at = (domains)->by_id, *domain; \
+	     at < (domains)->by_id + SL_DEVICE_COUNT; at++)           \
+		if ((domain = *at) && (domain->ops->caps & (wanted)) == (wanted))
 // NOLINTEND(bugprone-macro-parentheses)
 
 static inline enum sl_atomicity sl_domains_atomicity(const struct sl_domains *domains)

@@ -87,14 +87,6 @@ enum sl_distance sl_topology_distance(const struct sl_topology *topology, const 
 	               : SL_DISTANCE_REMOTE;
 }
 
-const char *sl_distance_name(enum sl_distance distance)
-{
-	static const char *const names[SL_DISTANCE_COUNT] = { "local", "same socket",
-		                                              "other socket", "unknown" };
-
-	return names[distance];
-}
-
 /* Without a launcher, neighbours in a job mostly have neighbouring process ids. */
 static unsigned local_rank(const struct sl_env *env)
 {

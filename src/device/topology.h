@@ -22,7 +22,6 @@ struct sl_topology *sl_topology_load(const struct sl_env *env);
 void sl_topology_close(struct sl_topology *topology);
 
 enum sl_distance sl_topology_distance(const struct sl_topology *topology, const char *device);
-const char *sl_distance_name(enum sl_distance distance);
 /* Which of `count` equally near ports this process puts first, by its rank within the node. */
 unsigned sl_topology_turn(const struct sl_env *env, const struct sl_topology *topology,
                           unsigned count);

@@ -64,8 +64,7 @@ void sl_emit_again(struct sl_link *link, struct sl_peer *peer, struct sl_vbuf *v
 {
 	struct sl_path *path = sl_peer_path(link, peer, vbuf->way, vbuf->spent.slots);
 
-	if (vbuf->way != SL_WAY_IMMEDIATE)
-		vbuf->head = report(link, peer, vbuf->spent);
+	vbuf->head = report(link, peer, vbuf->spent);
 	vbuf->holds++;
 	sl_sendq_push(link, path, &vbuf->post);
 	if (link->env->config.rail_policy == SL_RAIL_ROUND_ROBIN)
@@ -85,7 +84,7 @@ void sl_emit_packet(struct sl_link *link, struct sl_peer *peer, const struct sl_
 	else
 		peer->credits.spent.credits++;
 	packet->vbuf->messages = packet->messages;
-	packet->vbuf->open = packet->way != SL_WAY_IMMEDIATE;
+	packet->vbuf->open = true;
 	sl_emit_again(link, peer, packet->vbuf);
 }
 
@@ -154,14 +153,6 @@ void sl_emit_seal(struct sl_link *link, struct sl_path *path, struct sl_vbuf *vb
 
 	vbuf->open = false;
 	*work = (struct sl_work){ .flags = peer->may_sleep ? SL_WORK_SOLICITED : 0 };
-	if (vbuf->way == SL_WAY_IMMEDIATE) {
-		memcpy(&work->immediate, vbuf->data, sizeof(work->immediate));
-		work->immediate |= SL_IMMEDIATE_DONE |
-		                   (sl_counts_sequence(vbuf->spent) & SL_IMMEDIATE_SEQUENCE_MASK)
-		                           << SL_IMMEDIATE_ID_BITS;
-		work->opcode = SL_WORK_WRITE_IMMEDIATE;
-		return;
-	}
 	if (vbuf->way == SL_WAY_UPDATE) {
 		struct sl_wire_update update = { report(link, peer, peer->credits.spent),
 			                         peer->released + peer->held_count };

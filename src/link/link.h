@@ -27,7 +27,7 @@ struct sl_cm {
 	bool woken;           /* a peer waits for this endpoint to advance; cleared from above */
 	bool has_paused_peer; /* as of the last tick; cleared from above */
 	bool told_version, told_stranger, reclaimed;
-	bool strayed; /* for the audit: a connection has left its state machine */
+	bool strayed; /* for the simulator: a connection has left its state machine */
 };
 
 struct sl_link_attr {
@@ -151,8 +151,5 @@ void sl_peer_end(struct sl_link *link, struct sl_peer *peer, int status);
 SL_COLD SL_PRINTF(5) void sl_peer_lose(struct sl_link *link, struct sl_peer *peer, int port,
                                        int status, const char *format, ...);
 SL_COLD void sl_link_reject(struct sl_link *link, struct sl_peer *peer, const char *what);
-
-/* NULL, or the invariant that does not hold. */
-const char *sl_link_audit(const struct sl_link *link);
 
 #endif

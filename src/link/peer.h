@@ -17,7 +17,6 @@ enum sl_way {
 	SL_WAY_RING,
 	SL_WAY_REFERENCE, /* SL_CAP_MAPPED: a ring frame that points to a vbuf */
 	SL_WAY_CHANNEL,
-	SL_WAY_IMMEDIATE, /* SL_CAP_RDMA: a channel packet that is all in a write's immediate */
 	SL_WAY_UPDATE,
 	SL_WAY_NONE,
 };

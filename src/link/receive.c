@@ -11,7 +11,6 @@ struct early {
 	struct sl_list node;
 	uint64_t head;
 	uint32_t port;
-	bool checked;
 	uint64_t body[];
 };
 
@@ -174,7 +173,7 @@ void sl_peer_drop_arrivals(struct sl_link *link, struct sl_peer *peer)
 
 /* Keeps a copy in sequence order. Returns NULL, or what is wrong with the packet. */
 static const char *keep_early(struct sl_link *link, struct sl_path *path, uint64_t head,
-                              const void *body, bool checked)
+                              const void *body)
 {
 	struct sl_peer *peer = path->peer;
 	int lead = sl_packet_lead(peer, sl_head_sequence(head)), other = -1;
@@ -195,30 +194,18 @@ static const char *keep_early(struct sl_link *link, struct sl_path *path, uint64
 		sl_path_fault(link, path, NULL);
 		return NULL;
 	}
-	*early = (struct early){ .head = head, .port = path->port, .checked = checked };
+	*early = (struct early){ .head = head, .port = path->port };
 	memcpy(early->body, body, sl_head_length(head));
 	sl_list_append(before->next, &early->node);
 	sl_list_append_once(&link->reordering, &peer->reordering);
 	peer->early_count++;
-	link->stats.reordered += lead != 0;
+	link->stats.reordered++;
 	link->busy = true;
 	return NULL;
 }
 
-static const char *take_immediate(struct sl_link *link, struct sl_path *path, uint32_t immediate)
+static const char *take_immediate(struct sl_peer *peer)
 {
-	struct sl_peer *peer = path->peer;
-	uint16_t expected = sl_counts_sequence(peer->credits.consumed);
-	uint16_t lead =
-		((immediate >> SL_IMMEDIATE_ID_BITS) - expected) & SL_IMMEDIATE_SEQUENCE_MASK;
-	struct sl_wire_message done = { .type = SL_MESSAGE_DONE,
-		                        .word = immediate & ((1U << SL_IMMEDIATE_ID_BITS) - 1) };
-
-	if (immediate & SL_IMMEDIATE_DONE)
-		return keep_early(
-			link, path,
-			sl_head_make(peer->credits.returned, expected + lead, sizeof(done)), &done,
-			true);
 	if (!peer->reader.by_immediate || peer->reader.announced == peer->reader.shape.slots)
 		return "an immediate that belongs to no ring frame";
 	peer->reader.announced++;
@@ -246,7 +233,7 @@ static bool examine_arrival(struct sl_link *link, struct sl_packet *packet)
 	if (arrival->failure) {
 		sl_path_fault(link, path, arrival->failure);
 	} else if (arrival->is_immediate) {
-		flaw = take_immediate(link, path, arrival->immediate);
+		flaw = take_immediate(peer);
 	} else if (SL_HEAD_SIZE + sl_head_length(head) > arrival->length) {
 		flaw = "a packet shorter than its head says";
 	} else if (!sl_head_length(head)) {
@@ -258,7 +245,7 @@ static bool examine_arrival(struct sl_link *link, struct sl_packet *packet)
 	} else if (read_ring_if_any(link, peer, packet)) {
 		return true;
 	} else if (link->holding) {
-		flaw = keep_early(link, path, head, arrival->data + SL_HEAD_SIZE, false);
+		flaw = keep_early(link, path, head, arrival->data + SL_HEAD_SIZE);
 	}
 	if (flaw)
 		sl_link_reject(link, peer, flaw);
@@ -280,7 +267,7 @@ static bool next_early(struct sl_link *link, struct sl_packet *packet)
 		if (lead < 0)
 			sl_link_reject(link, peer, "two packets with one sequence number");
 		else if (lead ? read_ring_if_any(link, peer, packet)
-		              : early->checked || sl_packet_admit(link, packet, early->port))
+		              : sl_packet_admit(link, packet, early->port))
 			return true;
 	}
 	return false;

@@ -31,7 +31,7 @@ SL_INLINE bool sl_link_take_ack(struct sl_link *link, struct sl_peer *peer, unio
 {
 	if (ack.both == peer->credits.returned.both)
 		return true;
-	if (sl_unlikely(sl_credits_return(&peer->credits, ack) == SL_RETURN_IMPOSSIBLE)) {
+	if (sl_unlikely(!sl_credits_return(&peer->credits, ack))) {
 		sl_link_reject(link, peer, "credits for packets that were never sent");
 		return false;
 	}

@@ -320,26 +320,6 @@ static void fill(struct sl_link *link, struct sl_peer *peer, struct sl_outgoing 
 	}
 }
 
-/* Sends the end of a put as a write's immediate, where its id fits one. */
-static bool finish_by_immediate(struct sl_link *link, struct sl_peer *peer,
-                                struct sl_request *request)
-{
-	struct sl_outgoing packet;
-
-	/* An immediate has no head. So it cannot ask for its vbuf back at once, nor stand in for an
-	 * update that it passes on another rail. */
-	if (request->out.type != SL_MESSAGE_DONE || !sl_peer_can(peer, SL_CAP_RDMA) ||
-	    sl_vbuf_pool_pressed(peer->pool) || link->env->config.rail_policy != SL_RAIL_FIXED ||
-	    request->out.word >> SL_IMMEDIATE_ID_BITS ||
-	    !open_packet(link, peer, SIZE_MAX, &packet))
-		return false;
-	packet.way = SL_WAY_IMMEDIATE;
-	memcpy(packet.frame, &request->out.word, sizeof(request->out.word));
-	packed(link, peer, &packet, request);
-	sl_emit_packet(link, peer, &packet);
-	return true;
-}
-
 static void drain_backlog(struct sl_link *link, struct sl_peer *peer)
 {
 	struct sl_request *request;
@@ -353,8 +333,6 @@ static void drain_backlog(struct sl_link *link, struct sl_peer *peer)
 	while ((request = sl_backlog_next(&peer->backlog, link->closing))) {
 		struct sl_passing message = next_message(link, peer, request);
 
-		if (finish_by_immediate(link, peer, request))
-			continue;
 		if (!open_packet(link, peer, sl_message_size(message.type, message.length),
 		                 &packet))
 			break;

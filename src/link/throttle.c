@@ -1,5 +1,4 @@
-#include "link/throttle.h"
-
+/* throttle.c: making one peer start no further message. credit/backlog.h says how it waits. */
 #include "link/internal.h"
 #include "link/send.h"
 

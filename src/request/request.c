@@ -94,12 +94,11 @@ bool sl_requests_grow(struct sl_requests *pool)
 		return false;
 	if (count == pool->slab_capacity) {
 		uint32_t capacity = 2 * count + 4;
-		struct sl_request **slabs = sl_alloc(pool->env, capacity * sizeof(void *));
+		struct sl_request **slabs = sl_grow(pool->env, pool->slabs, count * sizeof(void *),
+		                                    capacity * sizeof(void *));
 
 		if (!slabs)
 			return false;
-		sl_copy(slabs, pool->slabs, count * sizeof(void *));
-		sl_free(pool->env, pool->slabs);
 		pool->slabs = slabs;
 		pool->slab_capacity = capacity;
 	}

@@ -39,11 +39,10 @@ static int make_room(struct sl_rma *rma, struct sl_rma_peer *target, uint32_t in
 		count *= 2;
 	if (count == target->key_count)
 		return 0;
-	keys = sl_zalloc(rma->link->env, count * sizeof(*keys));
+	keys = sl_grow(rma->link->env, target->keys, target->key_count * sizeof(*keys),
+	               count * sizeof(*keys));
 	if (!keys)
 		return -ENOMEM;
-	sl_copy(keys, target->keys, target->key_count * sizeof(*keys));
-	sl_free(rma->link->env, target->keys);
 	target->keys = keys;
 	target->key_count = count;
 	return 0;

@@ -183,13 +183,13 @@ static int grow(struct sl_regions *regions)
 {
 	uint32_t capacity = 2 * regions->capacity + 16;
 	struct sluice_region **table =
-		capacity > INT32_MAX ? NULL : sl_zalloc(regions->env, capacity * sizeof(*table));
+		capacity > INT32_MAX
+			? NULL
+			: sl_grow(regions->env, regions->table, regions->capacity * sizeof(*table),
+	                          capacity * sizeof(*table));
 
 	if (!table)
 		return -ENOMEM;
-	if (regions->table)
-		memcpy(table, regions->table, regions->capacity * sizeof(*table));
-	sl_free(regions->env, regions->table);
 	regions->table = table;
 	regions->capacity = capacity;
 	return 0;

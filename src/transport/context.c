@@ -3,11 +3,6 @@
 #include <errno.h>
 #include <stdio.h>
 
-/* Idle steps that only yield, and then the range of the sleeps between steps. */
-#define YIELDS 64
-#define FIRST_SLEEP (20 * SL_MICROSECOND)
-#define LONGEST_SLEEP SL_MILLISECOND
-
 const char *sluice_version(void)
 {
 	return PACKAGE_VERSION;
@@ -130,34 +125,5 @@ int sluice_context_close(sluice_context *context)
 	if (in_use)
 		return -EBUSY;
 	destroy(context);
-	return 0;
-}
-
-int sl_context_repeat(sluice_context *context, enum sl_step (*step)(void *argument), void *argument,
-                      int timeout_ms)
-{
-	const struct sl_system *system = context->env.system;
-	uint64_t deadline = 0, sleep_time = FIRST_SLEEP, token;
-	unsigned idle = 0;
-	enum sl_step result;
-
-	while ((result = step(argument)) != SL_STEP_DONE) {
-		uint64_t now = system->now(system);
-
-		if (!deadline)
-			deadline = timeout_ms < 0 ? SL_NEVER
-			                          : now + (uint64_t)timeout_ms * SL_MILLISECOND;
-		if (now >= deadline)
-			return -ETIMEDOUT;
-		if (result == SL_STEP_WORKED) {
-			idle = 0;
-			sleep_time = FIRST_SLEEP;
-		} else if (++idle <= YIELDS) {
-			system->yield(system);
-		} else {
-			system->poller_wait(system, context->empty_poller, &token, 1, sleep_time);
-			sleep_time = SL_MIN(2 * sleep_time, LONGEST_SLEEP);
-		}
-	}
 	return 0;
 }

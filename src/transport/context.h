@@ -33,17 +33,6 @@ int sl_context_open(const struct sl_system *system, const char *const *settings,
 /* Copies a caller's size-tagged struct into one of ours, which it may be shorter or longer than. */
 int sl_read_sized(void *ours, size_t our_size, const void *theirs);
 
-enum sl_step {
-	SL_STEP_DONE,
-	SL_STEP_WORKED,
-	SL_STEP_IDLE
-};
-
-/* Repeats `step`, backing off while it is idle. It is for the slow calls that wait for timers, or
- * on several endpoints, so that no wake-up would do. A negative timeout has no end. */
-int sl_context_repeat(sluice_context *context, enum sl_step (*step)(void *argument), void *argument,
-                      int timeout_ms);
-
 int sl_service_open(sluice_context *context);
 void sl_service_close(sluice_context *context);
 /* Waits up to `timeout` for an event, does the background work, and returns when more is due. */

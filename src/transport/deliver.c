@@ -4,7 +4,6 @@
 
 #include "link/ring/grant.h"
 #include "link/send.h"
-#include "link/throttle.h"
 #include "transport/unexpected.h"
 
 static void bind_receive(struct sl_request *receive, const struct sl_envelope *envelope)

@@ -2,7 +2,7 @@
 
 #include <errno.h>
 
-#include "link/throttle.h"
+#include "link/send.h"
 #include "transport/deliver.h"
 #include "transport/group.h"
 #include "transport/idle.h"
@@ -14,6 +14,10 @@
 #define USUAL_CLOSE_TIMEOUT (10 * SL_SECOND)
 #define FIRST_WAKE (2 * SL_MILLISECOND)
 #define LONGEST_WAKE (200 * SL_MILLISECOND)
+/* Idle steps that only yield, and then the range of the sleeps between steps. */
+#define YIELDS 64
+#define FIRST_SLEEP (20 * SL_MICROSECOND)
+#define LONGEST_SLEEP SL_MILLISECOND
 
 void sl_endpoint_lock(sluice_endpoint *endpoint)
 {
@@ -143,29 +147,50 @@ int sluice_endpoint_open(sluice_context *context, const struct sluice_endpoint_a
 	return status;
 }
 
-struct condition {
-	sluice_endpoint *endpoint;
-	bool (*done)(void *argument);
-	void *argument;
-};
-
-static enum sl_step advance_and_test(void *argument)
+static bool advance_and_test(sluice_endpoint *endpoint, bool own, sl_condition *done,
+                             sluice_peer peer, bool *worked)
 {
-	const struct condition *condition = argument;
-	bool fast = sl_enter(condition->endpoint);
-	bool worked = sl_endpoint_progress(condition->endpoint);
-	bool done = condition->done(condition->argument);
+	bool fast = own && sl_gate_step_in(&endpoint->gate), result;
 
-	sl_leave(condition->endpoint, fast);
-	return done ? SL_STEP_DONE : worked ? SL_STEP_WORKED : SL_STEP_IDLE;
+	if (!fast)
+		sl_endpoint_lock(endpoint);
+	*worked |= sl_endpoint_progress(endpoint);
+	result = done(endpoint, peer);
+	sl_leave(endpoint, fast);
+	return result;
 }
 
-int sl_endpoint_run_until(sluice_endpoint *endpoint, bool (*done)(void *argument), void *argument,
-                          int timeout_ms)
+int sl_run_until(sluice_context *context, sluice_endpoint *own, sl_condition *done,
+                 sluice_peer peer, int timeout_ms)
 {
-	struct condition condition = { endpoint, done, argument };
+	const struct sl_system *system = context->env.system;
+	uint64_t start = system->now(system), sleep_time = FIRST_SLEEP, token;
 
-	return sl_context_repeat(endpoint->context, advance_and_test, &condition, timeout_ms);
+	for (unsigned idle = 0;;) {
+		bool worked = false, all = !own || advance_and_test(own, true, done, peer, &worked);
+
+		if (!own) {
+			pthread_mutex_lock(&context->lock);
+			sl_list_each (node, &context->endpoints)
+				all &= advance_and_test(SL_OWNER(node, sluice_endpoint, in_context),
+				                        false, done, peer, &worked);
+			pthread_mutex_unlock(&context->lock);
+		}
+		if (all)
+			return 0;
+		if (timeout_ms >= 0 &&
+		    system->now(system) - start >= (uint64_t)timeout_ms * SL_MILLISECOND)
+			return -ETIMEDOUT;
+		if (worked) {
+			idle = 0;
+			sleep_time = FIRST_SLEEP;
+		} else if (++idle <= YIELDS) {
+			system->yield(system);
+		} else {
+			system->poller_wait(system, context->empty_poller, &token, 1, sleep_time);
+			sleep_time = SL_MIN(2 * sleep_time, LONGEST_SLEEP);
+		}
+	}
 }
 
 struct sl_peer *sl_endpoint_drain(sluice_endpoint *endpoint, bool everything)
@@ -183,9 +208,8 @@ struct sl_peer *sl_endpoint_drain(sluice_endpoint *endpoint, bool everything)
 	return sl_cm_undelivered(&endpoint->link, everything, wake);
 }
 
-static bool has_closed(void *argument)
+static bool has_closed(sluice_endpoint *endpoint, SL_UNUSED sluice_peer any)
 {
-	sluice_endpoint *endpoint = argument;
 	struct sl_link *link = &endpoint->link;
 	uint64_t now = sl_now(link->env);
 	const struct sl_peer *peer;
@@ -217,13 +241,6 @@ static bool has_closed(void *argument)
 	return sl_cm_has_left(link);
 }
 
-bool sl_endpoint_close_step(sluice_endpoint *endpoint)
-{
-	struct condition condition = { endpoint, has_closed, endpoint };
-
-	return advance_and_test(&condition) == SL_STEP_DONE;
-}
-
 int sluice_endpoint_close(sluice_endpoint *endpoint)
 {
 	sluice_context *context;
@@ -233,7 +250,7 @@ int sluice_endpoint_close(sluice_endpoint *endpoint)
 		return 0;
 	context = endpoint->context;
 	sl_group_leave(endpoint);
-	sl_endpoint_run_until(endpoint, has_closed, endpoint, -1);
+	sl_run_until(context, endpoint, has_closed, SLUICE_ANY_PEER, -1);
 	pthread_mutex_lock(&context->lock);
 	sl_list_remove(&endpoint->in_context);
 	sl_service_watch_rails(endpoint, false);

@@ -103,12 +103,13 @@ void sl_endpoint_handle_events(sluice_endpoint *endpoint);
  * unless they are `moving`. */
 void sl_endpoint_watch_injects(sluice_endpoint *endpoint, bool moving);
 
-/* From outside the endpoint, advances it until `done`, which is called inside. */
-int sl_endpoint_run_until(sluice_endpoint *endpoint, bool (*done)(void *argument), void *argument,
-                          int timeout_ms);
+/* From outside, advances the caller's own endpoint, or with NULL all of the context's, until `done`
+ * holds inside each. It backs off by itself, since these calls wait for timers or on several
+ * endpoints, so that no wake-up would do. A negative timeout has no end. */
+typedef bool sl_condition(sluice_endpoint *endpoint, sluice_peer peer);
+int sl_run_until(sluice_context *context, sluice_endpoint *own, sl_condition *done,
+                 sluice_peer peer, int timeout_ms);
 /* Wakes, ever more rarely, the peers that have not acknowledged; returns one of them. */
 struct sl_peer *sl_endpoint_drain(sluice_endpoint *endpoint, bool everything);
-/* From outside, takes closing a step further; true once sluice_endpoint_close() will not wait. */
-bool sl_endpoint_close_step(sluice_endpoint *endpoint);
 
 #endif

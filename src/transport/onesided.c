@@ -141,20 +141,13 @@ int sluice_atomic(sluice_endpoint *endpoint, sluice_peer peer, const struct slui
 	return post(endpoint, peer, &access, NULL, 0, context);
 }
 
-struct scope {
-	sluice_endpoint *endpoint;
-	sluice_peer peer; /* which may never have been contacted; or SLUICE_ANY_PEER */
-};
-
-static bool is_flushed(void *argument)
+/* The peer may never have been contacted. */
+static bool is_flushed(sluice_endpoint *endpoint, sluice_peer peer)
 {
-	const struct scope *scope = argument;
-	const struct sl_peer *peer;
-
-	if (scope->peer == SLUICE_ANY_PEER)
-		return sl_rma_idle(scope->endpoint->rma, NULL);
-	peer = scope->endpoint->link.table.peers[scope->peer];
-	return !peer || sl_rma_idle(scope->endpoint->rma, peer);
+	if (peer == SLUICE_ANY_PEER)
+		return sl_rma_idle(endpoint->rma, NULL);
+	return !endpoint->link.table.peers[peer] ||
+	       sl_rma_idle(endpoint->rma, endpoint->link.table.peers[peer]);
 }
 
 static bool is_known(const sluice_endpoint *endpoint, sluice_peer peer)
@@ -164,11 +157,10 @@ static bool is_known(const sluice_endpoint *endpoint, sluice_peer peer)
 
 int sluice_fence(sluice_endpoint *endpoint, sluice_peer peer)
 {
-	struct scope scope = { endpoint, peer };
 	bool fast = sl_enter(endpoint);
 	bool known = is_known(endpoint, peer);
 
-	if (known && !is_flushed(&scope))
+	if (known && !is_flushed(endpoint, peer))
 		sl_rma_fence(endpoint->rma,
 		             peer == SLUICE_ANY_PEER ? NULL : endpoint->link.table.peers[peer]);
 	sl_leave(endpoint, fast);
@@ -177,14 +169,14 @@ int sluice_fence(sluice_endpoint *endpoint, sluice_peer peer)
 
 int sluice_flush(sluice_endpoint *endpoint, sluice_peer peer, int timeout_ms)
 {
-	struct scope scope = { endpoint, peer };
 	bool fast = sl_enter(endpoint);
-	bool known = is_known(endpoint, peer), flushed = known && is_flushed(&scope);
+	bool known = is_known(endpoint, peer), flushed = known && is_flushed(endpoint, peer);
 
 	sl_leave(endpoint, fast);
 	if (!known)
 		return -EINVAL;
 	/* Puts into mapped memory are plain stores, which the caller's next loads could pass. */
 	atomic_thread_fence(memory_order_seq_cst);
-	return flushed ? 0 : sl_endpoint_run_until(endpoint, is_flushed, &scope, timeout_ms);
+	return flushed ? 0
+	               : sl_run_until(endpoint->context, endpoint, is_flushed, peer, timeout_ms);
 }

@@ -12,35 +12,12 @@ static sluice_endpoint *endpoint_of(struct sl_list *node)
 	return SL_OWNER(node, sluice_endpoint, in_context);
 }
 
-struct round {
-	sluice_context *context;
-	bool (*done)(sluice_endpoint *endpoint);
-};
-
-static enum sl_step advance_all(void *argument)
-{
-	const struct round *round = argument;
-	bool worked = false, done = true;
-
-	pthread_mutex_lock(&round->context->lock);
-	sl_list_each (node, &round->context->endpoints) {
-		sluice_endpoint *endpoint = endpoint_of(node);
-
-		sl_endpoint_lock(endpoint);
-		worked |= sl_endpoint_progress(endpoint);
-		done &= round->done(endpoint);
-		sl_endpoint_unlock(endpoint);
-	}
-	pthread_mutex_unlock(&round->context->lock);
-	return done ? SL_STEP_DONE : worked ? SL_STEP_WORKED : SL_STEP_IDLE;
-}
-
-static bool has_drained(sluice_endpoint *endpoint)
+static bool has_drained(sluice_endpoint *endpoint, SL_UNUSED sluice_peer any)
 {
 	return !sl_endpoint_drain(endpoint, false) && sl_rma_idle(endpoint->rma, NULL);
 }
 
-static bool has_left(sluice_endpoint *endpoint)
+static bool has_left(sluice_endpoint *endpoint, SL_UNUSED sluice_peer any)
 {
 	if (!endpoint->link.cm.leaving)
 		sl_cm_leave(&endpoint->link, SL_HANDSHAKE_PAUSE);
@@ -54,7 +31,7 @@ static void suspend(sluice_context *context)
 		sluice_endpoint *endpoint = endpoint_of(node);
 
 		sl_endpoint_lock(endpoint);
-		has_left(endpoint);
+		has_left(endpoint, SLUICE_ANY_PEER);
 		sl_service_watch_rails(endpoint, false);
 		sl_cm_suspend(&endpoint->link);
 		sl_endpoint_progress(endpoint);
@@ -71,12 +48,10 @@ static void suspend(sluice_context *context)
 
 int sluice_pause(sluice_context *context, int timeout_ms)
 {
-	struct round draining = { context, has_drained }, leaving = { context, has_left };
-
 	if (context->paused)
 		return -EALREADY;
-	sl_context_repeat(context, advance_all, &draining, timeout_ms);
-	sl_context_repeat(context, advance_all, &leaving, -1);
+	sl_run_until(context, NULL, has_drained, SLUICE_ANY_PEER, timeout_ms);
+	sl_run_until(context, NULL, has_left, SLUICE_ANY_PEER, -1);
 	pthread_mutex_lock(&context->lock);
 	suspend(context);
 	pthread_mutex_unlock(&context->lock);

@@ -8,7 +8,6 @@
 #include <errno.h>
 
 #include "link/ring/read.h"
-#include "link/throttle.h"
 #include "transport/deliver.h"
 
 #define PLAIN_FLAGS (SLUICE_TAGGED | SLUICE_DATA)

@@ -3,7 +3,7 @@
 #include <errno.h>
 #include <inttypes.h>
 
-#include "link/throttle.h"
+#include "link/send.h"
 
 #define JAM_LIMIT (10 * SL_SECOND)
 /* A flood smaller than this keeps its memory, for the next one. */

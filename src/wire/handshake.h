@@ -24,7 +24,6 @@ enum sl_role {
 #define SL_CREDITS_MAX 512
 /* The most packets that can be in flight one way. It bounds the age of every truncated counter. */
 #define SL_WINDOW_MAX (SL_CREDITS_MAX + SL_RING_SLOTS_MAX)
-_Static_assert(SL_WINDOW_MAX <= SL_IMMEDIATE_SEQUENCE_MASK / 2, "an immediate's number is unique");
 #define SL_PACKET_SIZE_MIN 512
 #define SL_PACKET_SIZE_MAX 32768
 

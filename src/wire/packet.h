@@ -57,12 +57,6 @@ struct sl_wire_update {
 #define SL_TRAILER_SIZE 8U
 #define SL_RING_TAIL UINT64_C(0xa5c3e1870f1e3c5a)
 
-/* An immediate wakes the reader of a ring, or is a packet of one SL_MESSAGE_DONE: the flag, the low
- * 12 bits of the sequence number, and the receive's id. */
-#define SL_IMMEDIATE_DONE (1U << 31)
-#define SL_IMMEDIATE_ID_BITS 19
-#define SL_IMMEDIATE_SEQUENCE_MASK 0xfffU
-
 enum sl_message_type {
 	SL_MESSAGE_SHORT, /* a whole message with the tag and data of the last SL_MESSAGE_EAGER */
 	SL_MESSAGE_EAGER, /* word: the total length; the rest follows as SL_MESSAGE_MORE */

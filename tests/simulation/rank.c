@@ -3,13 +3,14 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+#include "audit.h"
 #include "transport/context.h"
 #include "transport/endpoint.h"
 #include "world/descriptor.h"
 
 void sim_rank_audit(const struct sim_rank *rank)
 {
-	const char *broken = rank->endpoint ? sl_link_audit(&rank->endpoint->link) : NULL;
+	const char *broken = rank->endpoint ? sim_link_audit(&rank->endpoint->link) : NULL;
 
 	sim_require(!broken, "rank %u broke an invariant: %s", rank->process.number, broken);
 }

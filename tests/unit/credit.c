@@ -45,9 +45,11 @@ static bool try_update(struct pipe *pipe, uint64_t choice)
 	if (!pipe->update_count)
 		return false;
 	update = &pipe->updates[choice % pipe->update_count];
-	assert_int_equal(sl_credits_return(&pipe->sender, *update),
-	                 sl_sequence_before(sl_counts_sequence(*update), before) ? SL_RETURN_STALE
-	                                                                         : SL_RETURN_NEW);
+	assert_true(sl_credits_return(&pipe->sender, *update));
+	assert_int_equal(sl_counts_sequence(pipe->sender.returned),
+	                 sl_sequence_before(sl_counts_sequence(*update), before)
+	                         ? before
+	                         : sl_counts_sequence(*update));
 	assert_false(sl_sequence_before(sl_counts_sequence(pipe->sender.returned), before));
 	*update = pipe->updates[--pipe->update_count];
 	return true;
@@ -99,13 +101,13 @@ UNIT_TEST(credits_that_were_never_spent_are_impossible)
 	sl_credits_init(&credits);
 	credits.spent.credits += 10;
 	ack.credits += 11;
-	assert_int_equal(sl_credits_return(&credits, ack), SL_RETURN_IMPOSSIBLE);
+	assert_false(sl_credits_return(&credits, ack));
 	ack.credits--;
 	ack.slots++;
-	assert_int_equal(sl_credits_return(&credits, ack), SL_RETURN_IMPOSSIBLE);
+	assert_false(sl_credits_return(&credits, ack));
 	assert_false(sl_credits_all_returned(&credits));
 	ack.slots--;
-	assert_int_equal(sl_credits_return(&credits, ack), SL_RETURN_NEW);
+	assert_true(sl_credits_return(&credits, ack));
 	assert_true(sl_credits_all_returned(&credits));
 }
 

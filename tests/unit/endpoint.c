@@ -1,8 +1,6 @@
 /* Directed runs: progress groups, shortages of memory, and floods. */
 #include "pair.h"
 
-#include "link/throttle.h"
-
 static void group_member_advances(const char *idle)
 {
 	struct sluice_endpoint_attr attr = { .size = sizeof(attr) };

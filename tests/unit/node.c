@@ -1,6 +1,7 @@
 /* Endpoints of one process on real shared memory: long packets, and a peer that is given up. */
 #include "unit.h"
 
+#include "../simulation/audit.h"
 #include "device/shm/shm.h"
 #include "transport/endpoint.h"
 
@@ -100,7 +101,7 @@ UNIT_TEST(a_peer_that_was_given_up_never_reads_the_bytes_of_another)
 	assert_int_equal(receive_at(1, in, LENGTH), 0);
 	assert_memory_equal(in, first, LENGTH);
 	sl_endpoint_lock(ends[0]);
-	assert_null(sl_link_audit(&ends[0]->link));
+	assert_null(sim_link_audit(&ends[0]->link));
 	sl_endpoint_unlock(ends[0]);
 	end();
 }

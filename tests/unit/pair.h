@@ -5,6 +5,7 @@
 #include "unit.h"
 
 #include "connection/internal.h"
+#include "link/send.h"
 #include "rank.h"
 #include "transport/endpoint.h"
 #include "world/task.h"

@@ -4,6 +4,9 @@
 #include "info.h"
 #include "json.h"
 
+static const char *const distances[SL_DISTANCE_COUNT] = { "local", "same socket", "other socket",
+	                                                  "unknown" };
+
 static void print_port(const struct sl_port_report *port)
 {
 	printf("\n%s", port->device);
@@ -16,7 +19,7 @@ static void print_port(const struct sl_port_report *port)
 	printf("    vendor    %s (0x%04x), part %u\n", port->vendor, port->vendor_id,
 	       port->part_id);
 	printf("    firmware  %s\n", *port->firmware ? port->firmware : "unknown");
-	printf("    distance  %s\n", sl_distance_name(port->distance));
+	printf("    distance  %s\n", distances[port->distance]);
 	if (!port->mtu)
 		return;
 	printf("    link      %s, MTU %u\n", port->link, port->mtu);
@@ -38,7 +41,7 @@ static void write_port(const struct sl_port_report *port)
 	sl_json_number("vendor_id", port->vendor_id);
 	sl_json_number("part_id", port->part_id);
 	sl_json_string("firmware", port->firmware);
-	sl_json_string("distance", sl_distance_name(port->distance));
+	sl_json_string("distance", distances[port->distance]);
 	sl_json_string("link", active ? port->link : NULL);
 	sl_json_number("mtu", active ? (long)port->mtu : -1);
 	sl_json_string("gid", active ? port->gid : NULL);

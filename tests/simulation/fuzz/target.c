@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "audit.h"
 #include "connection/internal.h"
 #include "link/send.h"
 #include "rig.h"
@@ -68,7 +69,7 @@ static void poll_side(enum fuzz_side side)
 {
 	struct sluice_completion done[8];
 	int count = sluice_poll(rig_enter(side), done, SL_COUNT(done), sizeof(*done));
-	const char *broken = sl_link_audit(&rig.endpoints[side]->link);
+	const char *broken = sim_link_audit(&rig.endpoints[side]->link);
 
 	sim_require(count >= 0 && !broken, "a poll gave %d, and %s", count, broken);
 	for (int i = 0; i < count; i++)

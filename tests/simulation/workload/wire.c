@@ -59,11 +59,6 @@ static void on_post(const struct sim_transfer *transfer)
 	sim_run.transfers += transfer->length || transfer->opcode != IBV_WR_RDMA_WRITE;
 	if (!transfer->to || !transfer->data)
 		return;
-	if (transfer->opcode == IBV_WR_RDMA_WRITE_WITH_IMM &&
-	    be32toh(transfer->immediate) & SL_IMMEDIATE_DONE) {
-		note_packet(transfer, be32toh(transfer->immediate) >> SL_IMMEDIATE_ID_BITS, false);
-		return;
-	}
 	/* A write that is not to the application's memory is a ring frame. */
 	if (!is_send && (!transfer->length || sim_is_user_memory(transfer->remote) ||
 	                 sim_in_shared_file(transfer->remote)))

@@ -64,7 +64,7 @@ UNIT_TEST(a_bound_process_takes_its_own_socket)
 	begin("two-sockets.xml", "1", 0, NULL);
 	assert_string_equal(chosen(), "01");
 	assert_int_equal(placed_on, 0);
-	assert_string_equal(sl_distance_name(survey.ports[2].distance), "other socket");
+	assert_int_equal(survey.ports[2].distance, SL_DISTANCE_REMOTE);
 	assert_contains(survey.ports[2].passed_over, "nearer");
 	begin("two-sockets.xml", "2-3", 0, NULL);
 	assert_string_equal(chosen(), "23");

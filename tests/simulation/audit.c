@@ -1,5 +1,4 @@
-/* audit.c: the link's invariants, checked on request. */
-#include "link/internal.h"
+#include "audit.h"
 
 static const char *audit_credits(const struct sl_peer *peer)
 {
@@ -36,13 +35,14 @@ static uint32_t count_posted(const struct sl_list *posts)
 	return count;
 }
 
-const char *sl_link_audit(const struct sl_link *link)
+const char *sim_link_audit(const struct sl_link *link)
 {
 	uint32_t held[SL_DEVICE_COUNT] = { 0 };
 
 	if (link->cm.strayed)
 		return "a connection took a step that its state machine lacks";
-	sl_link_each_peer (peer, link) {
+	sl_link_each_peer(peer, link)
+	{
 		const char *broken = audit_credits(peer);
 
 		if (broken)
@@ -50,9 +50,8 @@ const char *sl_link_audit(const struct sl_link *link)
 		if (!peer->pool)
 			continue;
 		held[peer->pool - link->pools] += peer->held_count;
-		sl_peer_each_path (path, peer, SL_FOR_MESSAGES)
-			held[peer->pool - link->pools] +=
-				count_posted(&path->waiting) + count_posted(&path->flying);
+		sl_peer_each_path(path, peer, SL_FOR_MESSAGES) held[peer->pool - link->pools] +=
+			count_posted(&path->waiting) + count_posted(&path->flying);
 	}
 	for (unsigned id = 0; id < SL_DEVICE_COUNT; id++) {
 		const struct sl_vbuf_pool *pool = &link->pools[id];
