@@ -63,7 +63,7 @@ void sl_failover_close_lanes(struct sl_link *link, struct sl_peer *peer)
 		blamed = !blamed && path->fault ? path : blamed;
 	if (blamed) {
 		connection->fault = blamed->fault;
-		connection->fault_port = (int8_t)blamed->port;
+		connection->fault_port = blamed->port;
 	}
 	sl_paths_close(link, peer);
 	if (connection)

@@ -43,7 +43,7 @@ struct sl_connection {
 	bool refused;      /* one of the added lanes could not be connected */
 	bool faltered;     /* lanes could not be made, and the next probe waits for the timer */
 	uint16_t echoes;   /* see sl_pair_bit() */
-	int8_t fault_port; /* or -1 */
+	int fault_port;    /* or -1 */
 	const char *fault; /* why its last lanes failed */
 	/* These times count only while this process runs. */
 	uint64_t outage, silence, without_lanes;
