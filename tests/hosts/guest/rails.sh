@@ -143,7 +143,8 @@ with_rails slow-rail soak=yes mending slow_rail_carries_less
 with_rails slow-rail-helps soak=yes mending slow_rail_still_helps
 with_rails recovered-rail soak=yes mending recovered_rail_is_used_again
 with_rails delayed-rail mending delayed_rail
-with_rails failover mending failover mpich pull_each_rail lose_one_direction lose_one_percent
+with_rails failover mending failover mpich pull_each_rail
+with_rails failover-lossy soak=yes mending failover mpich pull_each_rail lose_one_direction lose_one_percent
 with_rails failover-openmpi5 soak=yes mending failover openmpi5 pull_each_rail lose_one_direction lose_one_percent
 with_rails failover-often soak=yes timeout=900 mending failover mvapich pull_each_rail{,,,,} lose_one_direction{,,}
 with_rails outage mending outage mpich 4

@@ -45,16 +45,15 @@ between_hosts mvapich/8-ranks soak=yes timeout=600 mixed messages mvapich 8 ligh
 between_hosts openmpi5/2-ranks soak=yes messages openmpi5 2 light=1
 between_hosts mpich/2-ranks soak=yes messages mpich 2 light=1
 
-between_hosts starved "${starved[@]}" messages openmpi4 2 light=1 max=262144 count=300 rounds=15
+between_hosts starved soak=yes "${starved[@]}" messages openmpi4 2 light=1 max=262144 count=300 rounds=15
 between_hosts starved-no-ring soak=yes "${starved[@]}" messages_without_ring mvapich 2 light=1 max=1048576 rounds=15
 between_hosts small-queues small_queues mvapich 2 light=1
 between_hosts mvapich/starved soak=yes "${starved[@]}" messages mvapich 2 light=1
 between_hosts openmpi4/starved-no-ring soak=yes "${starved[@]}" messages_without_ring openmpi4 2 light=1
 
 # Soft-RoCE's largest transfer is 8 MiB, so 17 MiB has to be split.
-for protocol in get put; do
-    between_hosts "rendezvous/$protocol" cached $protocol mvapich 2 light=1 max=262144 count=100 mib=17 huge
-done
+between_hosts rendezvous/put cached put mvapich 2 light=1 max=262144 count=100 mib=17 huge
+between_hosts rendezvous/get soak=yes cached get mvapich 2 light=1 max=262144 count=100 mib=17 huge
 between_hosts rendezvous/copy soak=yes rendezvous copy mvapich 2 light=1 max=4194304 count=300
 between_hosts rendezvous/auto soak=yes rendezvous auto openmpi4 2 light=1 max=1048576 count=300
 

@@ -106,7 +106,7 @@ test_case check-provider "${shape[@]}" broken_provider
 test_case check-loopback "${shape[@]}" soak=yes dead_rail
 test_case perf "${shape[@]}" perf_between_hosts
 test_case symmetric-heap "${shape[@]}" SLUICE_DEVICES=verbs example_on_verbs
-test_case forwarding-openmpi4 "${shape[@]}" forwarding openmpi4
+test_case forwarding-openmpi4 "${shape[@]}" soak=yes forwarding openmpi4
 test_case forwarding-openmpi5 "${shape[@]}" forwarding openmpi5
 test_case no-false-notice "${shape[@]}" no_false_notice node2
 test_case no-false-notice-on-both "${shape[@]}" soak=yes no_false_notice node1,node2

@@ -47,11 +47,10 @@ as_ordinary_user() {
     rm "/dev/shm/$1"
 }
 
-for protocol in get put; do
-    test_case "$protocol" SLUICE_DEVICES=verbs SLUICE_RNDV="$protocol" never_stale
-done
-test_case put-blind SLUICE_DEVICES=verbs SLUICE_RNDV=put stale_without_invalidation
-test_case get-blind soak=yes SLUICE_DEVICES=verbs SLUICE_RNDV=get stale_without_invalidation
+test_case get SLUICE_DEVICES=verbs SLUICE_RNDV=get never_stale
+test_case put soak=yes SLUICE_DEVICES=verbs SLUICE_RNDV=put never_stale
+test_case put-blind soak=yes SLUICE_DEVICES=verbs SLUICE_RNDV=put stale_without_invalidation
+test_case get-blind SLUICE_DEVICES=verbs SLUICE_RNDV=get stale_without_invalidation
 # A ring is a region too, and would be set up between two of the counts.
 test_case level SLUICE_RING_SLOTS=0 SLUICE_DEVICES=verbs SLUICE_RNDV=get regions_stay_level
 test_case monitor soak=yes as_ordinary_user monitor
