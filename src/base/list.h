@@ -24,6 +24,10 @@ static inline void sl_list_init(struct sl_list *list)
 	list->next = list->previous = list;
 }
 
+#define sl_list_init_all(...)                                                                  \
+	for (struct sl_list **each = (struct sl_list *[]){ __VA_ARGS__, NULL }; *each; each++) \
+	sl_list_init(*each)
+
 static inline bool sl_list_empty(const struct sl_list *list)
 {
 	return list->next == list;

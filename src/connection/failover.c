@@ -30,7 +30,10 @@ void sl_failover_take_events(struct sl_link *link, struct sl_rail *rail)
 
 	while (rail->ops->next_event && rail->ops->next_event(rail, &event)) {
 		if (event.kind == SL_LANE_FAILED) {
-			sl_path_fault(link, event.lane->owner, event.cause);
+			struct sl_path *path = event.lane->owner;
+
+			sl_path_fault(link, path, event.cause);
+			path->rail_is_sound = true;
 			continue;
 		}
 		sl_info(link->env, "%s: %s", rail->label, event.cause ? event.cause : "changed");
@@ -64,6 +67,7 @@ void sl_failover_close_lanes(struct sl_link *link, struct sl_peer *peer)
 	if (blamed) {
 		connection->fault = blamed->fault;
 		connection->fault_port = blamed->port;
+		connection->suspect = blamed->rail_is_sound ? 0 : sl_pairs_of_port(blamed->port);
 	}
 	sl_paths_close(link, peer);
 	if (connection)
@@ -81,8 +85,8 @@ void sl_failover_announce(struct sl_link *link, struct sl_peer *peer)
 		link->stats.failovers++;
 		sl_warn(link->env,
 		        "peer %s on %s: %s; reconnected over %u of %u rails, nothing lost",
-		        peer->name, link->rails[SL_MAX(connection->fault_port, 0)]->label,
-		        connection->fault, pairs, most);
+		        peer->name, link->rails[connection->fault_port]->label, connection->fault,
+		        pairs, most);
 	}
 	link->stats.failbacks += pairs > peer->pairs && peer->pairs < peer->contact.most_pairs;
 	link->stats.connections += !peer->pairs;
@@ -90,7 +94,7 @@ void sl_failover_announce(struct sl_link *link, struct sl_peer *peer)
 		sl_info(link->env, "peer %s: path %u of %u by %s", peer->name, i + 1, pairs,
 		        peer->paths[SL_FOR_MESSAGES][i].lane->rail->label);
 	connection->fault = NULL;
-	connection->fault_port = -1;
+	connection->fault_port = connection->suspect = 0;
 	peer->contact.proven |= in_use;
 	peer->contact.most_pairs = (uint8_t)most;
 	peer->pairs = (uint8_t)pairs;

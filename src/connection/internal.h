@@ -40,10 +40,10 @@ struct sl_connection {
 	uint8_t tries, attempts; /* datagrams in this state; rounds since it was last up */
 	/* Counts of roles. A lane is usable once both ends have connected it. */
 	uint8_t wanted, opened, connected, usable;
-	bool refused;      /* one of the added lanes could not be connected */
-	bool faltered;     /* lanes could not be made, and the next probe waits for the timer */
-	uint16_t echoes;   /* see sl_pair_bit() */
-	int fault_port;    /* or -1 */
+	bool refused;  /* one of the added lanes could not be connected */
+	bool faltered; /* lanes could not be made, and the next probe waits for the timer */
+	uint16_t echoes, suspect; /* sets of sl_pair_bit() */
+	uint8_t fault_port;
 	const char *fault; /* why its last lanes failed */
 	/* These times count only while this process runs. */
 	uint64_t outage, silence, without_lanes;

@@ -72,12 +72,11 @@ unsigned sl_pairing_choose(const struct sl_link *link, const struct sl_peer *pee
                            struct sl_pair *pairs)
 {
 	unsigned echoes = peer->connection->echoes, count = 0;
-	int failed = peer->connection->fault_port;
 	uint16_t taken = 0;
 
 	/* A port that has just failed may pass only datagrams: it waits for a failback. */
-	if (failed >= 0 && echoes & ~sl_pairs_of_port((unsigned)failed))
-		echoes &= ~sl_pairs_of_port((unsigned)failed);
+	if (echoes & ~peer->connection->suspect)
+		echoes &= ~peer->connection->suspect;
 	for (unsigned port = 0; port < link->port_count; port++) {
 		int best = -1;
 

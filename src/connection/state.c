@@ -29,10 +29,8 @@ bool sl_connection_open(struct sl_link *link, struct sl_peer *peer)
 	if (connection || !(connection = sl_zalloc(link->env, sizeof(*connection))))
 		return connection;
 	connection->peer = peer;
-	connection->fault_port = -1;
 	connection->wanted = 1;
-	sl_list_init(&connection->timer);
-	sl_list_init(&connection->quiescing);
+	sl_list_init_all(&connection->timer, &connection->quiescing);
 	peer->connection = connection;
 	return peer->wanted = true;
 }

@@ -13,7 +13,7 @@ static void watch_outage(struct sl_link *link, struct sl_peer *peer, uint64_t el
 
 	connection->outage += elapsed;
 	if (connection->outage >= limit)
-		sl_peer_lose(link, peer, SL_MAX(connection->fault_port, 0), -ECONNRESET,
+		sl_peer_lose(link, peer, connection->fault_port, -ECONNRESET,
 		             "%s, and no rail has reached it for %.1f s; it has died or is cut "
 		             "off: look for that rank's own error, test the link with sluice-perf, "
 		             "or raise SLUICE_OUTAGE_LIMIT",

@@ -151,10 +151,6 @@ static void draw_identity(struct sl_link *link)
 int sl_link_open(struct sl_link *link, const struct sl_link_attr *attr)
 {
 	const struct sl_system *system = attr->env->system;
-	struct sl_list *lists[] = { &link->ready,       &link->starved,   &link->stalled,
-		                    &link->reordering,  &link->faulty,    &link->lost,
-		                    &link->finished,    &link->contacted, &link->cm.timed,
-		                    &link->cm.quiescing };
 	int status;
 
 	link->attr = *attr;
@@ -165,8 +161,9 @@ int sl_link_open(struct sl_link *link, const struct sl_link_attr *attr)
 	draw_identity(link);
 	link->cm.last_tick = sl_now(link->env);
 	system->process_name(system, link->name, sizeof(link->name));
-	for (size_t i = 0; i < SL_COUNT(lists); i++)
-		sl_list_init(lists[i]);
+	sl_list_init_all(&link->ready, &link->starved, &link->stalled, &link->reordering,
+	                 &link->faulty, &link->lost, &link->finished, &link->contacted,
+	                 &link->cm.timed, &link->cm.quiescing);
 	status = open_devices(link);
 	if (status)
 		release(link);

@@ -50,10 +50,7 @@ int sl_paths_open(struct sl_link *link, struct sl_peer *peer, enum sl_role role,
 		path->port = pairs[i].port;
 		path->peer_port = pairs[i].peer_port;
 		path->place = (uint8_t)(places[role] + i);
-		sl_list_init(&path->waiting);
-		sl_list_init(&path->flying);
-		sl_list_init(&path->unflushed);
-		sl_list_init(&path->stalled);
+		sl_list_init_all(&path->waiting, &path->flying, &path->unflushed, &path->stalled);
 		peer->path_count[role]++;
 	}
 	return 0;

@@ -8,18 +8,6 @@
 
 #define EAGER_MAX (16 * SL_KIB)
 
-static void init_lists(struct sl_peer *peer)
-{
-	struct sl_list *lists[] = {
-		&peer->held,        &peer->due,           &peer->early,
-		&peer->reordering,  &peer->trouble,       &peer->rndv.queue,
-		&peer->rndv.active, &peer->backlog.queue, &peer->backlog.parked
-	};
-
-	for (size_t i = 0; i < SL_COUNT(lists); i++)
-		sl_list_init(lists[i]);
-}
-
 struct sl_peer *sl_peer_get(struct sl_link *link, uint32_t index)
 {
 	const struct sl_address *address = &link->table.addresses[index];
@@ -28,7 +16,9 @@ struct sl_peer *sl_peer_get(struct sl_link *link, uint32_t index)
 
 	if (peer || !(peer = sl_zalloc(link->env, sizeof(*peer))))
 		return peer;
-	init_lists(peer);
+	sl_list_init_all(&peer->held, &peer->due, &peer->early, &peer->reordering, &peer->trouble,
+	                 &peer->rndv.queue, &peer->rndv.active, &peer->backlog.queue,
+	                 &peer->backlog.parked);
 	sl_credits_init(&peer->credits);
 	peer->index = index;
 	peer->contact.endpoint = link->table.endpoints[index];

@@ -35,8 +35,8 @@ struct sl_path {
 	struct sl_list stalled;   /* in the link's list while any are waiting */
 	uint32_t waiting_count, unsignalled, signal_interval, reads;
 	uint8_t rail, port, peer_port;
-	uint8_t place; /* of its lane in a handshake */
-	bool broken;
+	uint8_t place;              /* of its lane in a handshake */
+	bool broken, rail_is_sound; /* sound: the adapter blamed the lane alone */
 	bool flushing, flush_again;
 	const char *fault;                   /* why it broke, if a rail is to blame */
 	uint32_t packets, packets_completed; /* the adapter's, of the transfers posted on it */

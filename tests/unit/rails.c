@@ -1,4 +1,5 @@
 /* Directed runs: rails that fail or come late, and one-sided lanes. */
+#include "device/verbs/rail.h"
 #include "pair.h"
 
 static uint64_t connected_at;
@@ -549,6 +550,19 @@ UNIT_TEST(lanes_that_cannot_be_connected_are_retried_until_the_outage_limit)
 	}
 }
 
+/* The target learns of the refusal from its adapter, and is the one that rebuilds. */
+UNIT_TEST(a_lane_that_fails_alone_costs_no_rail)
+{
+	struct sl_verbs_lane *lane;
+
+	begin_one_sided();
+	lane = sl_verbs_lane(peer_of(0)->paths[SL_FOR_TRANSFERS]->lane);
+	sl_lane_fail(lane, "a test's refusal");
+	run_both_for(SL_SECOND / 2);
+	assert_contains(logs[0], "a test's refusal; reconnected over 2 of 2 rails");
+	end();
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -570,6 +584,7 @@ int main(void)
 		cmocka_unit_test(a_late_datagram_does_not_bring_back_an_old_address),
 		cmocka_unit_test(a_rebuilt_connection_adds_its_lanes_again_unasked),
 		cmocka_unit_test(lanes_that_cannot_be_connected_are_retried_until_the_outage_limit),
+		cmocka_unit_test(a_lane_that_fails_alone_costs_no_rail),
 	};
 
 	return UNIT_RUN(tests);
