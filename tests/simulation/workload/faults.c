@@ -135,7 +135,8 @@ void sim_faults_begin(void)
 
 void sim_faults_step(void)
 {
-	uint64_t activity = sim_run.transfers + sim_run.probes + sim_run.handshakes;
+	uint64_t activity =
+		sim_run.transfers + sim_run.probes + sim_run.handshakes + sim_run.extensions;
 
 	if (!until_rail_fault && !until_kill && !until_stop && !until_flood)
 		return;

@@ -165,21 +165,23 @@ static void let_pass(uint64_t duration)
 
 static void check_silence(void)
 {
+	unsigned most;
+
 	/* Whoever has left is sought until the outage limit. */
 	sim_each_player (player)
 		if (player->state != SIM_DRAINING)
 			return;
 	let_pass(SETTLING_TIME * (sim_run.calm ? 1 : 4));
-	sim_run.transfers = sim_run.probes = sim_run.handshakes = 0;
+	sim_run.transfers = sim_run.probes = sim_run.handshakes = sim_run.extensions = 0;
 	let_pass(SILENCE);
-	/* After trouble, a missing rail is sought, and taken up with one more handshake. */
-	sim_require(!sim_run.transfers &&
-	                    (sim_run.calm
-	                             ? !(sim_run.probes + sim_run.handshakes)
-	                             : sim_run.handshakes <= 4 * sim_run.count * sim_run.count),
+	/* After trouble, a missing rail is sought, and taken up with one more handshake. The new
+	 * connection then adds its one-sided lanes with another. */
+	most = sim_run.calm ? 0 : 4 * sim_run.count * sim_run.count;
+	sim_require(!sim_run.transfers && !(sim_run.calm && sim_run.probes) &&
+	                    sim_run.handshakes <= most && sim_run.extensions <= most,
 	            "a quiet system made %ju transfers, %ju probes and %ju handshakes",
 	            (uintmax_t)sim_run.transfers, (uintmax_t)sim_run.probes,
-	            (uintmax_t)sim_run.handshakes);
+	            (uintmax_t)(sim_run.handshakes + sim_run.extensions));
 	sim_tally(went_silent);
 }
 

@@ -81,7 +81,11 @@ static void on_datagram(struct sim_process *from, struct sim_process *to, uint8_
 	if (handshake.type == SL_HANDSHAKE_PROBE || handshake.type == SL_HANDSHAKE_ECHO) {
 		sim_run.probes++;
 	} else {
-		sim_run.handshakes++;
+		bool extends = handshake.type == SL_HANDSHAKE_EXTEND ||
+		               handshake.type == SL_HANDSHAKE_EXTENDED;
+
+		sim_run.extensions += extends;
+		sim_run.handshakes += !extends;
 		note_return(back, handshake.consumed);
 	}
 	if (handshake.type == SL_HANDSHAKE_PROBE && !handshake.epoch && from != to) {

@@ -166,8 +166,9 @@ struct sim_run {
 	struct sim_player *victim;
 	unsigned flips_done;
 	bool flip_reported;
-	uint64_t transfers;          /* all but liveness probes */
-	uint64_t probes, handshakes; /* datagrams that look for a rail, and all others */
+	uint64_t transfers; /* all but liveness probes */
+	uint64_t probes, handshakes,
+		extensions; /* datagrams that look for a rail, and all others */
 };
 
 extern struct sim_run sim_run;
