@@ -47,6 +47,13 @@ SL_INLINE uint16_t sl_counts_sequence(union sl_counts counts)
 	return (uint16_t)(counts.credits + counts.slots);
 }
 
+/* Stores the whole word, of which `slots` is the upper half. After a store to a half, a load of the
+ * whole would wait for every earlier store, and so for the ring's cache line. */
+SL_INLINE void sl_counts_add_slot(union sl_counts *counts)
+{
+	counts->both += UINT32_C(1) << 16;
+}
+
 SL_INLINE bool sl_sequence_before(uint16_t first, uint16_t second)
 {
 	return (int16_t)(first - second) < 0;
@@ -118,10 +125,15 @@ SL_INLINE bool sl_credits_consume_credit(struct sl_credits *credits)
 	       credits->threshold.credits;
 }
 
-SL_INLINE bool sl_credits_consume_slot(struct sl_credits *credits)
+/* `shown` is a constant: the caller loads the whole of `consumed` next. */
+SL_INLINE bool sl_credits_consume_slot(struct sl_credits *credits, bool shown)
 {
 	credits->taken++;
-	return (uint16_t)(++credits->consumed.slots - credits->reported.slots) >=
+	if (shown)
+		sl_counts_add_slot(&credits->consumed);
+	else
+		credits->consumed.slots++;
+	return (uint16_t)(credits->consumed.slots - credits->reported.slots) >=
 	       credits->threshold.slots;
 }
 

@@ -80,7 +80,7 @@ void sl_emit_packet(struct sl_link *link, struct sl_peer *peer, const struct sl_
 		return;
 	}
 	if (packet->way == SL_WAY_RING)
-		peer->credits.spent.slots++;
+		sl_counts_add_slot(&peer->credits.spent);
 	else
 		peer->credits.spent.credits++;
 	packet->vbuf->messages = packet->messages;

@@ -51,7 +51,9 @@ SL_INLINE uint64_t sl_make_head(const struct sl_link *link, struct sl_peer *peer
 /* Spends a slot, and gives the head of its frame the ring's flag. */
 SL_INLINE uint64_t sl_spend_slot(struct sl_peer *peer, uint64_t head)
 {
-	return head | sl_ring_lap(&peer->writer.shape, peer->credits.spent.slots++);
+	head |= sl_ring_lap(&peer->writer.shape, peer->credits.spent.slots);
+	sl_counts_add_slot(&peer->credits.spent);
+	return head;
 }
 
 SL_INLINE uint64_t sl_slot(const struct sl_peer *peer, uint16_t count)
