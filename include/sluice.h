@@ -53,6 +53,7 @@ typedef uint32_t sluice_peer;
 #define SLUICE_DISCARD (1U << 26) /* a claimed message need not fit: the rest is dropped */
 #define SLUICE_DELIVERED (1U << 27) /* a send completes once the peer has taken all of it in */
 #define SLUICE_MATCHED (1U << 28)   /* the same, and a receive has matched it */
+#define SLUICE_PACKED (1U << 29)    /* the buffer of a send or a receive is a sluice_packer */
 
 /* Returns the release, such as "0.1.0". */
 const char *sluice_version(void);
@@ -82,6 +83,8 @@ struct sluice_context_attr {
 	size_t size;
 	/* "SLUICE_NAME=value" strings up to a NULL, which override the environment. May be NULL. */
 	const char *const *settings;
+	/* What the statistics file calls the layer above, such as an MPI's plug-in. May be NULL. */
+	const char *host;
 };
 
 /* `attr` may be NULL. A failure also prints its cause on standard error. */
@@ -113,8 +116,8 @@ int sluice_resume(sluice_context *context);
 struct sluice_endpoint_attr {
 	size_t size;
 	uint64_t flags;
-	/* Tag bits that ordinary receives ignore. Those that ignore no more match in constant time.
-	 */
+	/* Tag bits that ordinary receives ignore. Those that ignore no more match in constant time,
+	 * and so do those within one wider mask, the first that is used. */
 	uint64_t usual_ignore;
 	/* Joins this endpoint's progress group: idle polls of one member advance the others.
 	 * Members must all be thread-safe, or be used by one thread at a time. May be NULL. */
@@ -128,6 +131,8 @@ int sluice_endpoint_open(sluice_context *context, const struct sluice_endpoint_a
  * -ETIMEDOUT if SLUICE_CLOSE_TIMEOUT passed with sends undelivered, or a peer's error if sends were
  * lost with it and no completion has shown that error. The endpoint is freed all the same. */
 int sluice_endpoint_close(sluice_endpoint *endpoint);
+/* Turns SLUICE_ENDPOINT_THREAD_SAFE on, before a second thread calls. Not in a progress group. */
+int sluice_set_thread_safe(sluice_endpoint *endpoint);
 /* Writes SLUICE_ADDRESS_SIZE bytes. */
 int sluice_endpoint_address(sluice_endpoint *endpoint, void *address);
 /* A multi-receive buffer is released once fewer than `bytes` are left in it. */
@@ -139,8 +144,20 @@ int sluice_peer_add(sluice_endpoint *endpoint, const void *address, sluice_peer 
  * -ECONNRESET after it died, -EHOSTUNREACH, -EPROTO or -EBADMSG after a fault that was printed.
  * Receives from a peer that closed stay posted, to be cancelled; the other errors end them. */
 int sluice_peer_status(sluice_endpoint *endpoint, sluice_peer peer);
+/* Cancels the receives that name the peer, and discards its unmatched messages. Until it is added
+ * again, its death is not printed as an error. Accepted sends to it are still delivered. */
+int sluice_peer_forget(sluice_endpoint *endpoint, sluice_peer peer);
 
 /* Messages. Those from one endpoint to another are matched in the order of their sends. */
+
+/* Stands for a message's bytes, which then go straight into the packets, or out of them. A send
+ * needs only `pack`, and a receive only `unpack`. They get each byte once and in order, in parts of
+ * any length. Any thread may call them, the service thread too, and they must not call Sluice. */
+struct sluice_packer {
+	void (*pack)(struct sluice_packer *packer, size_t offset, void *to, size_t length);
+	void (*unpack)(struct sluice_packer *packer, size_t offset, const void *from,
+	               size_t length);
+};
 
 /* Never refused for lack of room. The buffer is Sluice's until the completion. */
 int sluice_send(sluice_endpoint *endpoint, sluice_peer peer, const void *buffer, size_t length,
@@ -213,6 +230,10 @@ int sluice_statistic(sluice_endpoint *endpoint, const char *name, uint64_t *valu
  * inside a region skip registration, unless they need a remote right that it lacks. Its memory must
  * stay mapped until it is closed. */
 
+/* In `access` too: atomics on the region take turns under a lock, so that arrays are updated at the
+ * speed of memory. They are then not atomic with the owner's own instructions. */
+#define SLUICE_LOCKED_ATOMICS (1U << 30)
+
 int sluice_region_register(sluice_context *context, void *base, size_t length, uint32_t access,
                            sluice_region **region);
 /* Allocates zeroed memory that peers on the node map, and so reach without a system call. */
@@ -232,6 +253,22 @@ int sluice_put(sluice_endpoint *endpoint, sluice_peer peer, const struct iovec *
                uint64_t address, uint64_t key, uint64_t data, uint32_t flags, void *context);
 int sluice_get(sluice_endpoint *endpoint, sluice_peer peer, const struct iovec *iov, size_t count,
                uint64_t address, uint64_t key, uint32_t flags, void *context);
+
+/* A target in blocks of equal length, for a buffer in one piece that holds a whole number of them.
+ * Between nodes the target's CPU moves the blocks, so plain puts and gets suit long ones better. */
+struct sluice_strided {
+	size_t size;
+	uint64_t address; /* of the first block */
+	uint64_t key;
+	uint64_t block;  /* bytes in each */
+	uint64_t stride; /* bytes from one's start to the next's; at least `block` */
+};
+
+int sluice_put_strided(sluice_endpoint *endpoint, sluice_peer peer, const void *buffer,
+                       size_t length, const struct sluice_strided *target, uint32_t flags,
+                       void *context);
+int sluice_get_strided(sluice_endpoint *endpoint, sluice_peer peer, void *buffer, size_t length,
+                       const struct sluice_strided *target, uint32_t flags, void *context);
 
 enum sluice_type {
 	SLUICE_INT8,
@@ -279,6 +316,8 @@ struct sluice_atomic {
 	const void *operand; /* free on return; unused by SLUICE_OP_LOAD */
 	const void *compare; /* free on return; for SLUICE_OP_COMPARE_SWAP and those after it */
 	void *result;        /* takes the old values; may be NULL */
+	uint64_t block;      /* 0, or as in sluice_strided, and whole elements */
+	uint64_t stride;
 };
 
 int sluice_atomic(sluice_endpoint *endpoint, sluice_peer peer, const struct sluice_atomic *atomic,
@@ -290,6 +329,9 @@ int sluice_fence(sluice_endpoint *endpoint, sluice_peer peer);
 /* Advances the endpoint until no one-sided operation to `peer`, or to any, is left; or returns
  * -ETIMEDOUT. Their completions stay queued. A negative timeout has no end. */
 int sluice_flush(sluice_endpoint *endpoint, sluice_peer peer, int timeout_ms);
+/* The same, but only until none of them uses the caller's memory. So it does not wait for a put
+ * with SLUICE_COPY, or for an atomic without a result. */
+int sluice_flush_local(sluice_endpoint *endpoint, sluice_peer peer, int timeout_ms);
 
 #pragma GCC visibility pop
 

@@ -8,7 +8,8 @@
 struct sl_env {
 	const struct sl_system *system;
 	struct sl_config config;
-	bool silent; /* for a trial, whose faults are reported later */
+	char host[16]; /* the layer above, for the statistics; empty for a program of one's own */
+	bool silent;   /* for a trial, whose faults are reported later */
 };
 
 /* Writes "sluice[HOST:PID] LEVEL: text" as one line, if SLUICE_LOG admits the level. */

@@ -18,6 +18,7 @@ static const char *const names[] = { SL_STATISTICS(NAME_OF) };
 static pthread_mutex_t totals_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct {
 	pid_t process;
+	char host[sizeof(((struct sl_env *)NULL)->host)]; /* the first that had a name */
 	uint64_t counts[SL_COUNT(names)];
 	size_t device_count;
 	struct {
@@ -71,6 +72,11 @@ static bool write_totals(const char *path)
 	if (!file)
 		return false;
 	fputs("{\n", file);
+	if (totals.host[0]) {
+		fputs("  \"host\": ", file);
+		write_string(file, totals.host);
+		fputs(",\n", file);
+	}
 	for (size_t i = 0; i < SL_COUNT(names); i++)
 		fprintf(file, "  \"%s\": %" PRIu64 ",\n", names[i], totals.counts[i]);
 	fputs("  \"bytes_sent\": {", file);
@@ -104,6 +110,8 @@ void sl_stats_publish(const struct sl_env *env, const struct sl_stats *stats,
 		memset(&totals, 0, sizeof(totals));
 		totals.process = getpid();
 	}
+	if (!totals.host[0])
+		memcpy(totals.host, env->host, sizeof(totals.host));
 	for (size_t i = 0; i < SL_COUNT(names); i++)
 		totals.counts[i] += ((const uint64_t *)stats)[i];
 	for (size_t i = 0; i < device_count; i++)

@@ -32,6 +32,8 @@ int sl_cm_add(struct sl_link *link, const struct sl_address *address, uint32_t *
 	known->magic = address->magic;
 	memcpy(known->secret, address->secret, SL_SECRET_SIZE);
 	peer = link->table.peers[*index];
+	if (peer)
+		peer->delivery.forgotten = false;
 	if (memcmp(known->rails, address->rails, sizeof(known->rails)) != 0) {
 		memcpy(known->rails, address->rails, sizeof(known->rails));
 		if (peer)

@@ -89,8 +89,9 @@ void sl_peer_lose(struct sl_link *link, struct sl_peer *peer, int port, int stat
 	if (!peer->name[0])
 		snprintf(peer->name, sizeof(peer->name), "%016" PRIx64 " (never reached)",
 		         peer->contact.endpoint);
-	sl_error(link->env, "lost peer %s%s%s: %s", peer->name, rail ? " on " : "",
-	         rail ? rail->label : "", text);
+	sl_log(link->env, peer->delivery.forgotten ? SLUICE_LOG_INFO : SLUICE_LOG_ERROR,
+	       "lost peer %s%s%s: %s", peer->name, rail ? " on " : "", rail ? rail->label : "",
+	       text);
 	link->stats.peers_lost++;
 	sl_peer_end(link, peer, status);
 }

@@ -68,7 +68,8 @@ struct sl_delivery {
 	uint32_t unexpected;  /* its messages that are not matched yet */
 	bool awaited;         /* since the last tick, by a receive or a one-sided operation */
 	bool refused;         /* since the last tick, an inject was told to try again */
-	bool dropped; /* sends were lost with the peer, and no completion has shown its error */
+	bool dropped;   /* sends were lost with the peer, and no completion has shown its error */
+	bool forgotten; /* the caller wants nothing more of it, so its loss is no error */
 };
 
 /* rndv/'s part. The link counts the sends that it turns into an RTS, and says what they wait for.

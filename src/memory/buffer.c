@@ -13,6 +13,10 @@ struct iovec sl_buffer_run(const struct sl_buffer *buffer, size_t offset)
 
 void sl_buffer_read(const struct sl_buffer *buffer, size_t offset, void *to, size_t length)
 {
+	if (length && buffer->pieces == SL_PACKED) {
+		buffer->packer->pack(buffer->packer, offset, to, length);
+		return;
+	}
 	for (size_t done = 0, step; done < length; done += step) {
 		struct iovec run = sl_buffer_run(buffer, offset + done);
 
@@ -23,7 +27,14 @@ void sl_buffer_read(const struct sl_buffer *buffer, size_t offset, void *to, siz
 
 void sl_buffer_write(const struct sl_buffer *buffer, size_t offset, const void *from, size_t length)
 {
-	for (size_t done = 0, step; done < length && offset + done < buffer->length; done += step) {
+	if (!length || offset >= buffer->length)
+		return;
+	length = SL_MIN(length, buffer->length - offset);
+	if (buffer->pieces == SL_PACKED) {
+		buffer->packer->unpack(buffer->packer, offset, from, length);
+		return;
+	}
+	for (size_t done = 0, step; done < length; done += step) {
 		struct iovec run = sl_buffer_run(buffer, offset + done);
 
 		step = SL_MIN(run.iov_len, length - done);
@@ -33,10 +44,16 @@ void sl_buffer_write(const struct sl_buffer *buffer, size_t offset, const void *
 
 void sl_buffer_copy(const struct sl_buffer *to, const struct sl_buffer *from, size_t length)
 {
+	uint8_t packed[SL_PAGE];
+
 	for (size_t done = 0, step; done < length; done += step) {
-		struct iovec run = sl_buffer_run(from, done);
+		struct iovec run = from->pieces == SL_PACKED
+		                           ? (struct iovec){ packed, sizeof(packed) }
+		                           : sl_buffer_run(from, done);
 
 		step = SL_MIN(run.iov_len, length - done);
+		if (from->pieces == SL_PACKED)
+			sl_buffer_read(from, done, packed, step);
 		sl_buffer_write(to, done, run.iov_base, step);
 	}
 }

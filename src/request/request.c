@@ -190,6 +190,19 @@ int sl_request_set_pieces(struct sl_requests *pool, struct sl_request *request,
 	return 0;
 }
 
+int sl_request_set_packer(struct sl_request *request, const struct iovec *iov, size_t count,
+                          bool sending)
+{
+	struct sluice_packer *packer = count == 1 && iov ? iov->iov_base : NULL;
+
+	if (!packer || (sending ? !packer->pack : !packer->unpack))
+		return -EINVAL;
+	request->buffer =
+		(struct sl_buffer){ .packer = packer, .length = iov->iov_len, .pieces = SL_PACKED };
+	request->traits |= SL_TRAIT_PACKED;
+	return 0;
+}
+
 int sl_request_alloc_bytes(struct sl_requests *pool, struct sl_request *request, size_t length)
 {
 	bool small = length <= SLUICE_INJECT_MAX;

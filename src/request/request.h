@@ -35,6 +35,7 @@ enum sl_request_trait {
 	SL_TRAIT_RENDEZVOUS = 1 << 7, /* `rndv` is in use; or an unexpected message is an RTS */
 	SL_TRAIT_CONFIRMED = 1 << 8,  /* a send that finishes only when the receiver confirms it */
 	SL_TRAIT_INJECT = 1 << 9,     /* counted, but never queued as a completion */
+	SL_TRAIT_PACKED = 1 << 10,    /* its buffer is a packer */
 };
 
 struct sl_pin;
@@ -44,8 +45,8 @@ struct sl_rma_peer;
 /* A receive that waits for a match. Its source and tag are in `done`. */
 struct sl_request_posted {
 	uint64_t ignore;
-	struct sl_list by_source; /* while SL_TRAIT_INDEXED */
-	uint64_t order;           /* of posting, to choose between hash lists */
+	struct sl_list by_source, by_context; /* while SL_TRAIT_INDEXED */
+	uint64_t order;                       /* of posting, to choose between hash lists */
 };
 
 /* A multi-receive buffer. It outlives its posting until its last child has been reported. */
@@ -56,7 +57,8 @@ struct sl_request_multi {
 
 /* A message that waits for a match. Its envelope is in `done`. */
 struct sl_request_unexpected {
-	struct sl_list by_source, by_tag; /* while SL_TRAIT_INDEXED */
+	struct sl_list
+		links[4]; /* while SL_TRAIT_INDEXED: for each mask, by source and by tag alone */
 	struct sl_request *own_send; /* a send to ourselves that waits for the match, or NULL */
 	union {
 		uint8_t bytes[56]; /* the buffer of a short message */
@@ -105,6 +107,7 @@ struct sl_access {
 	uint8_t op, type;
 	uint32_t flags; /* the caller's */
 	uint64_t key, address, length, data;
+	uint64_t block, stride; /* of a target in several blocks; otherwise `block` is 0 */
 	const uint8_t *operand, *compare;
 	uint8_t *result;
 };
@@ -240,6 +243,10 @@ SL_INLINE int sl_request_set_iov(struct sl_requests *pool, struct sl_request *re
 	request->buffer = (struct sl_buffer){ .bytes = iov->iov_base, .length = iov->iov_len };
 	return 0;
 }
+
+/* The same for SLUICE_PACKED, whose one piece is the packer and the message's length. */
+int sl_request_set_packer(struct sl_request *request, const struct iovec *iov, size_t count,
+                          bool sending);
 
 /* Gives the request an uninitialised buffer of its own. */
 int sl_request_alloc_bytes(struct sl_requests *pool, struct sl_request *request, size_t length);

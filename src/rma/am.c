@@ -15,24 +15,28 @@ void sl_am_send(struct sl_rma *rma, struct sl_peer *peer, struct sl_request *req
 	sl_link_send(rma->link, peer, request);
 }
 
-/* Gives `message` the next piece's payload. Returns the piece's length, or 0 without memory. */
+/* Aims `header` at the next piece, and gives `message` its payload. Returns the piece's length, or
+ * 0 without memory. */
 static size_t cut_piece(struct sl_rma *rma, const struct sl_request *operation,
-                        struct sl_request *message)
+                        struct sl_request *message, struct sl_wire_rma *header)
 {
 	const struct sl_access *access = &operation->rma.access;
 	size_t room = sl_link_payload_max(operation->rma.target->peer, SL_MESSAGE_RMA);
-	size_t length = SL_MIN(operation->transfer.end - operation->offset, room), inputs;
+	size_t inputs = access->kind == SL_RMA_ATOMIC ? sl_atomic_inputs(access->op) : 0;
+	size_t length = SL_MIN(operation->transfer.end - operation->offset,
+	                       room / SL_MAX(inputs, 1) / sizeof(uint64_t) * sizeof(uint64_t));
 
+	header->address += operation->offset;
+	if (access->block)
+		length = sl_strided_cut(access, operation->offset, length, header);
 	if (access->kind == SL_RMA_PUT) {
 		struct iovec run = sl_buffer_run(&operation->buffer, operation->offset);
 
 		message->buffer.bytes = run.iov_base;
 		return message->buffer.length = SL_MIN(run.iov_len, length);
 	}
-	inputs = access->kind == SL_RMA_ATOMIC ? sl_atomic_inputs(access->op) : 0;
 	if (!inputs)
 		return length;
-	length = SL_MIN(length, room / inputs / sizeof(uint64_t) * sizeof(uint64_t));
 	if (sl_request_alloc_bytes(rma->requests, message, inputs * length))
 		return 0;
 	sl_copy(message->buffer.bytes, access->operand + operation->offset, length);
@@ -62,8 +66,7 @@ bool sl_am_request(struct sl_rma *rma, struct sl_request *operation, enum sl_rma
 		return false;
 	message->buffer = (struct sl_buffer){ 0 };
 	if (kind == access->kind) {
-		header.address += operation->offset;
-		header.length = cut_piece(rma, operation, message);
+		header.length = cut_piece(rma, operation, message, &header);
 		if (!header.length) {
 			sl_request_free(rma->requests, message);
 			return false;

@@ -27,8 +27,9 @@ struct sl_rma_peer {
 	struct sl_list *next;      /* none before this one has a piece to start */
 	struct sl_list active;     /* in the endpoint's list while it has operations */
 	bool fenced, looking_up, woken, warned;
-	bool in_doubt;   /* some cancelled chunks may have landed */
-	uint32_t chunks; /* in flight */
+	bool in_doubt;      /* some cancelled chunks may have landed */
+	uint32_t chunks;    /* in flight */
+	uint32_t borrowers; /* operations that use the caller's memory */
 	/* Atomics in flight. They keep their order because only one of these is ever above 0. */
 	uint32_t am_atomics, adapter_atomics;
 
@@ -56,7 +57,8 @@ struct sl_rma {
 	struct sl_requests *requests;
 	struct sl_regions *regions;
 	struct sl_list active;
-	/* Copies of the atomics that wait for the owner's next call, and of the requests behind. */
+	/* Copies of the atomics that wait for the owner's next call or for a lock, and of the
+	 * requests behind. */
 	struct sl_list deferred;
 	struct sl_close_counter close_counter;
 	bool adapter_atomics; /* ours can issue them */
@@ -66,14 +68,19 @@ struct sl_rma {
 SL_INLINE enum sl_rma_status sl_access_check(const struct sl_region_info *info,
                                              const struct sl_access *access)
 {
-	uint64_t offset = access->address - info->address;
+	uint64_t offset = access->address - info->address, span = access->length;
+	uint64_t starts = access->address;
 
-	if (offset > info->length || access->length > info->length - offset)
+	if (sl_unlikely(access->block)) {
+		span = (span / access->block - 1) * access->stride + access->block;
+		starts |= access->block | access->stride;
+	}
+	if (offset > info->length || span > info->length - offset)
 		return SL_RMA_OUTSIDE;
 	if (access->rights & ~info->flags)
 		return SL_RMA_FORBIDDEN;
 	if (access->kind == SL_RMA_ATOMIC &&
-	    access->address & (sl_atomic_size(access->op, access->type) - 1))
+	    starts & (sl_atomic_size(access->op, access->type) - 1))
 		return SL_RMA_MISALIGNED;
 	return SL_RMA_OK;
 }
@@ -100,20 +107,38 @@ SL_INLINE void sl_rma_copy(bool put, uint8_t *remote, void *local, size_t length
 		memmove(to, from, length);
 }
 
-/* Does a checked access to a region that is mapped here, for its origin or for its target. */
-SL_INLINE void sl_access_apply(const struct sl_region_info *info, const struct sl_access *access,
+/* locked.c: false, with nothing done, if another process keeps the lock for long. */
+bool sl_locked_apply(pthread_mutex_t *lock, const struct sl_access *access, uint8_t *remote);
+
+/* strided.c */
+typedef void sl_updater(const struct sl_access *access, void *target);
+void sl_strided_update(const struct sl_access *access, uint8_t *remote, sl_updater *update);
+void sl_strided_copy(const struct sl_access *access, uint8_t *remote, uint8_t *local);
+/* Aims `header` at the bytes from `offset` on. Returns how many of `length` one request can take.
+ */
+size_t sl_strided_cut(const struct sl_access *access, uint64_t offset, size_t length,
+                      struct sl_wire_rma *header);
+
+/* Does a checked access to a region that is mapped here, for its origin or for its target.
+ * False: its lock is taken, so try again later. */
+SL_INLINE bool sl_access_apply(const struct sl_region_info *info, const struct sl_access *access,
                                const struct sl_buffer *buffer)
 {
 	uint8_t *remote = (uint8_t *)info->mapping + (access->address - info->address);
 	bool put = access->kind == SL_RMA_PUT;
 
+	if (access->kind == SL_RMA_ATOMIC && info->lock)
+		return sl_locked_apply(info->lock, access, remote);
 	if (access->kind == SL_RMA_ATOMIC)
-		sl_atomic_apply(access, remote);
+		sl_strided_update(access, remote, sl_atomic_apply);
+	else if (sl_unlikely(access->block))
+		sl_strided_copy(access, remote, buffer->bytes);
 	else if (!buffer->pieces)
 		sl_rma_copy(put, remote, buffer->bytes, buffer->length);
 	else
 		for (uint32_t i = 0; i < buffer->pieces; remote += buffer->iov[i++].iov_len)
 			sl_rma_copy(put, remote, buffer->iov[i].iov_base, buffer->iov[i].iov_len);
+	return true;
 }
 
 /* origin.c */
@@ -164,7 +189,7 @@ void sl_am_send(struct sl_rma *rma, struct sl_peer *peer, struct sl_request *req
                 const struct sl_wire_rma *header, uint32_t number);
 
 /* target.c */
-/* Once the owner is back, serves the deferred requests and drops those of lost peers. */
+/* Serves the deferred requests that it can, and drops those of lost peers. */
 void sl_target_resume(struct sl_rma *rma);
 /* Queues the completion that tells of a peer's put with data. False without memory. */
 bool sl_target_notify(struct sl_rma *rma, const struct sl_peer *peer, const struct sl_access *put);

@@ -9,7 +9,8 @@ static void forget(const struct sl_rma *rma, struct sl_region_info *info)
 	struct sl_domain *heap = sl_domain_with(rma->link->attr.domains, SL_CAP_MAPPED);
 
 	if (info->mapping)
-		heap->ops->heap_unmap(heap, info->mapping, info->length);
+		heap->ops->heap_unmap(heap, info->mapping,
+		                      sl_region_span(info->length, info->flags));
 	*info = (struct sl_region_info){ 0 };
 }
 
@@ -70,10 +71,14 @@ int sl_key_cache_add(struct sl_rma *rma, struct sl_request *operation,
 			sl_rma_error(sl_access_check(info, &operation->rma.access));
 	if (!sl_peer_can(peer, SL_CAP_MAPPED) || peer->crc || !(info->flags & SL_RMA_IN_HEAP))
 		return 0;
-	if (info->address % sizeof(uint64_t))
+	if (info->address % sizeof(uint64_t) || info->length > PTRDIFF_MAX)
 		return -EPROTO;
-	/* A region that cannot be mapped is reached as a registered one is. */
-	return sl_peer_lane(peer)->rail->ops->heap_map(sl_peer_lane(peer), reply->data,
-	                                               info->length, info->flags & SL_RMA_WRITE,
-	                                               &info->mapping);
+	/* A region that cannot be mapped is reached as a registered one is. A lock has to be
+	 * written. */
+	error = sl_peer_lane(peer)->rail->ops->heap_map(
+		sl_peer_lane(peer), reply->data, sl_region_span(info->length, info->flags),
+		info->flags & (SL_RMA_WRITE | SL_RMA_LOCKED), &info->mapping);
+	if (info->mapping && info->flags & SL_RMA_LOCKED)
+		info->lock = sl_region_lock_in(info->mapping, info->length);
+	return error;
 }

@@ -65,14 +65,15 @@ SL_INLINE bool access_mapped(struct sl_rma *rma, const struct sl_peer *peer,
 	if (!info->mapping ||
 	    (access->kind == SL_RMA_ATOMIC && info->flags & SL_RMA_OWNER_ONLY && !peer->self))
 		return false;
-	rma->link->bytes_sent[SL_LOCAL_RAIL] +=
-		sl_peer_can(peer, SL_CAP_MAPPED) ? access->length : 0;
 	/* Earlier puts have completed, so they must be visible before this is done. */
 	if (access->rights == SL_RMA_READ)
 		atomic_thread_fence(memory_order_seq_cst);
 	else
 		atomic_thread_fence(memory_order_acq_rel);
-	sl_access_apply(info, access, buffer);
+	if (!sl_access_apply(info, access, buffer))
+		return false;
+	rma->link->bytes_sent[SL_LOCAL_RAIL] +=
+		sl_peer_can(peer, SL_CAP_MAPPED) ? access->length : 0;
 	return true;
 }
 
@@ -141,7 +142,7 @@ static bool move_atomic(struct sl_rma *rma, struct sl_request *operation,
 	if (target->adapter_atomics || (peer->self && rma->serial && rma->link->borrowed))
 		return false;
 	return (!target->am_atomics && move_mapped(rma, operation, info)) ||
-	       sl_am_request(rma, operation, SL_RMA_ATOMIC);
+	       (!peer->self && sl_am_request(rma, operation, SL_RMA_ATOMIC));
 }
 
 /* A target that is polling serves a small access in less time than the system call takes. */
@@ -165,7 +166,7 @@ static bool move_piece(struct sl_rma *rma, struct sl_request *operation,
 		return move_atomic(rma, operation, info);
 	if (move_mapped(rma, operation, info))
 		return true;
-	if (!operation->rma.by_message && !peer->crc &&
+	if (!operation->rma.by_message && !peer->crc && !access->block &&
 	    (sl_peer_can(peer, SL_CAP_RDMA) ? info->flags & SL_RMA_REGISTERED
 	                                    : uses_single_copy(operation->rma.target, access)))
 		return post_chunk(rma, operation, info);
@@ -255,6 +256,11 @@ static bool start(struct sl_rma *rma, struct sl_request *operation)
 
 /* The queue. */
 
+static bool borrows(const struct sl_access *access)
+{
+	return access->kind == SL_RMA_ATOMIC ? !!access->result : !(access->flags & SLUICE_COPY);
+}
+
 static void finish(struct sl_rma *rma, struct sl_request *operation)
 {
 	struct sl_rma_peer *target = operation->rma.target;
@@ -263,6 +269,7 @@ static void finish(struct sl_rma *rma, struct sl_request *operation)
 		target->next = operation->node.next;
 	sl_transfer_stop(rma->chunks, operation);
 	sl_list_unlink(&operation->node);
+	target->borrowers -= borrows(&operation->rma.access);
 	if (sl_list_empty(&target->operations)) {
 		sl_list_remove(&target->active);
 		target->fenced = false;
@@ -375,6 +382,7 @@ static SL_NOINLINE int enqueue(struct sl_rma *rma, uint32_t index, const struct 
 	operation->state = SL_REQUEST_ONE_SIDED;
 	operation->rma.access.flags |= target->fenced ? SLUICE_FENCE : 0;
 	target->fenced = false;
+	target->borrowers += borrows(access);
 	sl_list_append(&target->operations, &operation->node);
 	sl_list_append_once(&rma->active, &target->active);
 	if (target->next == &target->operations) {
@@ -432,6 +440,16 @@ bool sl_rma_idle(const struct sl_rma *rma, const struct sl_peer *peer)
 	if (!peer)
 		return sl_list_empty(&rma->active);
 	return !peer->rma || sl_list_empty(&peer->rma->operations);
+}
+
+bool sl_rma_locally_idle(const struct sl_rma *rma, const struct sl_peer *peer)
+{
+	if (peer)
+		return !peer->rma || !peer->rma->borrowers;
+	sl_list_each (node, &rma->active)
+		if (target_of(node)->borrowers)
+			return false;
+	return true;
 }
 
 void sl_rma_lose(struct sl_rma *rma, struct sl_peer *peer)

@@ -8,7 +8,9 @@
 #include "memory/kind.h"
 #include "rma/atomic.h"
 
-#define KNOWN_ACCESS (SLUICE_READ | SLUICE_WRITE | SLUICE_REMOTE_READ | SLUICE_REMOTE_WRITE)
+#define KNOWN_ACCESS                                                             \
+	(SLUICE_READ | SLUICE_WRITE | SLUICE_REMOTE_READ | SLUICE_REMOTE_WRITE | \
+	 SLUICE_LOCKED_ATOMICS)
 
 struct sl_regions {
 	const struct sl_env *env;
@@ -98,8 +100,9 @@ static int take_memory(struct sluice_region *region)
 	if (region->length / regions->page_size >= (size_t)sysconf(_SC_PHYS_PAGES))
 		return -ENOMEM;
 	if (heap) {
-		int error = heap->ops->heap_alloc(heap, region->length, &region->base,
-		                                  &region->heap_offset);
+		int error =
+			heap->ops->heap_alloc(heap, sl_region_span(region->length, region->flags),
+		                              &region->base, &region->heap_offset);
 
 		region->flags |= error ? 0 : SL_RMA_IN_HEAP;
 		return error;
@@ -118,7 +121,8 @@ static void destroy(struct sluice_region *region)
 	if (region->pin)
 		sl_regcache_release_region(regions->cache, region->pin);
 	if (region->flags & SL_RMA_IN_HEAP)
-		regions->heap->ops->heap_free(regions->heap, region->base, region->length,
+		regions->heap->ops->heap_free(regions->heap, region->base,
+		                              sl_region_span(region->length, region->flags),
 		                              region->heap_offset);
 	else if (region->allocated && !regions->heap)
 		sl_free(regions->env, region->base);
@@ -127,12 +131,36 @@ static void destroy(struct sluice_region *region)
 
 /* Opening and closing. */
 
+/* An adapter takes no lock, and a region that nobody may write needs none. */
+static bool is_locked(const struct sl_regions *regions, uint32_t access)
+{
+	return access & SLUICE_LOCKED_ATOMICS && access & SLUICE_REMOTE_WRITE &&
+	       !(regions->adapter & SL_RMA_ADAPTER_MUST);
+}
+
+/* The kernel frees it if a peer on the node dies with it. */
+static void make_lock(struct sluice_region *region)
+{
+	pthread_mutexattr_t attr;
+
+	region->lock = region->flags & SL_RMA_IN_HEAP
+	                       ? sl_region_lock_in(region->base, region->length)
+	                       : &region->own_lock;
+	pthread_mutexattr_init(&attr);
+	pthread_mutexattr_setpshared(&attr, PTHREAD_PROCESS_SHARED);
+	pthread_mutexattr_setrobust(&attr, PTHREAD_MUTEX_ROBUST);
+	pthread_mutex_init(region->lock, &attr);
+	pthread_mutexattr_destroy(&attr);
+}
+
 /* An adapter's atomic always reads, so it needs both rights, unless it is the only way. */
 static uint8_t adapter_atomics(const struct sl_regions *regions, uint32_t access)
 {
 	bool may_read = access & SLUICE_REMOTE_READ || regions->adapter & SL_RMA_ADAPTER_MUST;
 
-	return access & SLUICE_REMOTE_WRITE && may_read ? regions->adapter : 0;
+	return access & SLUICE_REMOTE_WRITE && may_read && !is_locked(regions, access)
+	               ? regions->adapter
+	               : 0;
 }
 
 /* Local use brings no remote right. A rendezvous that needs one registers its own buffer. */
@@ -236,10 +264,13 @@ static int open_region(struct sl_regions *regions, void *base, size_t length, ui
 		.length = length,
 		.allocated = allocate,
 		.flags = (access & SLUICE_REMOTE_READ ? SL_RMA_READ : 0) |
-		         (access & SLUICE_REMOTE_WRITE ? SL_RMA_WRITE : 0),
+		         (access & SLUICE_REMOTE_WRITE ? SL_RMA_WRITE : 0) |
+		         (is_locked(regions, access) ? SL_RMA_LOCKED : 0),
 	};
 	if (allocate)
 		error = take_memory(region);
+	if (!error && region->flags & SL_RMA_LOCKED)
+		make_lock(region);
 	if (!error && regions->cache && length)
 		error = pin(region, access);
 	region->examined = allocate || region->pin || !length;
@@ -313,6 +344,7 @@ struct sluice_region *sl_region_hold(struct sl_regions *regions, uint64_t key, b
 		                         .address = (uintptr_t)region->base,
 		                         .length = region->length,
 		                         .mapping = region->base,
+		                         .lock = region->lock,
 		                         .flags = region->flags };
 	if (serial)
 		info->flags = (info->flags & ~(SL_RMA_ADAPTER_MAY | SL_RMA_ADAPTER_MUST)) |

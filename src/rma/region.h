@@ -7,6 +7,7 @@
 #ifndef SL_RMA_REGION_H
 #define SL_RMA_REGION_H
 
+#include <pthread.h>
 #include <stdatomic.h>
 
 #include "base/list.h"
@@ -19,7 +20,8 @@ struct sl_regions;
 /* What an origin needs to know of a region. */
 struct sl_region_info {
 	uint64_t key, address, length;
-	void *mapping; /* where this process has its bytes, or NULL */
+	void *mapping;         /* where this process has its bytes, or NULL */
+	pthread_mutex_t *lock; /* with `mapping` and SL_RMA_LOCKED */
 	uint32_t rkey[SL_MAX_PORTS];
 	uint8_t flags;
 };
@@ -31,11 +33,26 @@ struct sluice_region {
 	size_t length;
 	uint64_t heap_offset;
 	struct sl_pin *pin; /* or NULL */
+	pthread_mutex_t *lock,
+		own_lock; /* with SL_RMA_LOCKED; the second unless it is in the heap */
 	bool allocated;
 	_Atomic uint8_t flags;
 	_Atomic bool examined;       /* `flags` allows nothing that the pages forbid */
 	_Atomic bool cached_on_node; /* a peer on the node has looked its key up */
 };
+
+/* The bytes of the heap file that a region takes, and where among them its lock is. */
+static inline size_t sl_region_span(size_t length, uint8_t flags)
+{
+	return flags & SL_RMA_LOCKED ? sl_align_up(length, SL_CACHE_LINE) + SL_CACHE_LINE : length;
+}
+
+static inline pthread_mutex_t *sl_region_lock_in(void *mapping, size_t length)
+{
+	return (void *)((uint8_t *)mapping + sl_align_up(length, SL_CACHE_LINE));
+}
+
+_Static_assert(sizeof(pthread_mutex_t) <= SL_CACHE_LINE, "a lock has one line");
 
 /* An endpoint's count of closed regions, which its peers on the node read. */
 struct sl_close_counter {

@@ -14,6 +14,15 @@ int sl_rma_open(struct sl_chunks *chunks, struct sl_regions *regions, bool seria
 /* Every peer is gone, and sl_rma_lose() has been called for each. */
 void sl_rma_close(struct sl_rma *rma);
 
+/* Whether `length` bytes, which are not 0, are whole blocks that neither overlap nor wrap. */
+static inline bool sl_strides_are_valid(uint64_t length, uint64_t block, uint64_t stride)
+{
+	uint64_t span;
+
+	return block && length && length % block == 0 && stride >= block &&
+	       !__builtin_mul_overflow(length / block, stride, &span);
+}
+
 /* Starts an access to the peer of that index. Its completion is `request`, which also has the
  * buffer of a put or a get. After a failure the request is still the caller's. */
 int sl_rma_post(struct sl_rma *rma, uint32_t index, const struct sl_access *access,
@@ -32,6 +41,8 @@ void sl_rma_chunk_back(struct sl_rma *rma, struct sl_request *operation, int sta
 void sl_rma_advance(struct sl_rma *rma, bool resting);
 /* Whether no operation of ours is unfinished, to `peer` or, with NULL, to any. */
 bool sl_rma_idle(const struct sl_rma *rma, const struct sl_peer *peer);
+/* The same of those that still use the caller's memory. */
+bool sl_rma_locally_idle(const struct sl_rma *rma, const struct sl_peer *peer);
 /* Fails the operations to a peer that is gone, whose posts are back and whose backlog is emptied.
  * The active messages that were in the backlog are left for the caller to fail. */
 void sl_rma_lose(struct sl_rma *rma, struct sl_peer *peer);

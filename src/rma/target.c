@@ -35,8 +35,10 @@ static bool is_well_formed(const struct sl_peer *peer, const struct sl_wire_rma 
 	size_t size = sl_atomic_size(header->op, header->type);
 
 	if (header->kind == SL_RMA_NOTIFY || header->kind == SL_RMA_LOOKUP)
-		return !payload;
+		return !payload && !header->block;
 	if (!header->length || header->length > sl_link_payload_max(peer, SL_MESSAGE_RMA))
+		return false;
+	if (header->block && !sl_strides_are_valid(header->length, header->block, header->stride))
 		return false;
 	if (header->kind == SL_RMA_ATOMIC)
 		return size && !(header->length & (size - 1)) &&
@@ -70,7 +72,8 @@ static void describe(const struct sl_peer *peer, struct sluice_region *region,
 	memcpy(reply->rkey, info->rkey, sizeof(reply->rkey));
 }
 
-/* Returns the status, or -ENOMEM having changed nothing. What is read goes into `reply`. */
+/* Returns the status, or -ENOMEM or -EAGAIN having changed nothing. What is read goes into `reply`.
+ */
 static int serve(struct sl_rma *rma, const struct sl_peer *peer, const struct sl_region_info *info,
                  const struct sl_wire_rma *header, const uint8_t *payload, struct sl_request *reply)
 {
@@ -81,6 +84,8 @@ static int serve(struct sl_rma *rma, const struct sl_peer *peer, const struct sl
 		                    .address = header->address,
 		                    .length = header->length,
 		                    .data = header->data,
+		                    .block = header->block,
+		                    .stride = header->stride,
 		                    .operand = payload };
 	struct sl_buffer put = { .bytes = (uint8_t *)(uintptr_t)payload, .length = access.length };
 	enum sl_rma_status status = sl_access_check(info, &access);
@@ -97,8 +102,9 @@ static int serve(struct sl_rma *rma, const struct sl_peer *peer, const struct sl
 	if (access.kind == SL_RMA_ATOMIC && sl_atomic_inputs(access.op) > 1)
 		access.compare = payload + access.length;
 	access.result = reply->buffer.bytes;
-	sl_access_apply(info, &access, access.kind == SL_RMA_PUT ? &put : &reply->buffer);
-	return SL_RMA_OK;
+	return sl_access_apply(info, &access, access.kind == SL_RMA_PUT ? &put : &reply->buffer)
+	               ? SL_RMA_OK
+	               : -EAGAIN;
 }
 
 static int serve_and_reply(struct sl_rma *rma, struct sl_rma_peer *origin,
@@ -157,7 +163,7 @@ static int defer(struct sl_rma *rma, struct sl_rma_peer *origin, const struct sl
 
 void sl_target_resume(struct sl_rma *rma)
 {
-	while (!sl_list_empty(&rma->deferred) && !rma->link->borrowed) {
+	while (!sl_list_empty(&rma->deferred) && !(rma->serial && rma->link->borrowed)) {
 		struct sl_request *copy = sl_request_of(rma->deferred.next);
 		struct sl_peer *peer = rma->link->table.peers[copy->done.peer];
 
@@ -173,6 +179,16 @@ void sl_target_resume(struct sl_rma *rma)
 		rma->link->events++;
 	}
 	rma->link->busy |= !sl_list_empty(&rma->deferred);
+}
+
+static int serve_or_defer(struct sl_rma *rma, struct sl_rma_peer *origin,
+                          const struct sl_wire_rma *header, const struct sl_message *message)
+{
+	bool waits = origin->deferred ||
+	             (rma->serial && rma->link->borrowed && header->kind == SL_RMA_ATOMIC);
+	int status = waits ? -EAGAIN : serve_and_reply(rma, origin, header, message->payload);
+
+	return status == -EAGAIN ? defer(rma, origin, header, message) : status;
 }
 
 int sl_rma_handle(struct sl_rma *rma, struct sl_peer *peer, const struct sl_message *message,
@@ -196,10 +212,7 @@ int sl_rma_handle(struct sl_rma *rma, struct sl_peer *peer, const struct sl_mess
 		*flaw = "a malformed one-sided request";
 	else if (record->deferred == SL_RMA_WINDOW || overruns_window(rma, record))
 		*flaw = OVERRUN;
-	else if (record->deferred ||
-	         (rma->serial && rma->link->borrowed && header.kind == SL_RMA_ATOMIC))
-		return defer(rma, record, &header, message);
 	else
-		return serve_and_reply(rma, record, &header, message->payload);
+		return serve_or_defer(rma, record, &header, message);
 	return -EPROTO;
 }

@@ -73,7 +73,7 @@ static bool may_move_directly(const struct sl_rndv *rndv, const struct sl_peer *
 	const struct sl_config *config = &rndv->link->env->config;
 
 	if (config->rndv == SL_RNDV_COPY || config->crc || peer->crc ||
-	    !sl_peer_can(peer, SL_CAP_RDMA | SL_CAP_COPY))
+	    buffer->pieces == SL_PACKED || !sl_peer_can(peer, SL_CAP_RDMA | SL_CAP_COPY))
 		return false;
 	return sl_peer_can(peer, SL_CAP_COPY) || config->rndv != SL_RNDV_AUTO ||
 	       length >= WORTH_REGISTERING ||
@@ -308,6 +308,9 @@ static const char *take_cts(struct sl_rndv *rndv, struct sl_peer *peer, struct s
 	if (cts.from > cts.until || cts.until > request->buffer.length ||
 	    (cts.from == cts.until && !cts.last))
 		return "a request for bytes outside the message";
+	if (request->traits & SL_TRAIT_PACKED &&
+	    (cts.from || !cts.last || cts.suspect || cts.window.flags))
+		return "a request for bytes that can only be copied in order";
 	peer->rndv.unmatched -= part->expecting;
 	peer->rndv.matched += part->expecting;
 	part->expecting = false;

@@ -110,7 +110,11 @@ int sluice_context_open(const struct sluice_context_attr *attr, sluice_context *
 	struct sluice_context_attr known;
 	int status = context ? sl_read_sized(&known, sizeof(known), attr) : -EINVAL;
 
-	return status ? status : sl_context_open(&sl_linux, known.settings, context);
+	if (!status)
+		status = sl_context_open(&sl_linux, known.settings, context);
+	if (!status && known.host)
+		snprintf((*context)->env.host, sizeof((*context)->env.host), "%s", known.host);
+	return status;
 }
 
 int sluice_context_close(sluice_context *context)

@@ -283,6 +283,19 @@ int sluice_set_multi_recv_min(sluice_endpoint *endpoint, size_t bytes)
 	return 0;
 }
 
+int sluice_set_thread_safe(sluice_endpoint *endpoint)
+{
+	if (endpoint->group)
+		return -EINVAL;
+	sl_endpoint_lock(endpoint);
+	sl_gate_set(&endpoint->gate, SL_GATE_LOCKED);
+	endpoint->idle.auto_sleep = false;
+	endpoint->idle.spin_count = 0;
+	sl_wait_disarm(endpoint, 0);
+	sl_endpoint_unlock(endpoint);
+	return 0;
+}
+
 int sluice_peer_add(sluice_endpoint *endpoint, const void *address, sluice_peer *peer)
 {
 	struct sl_address copy;

@@ -2,24 +2,28 @@
  *
  * Each is a list in order of arrival, and mostly the first entry is the match. Entries are hashed
  * only once a search has had to go past the first few; those not hashed yet are the list's tail.
+ * A hash leaves out the tag bits of one of two masks: the caller's usual one, and the first wider
+ * one that it uses, which for an MPI is that of MPI_ANY_TAG.
  */
 #ifndef SL_TRANSPORT_MATCH_H
 #define SL_TRANSPORT_MATCH_H
 
 #include "request/request.h"
 
+/* A hash table, in one part for each list that an entry is on. */
 struct sl_buckets {
 	struct sl_list *lists;
 	uint32_t mask, count;
-	struct sl_list only[2]; /* the table until a larger one is needed, and can be had */
+	struct sl_list only[4]; /* the table until a larger one is needed, and can be had */
 };
 
 struct sl_matcher {
 	struct sl_list posted, unexpected;
-	struct sl_buckets receives; /* by tag and source, which may be any */
-	struct sl_list wild;        /* the receives that ignore more than the usual bits */
-	struct sl_buckets messages; /* by tag and source, and in a second half by tag alone */
-	uint64_t order, usual_ignore;
+	struct sl_buckets receives; /* by tag and source, which may be any; and by context */
+	struct sl_list wild;        /* the receives that ignore more than either mask */
+	struct sl_buckets messages; /* for each mask, by tag and source; and by tag alone */
+	uint64_t order, masks[2];
+	unsigned mask_count;
 	const struct sl_env *env;
 };
 
@@ -44,6 +48,7 @@ SL_INLINE bool sl_receive_matches(const struct sl_request *receive, uint32_t pee
 struct sl_request *sl_match_receive(struct sl_matcher *matcher, uint32_t peer, uint64_t tag);
 struct sl_request *sl_match_message(struct sl_matcher *matcher, uint32_t peer, uint64_t tag,
                                     uint64_t ignore);
+struct sl_request *sl_match_context(struct sl_matcher *matcher, const void *context);
 
 /* Takes a posted receive or an unexpected message out of its queue. */
 void sl_match_remove(struct sl_matcher *matcher, struct sl_request *request);

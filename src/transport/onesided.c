@@ -105,6 +105,48 @@ int sluice_get(sluice_endpoint *endpoint, sluice_peer peer, const struct iovec *
 	return post(endpoint, peer, &access, iov, count, context);
 }
 
+/* Blocks with no gaps are left as one, which has quicker ways to travel. */
+static bool set_strides(struct sl_access *access, uint64_t length, uint64_t block, uint64_t stride)
+{
+	access->block = block < length && block < stride ? block : 0;
+	access->stride = stride;
+	return !length || sl_strides_are_valid(length, block, stride);
+}
+
+static int post_strided(sluice_endpoint *endpoint, sluice_peer peer, bool put, struct iovec buffer,
+                        const struct sluice_strided *target, uint32_t flags, void *context)
+{
+	struct sl_access access = { .kind = put ? SL_RMA_PUT : SL_RMA_GET,
+		                    .rights = put ? SL_RMA_WRITE : SL_RMA_READ,
+		                    .flags = flags };
+	struct sluice_strided known;
+	int error = target ? sl_read_sized(&known, sizeof(known), target) : -EINVAL;
+
+	if (error)
+		return error;
+	if (flags & ~(COMMON_FLAGS | (put ? SLUICE_COPY : 0)) ||
+	    !set_strides(&access, buffer.iov_len, known.block, known.stride))
+		return -EINVAL;
+	access.key = known.key;
+	access.address = known.address;
+	return post(endpoint, peer, &access, &buffer, 1, context);
+}
+
+int sluice_put_strided(sluice_endpoint *endpoint, sluice_peer peer, const void *buffer,
+                       size_t length, const struct sluice_strided *target, uint32_t flags,
+                       void *context)
+{
+	return post_strided(endpoint, peer, true, (struct iovec){ (void *)buffer, length }, target,
+	                    flags, context);
+}
+
+int sluice_get_strided(sluice_endpoint *endpoint, sluice_peer peer, void *buffer, size_t length,
+                       const struct sluice_strided *target, uint32_t flags, void *context)
+{
+	return post_strided(endpoint, peer, false, (struct iovec){ buffer, length }, target, flags,
+	                    context);
+}
+
 size_t sluice_atomic_max_count(sluice_context *context, uint32_t op, uint32_t type)
 {
 	return context ? sl_regions_atomic_max(context->regions, op, type) : 0;
@@ -116,7 +158,8 @@ int sluice_atomic(sluice_endpoint *endpoint, sluice_peer peer, const struct slui
 	struct sl_access access;
 	size_t inputs, most;
 
-	if (!atomic || atomic->size < sizeof(*atomic) || !atomic->count || flags & ~COMMON_FLAGS)
+	if (!atomic || atomic->size < offsetof(struct sluice_atomic, block) || !atomic->count ||
+	    flags & ~COMMON_FLAGS)
 		return -EINVAL;
 	most = sl_regions_atomic_max(endpoint->context->regions, atomic->op, atomic->type);
 	if (atomic->count > most)
@@ -138,6 +181,9 @@ int sluice_atomic(sluice_endpoint *endpoint, sluice_peer peer, const struct slui
 		.compare = atomic->compare,
 		.result = atomic->result,
 	};
+	if (atomic->size >= sizeof(*atomic) && atomic->block &&
+	    !set_strides(&access, access.length, atomic->block, atomic->stride))
+		return -EINVAL;
 	return post(endpoint, peer, &access, NULL, 0, context);
 }
 
@@ -148,6 +194,14 @@ static bool is_flushed(sluice_endpoint *endpoint, sluice_peer peer)
 		return sl_rma_idle(endpoint->rma, NULL);
 	return !endpoint->link.table.peers[peer] ||
 	       sl_rma_idle(endpoint->rma, endpoint->link.table.peers[peer]);
+}
+
+static bool is_flushed_locally(sluice_endpoint *endpoint, sluice_peer peer)
+{
+	return is_flushed(endpoint, peer) ||
+	       sl_rma_locally_idle(endpoint->rma, peer == SLUICE_ANY_PEER
+	                                                  ? NULL
+	                                                  : endpoint->link.table.peers[peer]);
 }
 
 static bool is_known(const sluice_endpoint *endpoint, sluice_peer peer)
@@ -167,16 +221,25 @@ int sluice_fence(sluice_endpoint *endpoint, sluice_peer peer)
 	return known ? 0 : -EINVAL;
 }
 
-int sluice_flush(sluice_endpoint *endpoint, sluice_peer peer, int timeout_ms)
+SL_INLINE int flush(sluice_endpoint *endpoint, sl_condition *done, sluice_peer peer, int timeout_ms)
 {
 	bool fast = sl_enter(endpoint);
-	bool known = is_known(endpoint, peer), flushed = known && is_flushed(endpoint, peer);
+	bool known = is_known(endpoint, peer), flushed = known && done(endpoint, peer);
 
 	sl_leave(endpoint, fast);
 	if (!known)
 		return -EINVAL;
+	return flushed ? 0 : sl_run_until(endpoint->context, endpoint, done, peer, timeout_ms);
+}
+
+int sluice_flush(sluice_endpoint *endpoint, sluice_peer peer, int timeout_ms)
+{
 	/* Puts into mapped memory are plain stores, which the caller's next loads could pass. */
 	atomic_thread_fence(memory_order_seq_cst);
-	return flushed ? 0
-	               : sl_run_until(endpoint->context, endpoint, is_flushed, peer, timeout_ms);
+	return flush(endpoint, is_flushed, peer, timeout_ms);
+}
+
+int sluice_flush_local(sluice_endpoint *endpoint, sluice_peer peer, int timeout_ms)
+{
+	return flush(endpoint, is_flushed_locally, peer, timeout_ms);
 }

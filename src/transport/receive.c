@@ -1,4 +1,5 @@
-/* receive.c: the public calls that post, probe for, claim and cancel receives. */
+/* receive.c: the public calls that post, probe for, claim and cancel receives, and forget a peer.
+ */
 #include <errno.h>
 
 #include "transport/deliver.h"
@@ -6,7 +7,7 @@
 #include "transport/unexpected.h"
 
 #define KIND_FLAGS (SLUICE_TAGGED | SLUICE_UNTAGGED)
-#define RECV_FLAGS (KIND_FLAGS | SLUICE_MULTI_RECV | SLUICE_QUIET)
+#define RECV_FLAGS (KIND_FLAGS | SLUICE_MULTI_RECV | SLUICE_QUIET | SLUICE_PACKED)
 
 SL_INLINE void describe(struct sl_request *receive, sluice_peer peer, uint64_t tag, uint64_t ignore,
                         uint32_t flags, void *context)
@@ -33,7 +34,9 @@ static int new_receive(sluice_endpoint *endpoint, const struct iovec *iov, size_
 
 	if (!receive)
 		return -ENOMEM;
-	status = sl_request_set_iov(&endpoint->requests, receive, iov, count);
+	status = flags & SLUICE_PACKED
+	                 ? sl_request_set_packer(receive, iov, count, false)
+	                 : sl_request_set_iov(&endpoint->requests, receive, iov, count);
 	if (status || flags & ~RECV_FLAGS ||
 	    (flags & SLUICE_MULTI_RECV && receive->buffer.pieces)) {
 		sl_request_free(&endpoint->requests, receive);
@@ -223,17 +226,46 @@ int sluice_recv_claimed(sluice_endpoint *endpoint, sluice_message *message, cons
 int sluice_cancel(sluice_endpoint *endpoint, void *context)
 {
 	bool fast = sl_enter(endpoint);
-	int status = -ENOENT;
+	struct sl_request *receive = NULL;
 
-	for (size_t i = 0; status && i < SL_COUNT(endpoint->matchers); i++) {
-		sl_list_each (node, &endpoint->matchers[i].posted) {
-			if (sl_request_of(node)->done.context != context)
-				continue;
+	for (size_t i = 0; !receive && i < SL_COUNT(endpoint->matchers); i++)
+		receive = sl_match_context(&endpoint->matchers[i], context);
+	if (receive)
+		sl_receive_withdraw(endpoint, receive, -ECANCELED);
+	sl_leave(endpoint, fast);
+	return receive ? 0 : -ENOENT;
+}
+
+/* A message is discarded into an empty receive, which releases a sender that waits for a match. */
+static int forget_in(sluice_endpoint *endpoint, struct sl_matcher *matcher, sluice_peer peer)
+{
+	sl_list_each_safe (node, &matcher->posted)
+		if (sl_request_of(node)->done.peer == peer)
 			sl_receive_withdraw(endpoint, sl_request_of(node), -ECANCELED);
-			status = 0;
-			break;
-		}
+	sl_list_each_safe (node, &matcher->unexpected) {
+		struct sl_request *message = sl_request_of(node), *receive;
+
+		if (message->done.peer != peer)
+			continue;
+		if (new_receive(endpoint, NULL, 0, 0, &receive))
+			return -ENOMEM;
+		receive->traits |= SL_TRAIT_INTERNAL;
+		sl_match_remove(matcher, message);
+		sl_deliver_unexpected(endpoint, message, receive, true);
 	}
+	return 0;
+}
+
+int sluice_peer_forget(sluice_endpoint *endpoint, sluice_peer peer)
+{
+	bool fast = sl_enter(endpoint);
+	const struct sl_table *table = &endpoint->link.table;
+	int status = peer < table->count ? 0 : -EINVAL;
+
+	for (size_t i = 0; !status && i < SL_COUNT(endpoint->matchers); i++)
+		status = forget_in(endpoint, &endpoint->matchers[i], peer);
+	if (!status && table->peers[peer])
+		table->peers[peer]->delivery.forgotten = true;
 	sl_leave(endpoint, fast);
 	return status;
 }

@@ -12,7 +12,7 @@
 
 #define PLAIN_FLAGS (SLUICE_TAGGED | SLUICE_DATA)
 #define INJECT_FLAGS (PLAIN_FLAGS | SLUICE_UNTAGGED | SLUICE_QUIET | SLUICE_COPY)
-#define SEND_FLAGS (INJECT_FLAGS | SLUICE_DELIVERED | SLUICE_MATCHED)
+#define SEND_FLAGS (INJECT_FLAGS | SLUICE_DELIVERED | SLUICE_MATCHED | SLUICE_PACKED)
 
 /* The injects that an endpoint queues: with their requests, 36 MiB. A peer that keeps up is not
  * held to this, since the others may be waiting for it. */
@@ -106,7 +106,12 @@ static int post_send(sluice_endpoint *endpoint, struct sl_peer *peer, const stru
 
 	if (!request)
 		return -ENOMEM;
-	status = sl_request_set_iov(requests, request, send->iov, send->count);
+	if (!(send->flags & SLUICE_PACKED))
+		status = sl_request_set_iov(requests, request, send->iov, send->count);
+	else if (send->flags & SLUICE_COPY)
+		status = -EINVAL;
+	else
+		status = sl_request_set_packer(request, send->iov, send->count, true);
 	/* Most messages leave at once, and so need no copy. */
 	if (!status && copy_later)
 		status = request->buffer.length > SLUICE_INJECT_MAX
@@ -166,7 +171,7 @@ static int find_peer(sluice_endpoint *endpoint, sluice_peer index, struct sl_pee
 static bool may_go_direct(const struct send *send)
 {
 	return send->count == 1 && send->iov && (send->iov->iov_base || !send->iov->iov_len) &&
-	       !(send->flags & (SLUICE_DELIVERED | SLUICE_MATCHED)) &&
+	       !(send->flags & ~INJECT_FLAGS) &&
 	       (!(send->flags & SLUICE_COPY) || send->iov->iov_len <= SLUICE_INJECT_MAX);
 }
 

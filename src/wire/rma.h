@@ -39,13 +39,22 @@ enum {
 	SL_RMA_ADAPTER_MAY = 16,  /* the adapter's atomics are atomic with all others */
 	SL_RMA_ADAPTER_MUST = 32, /* and those through port 0 are the only ones */
 	SL_RMA_OWNER_ONLY = 64, /* only the target applies atomics, even to memory that is mapped */
+	SL_RMA_LOCKED = 128, /* atomics are applied under a lock, which in the heap file follows the
+	                        region */
 };
 
 struct sl_wire_rma {
 	uint8_t kind, flags;
 	uint8_t op, type; /* of an atomic: enum sluice_op and enum sluice_type */
-	uint32_t status;  /* of a reply */
-	uint64_t key, address, length, data;
+	union {
+		uint32_t status; /* of a reply */
+		uint32_t block;  /* of a request whose target is in several blocks, or 0 */
+	};
+	uint64_t key, address, length;
+	union {
+		uint64_t data;
+		uint64_t stride; /* with `block` */
+	};
 	uint32_t rkey[SL_MAX_PORTS];
 };
 

@@ -6,7 +6,7 @@
 static void refused(const char *setting, const char *named)
 {
 	const char *settings[] = { setting, NULL };
-	struct sluice_context_attr attr = { sizeof(attr), settings };
+	struct sluice_context_attr attr = { .size = sizeof(attr), .settings = settings };
 	int lines = job_logged("sluice["), naming = job_logged(named);
 	sluice_context *context;
 

@@ -140,7 +140,7 @@ void job_open(struct rank *rank)
 {
 	char *words = strdup(current->settings ? current->settings : ""), *rest = NULL;
 	const char *settings[32] = { NULL };
-	struct sluice_context_attr context = { sizeof(context), settings };
+	struct sluice_context_attr context = { .size = sizeof(context), .settings = settings };
 	struct sluice_endpoint_attr endpoint = { .size = sizeof(endpoint),
 		                                 .flags = current->endpoint_flags,
 		                                 .usual_ignore = current->usual_ignore };

@@ -1,4 +1,6 @@
 /* Which message meets which receive: wildcards, data, probe, claim, cancel and multi-receive. */
+#include <signal.h>
+
 #include "job.h"
 
 #define ANY_TAG UINT64_MAX
@@ -440,6 +442,41 @@ static void stranger_calls_first(struct rank *rank)
 		CHECK_OK(sluice_endpoint_close(stranger));
 }
 
+/* Its messages go, those that wait at their sender too, and its death is no error. */
+static void forget(struct rank *rank)
+{
+	static char bytes[LARGE];
+	struct op ops[2] = { 0 };
+
+	if (rank->id == 1) {
+		job_send(rank->endpoint, rank->peers[0], 8, 1);
+		CHECK_OK(sluice_send(rank->endpoint, rank->peers[0], bytes, LARGE, 2, 0, 0,
+		                     &ops[0]));
+		CHECK_OK(job_wait(rank->endpoint, &ops[0]));
+		job_send(rank->endpoint, rank->peers[0], 16, 1);
+		job_recv(rank->endpoint, rank->peers[0], 8, 1);
+		raise(SIGKILL);
+	}
+	job_send(rank->endpoint, rank->peers[0], 24, 1);
+	CHECK_OK(sluice_recv(rank->endpoint, rank->other, bytes, 8, 3, 0, 0, &ops[0]));
+	CHECK_OK(sluice_recv(rank->endpoint, SLUICE_ANY_PEER, bytes, 8, 3, 0, 0, &ops[1]));
+	while (sluice_probe(rank->endpoint, rank->other, 2, 0, 0, NULL, 0, NULL))
+		continue;
+	CHECK_OK(sluice_peer_forget(rank->endpoint, rank->other));
+	CHECK_EQUAL(sluice_peer_forget(rank->endpoint, 7), -EINVAL);
+	CHECK_EQUAL(job_wait(rank->endpoint, &ops[0]), -ECANCELED);
+	job_recv(rank->endpoint, rank->other, 16, 1);
+	job_recv(rank->endpoint, rank->peers[0], 24, 1);
+	job_send(rank->endpoint, rank->other, 8, 1);
+	while (!sluice_peer_status(rank->endpoint, rank->other))
+		job_poll_for(rank->endpoint, 10);
+	CHECK_EQUAL(job_logged("lost peer"), 0);
+	CHECK_OK(sluice_cancel(rank->endpoint, &ops[1]));
+	/* The last send may be unacknowledged, which closing would report. */
+	sluice_endpoint_close(rank->endpoint);
+	rank->endpoint = NULL;
+}
+
 int main(int argc, char **argv)
 {
 	static const struct job_case cases[] = {
@@ -464,6 +501,7 @@ int main(int argc, char **argv)
 		{ "self", .run = to_self, .ranks = 1 },
 		{ "quiet", .run = quiet_copied_and_injected },
 		{ "brief", .run = brief_completions_stop_at_a_failure, .ranks = 1 },
+		{ "forget", .run = forget, .killed = 2, .shm_only = true },
 		{ "stranger", .run = stranger_calls_first },
 	};
 

@@ -5,8 +5,9 @@ struct window window_open(struct rank *rank, int owner, size_t length, uint32_t 
 	struct window window = { .endpoint = rank->endpoint, .peer = rank->peers[owner] };
 	uint64_t name[2] = { 0 };
 
+	access |= rank->argument & LOCKED ? SLUICE_LOCKED_ATOMICS : 0;
 	if (rank->id == owner) {
-		if (rank->argument == ALLOCATED) {
+		if (rank->argument & ALLOCATED) {
 			CHECK_OK(
 				sluice_region_alloc(rank->context, length, access, &window.region));
 		} else {

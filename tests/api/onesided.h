@@ -9,7 +9,8 @@
 /* A case's argument: where its windows' memory comes from. */
 enum {
 	REGISTERED,
-	ALLOCATED
+	ALLOCATED,
+	LOCKED /* with either */
 };
 
 #define CASE_ON(suffix, function, memory, ...)                                                 \

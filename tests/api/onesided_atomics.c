@@ -1,4 +1,8 @@
 /* Atomics compute what C does, keep their order, and lose no update among many origins. */
+#include <signal.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include "onesided.h"
 
 #define ADAPTER .settings = "SLUICE_ATOMICS=adapter", .verbs_only = true
@@ -230,12 +234,85 @@ static void only_in_the_owners_calls(struct rank *rank)
 	window_close(rank, &window);
 }
 
+static uint32_t ones[4000];
+
+static int add_ones(const struct window *window, const uint32_t *operand, size_t count)
+{
+	return window_atomic(window, (struct sluice_atomic){ .op = SLUICE_OP_ADD,
+	                                                     .type = SLUICE_UINT32,
+	                                                     .count = count,
+	                                                     .operand = operand });
+}
+
+/* Arrays and single elements meet on the same words, from every rank. */
+static void arrays_lose_nothing(struct rank *rank)
+{
+	const uint32_t turns = job_on_verbs() ? 20 : 2000;
+	struct window window = window_open(rank, 0, sizeof(ones), REMOTE);
+
+	for (size_t i = 0; i < COUNT(ones); i++)
+		ones[i] = 1;
+	for (uint32_t turn = 0; turn < turns; turn++) {
+		CHECK_OK(add_ones(&window, ones, COUNT(ones) - 1));
+		CHECK_OK(add_ones(&window, ones, 1));
+	}
+	job_barrier(rank);
+	CHECK_OK(window_get(&window, 0, ones, sizeof(ones)));
+	for (size_t i = 0; i < COUNT(ones); i++)
+		CHECK_EQUAL(ones[i], (i == 0 ? 2 : i + 1 < COUNT(ones)) * turns * rank->size);
+	window_close(rank, &window);
+}
+
+static void stop_here(int number)
+{
+	(void)number;
+	raise(SIGSTOP);
+}
+
+/* Rank 2 stops with the lock, at an operand that cannot be read, and is then killed. Atomics wait
+ * for that, and messages do not. */
+static void holder_stops(struct rank *rank)
+{
+	struct window window = window_open(rank, 0, sizeof(ones), REMOTE);
+	struct sluice_atomic add = {
+		.op = SLUICE_OP_ADD, .type = SLUICE_UINT64, .count = 1, .operand = &(uint64_t){ 1 }
+	};
+	struct op op = { 0 };
+
+	CHECK_OK(window_atomic(&window, add));
+	job_barrier(rank);
+	if (rank->id == 2) {
+		signal(SIGSEGV, stop_here);
+		add_ones(&window,
+		         mmap(NULL, sizeof(ones), PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0),
+		         COUNT(ones));
+	}
+	job_await_stop(2);
+	CHECK_OK(window_post_atomic(&window, add, 0, &op));
+	for (int i = 0; i < 2; i++) {
+		job_send(rank->endpoint, rank->peers[!rank->id], 8, 1);
+		job_recv(rank->endpoint, rank->peers[!rank->id], 8, 1);
+		CHECK(i || !op.finished);
+	}
+	if (rank->id == 0)
+		CHECK_OK(kill(job_pid(2), SIGKILL));
+	CHECK_OK(job_wait(rank->endpoint, &op));
+	job_barrier(rank);
+	CHECK(rank->id || *(uint64_t *)(void *)window.bytes == 5);
+	window_close(rank, &window);
+}
+
 #define SERIAL .endpoint_flags = SLUICE_ENDPOINT_SERIAL_ATOMICS
 
 static const struct job_case cases[] = {
 	ON_EVERY_WAY(every_operation, .ranks = 2),
 	CASE_ON("/self", every_operation, REGISTERED, .ranks = 1),
 	CASE_ON("/adapter", every_operation, REGISTERED, ADAPTER),
+	CASE_ON("/locked/registered", every_operation, REGISTERED | LOCKED, .ranks = 2),
+	CASE_ON("/locked/allocated", every_operation, ALLOCATED | LOCKED, .ranks = 2),
+	CASE_ON("/registered", arrays_lose_nothing, REGISTERED | LOCKED, .ranks = 3),
+	CASE_ON("/allocated", arrays_lose_nothing, ALLOCATED | LOCKED, .ranks = 3),
+	CASE_ON("", holder_stops, ALLOCATED | LOCKED, .ranks = 3, .killed = 4, .shm_only = true),
 	ON_EVERY_WAY(longest_array, .ranks = 2),
 	ON_EVERY_WAY(in_order, .ranks = 2),
 	CASE_ON("/adapter", in_order, REGISTERED, ADAPTER),

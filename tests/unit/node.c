@@ -16,8 +16,9 @@ static sluice_peer peers[ENDS][ENDS];
 static void begin(void)
 {
 	const struct sluice_context_attr attr = {
-		sizeof(attr), UNIT_SETTINGS("SLUICE_DEVICES=shm", "SLUICE_RING_AFTER=1",
-		                            "SLUICE_CLOSE_TIMEOUT=0", "SLUICE_EAGER_MAX=16k")
+		.size = sizeof(attr),
+		UNIT_SETTINGS("SLUICE_DEVICES=shm", "SLUICE_RING_AFTER=1", "SLUICE_CLOSE_TIMEOUT=0",
+		              "SLUICE_EAGER_MAX=16k")
 	};
 	char address[SLUICE_ADDRESS_SIZE];
 

@@ -135,8 +135,7 @@ static void post_fetch(unsigned number, uint64_t *to, uint64_t key, uint64_t *ol
 {
 	uint64_t one = 1;
 	struct sluice_atomic atomic = {
-		sizeof(atomic), SLUICE_OP_ADD, SLUICE_UINT64, 1, (uintptr_t)to, key,
-		&one,           NULL,          NULL
+		.size = sizeof(atomic), SLUICE_OP_ADD, SLUICE_UINT64, 1, (uintptr_t)to, key, &one
 	};
 
 	atomic.result = old;

@@ -168,6 +168,7 @@ static int open_context(enum fi_progress progress, sluice_context **context)
 	const struct sluice_context_attr attr = {
 		.size = sizeof(attr),
 		.settings = progress == FI_PROGRESS_AUTO ? automatic : NULL,
+		.host = "libfabric",
 	};
 	int error = lasting_error ? lasting_error : sluice_check_settings();
 

@@ -8,6 +8,6 @@ api() {
 test_case matching soak=yes api matching masks/posted data claim/large multi/unexpected stranger
 test_case paths soak=yes api paths many/{put,copy} unmapped-{source,target}/{get,put}
 test_case waiting soak=yes api waiting wake/epoll flood/wait timeouts group
-for program in bad-input delivery matching paths pressure threads waiting; do
+for program in bad-input delivery matching packed paths pressure threads waiting; do
     test_case "all/$program" soak=yes timeout=600 api $program
 done

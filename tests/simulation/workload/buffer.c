@@ -91,6 +91,56 @@ struct sim_buffer *sim_buffer_new(size_t length, size_t pieces, const uint8_t *c
 	return buffer;
 }
 
+struct packer {
+	struct sluice_packer calls;
+	struct sim_buffer *buffer;
+	size_t done;
+};
+
+static void copy_part(struct sluice_packer *calls, size_t offset, uint8_t *to, const uint8_t *from,
+                      size_t length)
+{
+	struct packer *packer = (struct packer *)calls;
+
+	sim_require(packer->buffer->lent && offset == packer->done && length &&
+	                    length <= packer->buffer->length - offset,
+	            "a packer was asked for %zu bytes at %zu, after %zu", length, offset,
+	            packer->done);
+	packer->done += length;
+	for (const struct iovec *piece = packer->buffer->iov; length; piece++) {
+		size_t skip = SL_MIN(offset, piece->iov_len),
+		       size = SL_MIN(length, piece->iov_len - skip);
+		uint8_t *bytes = (uint8_t *)piece->iov_base + skip;
+
+		if (to)
+			to = mempcpy(to, bytes, size);
+		else
+			memcpy(bytes, from, size);
+		from = from ? from + size : NULL;
+		offset -= skip;
+		length -= size;
+	}
+}
+
+static void pack(struct sluice_packer *packer, size_t offset, void *to, size_t length)
+{
+	copy_part(packer, offset, to, NULL, length);
+}
+
+static void unpack(struct sluice_packer *packer, size_t offset, const void *from, size_t length)
+{
+	copy_part(packer, offset, NULL, from, length);
+}
+
+struct sluice_packer *sim_buffer_packer(struct sim_buffer *buffer)
+{
+	struct packer *packer = reserve(sizeof(*packer));
+
+	sim_tally(packed);
+	*packer = (struct packer){ { pack, unpack }, buffer, 0 };
+	return &packer->calls;
+}
+
 uint8_t *sim_buffer_take(struct sim_buffer *buffer, size_t offset, size_t length)
 {
 	uint8_t *copy = reserve(length), *to = copy;

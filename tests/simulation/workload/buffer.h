@@ -27,6 +27,8 @@ uint8_t *sim_payload(size_t length, bool tricky);
 
 /* A lent buffer of up to `pieces` pieces, which holds `content` unless that is NULL. */
 struct sim_buffer *sim_buffer_new(size_t length, size_t pieces, const uint8_t *content);
+/* A packer over all of the buffer, which demands each byte once, in order, and while it is lent. */
+struct sluice_packer *sim_buffer_packer(struct sim_buffer *buffer);
 /* Returns a copy of the bytes from `offset` on, and blanks them. */
 uint8_t *sim_buffer_take(struct sim_buffer *buffer, size_t offset, size_t length);
 /* Blanks all pieces and takes the buffer back. */

@@ -89,6 +89,10 @@ static int post_send(struct sim_player *player, struct sim_message *message)
 	if (buffer->count == 1)
 		result = sluice_send(player->rank.endpoint, peer, iov[0].iov_base, message->length,
 		                     message->tag, message->data, message->flags, message);
+	else if (!(message->flags & SLUICE_COPY) && buffer->count % 3 == 0)
+		result = sluice_send(player->rank.endpoint, peer, sim_buffer_packer(buffer),
+		                     message->length, message->tag, message->data,
+		                     message->flags | SLUICE_PACKED, message);
 	else
 		result = sluice_sendv(player->rank.endpoint, peer, iov, buffer->count, message->tag,
 		                      message->data, message->flags, message);
@@ -245,6 +249,9 @@ struct sim_receive_record *sim_receive(struct sim_player *player, unsigned from,
 	if (buffer->count == 1)
 		result = sluice_recv(endpoint, peer, iov[0].iov_base, room, receive->tag, ignore,
 		                     flags, receive);
+	else if (buffer->count % 3 == 0)
+		result = sluice_recv(endpoint, peer, sim_buffer_packer(buffer), room, receive->tag,
+		                     ignore, flags | SLUICE_PACKED, receive);
 	else
 		result = sluice_recvv(endpoint, peer, iov, buffer->count, receive->tag, ignore,
 		                      flags, receive);

@@ -79,6 +79,7 @@
 	X(probed)                \
 	X(claimed)               \
 	X(multi_receive)         \
+	X(packed)                \
 	X(scattered)             \
 	X(unmapped_buffer)       \
 	X(sender_away)           \

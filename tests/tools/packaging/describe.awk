@@ -13,7 +13,7 @@ function constant(name) {
 
 function field(declaration, name) {
     name = declaration
-    sub(/\[.*/, "", name)
+    sub(/[[)].*/, "", name)
     sub(/.*[ *]/, "", name)
     printf "printf(\"field %s at %%zu of %%zu: %s\\n\", offsetof(struct %s, %s), sizeof(((struct %s *)0)->%s));\n",
         type, declaration, type, name, type, name
@@ -29,4 +29,5 @@ END { print "}" }
 /^(struct|enum) [a-z_]+ [{]/ { kind = $1; type = $2; next }
 /^[}]/ { kind = "" }
 kind == "enum" { constant(trimmed($1)) }
-kind == "struct" { field(trimmed($0)) }
+kind == "struct" { pending = pending $0 }
+kind == "struct" && /;/ { field(trimmed(pending)); pending = "" }
