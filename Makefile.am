@@ -18,6 +18,7 @@ EXTRA_DIST = autogen.sh CHANGELOG.md LICENSE README.md
 
 include src/Makemodule.am
 include src/hosts/libfabric/Makemodule.am
+include src/hosts/ompi/Makemodule.am
 include tools/Makemodule.am
 include examples/Makemodule.am
 include man/Makemodule.am

@@ -50,5 +50,34 @@ AS_IF([test "$enable_lto" = yes && test -z "$engine_lto"],
 AC_SUBST([OTHER_LTO_CFLAGS])
 AC_SUBST([ENGINE_CFLAGS], ["$ENGINE_CFLAGS $engine_lto"])
 
+AC_ARG_WITH([ompi], [AS_HELP_STRING([--with-ompi=PREFIX],
+	[build the native components for this Open MPI too, beside those on the path; may be repeated])])
+
+dnl SL_TRY_OMPI(PREFIX, IF-NOT): builds for that Open MPI, or has the reason in $sl_answer.
+AC_DEFUN([SL_TRY_OMPI], [AC_MSG_CHECKING([for the headers of the Open MPI in $1])
+	AS_IF([sl_answer=`CC=$CC bash "$srcdir/scripts/ompi-headers" --flags "$1" 2>&1`], [
+		sl_name=`echo "$sl_answer" | sed 1q`
+		AS_MKDIR_P([src/hosts/ompi])
+		echo "$sl_answer" | sed 1d >"src/hosts/ompi/$sl_name.flags"
+		AS_CASE([" $OMPI_BUILDS "], [*" $sl_name "*], [], [OMPI_BUILDS="$OMPI_BUILDS $sl_name"])
+		AC_MSG_RESULT([yes])], [AC_MSG_RESULT([no]); sl_answer=${sl_answer@%:@*: }; $2])])
+
+dnl Autoconf keeps only the last of a repeated option.
+OMPI_BUILDS=
+eval "set -- $ac_configure_args"
+while test $@%:@ != 0; do
+	AS_CASE([$1], [--with-ompi=yes | --with-ompi=no], [],
+		[--with-ompi=*], [sl_prefix=${1@%:@*=}
+		SL_TRY_OMPI([$sl_prefix], [AC_MSG_ERROR([$sl_answer])])])
+	shift
+done
+AS_IF([test "$with_ompi" != no && test "$cross_compiling" != yes], [
+	for sl_info in `bash -c 'type -aP ompi_info | xargs -r realpath | sort -u'`; do
+		SL_TRY_OMPI([${sl_info%/bin/*}], [AC_MSG_WARN([$sl_answer])])
+	done])
+AS_IF([test "$with_ompi" = yes && test -z "$OMPI_BUILDS"],
+	[AC_MSG_ERROR([no Open MPI on the path can be built for; name one with --with-ompi=PREFIX])])
+AC_SUBST([OMPI_BUILDS])
+
 AC_CONFIG_FILES([Makefile sluice.pc])
 AC_OUTPUT

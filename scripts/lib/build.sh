@@ -31,6 +31,11 @@ link_sources() (
         logged "$PWD/autogen.log" ./autogen.sh
 )
 
+# get_headers PREFIX: those of an Open MPI, unless they are there.
+get_headers() {
+    "$source_dir/scripts/ompi-headers" --flags "$1" &>/dev/null || "$source_dir/scripts/ompi-headers" "$1"
+}
+
 # configure_sluice VARIANT [CONFIGURE-ARG...]: configures $build_root/VARIANT, unless it already
 # has these arguments, and sets sluice_build and sluice_prefix.
 configure_sluice() {
@@ -41,6 +46,11 @@ configure_sluice() {
     [[ $source_dir$build_root != *[[:space:]]* ]] ||
         die "autotools cannot build in a path with a space; move the checkout to one without"
     mkdir -p "$sluice_build" && link_sources "$build_root/sources" || return
+    # The system's Open MPI is found by configure itself.
+    if [[ $sluice_build == */default || $sluice_build == */lint ]] && mpi_installed openmpi5; then
+        get_headers "$(mpi_prefix openmpi5)" &&
+            set -- --with-ompi="$(mpi_prefix openmpi5)" "$@"
+    fi
     set -- ../sources/configure --prefix="$sluice_prefix" "$@"
     # A tree that was configured before cmocka was installed has no unit tests.
     wanted="$*, with cmocka $(pkg-config --modversion cmocka 2>/dev/null || echo missing)"
@@ -61,7 +71,7 @@ make_sluice() {
 }
 
 # build_sluice [VARIANT [CONFIGURE-ARG...]]: builds, installs into $sluice_prefix, and puts the
-# installed tools first on the path. The variant "default" is what a user's plain configure gives.
+# installed tools first on the path. The variant "default" has the options of a plain configure.
 build_sluice() {
     configure_sluice "${1:-default}" "${@:2}" || return
     note "building in $sluice_build"

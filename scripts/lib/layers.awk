@@ -43,8 +43,8 @@ FNR == 1 {
         complain("only device/verbs may see verbs")
     else if (header ~ /^rdma\/(fabric|fi_|providers)/ && FILENAME !~ /^src\/hosts\/libfabric\//)
         complain("only the provider may see libfabric")
-    else if (header == "mpi.h")
-        complain("the library may not see MPI")
+    else if (header ~ /^(mpi\.h|ompi[_\/]|opal[_\/])/ && FILENAME !~ /^src\/hosts\/ompi\//)
+        complain("the library may not see MPI, but for hosts/ompi")
 }
 
 layer in level && level[layer] > level["device"] {

@@ -5,7 +5,8 @@
 all_mpis=(openmpi4 openmpi5 mpich mvapich)
 mpi_cache=${XDG_CACHE_HOME:-$HOME/.cache}/sluice/mpi
 osu_dir=$mpi_cache/mvapich/libexec/osu-micro-benchmarks/mpi
-declare -A conda_spec=([openmpi5]=openmpi=5 [mpich]=mpich=5 [mvapich]=mvapich=4.1)
+# Debian has the internal headers for these releases of Open MPI.
+declare -A conda_spec=([openmpi5]='openmpi>=5.0.7,<5.0.12' [mpich]=mpich=5 [mvapich]=mvapich=4.1)
 
 if ((EUID == 0)); then
     export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
@@ -13,7 +14,7 @@ fi
 
 # mpi_prefix MPI: where a conda MPI lives.
 mpi_prefix() {
-    echo "$mpi_cache/${conda_spec[$1]%%=*}"
+    echo "$mpi_cache/${conda_spec[$1]%%[>=]*}"
 }
 
 # mpi_tool MPI mpiexec|mpicc: prints the tool's path, or fails.
@@ -29,23 +30,27 @@ mpi_installed() {
     mpi_tool "$1" mpiexec >/dev/null
 }
 
-# mpi_install MPI: creates a missing conda MPI. It says why and fails when it cannot.
-mpi_install() {
+# conda_create PREFIX PACKAGE...: it says why and fails when it cannot.
+conda_create() {
     local conda
+    if ! conda=$(command -v micromamba || command -v mamba || command -v conda); then
+        note "skipping ${*:2}: it comes from conda-forge, and there is no micromamba, mamba or conda"
+        return 1
+    fi
+    note "installing ${*:2} from conda-forge into $1"
+    logged "$1.log" "$conda" create -y -q -p "$1" --override-channels -c conda-forge "${@:2}"
+}
+
+# mpi_install MPI: creates a missing conda MPI. It says why and fails when it cannot.
+mpi_install() (
+    mkdir -p "$mpi_cache" && exec 9>"$mpi_cache/$1.lock" && flock 9 || exit
     mpi_installed "$1" && return
     if [[ $1 == openmpi4 ]]; then
         note "skipping $1: the system has no Open MPI on the path"
         return 1
     fi
-    if ! conda=$(command -v micromamba || command -v mamba || command -v conda); then
-        note "skipping $1: it comes from conda-forge, and there is no micromamba, mamba or conda"
-        return 1
-    fi
-    note "installing ${conda_spec[$1]} from conda-forge into $(mpi_prefix "$1")"
-    mkdir -p "$mpi_cache"
-    logged "$mpi_cache/$1.log" "$conda" create -y -q -p "$(mpi_prefix "$1")" \
-        --override-channels -c conda-forge "${conda_spec[$1]}"
-}
+    conda_create "$(mpi_prefix "$1")" "${conda_spec[$1]}"
+)
 
 # find_mpis: installs what it can, and lists the MPIs at hand in the array mpis.
 find_mpis() {
@@ -94,4 +99,15 @@ osu_program() {
     osu=("$osu_dir"/*/"$2")
     [[ -x ${osu[0]} && $1 != openmpi* ]] || return
     [[ $1 == mvapich ]] || osu=(env "LD_PRELOAD=$(mpi_prefix mpich)/lib/libmpi.so.12" "${osu[0]}")
+}
+
+# mpi_preload MPI: sets preload to the variable that puts a program built for either Open MPI on this one.
+mpi_preload() {
+    preload=LD_PRELOAD=libmpi.so.40
+    [[ $1 == openmpi4 ]] || preload=LD_PRELOAD=$(mpi_prefix "$1")/lib/libmpi.so.40
+}
+
+# system_ompi: the prefix of the system's Open MPI.
+system_ompi() {
+    realpath "$(dirname "$(mpi_tool openmpi4 mpiexec)")/.."
 }

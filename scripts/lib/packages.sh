@@ -91,3 +91,33 @@ need_packages() {
         die "Fedora and RHEL call them: ${missing_fedora[*]} (then 'module load mpi' for Open MPI)"
     fi
 }
+
+# debian_mirror: prints where this system gets its packages, or fails unless it is a Debian.
+debian_mirror() {
+    has_apt && grep -qx ID=debian /etc/os-release && system_mirror
+}
+
+system_suite() {
+    sed -n 's/^VERSION_CODENAME=//p' /etc/os-release
+}
+
+system_mirror() {
+    # shellcheck disable=SC2016 # apt expands these.
+    apt-get indextargets --no-release-info --format '$(RELEASE) $(REPO_URI)' |
+        awk -v suite="$(system_suite)" '$1 == suite && !found++ { print $2 } END { exit !found }'
+}
+
+# private_apt FOLDER MIRROR SUITE: sets the array apt to a command that downloads that suite's
+# packages and sources into FOLDER. Its lists are its own, so it needs no root and no deb-src lines.
+private_apt() {
+    local keys parts=main
+    grep -qx ID=debian /etc/os-release || parts+=" universe"
+    keys=$(printf '%s\n' /usr/share/keyrings/{debian,ubuntu}-archive-keyring.gpg | xargs ls 2>/dev/null | paste -sd,) || true
+    mkdir -p "$1"/{lists/partial,parts}
+    : >"$1/status"
+    printf '%s\n' {deb,deb-src}" [signed-by=$keys] $2 $3 $parts" >"$1/sources.list"
+    apt=(logged "$1/apt.log" env -C "$1" apt-get -qq -o "Dir::Etc::SourceList=$1/sources.list"
+        -o "Dir::Etc::SourceParts=$1/parts" -o "Dir::State::Lists=$1/lists" -o "Dir::State::status=$1/status"
+        -o Dir::Cache::pkgcache= -o Dir::Cache::srcpkgcache= -o Acquire::Languages=none)
+    "${apt[@]}" update --error-on=any
+}

@@ -35,6 +35,12 @@ for mpi in "${all_mpis[@]}"; do
     in_turn last-first openmpi5,mvapich run_checked "$mpi" 2 last-first
 done
 
+for mpi in openmpi4 openmpi5; do
+    test_case "$mpi/libfabric/messages" through_libfabric messages $mpi 3 light=1 count=20000
+    test_case "$mpi/libfabric/windows" through_libfabric windows $mpi 3 light=1
+    test_case "$mpi/libfabric/accumulates" through_libfabric accumulates $mpi 3 light=1
+done
+test_case openmpi5/libfabric/threads through_libfabric run_checked openmpi5 2 light=1 threads
 for protocol in get put copy; do test_case "rendezvous/$protocol" rendezvous $protocol mpich 2 light=1; done
 test_case openmpi4/windows-by-messages windows_by_messages openmpi4 2 light=1
 test_case 4-gib soak=yes run=alone timeout=900 run_checked openmpi4 2 huge
@@ -65,6 +71,7 @@ test_case asan/messages messages openmpi4 3 light=1 count=5000
 test_case asan/starved "${starved[@]}" messages openmpi4 2 light=1
 test_case asan/starved-no-ring "${starved[@]}" messages_without_ring openmpi4 2 light=1
 test_case asan/windows windows openmpi4 2 light=1
+test_case asan/libfabric through_libfabric messages openmpi4 2 light=1 windows
 test_case asan/threads run_checked openmpi4 2 light=1 threads
 test_case asan/progress-thread progress_thread openmpi4 2
 test_case asan/last-first run_checked openmpi4 2 count=50000 last-first

@@ -9,6 +9,8 @@
 nodes=
 # The option that launch_mpi gives sluice-run. A case empties it to get the default.
 traffic=--all-traffic
+# And this one, which a case sets to --libfabric.
+route=
 # Some MPIs link UCX, which spends a third of a second of each start on patching the C library.
 export UCX_MEM_EVENTS=no
 sanitize_address=("-fsanitize=address,undefined" -fno-sanitize-recover=all -fno-omit-frame-pointer)
@@ -105,7 +107,7 @@ launch_mpi() {
     mpi_launcher "$1" "$2" "$nodes"
     shift 2
     rm -f "$scratch"/stats.*.json
-    SLUICE_STATS=$scratch/stats ${wrapper+"${wrapper[@]}"} sluice-run ${traffic:+"$traffic"} \
+    SLUICE_STATS=$scratch/stats ${wrapper+"${wrapper[@]}"} sluice-run ${traffic:+"$traffic"} ${route:+"$route"} \
         "${launcher[@]}" "$@"
 }
 
@@ -114,6 +116,13 @@ run_mpi() {
     launch_mpi "$@" || fail "the job ended with status $?"
     read_stats
     expect_stats "processes == $2" 'sent_ring + sent_channel + sent_rndv + rma_ops + atomic_ops > 0'
+    if [[ $1 == openmpi* && ! $route ]]; then expect_stats "host_ompi == $2"; else expect_stats "host_libfabric == $2"; fi
+}
+
+# through_libfabric COMMAND...
+through_libfabric() {
+    route=--libfabric
+    "$@"
 }
 
 # run_checked MPI RANKS [SETTING=VALUE...] SCENARIO...: runs scenarios of tests/hosts/mpi.
@@ -122,13 +131,14 @@ run_checked() {
 }
 
 # read_stats: sums the files that SLUICE_STATS=$scratch/stats left. Each device's bytes become
-# bytes_DEVICE, and those of all adapters bytes_verbs.
+# bytes_DEVICE, and those of all adapters bytes_verbs. host_NAME counts a host's processes.
 read_stats() {
     local files=("$scratch"/stats.*.json)
     [[ -e ${files[0]} ]] || fail "no statistics were written, so the job did not run on Sluice"
     stats=$(jq -rs '
         map(. + (.bytes_sent | with_entries(.key |= "bytes_" + .)) + {
             processes: 1,
+            ("host_" + .host): 1,
             bytes_shm: (.bytes_sent.shm // 0),
             bytes_verbs: (.bytes_sent | del(.shm) | add // 0)
         } | to_entries[] | select(.value | type == "number"))

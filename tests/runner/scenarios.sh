@@ -3,6 +3,8 @@
 # first, and passes further words on to the checked program.
 
 messaging=(sizes crossing wildcards posted-order probes synchronous truncation datatypes mix collectives)
+requests=(send-modes matched cancel freed limits streamed regular)
+typed_windows=(window-types every-op wide-sums locks window-errors attaching windows-left)
 starved=(SLUICE_CREDITS=2 SLUICE_SQ_DEPTH=4 SLUICE_CQ_DEPTH=16)
 
 # expect_device: the bytes went by verbs between guests, and by shared memory otherwise.
@@ -52,12 +54,50 @@ windows() {
     expect_stats 'rma_ops > 0' 'atomic_ops > 0'
 }
 
-# The manual's cure for Open MPI 4.1.4, whose osc/rdma deadlocks on a remote dynamic window. Each
-# rank puts and gets 1 MiB in each of two windows that are not shared, which must show as Sluice's bytes.
+# The manual's cure for Open MPI 4.1.4 over libfabric, whose osc/rdma deadlocks on a remote dynamic
+# window. Each rank puts and gets 1 MiB in each of two windows that are not shared, which must show as Sluice's bytes.
 windows_by_messages() {
-    run_mpi "$1" "$2" --mca osc ^rdma "$sluice_build/checked/$1" "${@:3}" windows
+    route=--libfabric run_mpi "$1" "$2" --mca osc ^rdma "$sluice_build/checked/$1" "${@:3}" windows
     expect_device
     expect_stats 'rma_ops == 0' "bytes_shm + bytes_verbs > $2 * (4 << 20)"
+}
+
+typed_windows() {
+    run_checked "$@" "${typed_windows[@]}"
+    expect_device
+    expect_stats 'rma_ops > 0' 'atomic_ops > 0'
+}
+
+# futures MPI: Debian's mpi4py runs on either Open MPI. Its workers are spawned, or are the other ranks.
+futures() {
+    local python
+    need_mpi "$1"
+    mpi_preload "$1"
+    python=(env "$preload" /usr/bin/python3 -B)
+    /usr/bin/python3 -c 'import mpi4py' || skip "mpi4py (python3-mpi4py) is not installed"
+    run_mpi "$1" 3 "${python[@]}" -m mpi4py.futures "$source_dir/tests/hosts/ompi/futures.py"
+    expect_device
+    [[ -z $nodes ]] || return 0
+    # The spawned workers have only the launcher's environment.
+    wrapper=(env "$preload")
+    launch_mpi "$1" 1 "${python[@]}" "$source_dir/tests/hosts/ompi/futures.py"
+    read_stats
+    expect_stats 'processes == 3' 'sent_rndv > 0'
+}
+
+build_coarrays() {
+    ! pkg-config --exists caf-openmpi ||
+        gfortran -fcoarray=lib -o "$build_root/coarrays" "$source_dir/tests/hosts/ompi/coarrays.f90" -lcaf_openmpi
+}
+
+# coarrays MPI RANKS
+coarrays() {
+    [[ -x $build_root/coarrays ]] || skip "OpenCoarrays (libcoarrays-openmpi-dev) is not installed"
+    need_mpi "$1"
+    mpi_preload "$1"
+    run_mpi "$1" "$2" env "$preload" "$build_root/coarrays"
+    expect_device
+    expect_stats 'rma_ops > 0' 'atomic_ops > 0'
 }
 
 accumulates() {

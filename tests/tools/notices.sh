@@ -24,19 +24,22 @@ open_mpi() {
     notice '' "${launcher[0]}" --version
 }
 
-# Open MPI 4 makes windows of messages once osc/rdma is gone, and Open MPI 5 has only UCX left.
+# Over libfabric, Open MPI 4 makes windows of messages once osc/rdma is gone, and Open MPI 5 has only
+# UCX left.
 windows_on_ucx() {
-    local mpi osc expected
-    while read -r mpi osc expected; do
+    local mpi option osc expected
+    while read -r mpi option osc expected; do
         need_mpi "$mpi"
         mpi_launcher "$mpi" 2
-        notice "$expected" "${launcher[@]}" --mca btl self --mca osc "$osc" \
+        notice "$expected" "$option" "${launcher[@]}" --mca btl self --mca osc "$osc" \
             "$sluice_build/checked/$mpi" probes </dev/null
     done <<'LINES'
-openmpi4 ^rdma
-openmpi4 sm,ucx no windows
-openmpi5 ^rdma no windows
-openmpi5 ^sm
+openmpi4 --libfabric ^rdma
+openmpi4 --libfabric sm,ucx no windows
+openmpi5 --libfabric ^rdma no windows
+openmpi5 --libfabric ^sm
+openmpi5 --host-shm ^rdma
+openmpi4 --host-shm ^sluice no windows
 LINES
 }
 

@@ -37,7 +37,7 @@ staged_install() {
     local file stage=$scratch/stage
     logged install.txt make -C "$sluice_build" install DESTDIR="$stage"
     for file in lib/libsluice.so{,.0} include/sluice.h lib/pkgconfig/sluice.pc \
-        lib/libfabric/libsluice-fi.so bin/sluice-{run,info,perf} \
+        lib/libfabric/libsluice-fi.so lib/sluice/mca_{pml,osc}_sluice.so bin/sluice-{run,info,perf} \
         share/man/{man1/sluice-run.1,man3/sluice_send.3,man7/fi_sluice.7}; do
         [[ -e $stage$sluice_prefix/$file ]] || fail "$file was not installed"
     done

@@ -99,11 +99,16 @@ lasting() {
 settings() {
     local name seen
     seen=$(FI_PROVIDER=tcp OMPI_MCA_pml=ucx MVP_CH4_NETMOD=ucx OMPI_MCA_coll=^adapt \
-        SLURM_EXPORT_ENV=NONE sluice-run env)
+        SLURM_EXPORT_ENV=NONE sluice-run --libfabric env)
     for name in FI_PROVIDER=sluice OMPI_MCA_pml=cm MVP_CH4_NETMOD=ofi 'OMPI_MCA_coll=\^adapt,sm.*' \
         SLURM_EXPORT_ENV=ALL MPIR_CVAR_NOLOCAL=0; do
         grep -qx "$name" <<<"$seen" || fail "the launcher did not get $name"
     done
+    seen=$(OMPI_MCA_pml=cm OMPI_MCA_mca_base_component_path=/site sluice-run env)
+    grep -qx OMPI_MCA_pml=sluice <<<"$seen"
+    grep -qx "OMPI_MCA_opal_mca_base_component_path=$sluice_prefix/lib/sluice:/site" <<<"$seen"
+    ! grep OMPI_MCA_coll <<<"$seen" || fail "Open MPI has lost some collectives"
+    [[ $(sluice-run sluice-run --libfabric printenv OMPI_MCA_osc) == ^ucx ]]
     [[ $(SRUN_EXPORT_ENV=A=b,C sluice-run printenv SRUN_EXPORT_ENV) == ALL,A=b,C ]]
     [[ $(SLURM_EXPORT_ENV=all,A=b sluice-run printenv SLURM_EXPORT_ENV) == all,A=b ]]
     [[ $(I_MPI_FABRICS=shm sluice-run printenv I_MPI_FABRICS) == shm:ofi ]]
@@ -161,6 +166,7 @@ conflicts() {
     stand_in_launchers
     each_line_gives refused <<'LINES'
 true --mca pml ob1
+--libfabric mpirun --mca pml sluice ./app
 mpirun -np 2 --oversubscribe -mca mtl psm2 ./app
 mpirun --map-by core --prtemca a b -H here -x FI_PROVIDER=tcp ./app
 mpirun --unheard-of 3 --mca=pml ob1 ./app
@@ -186,6 +192,7 @@ mpirun -wdir -genvnone ./app
 env A=b mpirun ./app -genvnone
 mpirun -genv
 mpirun --mca pml cm :
+mpirun --mca pml sluice --mca osc sluice,sm ./app
 LINES
 }
 
@@ -251,6 +258,7 @@ moved_prefix() {
     diff <(eval "$(./link --env)" && env | lasting) <(./link env | lasting)
     [[ ! -e injected ]] || fail "--env let a path run as a command"
     PATH=$home/bin:$PATH run_checked openmpi4 2 probes
+    PATH=$home/bin:$PATH route=--libfabric run_checked openmpi4 2 probes
     expect_failure 'no libsluice-fi.so in' sluice-run --provider-dir "$scratch" true
 }
 

@@ -19,7 +19,7 @@ knobs_page() {
 # Each message that the page's tables quote is one that Sluice can print.
 troubleshooting_page() {
     local text count=0
-    cat "$sluice_prefix"/{lib/libsluice.so,lib/libfabric/libsluice-fi.so,bin/sluice-run} >programs
+    cat "$sluice_prefix"/{lib/libsluice.so,lib/libfabric/libsluice-fi.so,lib/sluice/*.so,bin/sluice-run} >programs
     while read -r text; do
         grep -qaF -- "${text/libsluice-fi.so/%s}" programs || fail "nothing prints: $text"
         count=$((count + 1))

@@ -6,16 +6,21 @@
 #include <string.h>
 #include <unistd.h>
 
+const struct sl_module sl_provider = { SL_PROVIDER_FILE, SL_PROVIDERDIR,
+	                               "src/hosts/libfabric/.libs" };
+const struct sl_module sl_components = { "mca_pml_sluice.so", SL_COMPONENTDIR,
+	                                 "src/hosts/ompi/.libs" };
+
 static bool join(char path[PATH_MAX], const char *dir, const char *name)
 {
 	return snprintf(path, PATH_MAX, "%s/%s", dir, name) < PATH_MAX;
 }
 
-bool sl_provider_in(const char *dir, char found[PATH_MAX])
+bool sl_module_in(const struct sl_module *module, const char *dir, char found[PATH_MAX])
 {
 	char file[PATH_MAX];
 
-	return join(file, dir, SL_PROVIDER_FILE) && !access(file, R_OK) && realpath(dir, found);
+	return join(file, dir, module->file) && !access(file, R_OK) && realpath(dir, found);
 }
 
 /* Drops the leading slashes of *@path and returns the length of the name that follows. */
@@ -25,10 +30,10 @@ static size_t next_name(const char **path)
 	return strcspn(*path, "/");
 }
 
-/* Walks from @tool_dir the way that led from bindir to the provider when we were configured. */
-static bool installed_dir(const char *tool_dir, char dir[PATH_MAX])
+/* Walks from @tool_dir the way that led from bindir to @to when we were configured. */
+static bool installed_dir(const char *tool_dir, const char *to, char dir[PATH_MAX])
 {
-	const char *from = SL_BINDIR, *to = SL_PROVIDERDIR;
+	const char *from = SL_BINDIR;
 	char base[PATH_MAX], *parent = base;
 	size_t len;
 
@@ -42,23 +47,25 @@ static bool installed_dir(const char *tool_dir, char dir[PATH_MAX])
 	return join(dir, parent, to + strspn(to, "/"));
 }
 
-bool sl_locate_provider(char found[PATH_MAX])
+bool sl_locate(const struct sl_module *module, char found[PATH_MAX])
 {
 	/* Libtool runs an uninstalled program from tools/.libs. */
-	static const char *const build_tree[] = { "../src/hosts/libfabric/.libs",
-		                                  "../../src/hosts/libfabric/.libs" };
-	char self[PATH_MAX], expected[PATH_MAX] = SL_PROVIDERDIR, dir[PATH_MAX];
+	static const char *const build_tops[] = { "..", "../.." };
+	char self[PATH_MAX], expected[PATH_MAX], top[PATH_MAX], dir[PATH_MAX];
 
+	snprintf(expected, sizeof(expected), "%s", module->installed_dir);
 	if (realpath("/proc/self/exe", self)) {
 		const char *tool_dir = dirname(self);
 
-		if (installed_dir(tool_dir, expected) && sl_provider_in(expected, found))
+		if (installed_dir(tool_dir, module->installed_dir, expected) &&
+		    sl_module_in(module, expected, found))
 			return true;
-		for (size_t i = 0; i < sizeof(build_tree) / sizeof(*build_tree); i++)
-			if (join(dir, tool_dir, build_tree[i]) && sl_provider_in(dir, found))
+		for (size_t i = 0; i < sizeof(build_tops) / sizeof(*build_tops); i++)
+			if (join(top, tool_dir, build_tops[i]) &&
+			    join(dir, top, module->build_dir) && sl_module_in(module, dir, found))
 				return true;
 	}
-	if (sl_provider_in(SL_PROVIDERDIR, found))
+	if (sl_module_in(module, module->installed_dir, found))
 		return true;
 	memcpy(found, expected, PATH_MAX);
 	return false;

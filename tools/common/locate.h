@@ -1,4 +1,4 @@
-/* locate.h: finds the libfabric provider that belongs to the running tool. */
+/* locate.h: finds the hosts' modules that belong to the running tool. */
 #ifndef SL_TOOLS_LOCATE_H
 #define SL_TOOLS_LOCATE_H
 
@@ -7,10 +7,18 @@
 
 #define SL_PROVIDER_FILE "libsluice-fi.so"
 
-/* True if the provider is in @dir, whose absolute name is then in @found. */
-bool sl_provider_in(const char *dir, char found[PATH_MAX]);
+struct sl_module {
+	const char *file;
+	const char *installed_dir; /* as configured */
+	const char *build_dir;     /* from the top of the build tree */
+};
+
+extern const struct sl_module sl_provider, sl_components;
+
+/* True if the module is in @dir, whose absolute name is then in @found. */
+bool sl_module_in(const struct sl_module *module, const char *dir, char found[PATH_MAX]);
 
 /* On failure @found names the folder in which an installation would have it. */
-bool sl_locate_provider(char found[PATH_MAX]);
+bool sl_locate(const struct sl_module *module, char found[PATH_MAX]);
 
 #endif

@@ -53,7 +53,7 @@ struct sl_finding sl_probe_loopback(const char *device)
 {
 	char *devices = sl_format("SLUICE_DEVICES=%s", device);
 	const char *const settings[] = { devices, "SLUICE_CLOSE_TIMEOUT=1", NULL };
-	const struct sluice_context_attr attr = { sizeof(attr), settings };
+	const struct sluice_context_attr attr = { .size = sizeof(attr), .settings = settings };
 	uint8_t *buffers = sl_must(calloc(2, LARGE));
 	sluice_endpoint *ends[2] = { NULL, NULL };
 	sluice_context *context = NULL;

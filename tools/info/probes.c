@@ -213,7 +213,7 @@ struct sl_finding sl_probe_provider(const struct sl_node *node)
 		return ask_libfabric(inherited,
 		                     "FI_PROVIDER_PATH names that folder: unset it, or start "
 		                     "jobs with sluice-run, which replaces it");
-	if (!sl_locate_provider(dir))
+	if (!sl_locate(&sl_provider, dir))
 		return SL_FAIL("install Sluice again, at the same path on every node",
 		               "there is no " SL_PROVIDER_FILE " in %s", dir);
 	setenv("FI_PROVIDER_PATH", dir, 1);

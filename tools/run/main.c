@@ -22,17 +22,18 @@ const char sl_tool_usage[] =
 	"                      then counts as a node of its own\n"
 	"  --host-shm          MPICH, MVAPICH: leave traffic within a node to the MPI; the\n"
 	"                      default, unless SLUICE_DEVICES is just shm or just verbs\n"
+	"  --libfabric         Open MPI: use the libfabric provider, not the native components\n"
 	"  --provider-dir DIR  use the " SL_PROVIDER_FILE " in DIR, not the one installed here\n"
 	"  -h, --help          print this text\n"
 	"  -V, --version       print the version\n";
 
-static void find_provider(const char *chosen, char dir[PATH_MAX])
+static void find_module(const struct sl_module *module, const char *chosen, char dir[PATH_MAX])
 {
-	if (chosen ? !sl_provider_in(chosen, dir) : !sl_locate_provider(dir))
-		sl_die("no %s in %s; install Sluice again, or name its folder with --provider-dir",
-		       SL_PROVIDER_FILE, chosen ? chosen : dir);
+	if (chosen ? !sl_module_in(module, chosen, dir) : !sl_locate(module, dir))
+		sl_die("no %s in %s; install Sluice again%s", module->file, chosen ? chosen : dir,
+		       module == &sl_provider ? ", or name its folder with --provider-dir" : "");
 	if (strchr(dir, ':'))
-		sl_die("libfabric cannot load from %s; move Sluice to a path with no colon", dir);
+		sl_die("no MPI can load from %s; move Sluice to a path with no colon", dir);
 }
 
 /* Started as one rank among others, we see too little of the job to judge it. */
@@ -57,7 +58,7 @@ static int run(char *const words[], char *argv[], const struct sl_launch *launch
 	status = sl_supervise(words, argv, &watch);
 	if (reporting)
 		sl_report_end(&report);
-	sl_watch_end(&watch, &launch->command, launch->all_traffic, status == 0);
+	sl_watch_end(&watch, launch, status == 0);
 	return status;
 }
 
@@ -68,13 +69,14 @@ int main(int argc, char *argv[])
 		{ "env", no_argument, NULL, 'e' },
 		{ "all-traffic", no_argument, NULL, 'a' },
 		{ "host-shm", no_argument, NULL, 's' },
+		{ "libfabric", no_argument, NULL, 'l' },
 		{ "provider-dir", required_argument, NULL, 'p' },
 		{ "help", no_argument, NULL, 'h' },
 		{ "version", no_argument, NULL, 'V' },
 		{ 0 },
 	};
-	char provider_dir[PATH_MAX];
-	struct sl_launch launch = { .provider_dir = provider_dir };
+	char provider_dir[PATH_MAX], component_dir[PATH_MAX];
+	struct sl_launch launch = { .provider_dir = provider_dir, .component_dir = component_dir };
 	const char *chosen_dir = NULL;
 	bool reporting = false;
 	char *const *command;
@@ -87,6 +89,8 @@ int main(int argc, char *argv[])
 			launch.print = true;
 		else if (option == 'a' || option == 's')
 			traffic_option = option;
+		else if (option == 'l')
+			launch.libfabric = true;
 		else if (option == 'p')
 			chosen_dir = optarg;
 		else
@@ -101,8 +105,11 @@ int main(int argc, char *argv[])
 		sl_command_read(&launch.command, command);
 	launch.all_traffic =
 		traffic_option ? traffic_option == 'a' : sl_one_kind_of_device(&launch.command);
+	launch.libfabric |= sl_asks_for_libfabric(&launch.command);
 	sl_refuse_conflicts(&launch);
-	find_provider(chosen_dir, provider_dir);
+	find_module(&sl_provider, chosen_dir, provider_dir);
+	if (!launch.libfabric)
+		find_module(&sl_components, NULL, component_dir);
 
 	if (launch.print) {
 		sl_apply_settings(&launch);

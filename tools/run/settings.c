@@ -18,7 +18,6 @@ static const struct selector {
 	bool only_if_set; /* another spelling, which matters only when it is inherited */
 } selectors[] = {
 	{ "FI_PROVIDER", "sluice", false },
-	{ MCA "pml", "cm", false },
 	{ MCA "mtl", "ofi", false },
 	{ MCA "mtl_ofi_provider_include", "sluice", false },
 	{ MCA "opal_common_ofi_provider_include", "sluice", true },
@@ -94,16 +93,57 @@ static void exclude(const struct sl_launch *launch, const char *name, const char
 	free(list);
 }
 
-static void route_open_mpi(const struct sl_launch *launch)
+static const char *pml(const struct sl_launch *launch)
 {
-	/* These collectives and windows have transports of their own. */
+	return launch->libfabric ? "cm" : "sluice";
+}
+
+/* The value that an option gives to an MCA parameter, or NULL. */
+static const char *option_for(const struct sl_command *command, const char *name)
+{
+	for (size_t i = 0; i < command->assignment_count; i++)
+		if (!command->assignments[i].yields && !strcmp(command->assignments[i].name, name))
+			return command->assignments[i].value;
+	return NULL;
+}
+
+bool sl_asks_for_libfabric(const struct sl_command *command)
+{
+	const char *chosen = option_for(command, MCA "pml");
+
+	return chosen && !strcmp(chosen, "cm");
+}
+
+/* The path replaces Open MPI's own, and its search ends at a folder that does not exist. Under the
+ * short name, Open MPI 5 would hand it to PMIx too. */
+static void route_natively(const struct sl_launch *launch)
+{
+	static const char variable[] = MCA "opal_mca_base_component_path";
+	const char *own = getenv(variable);
+	char *path;
+
+	if (!own || !*own)
+		own = getenv(MCA "mca_base_component_path");
+	if (!own || !*own)
+		own = "SYS_DEFAULT:USER_DEFAULT";
+	path = has_item(own, launch->component_dir, ':')
+	               ? sl_format("%s", own)
+	               : sl_format("%s:%s", launch->component_dir, own);
+	set(launch, variable, path);
+	free(path);
+	/* Nothing uses a BTL, and each takes time and memory to start. But osc/rdma, which the
+	 * user's own list may let in, looks for one at every window. */
+	exclude(launch, MCA "osc", (const char *const[]){ "ucx", "rdma", NULL });
+	set(launch, MCA "btl", option_for(&launch->command, MCA "osc") ? "^ofi" : "self");
+}
+
+static void route_through_libfabric(const struct sl_launch *launch)
+{
+	/* These collectives have transports of their own. */
 	static const char *const colls[] = { "sm", "han", "xhc", "acoll", "ucc", "hcoll", NULL };
-	static const char *const windows[] = { "ucx", NULL };
 
 	exclude(launch, MCA "coll", colls);
-	exclude(launch, MCA "osc", windows);
-	/* The user's own --mca osc replaces that list, and must not favour UCX by accident. */
-	set(launch, MCA "osc_ucx_priority", "0");
+	exclude(launch, MCA "osc", (const char *const[]){ "ucx", NULL });
 	set(launch, MCA "btl", "self,ofi");
 	set(launch, MCA "osc_rdma_btls", "ofi");
 	/* Open MPI's own cache keeps a region registered after the heap has shrunk and grown again,
@@ -120,6 +160,19 @@ static void route_open_mpi(const struct sl_launch *launch)
 	 * crashes in MPI_Compare_and_swap on such a window, over its own transport too.
 	 */
 	set(launch, MCA "osc_rdma_priority", "90");
+}
+
+static void route_open_mpi(const struct sl_launch *launch)
+{
+	const char *earlier = getenv(MCA "pml");
+
+	/* What an earlier sluice-run has excluded, this route may need. */
+	if (launch->libfabric && earlier && !strcmp(earlier, "sluice"))
+		unsetenv(MCA "osc");
+	set(launch, MCA "pml", pml(launch));
+	/* The user's own --mca osc replaces our list, and must not favour UCX by accident. */
+	set(launch, MCA "osc_ucx_priority", "0");
+	(launch->libfabric ? route_through_libfabric : route_natively)(launch);
 }
 
 static void drop_line(const struct sl_system *system, const char *line)
@@ -298,17 +351,15 @@ static bool admits(const char *list, const char *component)
 	return !*list || has_item(list, component, ',') != (*list == '^');
 }
 
-bool sl_windows_take_ucx(const struct sl_command *command, bool open_mpi_4)
+/* Open MPI 4's osc/pt2pt makes windows of messages, which Sluice carries. */
+bool sl_windows_go_elsewhere(const struct sl_launch *launch, bool open_mpi_4)
 {
-	for (size_t i = 0; i < command->assignment_count; i++) {
-		const struct sl_assignment *given = &command->assignments[i];
+	const char *list = option_for(&launch->command, MCA "osc");
 
-		if (!strcmp(given->name, MCA "osc") && !given->yields &&
-		    admits(given->value, "ucx") && !admits(given->value, "rdma") &&
-		    !(open_mpi_4 && admits(given->value, "pt2pt")))
-			return true;
-	}
-	return false;
+	if (!list || admits(list, launch->libfabric ? "rdma" : "sluice"))
+		return false;
+	return admits(list, "rdma") ||
+	       (admits(list, "ucx") && !(open_mpi_4 && admits(list, "pt2pt")));
 }
 
 static noreturn void refuse(const char *option, const char *cure)
@@ -327,6 +378,9 @@ static void check_assignment(const struct sl_launch *launch, const struct sl_ass
 		    strcmp(given->value, selectors[i].value) != 0 &&
 		    (!given->yields || (selectors[i].only_if_set && takes_effect(given))))
 			refuse(given->spelling, "leave it out, or run without sluice-run");
+	if (!given->yields && !strcmp(given->name, MCA "pml") &&
+	    strcmp(given->value, pml(launch)) != 0)
+		refuse(given->spelling, "leave it out, or run without sluice-run");
 	if (!given->yields && launch->all_traffic &&
 	    ((nolocal && strcmp(given->value, "1") != 0) ||
 	     (fabrics && strcmp(given->value, intel_fabrics(launch)) != 0)))

@@ -6,7 +6,6 @@
 #include <unistd.h>
 
 #include "../common/tool.h"
-#include "settings.h"
 
 #define FIRST_INTERVAL_MS 4
 #define LAST_INTERVAL_MS 2000
@@ -135,8 +134,7 @@ static void explain_silence(const struct sl_watch *watch, const struct sl_comman
 		       "an MPI that was built with libfabric");
 }
 
-static void judge(const struct sl_watch *watch, const struct sl_command *command, bool all_traffic,
-                  bool succeeded)
+static void judge(const struct sl_watch *watch, const struct sl_launch *launch, bool succeeded)
 {
 	const struct sl_notification *heard = &watch->heard;
 
@@ -146,16 +144,17 @@ static void judge(const struct sl_watch *watch, const struct sl_command *command
 	else if (watch->census.unreachable)
 		return;
 	else if (!watch->ranks_heard)
-		explain_silence(watch, command, succeeded);
+		explain_silence(watch, &launch->command, succeeded);
 	else if (succeeded && watch->ranks_heard < heard->ranks_here)
 		sl_say("Sluice carried only a part: %u of the %u ranks on this node opened it; "
 		       "build every program of the job with an MPI that has libfabric",
 		       watch->ranks_heard, heard->ranks_here);
 	else if (heard->libraries & SL_LIBRARY_OPEN_MPI &&
-	         sl_windows_take_ucx(command, heard->libraries & SL_LIBRARY_OPEN_MPI_4))
-		sl_say("Sluice carried no windows: your --mca osc leaves them to UCX; leave it out "
-		       "to have them on Sluice");
-	else if (!all_traffic && !heard->carried && heard->ranks > 1 &&
+	         sl_windows_go_elsewhere(launch, heard->libraries & SL_LIBRARY_OPEN_MPI_4))
+		sl_say("Sluice carried no windows: your --mca osc leaves them to UCX or a BTL; "
+		       "leave it "
+		       "out to have them on Sluice");
+	else if (!launch->all_traffic && !heard->carried && heard->ranks > 1 &&
 	         heard->ranks_here == heard->ranks &&
 	         (heard->libraries & (SL_LIBRARY_MPI | SL_LIBRARY_OPEN_MPI)) == SL_LIBRARY_MPI)
 		sl_say("Sluice carried nothing: all ranks ran on one node, where this MPI uses its "
@@ -163,12 +162,11 @@ static void judge(const struct sl_watch *watch, const struct sl_command *command
 		       "--all-traffic");
 }
 
-void sl_watch_end(struct sl_watch *watch, const struct sl_command *command, bool all_traffic,
-                  bool succeeded)
+void sl_watch_end(struct sl_watch *watch, const struct sl_launch *launch, bool succeeded)
 {
 	if (watch->socket < 0)
 		return;
 	hear_all(watch);
 	close(watch->socket);
-	judge(watch, command, all_traffic, succeeded);
+	judge(watch, launch, succeeded);
 }

@@ -9,7 +9,7 @@
 
 #include "base/notify.h"
 #include "census.h"
-#include "command.h"
+#include "settings.h"
 
 struct sl_watch {
 	int socket;                   /* negative if nobody can be heard */
@@ -26,7 +26,6 @@ void sl_watch_begin(struct sl_watch *watch);
 int sl_watch_step(struct sl_watch *watch);
 
 /* After the job: prints one line if Sluice carried nothing, or only a part. */
-void sl_watch_end(struct sl_watch *watch, const struct sl_command *command, bool all_traffic,
-                  bool succeeded);
+void sl_watch_end(struct sl_watch *watch, const struct sl_launch *launch, bool succeeded);
 
 #endif

@@ -26,4 +26,4 @@ test_case memlock-8-mib SLUICE_DEVICES=verbs memlock_8_mib
 test_case memlock-64-kib SLUICE_DEVICES=verbs memlock_64_kib
 
 # Open MPI's own cache of registrations misses a heap that shrinks and grows again.
-test_case reused-window SLUICE_DEVICES=verbs run_checked openmpi5 2 windows passive-target
+test_case reused-window SLUICE_DEVICES=verbs through_libfabric run_checked openmpi5 2 windows passive-target

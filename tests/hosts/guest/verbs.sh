@@ -59,7 +59,9 @@ between_hosts rendezvous/auto soak=yes rendezvous auto openmpi4 2 light=1 max=10
 
 between_hosts openmpi5/windows soak=yes mixed windows openmpi5 4 light=1
 between_hosts mpich/windows mixed windows mpich 4 light=1
-between_hosts openmpi4/windows soak=yes windows openmpi4 2 light=1 dynamic=0
+between_hosts openmpi4/windows soak=yes windows openmpi4 2 light=1
+between_hosts openmpi4/libfabric/windows soak=yes through_libfabric windows openmpi4 2 light=1 dynamic=0
+between_hosts openmpi5/libfabric/messages soak=yes through_libfabric messages openmpi5 2 light=1
 between_hosts openmpi4/windows-by-messages soak=yes windows_by_messages openmpi4 2 light=1
 between_hosts mvapich/windows soak=yes windows mvapich 2 light=1
 between_hosts mpich/accumulates soak=yes accumulates mpich 4 light=1 turns=3

@@ -70,6 +70,30 @@ void check_windows(void);
 void check_passive_target(void);
 void check_counter(void);
 void check_shared_window(void);
+/* requests.c */
+void check_send_modes(void);
+void check_matched(void);
+void check_cancel(void);
+void check_freed(void);
+void check_limits(void);
+void check_streamed(void);
+void check_regular(void);
+/* processes.c */
+void check_spawn(void);
+void check_connect(void);
+void check_sessions(void);
+void check_session_threads(void);
+void check_partitioned(void);
+void check_dead_peer(void);
+/* window_types.c */
+void check_window_types(void);
+void check_every_op(void);
+void check_wide_sums(void);
+/* window_epochs.c */
+void check_locks(void);
+void check_window_errors(void);
+void check_windows_left(void);
+void check_attaching(void);
 /* accumulates.c */
 void check_mixed_accumulates(void);
 void check_negative_minimum(void);
@@ -77,6 +101,9 @@ void check_negative_minimum(void);
 void check_remap(void);
 /* threads.c */
 void check_threads(void);
+void check_threaded_windows(void);
+void check_threaded_flush(void);
+void check_threaded_free(void);
 /* progress.c */
 void check_sender_away(void);
 void check_receiver_away(void);

@@ -27,8 +27,31 @@ static const struct scenario {
 	{ "shared-window", check_shared_window },
 	{ "mixed-accumulates", check_mixed_accumulates },
 	{ "negative-minimum", check_negative_minimum },
+	{ "send-modes", check_send_modes },
+	{ "matched", check_matched },
+	{ "cancel", check_cancel },
+	{ "freed", check_freed },
+	{ "limits", check_limits },
+	{ "streamed", check_streamed },
+	{ "regular", check_regular },
+	{ "spawn", check_spawn },
+	{ "connect", check_connect },
+	{ "sessions", check_sessions },
+	{ "session-threads", check_session_threads },
+	{ "partitioned", check_partitioned },
+	{ "dead-peer", check_dead_peer },
+	{ "window-types", check_window_types },
+	{ "every-op", check_every_op },
+	{ "wide-sums", check_wide_sums },
+	{ "locks", check_locks },
+	{ "window-errors", check_window_errors },
+	{ "windows-left", check_windows_left },
+	{ "attaching", check_attaching },
 	{ "remap", check_remap },
 	{ "threads", check_threads },
+	{ "threaded-windows", check_threaded_windows },
+	{ "threaded-flush", check_threaded_flush },
+	{ "threaded-free", check_threaded_free },
 	{ "sender-away", check_sender_away },
 	{ "receiver-away", check_receiver_away },
 	{ "late-receiver", check_late_receiver },
@@ -102,12 +125,16 @@ int main(int argc, char **argv)
 			continue;
 		if (!find_scenario(*word))
 			return usage();
-		if (!strcmp(*word, "threads"))
+		if (!strncmp(*word, "thread", strlen("thread")))
 			wanted = MPI_THREAD_MULTIPLE;
 		named++;
 	}
 	if (!named)
 		return usage();
+	if (setting("no-init", 0)) {
+		check_sessions();
+		return puts("sessions passed") < 0;
+	}
 
 	MPI_Init_thread(&argc, &argv, wanted, &provided);
 	MPI_Comm_rank(WORLD, &rank);

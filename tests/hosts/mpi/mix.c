@@ -13,14 +13,21 @@
 #define UNTOUCHED 0xa5
 
 /*
- * Open MPI's libfabric layer has faults of its own, which are left out. A matched receive never
- * unpacks. In version 4 it never acknowledges a synchronous send either, and a send of one
+ * Open MPI's libfabric layer has faults of its own, which are left out there. A matched receive
+ * never unpacks. In version 4 it never acknowledges a synchronous send either, and a send of one
  * contiguous piece ignores the piece's offset in its type.
  */
 #ifdef OPEN_MPI
-#define MATCHED_RECEIVE_UNPACKS false
-#define MATCHED_RECEIVE_ACKNOWLEDGES (OMPI_MAJOR_VERSION > 4)
-#define SEND_HEEDS_OFFSET (OMPI_MAJOR_VERSION > 4)
+static bool through_libfabric(void)
+{
+	const char *pml = getenv("OMPI_MCA_pml");
+
+	return pml && !strcmp(pml, "cm");
+}
+
+#define MATCHED_RECEIVE_UNPACKS (!through_libfabric())
+#define MATCHED_RECEIVE_ACKNOWLEDGES (OMPI_MAJOR_VERSION > 4 || !through_libfabric())
+#define SEND_HEEDS_OFFSET MATCHED_RECEIVE_ACKNOWLEDGES
 #else
 #define MATCHED_RECEIVE_UNPACKS true
 #define MATCHED_RECEIVE_ACKNOWLEDGES true

@@ -77,7 +77,7 @@ forwarding() {
     SLUICE_STATS='/a b/n=1' MINE=yes sluice-run "${launcher[@]}" -x MINE --mca btl self env >env.txt
     local line
     for line in 'SLUICE_STATS=/a b/n=1' MINE=yes FI_PROVIDER=sluice OMPI_MCA_btl=self \
-        OMPI_MCA_pml=cm "FI_PROVIDER_PATH=$sluice_prefix/lib/libfabric"; do
+        OMPI_MCA_pml=sluice "FI_PROVIDER_PATH=$sluice_prefix/lib/libfabric"; do
         grep -qxF "$line" env.txt || fail "the rank on node2 did not get $line"
     done
 }

@@ -12,13 +12,13 @@ run_example() {
     done
 }
 
-# The program must find the provider through sluice-run alone.
+# The program must find the components through sluice-run alone.
 run_job() {
     mpi_compile openmpi4 "$PWD/checked" "$source_dir"/tests/hosts/mpi/*.c
     mpi_launcher openmpi4 2
     env -u LD_LIBRARY_PATH SLUICE_STATS="$PWD/stats" timeout 120 \
         sluice-run "${launcher[@]}" ./checked light=1 sizes
-    jq -es 'length == 2 and all(.bytes_sent.shm > 0)' stats.*.json >/dev/null ||
+    jq -es 'length == 2 and all(.bytes_sent.shm > 0 and .host == "ompi")' stats.*.json >/dev/null ||
         die "Sluice did not carry the job"
 }
 
