@@ -1,7 +1,7 @@
 # shellcheck shell=bash disable=SC2154,SC2034 # It shares variables with scripts/conformance.
 # MPICH's test suite: its build for one MPI, its lists, and the run of one line.
 
-mpich_suites=(pt2pt coll rma datatype comm threads)
+mpich_suites=(pt2pt coll rma datatype comm threads spawn)
 # Some MPIs link UCX, which spends a third of a second of each start on patching the C library.
 export UCX_MEM_EVENTS=no
 
@@ -22,7 +22,7 @@ configure_mpich() {
     chmod +x "$build/mpicc"
     logged "$build/configure.log" "${each[@]}" env -C "$build" "$mpich_source/configure" \
         CC="$build/mpicc" MPICC="$build/mpicc" MPIEXEC="$(mpi_tool "$1" mpiexec)" CFLAGS='-O1 -w' \
-        --disable-{fortran,cxx,romio,spawn,collalgo-tests,dependency-tracking,shared} "${options[@]}"
+        --disable-{fortran,cxx,romio,collalgo-tests,dependency-tracking,shared} "${options[@]}"
     # Most of the suite's time goes to filling and checking buffers, where it asks for the size of
     # each element's type. Once for each block gives the same answers.
     sed -i 's/^\( *\)int size;/\1static _Thread_local int size;/
@@ -75,24 +75,6 @@ why_not_mpich() {
     [[ -x $cache/$1/$2 ]] || echo "it does not compile with this MPI"
 }
 
-# settings_for_own MPI: its shared memory, and TCP between the guests.
-settings_for_own() {
-    local memory=sm
-    [[ $1 != openmpi4 ]] || memory=vader
-    printf '%s\n' OMPI_MCA_pml=ob1 "OMPI_MCA_btl=self,$memory${nodes:+,tcp}" UCX_TLS=sm,self \
-        FI_PROVIDER=tcp {OMPI_MCA_btl_tcp_if_include,FI_TCP_IFACE}="$interface"
-}
-
-# settings_for_tcp MPI: puts libfabric's own provider in Sluice's place. Open MPI refuses tcp for
-# windows, and takes sockets, the other provider that libfabric has for TCP.
-settings_for_tcp() {
-    local providers=tcp,ofi_rxm
-    [[ $1 != openmpi* ]] || providers+=,sockets
-    printf '%s\n' FI_PROVIDER_PATH=/nonexistent FI_PROVIDER=$providers \
-        FI_{TCP,SOCKETS}_IFACE="$interface" OMPI_MCA_btl_ofi_provider_include=sockets \
-        OMPI_MCA_mtl_ofi_provider_include='tcp;ofi_rxm,sockets'
-}
-
 # is_scaled WORD...: whether --draws shortens the test with these words in its line.
 is_scaled() {
     [[ -n $draws && $* =~ -testsize=([0-9]+) ]] && ((BASH_REMATCH[1] > draws))
@@ -100,8 +82,7 @@ is_scaled() {
 
 # run_mpich sluice|own|tcp MPI FOLDER/PROGRAM RANKS [KEY=VALUE...]
 run_mpich() {
-    local transport=$1 mpi=$2 program=$cache/$2/$3 seconds=180 word settings=() words=() through=()
-    mpi_launcher "$mpi" "$4" "$nodes"
+    local transport=$1 mpi=$2 program=$cache/$2/$3 seconds=180 word settings=() words=()
     for word in "${@:5}"; do
         case $word in
         arg=-testsize=*) ! is_scaled "$word" || word=arg=-testsize=$draws ;;&
@@ -110,30 +91,18 @@ run_mpich() {
         timeLimit=*) seconds=${word#*=} ;;
         esac
     done
-    [[ $transport == own ]] || through=(sluice-run --all-traffic)
-    [[ $transport == sluice ]] || mapfile -t -O ${#through[@]} through < <(echo env &&
-        "settings_for_$transport" "$mpi")
-    "${each[@]}" env "${settings[@]}" timeout -v -k 5 "${limit:-$seconds}" "${through[@]}" \
-        "${launcher[@]}" "$program" "${words[@]}" </dev/null >"$log.$transport" 2>&1 ||
-        { echo "exit status $?" >>"$log.$transport" && return 1; }
+    # Without free slots, a test that would spawn passes and does nothing.
+    [[ $3 != *spawn/* ]] || settings+=(MPIEXEC_UNIVERSE_SIZE=32 {OMPI_MCA_orte,PRTE_MCA_prte}_set_default_slots=32
+        OMPI_MCA_{mpi_yield_when_idle=1,hwloc_base_binding_policy=none})
+    # Some tests spawn programs that lie beside them.
+    (cd "${program%/*}" && run_job "$transport" "$mpi" "$4" "$seconds" "$program" "${words[@]}") || return
     grep -iq '^ *No Errors' "$log.$transport" && ! grep -Eiq 'Found [0-9]+ errors' "$log.$transport"
 }
 
 # judge_mpich MPI FOLDER/PROGRAM RANKS [KEY=VALUE...]: sets verdict and reason.
 judge_mpich() {
     reason=$(why_not_mpich "$@")
-    if [[ -n $reason ]]; then
-        verdict=skip
-    elif run_mpich sluice "$@"; then
-        ! is_scaled "$@" || verdict=scaled reason="it passed with --draws $draws"
-        ran_on_sluice || verdict=FAIL reason="Sluice wrote no statistics"
-    elif [[ -n $limit ]] && grep -q '^timeout: ' "$log.sluice"; then
-        verdict="cut"
-    elif ! run_mpich own "$@"; then
-        verdict=own reason="it also fails on the MPI's own transport"
-    elif ! run_mpich tcp "$@"; then
-        verdict=tcp reason="it also fails on libfabric's tcp provider"
-    else
-        verdict=FAIL
-    fi
+    [[ -z $reason ]] || { verdict=skip && return; }
+    judge_mpi run_mpich "$@"
+    [[ $verdict != pass ]] || ! is_scaled "$@" || verdict=scaled reason="it passed with --draws $draws"
 }
