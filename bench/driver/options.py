@@ -21,6 +21,7 @@ SECTIONS = {
     "rate": "messages a second in the same loop",
     "bibw": "two-way bandwidth, 1 B to 4 MiB",
     "touched": "the sender writes and the receiver reads every buffer",
+    "strided": "a ping-pong of 1 MiB in blocks of 8 B, 64 B and 1 KiB",
     "match": "a match among 200 and among 20,000 messages",
     "apps": "halo exchange, all-to-all and allreduce",
     "hosts": "each MPI with and without Sluice",

@@ -11,7 +11,7 @@ from typing import Callable, Optional
 
 from . import contenders, parsers, toolbox
 from .contenders import Contender
-from .results import CLUSTER, GUEST, HPCC_TESTS, NODE, Point
+from .results import CLUSTER, GUEST, HPCC_TESTS, MATCH_TESTS, NODE, Point
 from .sizes import KIB, MIB, doublings
 
 GUEST_SLOWDOWN = 30
@@ -33,7 +33,8 @@ SWEEPS = {
         [64 * KIB, MIB],
     ),
 }
-MATCH_POINTS = at("match-posted", 200, 20000) + at("match-unexpected", 200, 20000)
+MATCH_POINTS = [point for test in MATCH_TESTS for point in at(test, 200, 20000)]
+STRIDED_POINTS = at("strided", 8, 64, KIB)
 APP_POINTS = (
     at("halo", KIB, 64 * KIB) + at("alltoall", KIB, 256 * KIB) + at("allreduce", 8, 64 * KIB, MIB)
 )
@@ -116,6 +117,8 @@ class Planner:
                 add(self.with_and_without(mpi), HOST_POINTS)
         if "apps" in sections:
             add(self.ours + self.with_and_without(self.tools.mpi), APP_POINTS, self.options.ranks)
+        if "strided" in sections:
+            add(self.ours + self.peers, STRIDED_POINTS)
         # Last, because long queues leave an MPI's free lists scattered.
         if "match" in sections:
             add(self.ours + self.peers, MATCH_POINTS)

@@ -8,7 +8,7 @@ from typing import Iterator, Optional
 
 from .contenders import MPIS
 from .plan import HOST_POINTS, OSU_POINTS
-from .results import GUEST, HPCC_TESTS, METRICS, NODE, Point, Results
+from .results import GUEST, HPCC_TESTS, MATCH_TESTS, METRICS, NODE, Point, Results
 from .sizes import MIB, show_size
 from .targets import Verdict, show_point
 
@@ -125,7 +125,8 @@ def tables(results: Results) -> Iterator[str]:
             points = [point for point in ran(test) if test != "rate" or point.size <= 4 * MIB]
             yield comparison(results, place, "{} ({})".format(*METRICS[test]), points)
     title = "A round trip with one match in a long queue"
-    yield comparison(results, place, title, ran("match-posted", "match-unexpected"))
+    yield comparison(results, place, title, ran(*MATCH_TESTS))
+    yield comparison(results, place, "A message that is not contiguous", ran("strided"))
     yield comparison(results, place, "Application patterns", ran("halo", "alltoall", "allreduce"))
     if "hosts" in sections:
         points = [Point("rate", 8) if p == ("bandwidth", 8) else p for p in HOST_POINTS]

@@ -30,6 +30,8 @@ METRICS = {
     "touched-bandwidth": Metric("Bandwidth, touched buffers", "MB/s"),
     "match-posted": Metric("Match among posted", "us"),
     "match-unexpected": Metric("Match among unexpected", "us"),
+    "match-any-tag": Metric("Match of any tag, beside others", "us"),
+    "strided": Metric("Strided 1 MiB, by block", "us"),
     "halo": Metric("Halo exchange", "us"),
     "alltoall": Metric("All-to-all", "us"),
     "allreduce": Metric("Allreduce", "us"),
@@ -45,6 +47,7 @@ METRICS = {
     "RandomlyOrderedRingLatency_usec": Metric("hpcc ring latency", "us"),
     "RandomlyOrderedRingBandwidth_GBytes": Metric("hpcc ring bandwidth", "GB/s"),
 }
+MATCH_TESTS = [test for test in METRICS if test.startswith("match")]
 HPCC_TESTS = [test for test, metric in METRICS.items() if metric.title.startswith("hpcc")]
 
 

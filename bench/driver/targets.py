@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Optional
 
-from .results import CLUSTER, GUEST, HPCC_TESTS, METRICS, NODE, Point, Results
+from .results import CLUSTER, GUEST, HPCC_TESTS, MATCH_TESTS, METRICS, NODE, Point, Results
 from .sizes import KIB, MIB, show_size
 
 
@@ -70,6 +70,10 @@ class Judge:
         self.against("8 B message rate", 1.1, [Point("rate", 8)])
         self.against("Bandwidth, 64 KiB to 4 MiB", 2, self.span("bandwidth", 64 * KIB, 4 * MIB))
         self.against("Two-way bandwidth, 1 MiB", 1.2, [Point("bibw", MIB)])
+        self.against("Strided 1 MiB, by block", 1, self.span("strided", 1, MIB))
+        ucx = ["openmpi5-ucx"]
+        self.against("8 B latency, to UCX", 1, [Point("latency", 8)], ucx)
+        self.against("8 B message rate, to UCX", 1, [Point("rate", 8)], ucx)
         self.against("Latency, every size", 1.05, self.span("latency", 1, 64 * MIB))
         self.against("Bandwidth, every size", 0.95, self.span("bandwidth", 1, 64 * MIB))
         for test in ("touched-latency", "touched-bandwidth"):
@@ -78,7 +82,7 @@ class Judge:
 
     def matching(self) -> None:
         results = self.results
-        for test in ("match-posted", "match-unexpected"):
+        for test in MATCH_TESTS:
             few, many = (results.median(NODE, results.sluice, Point(test, n)) for n in (200, 20000))
             point = Point(test, 20000)
             growth = many / few if few and many else None

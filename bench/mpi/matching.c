@@ -126,10 +126,54 @@ static void recv_all(const struct point *point)
 		recv_tag(point, tag);
 }
 
+/* A round trip with MPI_ANY_TAG, while as many receives and as many messages as the point's size
+ * wait on another communicator at rank 1. */
+static MPI_Comm other;
+
+static void crowd(const struct point *point)
+{
+	MPI_Comm_dup(MPI_COMM_WORLD, &other);
+	posted = calloc((size_t)point->size, sizeof(MPI_Request));
+	if (!posted)
+		fail("out of memory");
+	for (int i = 0; i < point->size; i++) {
+		if (point->rank)
+			MPI_Irecv(NULL, 0, MPI_BYTE, 1, MPI_ANY_TAG, other, &posted[i]);
+		else
+			MPI_Isend(NULL, 0, MPI_BYTE, 1, i, other, &posted[i]);
+	}
+}
+
+static int match_any_tag(const struct point *point, long count)
+{
+	for (long turn = 0, payload; turn < 2 * count; turn++) {
+		if (turn % 2 == point->rank)
+			send_tag(point, 1);
+		else
+			MPI_Recv(&payload, 1, MPI_LONG, !point->rank, MPI_ANY_TAG, MPI_COMM_WORLD,
+			         MPI_STATUS_IGNORE);
+	}
+	return 1;
+}
+
+static void disperse(const struct point *point)
+{
+	for (int i = 0; point->rank && i < point->size; i++) {
+		MPI_Recv(NULL, 0, MPI_BYTE, 0, i, other, MPI_STATUS_IGNORE);
+		MPI_Send(NULL, 0, MPI_BYTE, 1, i, other);
+	}
+	for (int i = 0; i < point->size; i++)
+		MPI_Wait(&posted[i], MPI_STATUS_IGNORE);
+	free(posted);
+	MPI_Comm_free(&other);
+}
+
 const struct test matching_tests[] = {
 	{ "match-posted", MICROSECONDS, .run = match_posted, .prepare = post_all,
 	  .finish = complete_all },
 	{ "match-unexpected", MICROSECONDS, .run = match_unexpected, .prepare = send_all,
 	  .finish = recv_all },
+	{ "match-any-tag", MICROSECONDS, .run = match_any_tag, .prepare = crowd,
+	  .finish = disperse },
 	{ .name = NULL },
 };

@@ -8,7 +8,7 @@
 
 struct point {
 	int rank, ranks;
-	int size;          /* bytes in a message; for the matching tests, the length of the queue */
+	int size;          /* bytes in a message, or in its blocks; or the length of a queue */
 	char *send, *recv; /* page-aligned, written once, and big enough for every slot */
 };
 

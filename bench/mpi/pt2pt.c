@@ -1,4 +1,5 @@
-/* pt2pt.c: the patterns of osu_latency, osu_bw and osu_bibw, and two that touch their buffers. */
+/* pt2pt.c: the patterns of osu_latency, osu_bw and osu_bibw, two that touch their
+ * buffers, and a ping-pong of a strided type. */
 #include <string.h>
 
 #include "mpibench.h"
@@ -9,7 +10,8 @@ enum {
 };
 enum {
 	WINDOW = 64,
-	TOUCHED_WINDOW = 8
+	TOUCHED_WINDOW = 8,
+	STRIDED_BYTES = 1 << 20
 };
 
 /* OSU's window of 64 up to 4 MiB. Above that it shrinks, to keep one pass short. */
@@ -62,6 +64,36 @@ static int latency(const struct point *point, long count)
 		if (point->rank)
 			send_data(point);
 	}
+	return 2;
+}
+
+/* Blocks of the point's size, each followed by a gap as long, that add up to a mebibyte. */
+static int strided_blocks(const struct point *point)
+{
+	return (STRIDED_BYTES + point->size - 1) / point->size;
+}
+
+static int strided_slots(const struct point *point)
+{
+	return 2 * strided_blocks(point);
+}
+
+static int strided_latency(const struct point *point, long count)
+{
+	const int unit = point->size % (int)sizeof(double) ? 1 : (int)sizeof(double);
+	MPI_Datatype type;
+
+	MPI_Type_vector(strided_blocks(point), point->size / unit, 2 * point->size / unit,
+	                unit == 1 ? MPI_CHAR : MPI_DOUBLE, &type);
+	MPI_Type_commit(&type);
+	for (long turn = 0; turn < 2 * count; turn++) {
+		if (turn % 2 == point->rank)
+			MPI_Send(point->send, 1, type, !point->rank, DATA_TAG, MPI_COMM_WORLD);
+		else
+			MPI_Recv(point->recv, 1, type, !point->rank, DATA_TAG, MPI_COMM_WORLD,
+			         MPI_STATUS_IGNORE);
+	}
+	MPI_Type_free(&type);
 	return 2;
 }
 
@@ -165,5 +197,6 @@ const struct test pt2pt_tests[] = {
 	{ "touched-latency", MICROSECONDS, .run = touched_latency },
 	{ "touched-bandwidth", MEGABYTES_PER_SECOND, .run = touched_bandwidth,
 	  .slots = touched_window },
+	{ "strided", MICROSECONDS, .run = strided_latency, .slots = strided_slots },
 	{ .name = NULL },
 };
