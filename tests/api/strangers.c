@@ -241,14 +241,13 @@ static void stopped_peer_is_awaited(struct rank *rank)
 		CHECK(sockets.each[i].type == SOCK_DGRAM || !listen(sockets.each[i].fd, 1));
 	job_barrier(rank);
 	if (!rank->id) {
+		/* Before its receives, which would connect it. */
+		CHECK_OK(raise(SIGSTOP));
 		job_recv(rank->endpoint, rank->peers[1], 0, 1);
 		job_recv(rank->endpoint, rank->peers[2], 0, 1);
 		return;
 	}
-	if (rank->id == 1)
-		job_stop(0);
-	else
-		job_await_stop(0);
+	job_await_stop(0);
 	CHECK_OK(sluice_send(rank->endpoint, rank->peers[0], NULL, 0, 1, 0, 0, &op));
 	job_poll_for(rank->endpoint, 1500);
 	CHECK(!op.finished);
