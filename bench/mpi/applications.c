@@ -20,11 +20,6 @@ static int faces(const struct point *point)
 	return FACES;
 }
 
-static int all_ranks(const struct point *point)
-{
-	return point->ranks;
-}
-
 static void make_grid(const struct point *point)
 {
 	int extents[DIMENSIONS] = { 0 }, periodic[DIMENSIONS] = { 1, 1 };

@@ -17,7 +17,7 @@
 
 #define PAGE 4096
 
-static const struct test *const lists[] = { pt2pt_tests, matching_tests, application_tests, NULL };
+static const struct test *const lists[] = { pt2pt_tests, matching_tests, application_tests, window_tests, crowd_tests, polling_tests, NULL };
 
 void fail(const char *reason)
 {
@@ -39,24 +39,32 @@ static void print_usage(void)
 	fputc('\n', stderr);
 }
 
-/* Reads "TEST:SIZE". Returns NULL if it is wrong, or does not suit the number of ranks. */
-static const struct test *parse_point(const char *word, struct point *point)
+/* The test of a word "TEST:SIZE", or NULL. */
+static const struct test *find_test(const char *word)
 {
 	const size_t len = strcspn(word, ":");
+
+	for (const struct test *const *list = lists; word[len] && *list; list++)
+		for (const struct test *test = *list; test->name; test++)
+			if (strlen(test->name) == len && !strncmp(test->name, word, len))
+				return test;
+	return NULL;
+}
+
+/* Returns NULL if the word is wrong, or does not suit the number of ranks. */
+static const struct test *parse_point(const char *word, struct point *point)
+{
+	const struct test *test = find_test(word);
 	char *end;
 	long size;
 
-	if (!word[len])
+	if (!test)
 		return NULL;
-	size = strtol(word + len + 1, &end, 10);
+	size = strtol(word + strlen(test->name) + 1, &end, 10);
 	if (*end || size < 1 || size > INT_MAX)
 		return NULL;
 	point->size = (int)size;
-	for (const struct test *const *list = lists; *list; list++)
-		for (const struct test *test = *list; test->name; test++)
-			if (strlen(test->name) == len && !strncmp(test->name, word, len))
-				return test->ranks == ALL_RANKS || point->ranks == 2 ? test : NULL;
-	return NULL;
+	return test->ranks == ALL_RANKS || point->ranks == 2 ? test : NULL;
 }
 
 static size_t buffer_bytes(const struct test *test, const struct point *point)
@@ -152,32 +160,54 @@ static void print_line_time(atomic_long *line, int rank)
 		printf("cacheline %.1f ns\n", nanoseconds);
 }
 
+static void print_result(const struct test *test, const struct point *point, double value)
+{
+	static const char *const units[] = { "us", "MB/s", "MiB" };
+
+	if (!point->rank)
+		printf("result %s %d %.6g %s\n", test->name, point->size,
+		       test->unit == MEGABYTES_PER_SECOND ? point->size / value : value,
+		       units[test->unit]);
+}
+
 static void run_points(char *const words[], struct point *point, size_t bytes, double budget)
 {
-	atomic_long *line = share_line(point->rank);
+	atomic_long *line = NULL;
+	bool warm = false;
 
 	point->send = allocate(bytes);
 	point->recv = allocate(bytes);
 	for (char *const *word = words; *word; word++) {
 		const struct test *test = parse_point(*word, point);
-		double microseconds;
 
-		/* Transports set up their fast paths only for a peer that has proved busy. */
-		if (word == words)
-			measure(test, point, budget);
-		print_line_time(line, point->rank);
-		microseconds = measure(test, point, budget);
-		if (point->rank)
+		if (test->once) {
+			print_result(test, point, test->once(point, budget));
 			continue;
-		if (test->unit == MICROSECONDS)
-			printf("result %s %d %.6g us\n", test->name, point->size, microseconds);
-		else
-			printf("result %s %d %.6g MB/s\n", test->name, point->size,
-			       point->size / microseconds);
+		}
+		/* Transports set up their fast paths only for a peer that has proved busy. */
+		if (!warm) {
+			line = share_line(point->rank);
+			measure(test, point, budget);
+		}
+		warm = true;
+		print_line_time(line, point->rank);
+		print_result(test, point, measure(test, point, budget));
 	}
 	print_line_time(line, point->rank);
 	free(point->send);
 	free(point->recv);
+}
+
+static void start_mpi(int argc, char *argv[])
+{
+	int wanted = MPI_THREAD_SINGLE, provided;
+
+	for (int i = 2; i < argc; i++)
+		if (find_test(argv[i]) && find_test(argv[i])->threads)
+			wanted = MPI_THREAD_MULTIPLE;
+	MPI_Init_thread(NULL, NULL, wanted, &provided);
+	if (provided < wanted)
+		fail("this MPI lacks MPI_THREAD_MULTIPLE");
 }
 
 int main(int argc, char *argv[])
@@ -187,7 +217,7 @@ int main(int argc, char *argv[])
 	bool valid = budget > 0;
 	size_t bytes = PAGE;
 
-	MPI_Init(&argc, &argv);
+	start_mpi(argc, argv);
 	MPI_Comm_rank(MPI_COMM_WORLD, &point.rank);
 	MPI_Comm_size(MPI_COMM_WORLD, &point.ranks);
 	for (int i = 2; valid && i < argc; i++) {

@@ -3,6 +3,7 @@
 #define MPIBENCH_H
 
 #include <mpi.h>
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdnoreturn.h>
 
@@ -16,7 +17,8 @@ struct test {
 	const char *name;
 	enum {
 		MICROSECONDS,
-		MEGABYTES_PER_SECOND
+		MEGABYTES_PER_SECOND,
+		MEBIBYTES
 	} unit;
 	enum {
 		TWO_RANKS,
@@ -28,12 +30,21 @@ struct test {
 	int (*slots)(const struct point *point); /* messages in each buffer, if not one */
 	void (*prepare)(const struct point *point);
 	void (*finish)(const struct point *point);
+	/* In place of `run`, for a test that has no warm-up. Rank 0's result is the figure. */
+	double (*once)(const struct point *point, double seconds);
+	bool threads; /* it needs MPI_THREAD_MULTIPLE */
 };
 
 /* Each list ends with a NULL name. */
-extern const struct test pt2pt_tests[], matching_tests[], application_tests[];
+extern const struct test pt2pt_tests[], matching_tests[], application_tests[], window_tests[],
+	crowd_tests[], polling_tests[];
 
 noreturn void fail(const char *reason);
+
+static inline int all_ranks(const struct point *point)
+{
+	return point->ranks;
+}
 
 static inline char *slot(char *buffer, const struct point *point, int index)
 {
