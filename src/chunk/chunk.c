@@ -13,6 +13,15 @@
 #define CHUNKS_PER_CALL 4
 /* Copying so little is cheaper than finding a registration. */
 #define BOUNCE_SIZE 512U
+/* For one-sided buffers that would otherwise be registered at each call. */
+#define LARGE_BOUNCE_SIZE (32 * SL_KIB)
+#define LARGE_BOUNCE_BUFFERS 8
+
+enum staging {
+	UNDECIDED,
+	IN_PLACE,
+	BOUNCED
+};
 
 struct chunk {
 	union {
@@ -22,6 +31,7 @@ struct chunk {
 	struct sl_request *request;
 	uint64_t offset;
 	uint8_t *bounce; /* or NULL */
+	struct sl_bounce_pool *pool;
 	struct sl_pin *pins[SL_MAX_SGE];
 	uint8_t pin_count;
 	bool in_doubt; /* it was cancelled, and some of it may have landed */
@@ -34,13 +44,18 @@ static struct chunk *chunk_of(struct sl_list *node)
 
 void sl_chunks_init(struct sl_chunks *chunks, struct sl_link *link, struct sl_regcache *cache)
 {
-	*chunks = (struct sl_chunks){ .link = link, .cache = cache };
+	*chunks = (struct sl_chunks){ .link = link,
+		                      .cache = cache,
+		                      .small = { .size = BOUNCE_SIZE, .count = SL_BOUNCE_BUFFERS },
+		                      .large = { .size = LARGE_BOUNCE_SIZE,
+		                                 .count = LARGE_BOUNCE_BUFFERS } };
 	sl_list_init(&chunks->spare);
 }
 
 void sl_chunks_destroy(struct sl_chunks *chunks)
 {
-	sl_memory_free(chunks->source, &chunks->bounce);
+	sl_memory_free(chunks->source, &chunks->small.memory);
+	sl_memory_free(chunks->source, &chunks->large.memory);
 	while (!sl_list_empty(&chunks->spare))
 		sl_free(chunks->link->env, chunk_of(sl_list_pop(&chunks->spare)));
 }
@@ -67,24 +82,35 @@ static struct chunk *next_chunk(struct sl_chunks *chunks, struct sl_request *req
 
 /* A chunk's local memory: a bounce buffer, or pinned pieces of the caller's. */
 
-static int bounce(struct sl_chunks *chunks, const struct sl_path *path, struct chunk *chunk,
-                  uint32_t length)
+static bool stock(struct sl_chunks *chunks, struct sl_bounce_pool *pool)
 {
-	if (sl_unlikely(!chunks->bounce.base)) {
-		chunks->source.domain = sl_domain_with(chunks->link->attr.domains, SL_CAP_RDMA);
-		if (sl_memory_alloc(chunks->source, SL_BOUNCE_BUFFERS * BOUNCE_SIZE,
-		                    SL_ACCESS_LOCAL_WRITE, &chunks->bounce))
-			return -ENOMEM;
-		for (size_t i = 0; i < SL_BOUNCE_BUFFERS; i++)
-			chunks->free[chunks->free_count++] = chunks->bounce.base + i * BOUNCE_SIZE;
-	}
-	if (!chunks->free_count)
+	if (sl_likely(pool->memory.base))
+		return true;
+	chunks->source.domain = sl_domain_with(chunks->link->attr.domains, SL_CAP_RDMA);
+	if (sl_memory_alloc(chunks->source, (size_t)pool->count * pool->size, SL_ACCESS_LOCAL_WRITE,
+	                    &pool->memory))
+		return false;
+	for (size_t i = 0; i < pool->count; i++)
+		pool->free[pool->free_count++] = pool->memory.base + i * pool->size;
+	return true;
+}
+
+/* Takes up to `wanted` bytes. */
+static int bounce(struct sl_chunks *chunks, struct sl_bounce_pool *pool, const struct sl_path *path,
+                  struct chunk *chunk, size_t wanted)
+{
+	uint32_t length = (uint32_t)SL_MIN(wanted, pool->size);
+
+	if (!stock(chunks, pool))
+		return -ENOMEM;
+	if (!pool->free_count)
 		return -EAGAIN;
-	chunk->bounce = chunks->free[--chunks->free_count];
+	chunk->pool = pool;
+	chunk->bounce = pool->free[--pool->free_count];
 	chunk->post.length = length;
 	chunk->post.work.sge_count = 1;
 	chunk->post.work.sge[0] = (struct sl_sge){ (uintptr_t)chunk->bounce, length,
-		                                   chunks->bounce.keys->lkey[path->port] };
+		                                   pool->memory.keys->lkey[path->port] };
 	if (chunk->post.work.opcode != SL_WORK_WRITE)
 		return 0;
 	sl_buffer_read(&chunk->request->buffer, chunk->offset, chunk->bounce, length);
@@ -93,24 +119,65 @@ static int bounce(struct sl_chunks *chunks, const struct sl_path *path, struct c
 	return 0;
 }
 
+static unsigned access_for(enum sl_opcode opcode)
+{
+	return opcode == SL_WORK_READ ? SL_ACCESS_LOCAL_WRITE : 0;
+}
+
+/* A buffer that is not mapped is left for its registration to refuse, since a copy would crash. */
+static bool is_bounced(struct sl_chunks *chunks, struct sl_request *request, enum sl_opcode opcode)
+{
+	const struct sl_system *system = chunks->link->env->system;
+	struct iovec whole = { request->buffer.bytes, request->buffer.length };
+
+	if (request->transfer.staging == UNDECIDED)
+		request->transfer.staging =
+			!request->buffer.pieces && whole.iov_len < SL_WORTH_REGISTERING &&
+					!sl_regcache_would_keep(chunks->cache, whole.iov_base) &&
+					!sl_regcache_in_region(chunks->cache, whole,
+		                                               access_for(opcode)) &&
+					system->is_mapped(system, whole.iov_base, whole.iov_len) &&
+					stock(chunks, &chunks->large)
+				? BOUNCED
+				: IN_PLACE;
+	return request->transfer.staging == BOUNCED;
+}
+
+static void let_go_of_pin(struct sl_chunks *chunks, struct sl_request *request)
+{
+	if (request->transfer.pin)
+		sl_regcache_release(chunks->cache, request->transfer.pin);
+	request->transfer.pin = NULL;
+}
+
 /* The same buffer is always cut the same way, so that its next transfer hits the cache. That may
- * shorten `run`, which starts at `offset`. */
+ * shorten `run`, which starts at `offset`. What the cache does not keep, the transfer does. */
 static int pin(struct sl_chunks *chunks, struct chunk *chunk, uint64_t offset, struct iovec *run)
 {
-	const struct sl_request *request = chunk->request;
+	struct sl_request *request = chunk->request;
 	uint64_t span = CHUNKS_PER_PIN * chunks->link->env->config.rndv_chunk;
-	unsigned access = chunk->post.work.opcode == SL_WORK_READ ? SL_ACCESS_LOCAL_WRITE : 0;
+	struct sl_pin **taken = &chunk->pins[chunk->pin_count];
 	struct iovec whole = *run;
+	int status;
 
-	if (!request->buffer.pieces && sl_regcache_keeps(chunks->cache)) {
+	if (!request->buffer.pieces) {
 		uint64_t start = offset / span * span;
 
 		whole.iov_base = request->buffer.bytes + start;
 		whole.iov_len = SL_MIN(span, request->transfer.end - start);
 		run->iov_len = SL_MIN(run->iov_len, start + whole.iov_len - offset);
 	}
-	return sl_regcache_pin_part(chunks->cache, *run, whole, access, &chunks->link->stats,
-	                            &chunk->pins[chunk->pin_count]);
+	*taken = request->transfer.pin;
+	if (*taken && sl_regcache_share(chunks->cache, *taken, *run))
+		return 0;
+	let_go_of_pin(chunks, request);
+	status = sl_regcache_pin_part(chunks->cache, *run, whole,
+	                              access_for(chunk->post.work.opcode), &chunks->link->stats,
+	                              taken);
+	if (!status && run->iov_len < whole.iov_len &&
+	    sl_regcache_share(chunks->cache, *taken, *run))
+		request->transfer.pin = *taken;
+	return status;
 }
 
 /* Describes up to `length` bytes of the buffer in the chunk's work request. */
@@ -146,7 +213,7 @@ static void release_memory(struct sl_chunks *chunks, struct chunk *chunk)
 	while (chunk->pin_count)
 		sl_regcache_release(chunks->cache, chunk->pins[--chunk->pin_count]);
 	if (chunk->bounce)
-		chunks->free[chunks->free_count++] = chunk->bounce;
+		chunk->pool->free[chunk->pool->free_count++] = chunk->bounce;
 	chunk->bounce = NULL;
 }
 
@@ -204,7 +271,10 @@ int sl_transfer_post(struct sl_chunks *chunks, struct sl_peer *peer, struct sl_r
 	/* A rendezvous never bounces: a copy would crash on a page that is not mapped. */
 	if (one_sided && sl_peer_can(peer, SL_CAP_RDMA) &&
 	    sl_buffer_run(&request->buffer, request->offset).iov_len <= BOUNCE_SIZE)
-		status = bounce(chunks, path, chunk, (uint32_t)SL_MIN(length, BOUNCE_SIZE));
+		status = bounce(chunks, &chunks->small, path, chunk, length);
+	else if (one_sided && sl_peer_can(peer, SL_CAP_RDMA) && is_bounced(chunks, request, opcode))
+		status = bounce(chunks, &chunks->large, path, chunk,
+		                SL_MIN(length, path->lane->rail->max_transfer));
 	else
 		status =
 			gather(chunks, path, chunk, SL_MIN(length, path->lane->rail->max_transfer));
@@ -235,7 +305,7 @@ int sl_transfer_post_atomic(struct sl_chunks *chunks, struct sl_peer *peer,
 		memcpy(swaps ? &work->swap : &work->compare_add, access->operand, sizeof(uint64_t));
 	if (swaps)
 		memcpy(&work->compare_add, access->compare, sizeof(uint64_t));
-	status = bounce(chunks, path, chunk, sizeof(uint64_t));
+	status = bounce(chunks, &chunks->small, path, chunk, sizeof(uint64_t));
 	return status ? status : post(chunks, path, chunk);
 }
 
@@ -283,6 +353,7 @@ uint64_t sl_transfer_stop(struct sl_chunks *chunks, struct sl_request *request)
 {
 	uint64_t first = UINT64_MAX;
 
+	let_go_of_pin(chunks, request);
 	for (; sl_transfer_next_range(chunks, request); request->offset = request->transfer.end)
 		first = SL_MIN(first, request->offset);
 	return first;

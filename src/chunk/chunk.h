@@ -12,15 +12,23 @@
 
 /* Small chunks that an endpoint may have in flight. */
 #define SL_BOUNCE_BUFFERS 128U
+/* Where the cache would not keep it, a copy beats registering and deregistering below this. */
+#define SL_WORTH_REGISTERING (512 * SL_KIB)
+
+/* Registered buffers of one size, which are allocated at first use. */
+struct sl_bounce_pool {
+	struct sl_memory memory;
+	uint32_t size;
+	uint8_t count, free_count, *free[SL_BOUNCE_BUFFERS];
+};
 
 /* An endpoint's engine. */
 struct sl_chunks {
 	struct sl_link *link;
 	struct sl_regcache *cache; /* NULL if no device registers memory */
 	struct sl_list spare;
-	struct sl_memory_source source; /* of `bounce`, which is allocated at first use */
-	struct sl_memory bounce;
-	uint8_t free_count, *free[SL_BOUNCE_BUFFERS];
+	struct sl_memory_source source; /* of the bounce buffers */
+	struct sl_bounce_pool small, large;
 };
 
 void sl_chunks_init(struct sl_chunks *chunks, struct sl_link *link, struct sl_regcache *cache);

@@ -35,6 +35,7 @@ struct sl_pin {
 	size_t references;
 	uint64_t hits;
 	bool write_protected;
+	bool for_one_use;   /* it is neither a region's, nor was it ever cached */
 	bool cached;        /* otherwise it ends with its last reference */
 	struct sl_list lru; /* while cached and not referenced */
 };
@@ -240,12 +241,18 @@ static bool make_room(struct sl_regcache *cache, size_t length)
 
 static enum sl_watch watch(struct sl_regcache *cache, struct sl_extent pages)
 {
+	enum sl_watch watched;
+
 	if (!cache->enabled || pages.end - pages.start > cache->most_bytes)
 		return SL_UNWATCHED;
 	if (backs_off(backoff_of(cache, pages.start)) || !cache->calls->is_settled(&cache->watcher))
 		return SL_UNWATCHED;
 	invalidate_changed(cache);
-	return cache->calls->watch_pages(&cache->watcher, pages);
+	watched = cache->calls->watch_pages(&cache->watcher, pages);
+	/* Memory of this kind is never kept, so its next uses had better be copied. */
+	if (watched == SL_UNWATCHED)
+		lengthen_backoff(backoff_of(cache, pages.start));
+	return watched;
 }
 
 static SL_NOINLINE int miss(struct sl_regcache *cache, struct sl_extent pages, unsigned access,
@@ -321,9 +328,35 @@ int sl_regcache_pin_part(struct sl_regcache *cache, struct iovec part, struct io
 	} else {
 		stats->reg_misses++;
 		error = miss(cache, pages_of(cache, whole), access, part.iov_len > 0, pin);
+		if (!error)
+			(*pin)->for_one_use = !(*pin)->cached;
 	}
 	pthread_mutex_unlock(&cache->lock);
 	return error;
+}
+
+bool sl_regcache_in_region(struct sl_regcache *cache, struct iovec run, unsigned access)
+{
+	uintptr_t start = (uintptr_t)run.iov_base;
+	bool found;
+
+	pthread_mutex_lock(&cache->lock);
+	found = sl_interval_covering(&cache->regions, start, start + run.iov_len, access);
+	pthread_mutex_unlock(&cache->lock);
+	return found;
+}
+
+bool sl_regcache_share(struct sl_regcache *cache, struct sl_pin *pin, struct iovec part)
+{
+	uintptr_t start = (uintptr_t)part.iov_base;
+	bool shared;
+
+	pthread_mutex_lock(&cache->lock);
+	shared = pin->for_one_use && start >= pin->range.start &&
+	         start + part.iov_len <= pin->range.end;
+	pin->references += shared;
+	pthread_mutex_unlock(&cache->lock);
+	return shared;
 }
 
 void sl_regcache_release(struct sl_regcache *cache, struct sl_pin *pin)
@@ -427,7 +460,7 @@ bool sl_regcache_would_keep(struct sl_regcache *cache, const void *start)
 	uintptr_t address = (uintptr_t)start;
 	bool backing_off;
 
-	if (!cache->enabled)
+	if (!sl_regcache_keeps(cache))
 		return false;
 	pthread_mutex_lock(&cache->lock);
 	backing_off = backoff_of(cache, address)->left &&

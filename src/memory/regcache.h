@@ -18,7 +18,8 @@ void sl_regcache_close(struct sl_regcache *cache);
 /* False when each use registers anew: userfaultfd is refused, or a cap is 0. */
 bool sl_regcache_keeps(const struct sl_regcache *cache);
 /* Also false while this buffer goes uncached because the program keeps writing to it, on a kernel
- * where a write looks like a change of pages. Ask once for each transfer. */
+ * where a write looks like a change of pages, or because it is of a kind that is never kept. Ask
+ * once for each transfer. */
 bool sl_regcache_would_keep(struct sl_regcache *cache, const void *start);
 /* Drops the registrations that nobody holds. */
 void sl_regcache_flush(struct sl_regcache *cache);
@@ -33,6 +34,9 @@ int sl_regcache_pin(struct sl_regcache *cache, const void *start, size_t length,
  * registers the whole. */
 int sl_regcache_pin_part(struct sl_regcache *cache, struct iovec part, struct iovec whole,
                          unsigned access, struct sl_stats *stats, struct sl_pin **pin);
+/* Takes another reference to a held pin, if the cache has not kept it and it covers `part`. */
+bool sl_regcache_share(struct sl_regcache *cache, struct sl_pin *pin, struct iovec part);
+bool sl_regcache_in_region(struct sl_regcache *cache, struct iovec run, unsigned access);
 /* Registers exactly this range, whose owner keeps it mapped. Until it is released, it also serves
  * sl_regcache_pin(), whatever the caps and the kind of memory. Its rkeys die with its last pin. */
 int sl_regcache_pin_region(struct sl_regcache *cache, void *start, size_t length, unsigned access,

@@ -92,12 +92,12 @@ struct sl_request_rndv {
 	uint64_t from, until;         /* the sender owes these bytes */
 	struct sl_wire_window window; /* the peer's buffer */
 	uint32_t remote_id;
-	int fault; /* why this side stopped moving bytes */
+	int16_t fault; /* why this side stopped moving bytes */
 	uint8_t protocol;
-	bool moving;    /* `transfer` is in use */
-	bool expecting; /* a message or bytes from the other side */
-	bool writable;  /* those bytes may come by put */
-	bool last;      /* the sender needs no further CTS */
+	bool moving : 1;    /* `transfer` is in use */
+	bool expecting : 1; /* a message or bytes from the other side */
+	bool writable : 1;  /* those bytes may come by put */
+	bool last : 1;      /* the sender needs no further CTS */
 };
 
 /* A put, a get or an atomic, whose arguments have been checked. */
@@ -127,6 +127,8 @@ struct sl_request_transfer {
 	uint64_t end;          /* the next piece is cut from [offset, end) */
 	struct sl_list failed; /* chunks whose ranges come after that one */
 	uint32_t flying;       /* pieces that are not back yet */
+	uint8_t staging;       /* chunk/'s choice for its local memory */
+	struct sl_pin *pin;    /* one that the cache has not kept, for the next chunks; or NULL */
 };
 
 struct sl_request {

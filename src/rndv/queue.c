@@ -12,7 +12,7 @@ static void update(struct sl_rndv *rndv, struct sl_peer *peer, struct sl_request
                    int fault)
 {
 	if (fault == -EFAULT || !request->rndv.fault)
-		request->rndv.fault = fault;
+		request->rndv.fault = (int16_t)fault;
 	if (!request->rndv.fault && sl_transfer_has_bytes(request)) {
 		sl_list_append_once(&peer->rndv.queue, &request->rndv.node);
 		sl_list_append_once(&rndv->active, &peer->rndv.active);

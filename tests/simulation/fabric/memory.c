@@ -73,6 +73,8 @@ struct ibv_mr *sim_reg_mr(struct ibv_pd *pd, void *start, size_t length, int acc
 	if (!mr)
 		return NULL;
 	index = sim_table_add(&regions, mr);
+	sim.process->registrations++;
+	sim.process->registered_bytes += length;
 	mr->access = access;
 	sl_list_init(&mr->unplaced);
 	mr->verbs = (struct ibv_mr){ .context = pd->context,

@@ -16,8 +16,9 @@ struct sim_process {
 
 	unsigned refusal_odds;      /* one allocation or verbs object in so many fails */
 	unsigned registration_odds; /* and one registration in so many */
-	uint64_t refusals_end;      /* from then on, neither does */
-	bool no_fence;              /* the kernel refuses fence_threads */
+	uint64_t registrations, registered_bytes; /* in all its life */
+	uint64_t refusals_end;                    /* from then on, neither does */
+	bool no_fence;                            /* the kernel refuses fence_threads */
 	bool no_cross_reads, no_cross_writes;
 	bool own_pids;       /* it has a pid namespace to itself */
 	bool yields_in_vain; /* as in a scheduling group of its own */
