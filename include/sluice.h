@@ -54,6 +54,10 @@ typedef uint32_t sluice_peer;
 #define SLUICE_DELIVERED (1U << 27) /* a send completes once the peer has taken all of it in */
 #define SLUICE_MATCHED (1U << 28)   /* the same, and a receive has matched it */
 #define SLUICE_PACKED (1U << 29)    /* the buffer of a send or a receive is a sluice_packer */
+/* An inject, a put, a get or an atomic is done within the call, with no completion; or it is
+ * refused with -EAGAIN. An inject may then be longer, but must fit the peer's ring. The others need
+ * a region that is mapped here, a key that has been used before, and nothing unfinished ahead. */
+#define SLUICE_NOW (1U << 22)
 
 /* Returns the release, such as "0.1.0". */
 const char *sluice_version(void);
@@ -140,6 +144,10 @@ int sluice_set_multi_recv_min(sluice_endpoint *endpoint, size_t bytes);
 
 /* Makes no connection. A known endpoint keeps its index and takes the new address. */
 int sluice_peer_add(sluice_endpoint *endpoint, const void *address, sluice_peer *peer);
+/* Starts connecting now, so that the first message need not wait. With SLUICE_IF_SHARED, it does
+ * nothing unless the peer is reached by shared memory. */
+#define SLUICE_IF_SHARED (1U << 0)
+int sluice_peer_connect(sluice_endpoint *endpoint, sluice_peer peer, uint32_t flags);
 /* Returns 0, or the error with which operations to the peer now fail: -EPIPE after it closed,
  * -ECONNRESET after it died, -EHOSTUNREACH, -EPROTO or -EBADMSG after a fault that was printed.
  * Receives from a peer that closed stay posted, to be cancelled; the other errors end them. */

@@ -49,7 +49,8 @@ static const struct sl_knob knobs[] = {
 	          "receiver." },
 	{ KNOB("SLUICE_EAGER_MAX", eager_max, "auto", SL_KNOB_SIZE), RANGE(0, GIB),
 	  .help = "The largest message that is sent without a rendezvous. auto is 16K, and 128K "
-	          "on shared memory with the tuning for zen5." },
+	          "on shared memory with the tuning for zen5, unless ranks outnumber their "
+	          "cores." },
 	{ KNOB("SLUICE_UNEXPECTED_MAX", unexpected_max, "32M", SL_KNOB_SIZE), RANGE(0, TIB),
 	  .help = "Bytes of unmatched payload that an endpoint keeps. Beyond that, the data waits "
 	          "at its sender." },
@@ -66,11 +67,13 @@ static const struct sl_knob knobs[] = {
 	  .power_of_two = true, .help = "Slots in a peer's ring. 0 turns the ring off." },
 	{ KNOB("SLUICE_RING_SLOT_SIZE", ring_slot_size, "auto", SL_KNOB_SIZE),
 	  RANGE(64, 16 * SL_KIB), .multiple = 64,
-	  .help = "The size of a ring slot. auto holds a payload of 4K with its headers on shared "
-	          "memory, and of 2K on verbs. A longer message goes in a channel buffer." },
+	  .help = "The size of a ring slot. auto holds a payload of 2K on verbs. On shared memory "
+	          "it starts at 128 bytes, and grows with a busy peer's messages to hold up to 8K. "
+	          "A "
+	          "longer message goes in a channel buffer." },
 	{ KNOB("SLUICE_RING_PEERS", ring_peers, "32", SL_KNOB_NUMBER), RANGE(0, 64),
 	  .help = "Peers to which an endpoint gives a ring. Each ring adds to the cost of a "
-	          "poll." },
+	          "poll, so at most 4 get one where ranks outnumber their cores." },
 	{ KNOB("SLUICE_RING_AFTER", ring_after, "16", SL_KNOB_NUMBER), RANGE(1, 65535),
 	  .help = "Packets that a peer sends before it is given a ring." },
 	{ KNOB("SLUICE_RNDV", rndv, "auto", SL_KNOB_KEYWORD), .keywords = "auto|get|put|copy",

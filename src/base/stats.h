@@ -28,7 +28,8 @@
 	X(atomic_ops)                                                                     \
 	X(adapter_atomics)                                                                \
 	X(connections)                                                                    \
-	X(rings)     /* rings granted to peers */                                         \
+	X(rings) /* rings granted to peers */                                             \
+	X(rings_widened)                                                                  \
 	X(failovers) /* connections remade after a fault */                               \
 	X(failbacks) /* connections remade to take a rail back */                         \
 	X(replayed)  /* packets sent again on a new connection */                         \

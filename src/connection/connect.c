@@ -222,6 +222,8 @@ static void come_up(struct sl_link *link, struct sl_peer *peer,
 	connection->attempts = 0;
 	connection->outage = connection->silence = 0;
 	connection->failback = (struct sl_failback){ .due_in = SL_SECOND, .period = SL_SECOND };
+	if (sl_peer_can(peer, SL_CAP_MAPPED) && !link->oversubscribed)
+		link->oversubscribed = sl_link_oversubscribed(link, false);
 	sl_link_replay(link, peer);
 	sl_peer_make_ready(link, peer);
 	if (connection->usable < connection->wanted)

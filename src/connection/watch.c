@@ -194,6 +194,7 @@ static void tick(struct sl_link *link, uint64_t now)
 
 	link->cm.last_tick = now;
 	link->cm.reclaimed = false;
+	link->oversubscribed = sl_link_oversubscribed(link, false);
 	for (unsigned id = 0; id < SL_DEVICE_COUNT; id++)
 		sl_vbuf_pool_retry(&link->pools[id]);
 	/* Polls look only for signalled completions, and an unsignalled post that fails has one

@@ -52,10 +52,15 @@ SL_RAIL_CALL(SL_ON_POSTED, void, release_arrival, (struct sl_rail * rail), (rail
 
 /* A mapped device has a mailbox for each lane. */
 
+#define SL_CELL_SIZE 120U
+#define SL_IN_CELL 1U
+
 /* A range of the peer's mapping, or NULL if it lies outside. */
 SL_LANE_CALL(SL_ON_MAPPED, uint8_t *, reach,
              (struct sl_lane * lane, uint64_t offset, size_t length), (lane, offset, length))
-/* Tells the peer of the packet at that offset of our memory. */
+/* Where the next packet may be written, if it has a credit and at most SL_CELL_SIZE bytes. */
+SL_LANE_CALL(SL_ON_MAPPED, uint8_t *, cell, (struct sl_lane * lane), (lane))
+/* Tells the peer of the packet at that offset of our memory, or SL_IN_CELL. */
 SL_LANE_CALL(SL_ON_MAPPED, void, send, (struct sl_lane * lane, uint64_t offset), (lane, offset))
 /* Replaces any credit update that the peer has not read. `head` is not 0. */
 SL_LANE_CALL(SL_ON_MAPPED, void, send_update, (struct sl_lane * lane, uint64_t head), (lane, head))

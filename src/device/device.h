@@ -153,7 +153,7 @@ struct sl_shared_words {
 struct sl_device {
 	const char *name;
 	unsigned caps;
-	/* What suits it, where the knob is auto. */
+	/* What suits it, where the knob is auto. A mapped ring then starts so, and is widened. */
 	uint32_t vbuf_size, vbuf_max, ring_slot_size;
 
 	/* Logs a failure. A device that is not wanted, or absent and not insisted on, is no
@@ -198,8 +198,6 @@ struct sl_device {
 	 * stop paying to find out too, and a write that crosses the next arming may raise nothing.
 	 */
 	void (*disarm)(struct sl_rail *rail, bool may_sleep);
-	/* Optional. Whether the rail's peers and this thread have fewer cores than they need. */
-	bool (*oversubscribed)(struct sl_rail *rail);
 	/* Every lane has been closed. */
 	void (*close)(struct sl_rail *rail);
 
@@ -236,6 +234,9 @@ struct sl_device {
 	/* SL_CAP_MAPPED. 0 while the peer's process lives, stopped or not, with its endpoint open;
 	 * -EPIPE if it has closed that, and otherwise -ECONNRESET. */
 	int (*check_peer)(struct sl_lane *lane);
+	/* Whether the rail's peers and this thread have fewer cores than they need. A thread that
+	 * is `waiting` shows them where it runs, and also counts a peer that is there by chance. */
+	bool (*oversubscribed)(struct sl_rail *rail, bool waiting);
 	struct sl_shared_words (*shared_words)(struct sl_lane *lane);
 	/* The heap holds the regions that peers map. No offset is used twice, so a store that races
 	 * a close hits no later region. heap_map() may leave `*base` alone and return 0. */

@@ -31,22 +31,39 @@ static uint64_t finish_body(const struct sl_peer *peer, uint8_t *frame, uint64_t
 	return head;
 }
 
+/* A peer's share shrinks as others hold more, so absent receivers leave vbufs for the rest. */
+static uint32_t share_of(const struct sl_peer *peer, uint32_t held_by_others)
+{
+	uint32_t least = sl_vbuf_pool_pressed(peer->pool) ? 1 : SL_VBUFS_PER_UPDATE;
+
+	return SL_MIN(peer->granted,
+	              SL_MAX(peer->granted - SL_MIN(held_by_others / 4, peer->granted), least));
+}
+
+/* Vbufs are limited by their own count, which the peer's thresholds know nothing of. So this
+ * returns whether the packet in the vbuf just held must be acknowledged at once. */
+static bool count_share(struct sl_peer *peer)
+{
+	uint32_t held_by_others = sl_vbuf_pool_in_use(peer->pool) - peer->held_count;
+
+	peer->has_its_share = peer->held_count >= share_of(peer, held_by_others);
+	return peer->has_its_share || peer->held_count % SL_VBUFS_PER_UPDATE == 0 ||
+	       held_by_others >= SL_VBUFS_PER_UPDATE || sl_vbuf_pool_pressed(peer->pool);
+}
+
 static void emit_mapped(struct sl_link *link, struct sl_peer *peer,
                         const struct sl_outgoing *packet)
 {
 	struct sl_credits *credits = &peer->credits;
-	/* Vbufs are limited by their own count, which the peer's thresholds know nothing of. */
-	bool urgent = packet->vbuf &&
-	              (peer->held_count % SL_VBUFS_PER_UPDATE == 0 ||
-	               peer->held_count >= peer->granted || sl_vbuf_pool_pressed(peer->pool));
 	uint64_t head = finish_body(peer, packet->frame, report(link, peer, credits->spent),
-	                            packet->length, urgent);
+	                            packet->length, packet->vbuf && count_share(peer));
 	uint8_t *slot = packet->frame;
 
-	if (packet->vbuf && packet->way == SL_WAY_CHANNEL) {
+	if (packet->way >= SL_WAY_CHANNEL) {
 		memcpy(packet->frame, &head, sizeof(head));
 		credits->spent.credits++;
-		sl_lane_send(sl_peer_lane(peer), sl_vbuf_remote(packet->vbuf));
+		sl_lane_send(sl_peer_lane(peer),
+		             packet->vbuf ? sl_vbuf_remote(packet->vbuf) : SL_IN_CELL);
 		sl_wake_reader(peer);
 		return;
 	}

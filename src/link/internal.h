@@ -16,7 +16,18 @@ static inline bool sl_peer_may_linger(const struct sl_peer *peer)
 	       (peer->status == -EPROTO || peer->status == -EBADMSG);
 }
 
+static inline struct sl_vbuf *sl_peer_take_spare(struct sl_peer *peer)
+{
+	struct sl_vbuf *vbuf = peer->spare;
+
+	peer->spare = NULL;
+	peer->pool->spares--;
+	return vbuf;
+}
+
 /* link.c */
+/* Whether data may take a vbuf now. A pool that has run out gets the peers' spares back. */
+bool sl_link_find_vbuf(struct sl_link *link, struct sl_vbuf_pool *pool);
 /* The pool of the first device that has all of `caps` and none of `without`, or NULL. */
 struct sl_vbuf_pool *sl_link_pool(struct sl_link *link, unsigned caps, unsigned without);
 

@@ -5,6 +5,7 @@
 #include "base/notify.h"
 #include "link/internal.h"
 #include "link/ring/grant.h"
+#include "link/ring/widen.h"
 
 struct sl_rail *sl_link_rail(const struct sl_link *link, unsigned index)
 {
@@ -23,7 +24,7 @@ void sl_link_wake_by(struct sl_link *link, uint64_t deadline)
 
 void sl_link_close_ports(struct sl_link *link)
 {
-	link->polled_ports = 0;
+	__atomic_store_n(&link->polled_ports, 0, __ATOMIC_RELAXED);
 	for (; link->port_count; link->port_count--) {
 		struct sl_rail **rail = &link->rails[link->port_count - 1];
 
@@ -40,7 +41,8 @@ static int open_rail(struct sl_link *link, struct sl_vbuf_pool *pool, unsigned p
 		.packet_size = pool->size,
 		.memory = sl_vbuf_pool_extent(pool->size, pool->cap) +
 		          link->env->config.ring_peers *
-		                  sl_align_up(sl_pool_ring_bytes(pool), SL_PAGE),
+		                  sl_pool_ring_bytes(pool, sl_pool_slot_size(pool)) +
+		          sl_ring_wide_budget(&link->env->config),
 	};
 	int status = domain->ops->open_rail(domain, port, &attr, &link->rails[at]);
 
@@ -117,8 +119,8 @@ static int open_devices(struct sl_link *link)
 static void release(struct sl_link *link)
 {
 	sl_link_close_ports(link);
-	for (struct sl_ring_store *ring = link->ring_store; ring < link->ring_store + SL_MAX_RINGS;
-	     ring++)
+	for (struct sl_ring_store *ring = link->ring_store;
+	     ring < link->ring_store + SL_COUNT(link->ring_store); ring++)
 		if (ring->pool)
 			sl_memory_free(ring->pool->source, &ring->memory);
 	if (link->flush_words.base)
@@ -196,12 +198,25 @@ void sl_link_address(const struct sl_link *link, struct sl_address *address)
 		address->rails[port] = link->rails[port]->address;
 }
 
+bool sl_link_find_vbuf(struct sl_link *link, struct sl_vbuf_pool *pool)
+{
+	if (sl_vbuf_available(pool))
+		return true;
+	if (!pool->spares)
+		return false;
+	sl_link_each_peer (peer, link)
+		if (peer->spare)
+			sl_vbuf_release(peer->pool, sl_peer_take_spare(peer));
+	return sl_vbuf_available(pool);
+}
+
 static void serve_starved(struct sl_link *link)
 {
 	sl_list_each_safe (node, &link->starved) {
 		struct sl_peer *peer = SL_OWNER(node, struct sl_peer, due);
 
-		if (sl_vbuf_available(peer->pool) || (peer->update_due && peer->pool->free_count))
+		if (peer->spare || sl_link_find_vbuf(link, peer->pool) ||
+		    (peer->update_due && peer->pool->free_count))
 			sl_peer_make_ready(link, peer);
 	}
 }

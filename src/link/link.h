@@ -12,7 +12,9 @@
 #include "link/peer.h"
 #include "link/table.h"
 
+#define SL_EAGER_MAX (16 * SL_KIB)
 #define SL_MAX_RINGS 64
+#define SL_MAX_WIDE_RINGS 32
 /* The rails: the network's ports, as addresses and handshakes number them, and the mapped one. */
 #define SL_LOCAL_RAIL SL_MAX_PORTS
 #define SL_MAX_RAILS (SL_MAX_PORTS + 1)
@@ -71,6 +73,9 @@ struct sl_link {
 	_Atomic uint64_t deadline; /* of the next slow work; the service thread reads it */
 	struct sl_cm cm;
 	bool borrowed; /* the service thread is running the endpoint; set from above */
+	/* The node's ranks lack cores, as of the last tick or connection. A peer is then seldom
+	 * running, and a context switch dwarfs whatever a ring or a pipeline saves. */
+	bool oversubscribed;
 	bool paused, closing;
 	uint32_t incarnation;
 	uint64_t endpoint;
@@ -81,7 +86,8 @@ struct sl_link {
 	char devices[SL_MAX_RAILS][64];
 	/* The one that peers read, and where our reads of theirs go. */
 	struct sl_memory flush_words;
-	struct sl_ring_store ring_store[SL_MAX_RINGS];
+	/* The peers' first rings, and then the wider ones that replace them. */
+	struct sl_ring_store ring_store[SL_MAX_RINGS + SL_MAX_WIDE_RINGS];
 };
 
 static inline struct sl_peer *sl_link_peer_after(const struct sl_link *link,
@@ -105,6 +111,14 @@ void sl_link_address(const struct sl_link *link, struct sl_address *address);
 /* The rails that there are, in order; NULL past the last. */
 struct sl_rail *sl_link_rail(const struct sl_link *link, unsigned index);
 
+/* The mapped device's oversubscribed(), which takes system calls. */
+static inline bool sl_link_oversubscribed(const struct sl_link *link, bool waiting)
+{
+	struct sl_rail *rail = link->rails[SL_LOCAL_RAIL];
+
+	return rail && rail->ops->oversubscribed(rail, waiting);
+}
+
 /* Closes the network's rails, and opens them again. That logs a failure, and leaves them closed. */
 void sl_link_close_ports(struct sl_link *link);
 int sl_link_open_ports(struct sl_link *link);
@@ -115,6 +129,8 @@ static inline struct sl_rail *sl_peer_rail(const struct sl_link *link, const str
 	return link->rails[sl_peer_can(peer, SL_CAP_MAPPED) ? SL_LOCAL_RAIL : port];
 }
 
+/* Whether an entry in the table is another endpoint on this one's mapped device. */
+bool sl_link_shares_memory(const struct sl_link *link, uint32_t index);
 /* The record of an entry in the table, made at first use; NULL without memory. */
 struct sl_peer *sl_peer_get(struct sl_link *link, uint32_t index);
 

@@ -29,7 +29,7 @@ int sl_paths_open(struct sl_link *link, struct sl_peer *peer, enum sl_role role,
 	if (!peer->paths[role])
 		return -ENOMEM;
 	if (!sl_peer_can(peer, SL_CAP_MAPPED))
-		link->polled_ports = link->port_count;
+		__atomic_store_n(&link->polled_ports, link->port_count, __ATOMIC_RELAXED);
 	for (unsigned i = 0; i < count; i++) {
 		struct sl_path *path = &peer->paths[role][i];
 		struct sl_rail *rail = sl_peer_rail(link, peer, pairs[i].port);

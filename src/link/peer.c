@@ -6,13 +6,16 @@
 #include "link/internal.h"
 #include "link/ring/grant.h"
 
-#define EAGER_MAX (16 * SL_KIB)
+bool sl_link_shares_memory(const struct sl_link *link, uint32_t index)
+{
+	return link->rails[SL_LOCAL_RAIL] && link->table.endpoints[index] != link->endpoint &&
+	       !memcmp(link->table.addresses[index].host, link->identity.host, SL_HOST_SIZE);
+}
 
 struct sl_peer *sl_peer_get(struct sl_link *link, uint32_t index)
 {
 	const struct sl_address *address = &link->table.addresses[index];
 	struct sl_peer *peer = link->table.peers[index];
-	bool self = link->table.endpoints[index] == link->endpoint;
 
 	if (peer || !(peer = sl_zalloc(link->env, sizeof(*peer))))
 		return peer;
@@ -22,15 +25,15 @@ struct sl_peer *sl_peer_get(struct sl_link *link, uint32_t index)
 	sl_credits_init(&peer->credits);
 	peer->index = index;
 	peer->contact.endpoint = link->table.endpoints[index];
-	peer->self = self;
-	if (!self && !memcmp(address->host, link->identity.host, SL_HOST_SIZE))
+	peer->self = peer->contact.endpoint == link->endpoint;
+	if (sl_link_shares_memory(link, index))
 		peer->pool = sl_link_pool(link, SL_CAP_MAPPED, 0);
 	if (!peer->pool)
 		peer->pool = sl_link_pool(link, 0, SL_CAP_MAPPED);
 	peer->caps = peer->pool ? (uint8_t)peer->pool->source.domain->ops->caps : SL_CAP_FAILOVER;
 	peer->eager_max = (uint32_t)sl_config_or(
 		link->env->config.eager_max,
-		sl_peer_can(peer, SL_CAP_MAPPED) ? link->tuning.local_eager_max : EAGER_MAX);
+		sl_peer_can(peer, SL_CAP_MAPPED) ? link->tuning.local_eager_max : SL_EAGER_MAX);
 	memcpy(peer->contact.rails, address->rails, sizeof(address->rails));
 	sl_list_append(&link->contacted, &peer->contacted);
 	return link->table.peers[index] = peer;
@@ -40,6 +43,8 @@ struct sl_peer *sl_peer_get(struct sl_link *link, uint32_t index)
  * and must not find another's message there. They are set aside while the pool can spare them. */
 static void drop_held(struct sl_peer *peer)
 {
+	if (peer->spare)
+		sl_vbuf_release(peer->pool, sl_peer_take_spare(peer));
 	for (; peer->held_count; peer->held_count--) {
 		struct sl_vbuf *vbuf = sl_vbuf_of(sl_list_pop(&peer->held));
 

@@ -17,6 +17,7 @@ enum sl_way {
 	SL_WAY_RING,
 	SL_WAY_REFERENCE, /* SL_CAP_MAPPED: a ring frame that points to a vbuf */
 	SL_WAY_CHANNEL,
+	SL_WAY_CELL, /* SL_CAP_MAPPED: on the channel, and short enough to need no vbuf */
 	SL_WAY_UPDATE,
 	SL_WAY_NONE,
 };
@@ -107,9 +108,11 @@ struct sl_peer {
 	struct sl_list held; /* vbufs that it has not acknowledged, in order */
 	uint64_t released;   /* those that it has; a posted packet always has one */
 	struct sl_vbuf_pool *pool;
+	struct sl_vbuf *spare; /* mapped: one whose pages it has touched before, or NULL */
 	struct sl_backlog backlog;
 	struct sl_list due; /* in the link's ready or starved list */
 	bool update_due, update_queued;
+	bool has_its_share;  /* of the vbufs of a mapped device, until it acknowledges one */
 	uint16_t unconsumed; /* our packets that it had not acknowledged when it went */
 	uint32_t throttling; /* SL_MESSAGE_THROTTLE's word, as we last sent it */
 

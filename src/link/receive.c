@@ -5,6 +5,7 @@
 #include "link/internal.h"
 #include "link/ring/grant.h"
 #include "link/ring/read.h"
+#include "link/ring/widen.h"
 
 /* A copy of a packet that overtook another, so that its receive could be posted again. */
 struct early {
@@ -17,6 +18,23 @@ struct early {
 static struct early *early_of(struct sl_list *node)
 {
 	return SL_OWNER(node, struct early, node);
+}
+
+/* A stream to one peer is quickest through rested vbufs. Among many peers, what costs most is the
+ * page fault at a reader's first touch of one. */
+static void put_by(struct sl_peer *peer, struct sl_vbuf *vbuf)
+{
+	struct sl_vbuf_pool *pool = peer->pool;
+
+	if (vbuf->way == SL_WAY_REFERENCE && vbuf->length > SL_PAGE &&
+	    sl_vbuf_pool_in_use(pool) + pool->spares - peer->held_count <= SL_VBUFS_PER_UPDATE) {
+		sl_vbuf_release(pool, sl_vbuf_reclaim(pool, vbuf));
+	} else if (!peer->spare && !sl_vbuf_pool_pressed(pool)) {
+		peer->spare = vbuf;
+		pool->spares++;
+	} else {
+		sl_vbuf_release(pool, vbuf);
+	}
 }
 
 void sl_link_returned(struct sl_link *link, struct sl_peer *peer)
@@ -34,9 +52,11 @@ void sl_link_returned(struct sl_link *link, struct sl_peer *peer)
 		/* A post that reported failure may have arrived. */
 		if (sl_unlikely(!sl_list_empty(&vbuf->departures)))
 			sl_emit_departed(link, vbuf);
+		peer->has_its_share = false;
 		if (sl_peer_can(peer, SL_CAP_MAPPED))
-			vbuf = sl_vbuf_reclaim(peer->pool, vbuf);
-		sl_vbuf_release(peer->pool, vbuf);
+			put_by(peer, vbuf);
+		else
+			sl_vbuf_release(peer->pool, vbuf);
 	}
 	if (!sl_backlog_empty(&peer->backlog))
 		sl_peer_make_ready(link, peer);
@@ -90,6 +110,9 @@ bool sl_link_take_update(struct sl_link *link, struct sl_peer *peer)
 {
 	peer->reader.seen_update = __atomic_load_n(peer->reader.update, __ATOMIC_ACQUIRE);
 	link->events++;
+	if (sl_unlikely(peer->reader.seen_update & SL_HEAD_REFERENCE) &&
+	    !sl_ring_follow_writer(link, peer))
+		return false;
 	return take_update(link, peer, expand_update(peer, peer->reader.seen_update));
 }
 
@@ -214,7 +237,10 @@ static const char *take_immediate(struct sl_peer *peer)
 
 static bool read_ring_if_any(struct sl_link *link, struct sl_peer *peer, struct sl_packet *packet)
 {
-	return peer->reader.store && sl_link_read_ring(link, peer, packet);
+	/* The update may say that the frame is in a wider ring. */
+	return peer->reader.store &&
+	       (!sl_link_ring_updated(peer) || sl_link_take_update(link, peer)) &&
+	       sl_link_read_ring(link, peer, packet);
 }
 
 /* Yields the held arrival or a frame before it; otherwise deals with the arrival and releases it.
@@ -289,6 +315,8 @@ void sl_link_consume(struct sl_link *link, const struct sl_packet *packet)
 	struct sl_peer *peer = packet->peer;
 
 	if (packet->source == SL_FROM_RING) {
+		if (packet->head & SL_HEAD_REFERENCE && sl_peer_can(peer, SL_CAP_MAPPED))
+			sl_ring_count_misfit(link, packet);
 		peer->reader.announced -= peer->reader.by_immediate;
 		sl_link_consume_frame(link, peer, sl_peer_can(peer, SL_CAP_MAPPED), packet->head);
 		if (packet->head & SL_HEAD_URGENT)

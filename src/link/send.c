@@ -15,6 +15,9 @@
  * copy at once. */
 #define PIPELINE_PIECES 4
 #define SMALLEST_PIECE 8192
+/* There, too, so many waiting messages pass over a cell or a narrow slot. */
+#define COMPANY 8
+#define ROOM_TO_COALESCE 1024
 
 static uint32_t trailer_size(const struct sl_peer *peer)
 {
@@ -25,6 +28,8 @@ static uint32_t capacity_of(const struct sl_peer *peer, unsigned way)
 {
 	uint32_t body = peer->packet_size - SL_HEAD_SIZE;
 
+	if (way == SL_WAY_CELL)
+		body = SL_CELL_SIZE - SL_HEAD_SIZE;
 	/* A posted frame, with its tail, is built in a vbuf. */
 	if (way == SL_WAY_RING)
 		body = SL_MIN(peer->writer.shape.capacity, body - SL_TRAILER_SIZE);
@@ -76,36 +81,36 @@ static void starve(struct sl_link *link, struct sl_peer *peer)
 static enum sl_way choose_way(const struct sl_peer *peer, size_t size)
 {
 	bool slot = sl_credits_have_slot(&peer->credits);
+	bool credit = sl_credits_have_credit(&peer->credits);
 
 	if (slot && size <= capacity_of(peer, SL_WAY_RING))
 		return SL_WAY_RING;
-	if (sl_peer_can(peer, SL_CAP_MAPPED) && peer->held_count >= peer->granted)
+	if (!sl_peer_can(peer, SL_CAP_MAPPED))
+		return credit ? SL_WAY_CHANNEL : SL_WAY_NONE;
+	if (credit && size <= capacity_of(peer, SL_WAY_CELL))
+		return SL_WAY_CELL;
+	if (peer->has_its_share)
 		return SL_WAY_NONE;
-	if (sl_peer_can(peer, SL_CAP_MAPPED) && slot)
-		return SL_WAY_REFERENCE;
-	return sl_credits_have_credit(&peer->credits) ? SL_WAY_CHANNEL : SL_WAY_NONE;
+	return slot ? SL_WAY_REFERENCE : credit ? SL_WAY_CHANNEL : SL_WAY_NONE;
 }
 
-/* Starts a packet for a message of `size` bytes, if the peer can take one. */
-static bool open_packet(struct sl_link *link, struct sl_peer *peer, size_t size,
+static bool open_packet(struct sl_link *link, struct sl_peer *peer, enum sl_way way,
                         struct sl_outgoing *packet)
 {
-	enum sl_way way = choose_way(peer, size);
-
 	if (way == SL_WAY_NONE)
 		return false;
 	*packet = (struct sl_outgoing){ .way = (uint8_t)way, .capacity = capacity_of(peer, way) };
-	if (way == SL_WAY_RING && sl_peer_can(peer, SL_CAP_MAPPED)) {
+	if (way == SL_WAY_CELL) {
+		packet->frame = sl_lane_cell(sl_peer_lane(peer));
+	} else if (way == SL_WAY_RING && sl_peer_can(peer, SL_CAP_MAPPED)) {
 		packet->frame = (uint8_t *)(uintptr_t)sl_next_slot(peer);
-		return true;
-	}
-	if (!sl_vbuf_available(peer->pool)) {
+	} else if (peer->spare || sl_link_find_vbuf(link, peer->pool)) {
+		packet->vbuf = peer->spare ? sl_peer_take_spare(peer) : sl_vbuf_take(peer->pool);
+		packet->frame = packet->vbuf->data;
+	} else {
 		starve(link, peer);
-		return false;
 	}
-	packet->vbuf = sl_vbuf_take(peer->pool);
-	packet->frame = packet->vbuf->data;
-	return true;
+	return packet->frame;
 }
 
 /* Takes up the last packet again, if it still waits in an extended send queue. */
@@ -196,15 +201,16 @@ ssize_t sl_link_send_now(struct sl_link *link, struct sl_peer *peer,
                          const struct sl_passing *message)
 {
 	size_t size = sl_message_size(message->type, message->length), length;
+	enum sl_way way = choose_way(peer, size);
 	struct sl_outgoing packet;
 
 	if (!sl_peer_can_send(link, peer) || !sl_backlog_empty(&peer->backlog))
 		return -EAGAIN;
 	if (sl_peer_can(peer, SL_CAP_MAPPED)
 	            ? message->type == SL_MESSAGE_DATA && peer->held_count >= PIPELINE_DEPTH
-	            : !sl_sendq_clear(next_path(link, peer, choose_way(peer, size))))
+	            : !sl_sendq_clear(next_path(link, peer, way)))
 		return -EAGAIN;
-	if (!open_packet(link, peer, size, &packet))
+	if (!open_packet(link, peer, way, &packet))
 		return -EAGAIN;
 	length = pack(link, peer, &packet, message);
 	sl_emit_packet(link, peer, &packet);
@@ -320,6 +326,17 @@ static void fill(struct sl_link *link, struct sl_peer *peer, struct sl_outgoing 
 	}
 }
 
+/* Whether enough waits behind the backlog's first message to be worth a long packet. */
+static bool has_company(const struct sl_backlog *backlog, const struct sl_request *first)
+{
+	const struct sl_list *node = &first->node;
+
+	for (unsigned i = 0; i < COMPANY; i++)
+		if ((node = node->next) == &backlog->queue)
+			return false;
+	return true;
+}
+
 static void drain_backlog(struct sl_link *link, struct sl_peer *peer)
 {
 	struct sl_request *request;
@@ -332,8 +349,14 @@ static void drain_backlog(struct sl_link *link, struct sl_peer *peer)
 	}
 	while ((request = sl_backlog_next(&peer->backlog, link->closing))) {
 		struct sl_passing message = next_message(link, peer, request);
+		/* The last piece goes the way of the first, whose cache lines are the warmer. */
+		size_t size = sl_message_size(message.type, message.offset + message.length);
+		enum sl_way way = SL_WAY_NONE;
 
-		if (!open_packet(link, peer, sl_message_size(message.type, message.length),
+		if (sl_peer_can(peer, SL_CAP_MAPPED) && size < ROOM_TO_COALESCE &&
+		    has_company(&peer->backlog, request))
+			way = choose_way(peer, ROOM_TO_COALESCE);
+		if (!open_packet(link, peer, way == SL_WAY_NONE ? choose_way(peer, size) : way,
 		                 &packet))
 			break;
 		fill(link, peer, &packet);
@@ -342,10 +365,36 @@ static void drain_backlog(struct sl_link *link, struct sl_peer *peer)
 	flush(link, peer);
 }
 
+/* A short cut for a one-sided message that fits a slot of a mapped ring, with nothing ahead. */
+static bool store_frame(struct sl_link *link, struct sl_peer *peer, struct sl_request *request)
+{
+	size_t length = request->buffer.length, size = sl_message_size(SL_MESSAGE_RMA, length);
+	struct sl_wire_message fixed = { SL_MESSAGE_RMA, 0, (uint16_t)length, request->out.word };
+	uint8_t *frame, *at;
+
+	if (!sl_peer_can(peer, SL_CAP_MAPPED) || !sl_link_may_send_direct(peer, 0) ||
+	    size > peer->writer.shape.capacity)
+		return false;
+	frame = (uint8_t *)(uintptr_t)sl_next_slot(peer);
+	at = frame + SL_HEAD_SIZE;
+	sl_copy(at + sl_message_size(SL_MESSAGE_RMA, 0), request->buffer.bytes, length);
+	memcpy(at + sizeof(fixed), &request->out.header, SL_RMA_HEADER_SIZE);
+	memcpy(at, &fixed, sizeof(fixed));
+	link->bytes_sent[SL_LOCAL_RAIL] += length;
+	sl_publish_frame(
+		peer, frame,
+		sl_spend_slot(peer, sl_make_head(link, peer, peer->credits.spent, (uint32_t)size)));
+	sl_request_free(link->attr.requests, request);
+	return true;
+}
+
 void sl_link_send(struct sl_link *link, struct sl_peer *peer, struct sl_request *request)
 {
 	bool first = sl_backlog_empty(&peer->backlog), alone = !peer->held_count;
 
+	if (request->traits & SL_TRAIT_INTERNAL && request->out.type == SL_MESSAGE_RMA &&
+	    store_frame(link, peer, request))
+		return;
 	request->state = SL_REQUEST_QUEUED;
 	sl_list_append(&peer->backlog.queue, &request->node);
 	if (first && sl_peer_can_send(link, peer))

@@ -40,6 +40,14 @@ ssize_t sl_link_send_now(struct sl_link *link, struct sl_peer *peer,
 /* The payload that fits one packet to a peer that has been connected. */
 size_t sl_link_payload_max(const struct sl_peer *peer, unsigned type);
 
+/* What a tuning adds to the usual eager limit is for a pipeline between two running cores. */
+static inline bool sl_link_is_eager(const struct sl_link *link, const struct sl_peer *peer,
+                                    size_t length)
+{
+	return length <= peer->eager_max && (length <= SL_EAGER_MAX || !link->oversubscribed ||
+	                                     link->env->config.eager_max != SL_AUTO);
+}
+
 /* Turns a send into a rendezvous request whose window is closed. */
 void sl_link_make_rts(struct sl_link *link, struct sl_peer *peer, struct sl_request *request);
 

@@ -11,9 +11,10 @@ struct iovec sl_buffer_run(const struct sl_buffer *buffer, size_t offset)
 	return (struct iovec){ (uint8_t *)piece->iov_base + offset, piece->iov_len - offset };
 }
 
-void sl_buffer_read(const struct sl_buffer *buffer, size_t offset, void *to, size_t length)
+static SL_NOINLINE void read_pieces(const struct sl_buffer *buffer, size_t offset, void *to,
+                                    size_t length)
 {
-	if (length && buffer->pieces == SL_PACKED) {
+	if (buffer->pieces == SL_PACKED) {
 		buffer->packer->pack(buffer->packer, offset, to, length);
 		return;
 	}
@@ -25,11 +26,19 @@ void sl_buffer_read(const struct sl_buffer *buffer, size_t offset, void *to, siz
 	}
 }
 
-void sl_buffer_write(const struct sl_buffer *buffer, size_t offset, const void *from, size_t length)
+void sl_buffer_read(const struct sl_buffer *buffer, size_t offset, void *to, size_t length)
 {
-	if (!length || offset >= buffer->length)
+	if (!length)
 		return;
-	length = SL_MIN(length, buffer->length - offset);
+	if (sl_unlikely(buffer->pieces))
+		read_pieces(buffer, offset, to, length);
+	else
+		sl_copy(to, buffer->bytes + offset, length);
+}
+
+static SL_NOINLINE void write_pieces(const struct sl_buffer *buffer, size_t offset,
+                                     const void *from, size_t length)
+{
 	if (buffer->pieces == SL_PACKED) {
 		buffer->packer->unpack(buffer->packer, offset, from, length);
 		return;
@@ -40,6 +49,17 @@ void sl_buffer_write(const struct sl_buffer *buffer, size_t offset, const void *
 		step = SL_MIN(run.iov_len, length - done);
 		sl_copy(run.iov_base, (const uint8_t *)from + done, step);
 	}
+}
+
+void sl_buffer_write(const struct sl_buffer *buffer, size_t offset, const void *from, size_t length)
+{
+	if (!length || offset >= buffer->length)
+		return;
+	length = SL_MIN(length, buffer->length - offset);
+	if (sl_unlikely(buffer->pieces))
+		write_pieces(buffer, offset, from, length);
+	else
+		sl_copy(buffer->bytes + offset, from, length);
 }
 
 void sl_buffer_copy(const struct sl_buffer *to, const struct sl_buffer *from, size_t length)

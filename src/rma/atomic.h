@@ -10,14 +10,14 @@
 /* An element's size, or 0 if there is no such operation on such a type. */
 static inline size_t sl_atomic_size(uint32_t op, uint32_t type)
 {
-	bool bitwise = op == SLUICE_OP_OR || op == SLUICE_OP_AND || op == SLUICE_OP_XOR ||
-	               op == SLUICE_OP_MASKED_SWAP;
+	const uint32_t bitwise = 1U << SLUICE_OP_OR | 1U << SLUICE_OP_AND | 1U << SLUICE_OP_XOR |
+	                         1U << SLUICE_OP_MASKED_SWAP;
 
 	if (op > SLUICE_OP_MASKED_SWAP || type > SLUICE_DOUBLE)
 		return 0;
 	if (type < SLUICE_FLOAT)
 		return (size_t)1 << type / 2;
-	return bitwise ? 0 : type == SLUICE_FLOAT ? sizeof(float) : sizeof(double);
+	return bitwise >> op & 1 ? 0 : type == SLUICE_FLOAT ? sizeof(float) : sizeof(double);
 }
 
 /* The arrays that an operation takes: none, the operands, or those and the values to compare. */

@@ -127,13 +127,17 @@ SL_INLINE bool sl_access_apply(const struct sl_region_info *info, const struct s
 	uint8_t *remote = (uint8_t *)info->mapping + (access->address - info->address);
 	bool put = access->kind == SL_RMA_PUT;
 
-	if (access->kind == SL_RMA_ATOMIC && info->lock)
-		return sl_locked_apply(info->lock, access, remote);
-	if (access->kind == SL_RMA_ATOMIC)
-		sl_strided_update(access, remote, sl_atomic_apply);
-	else if (sl_unlikely(access->block))
-		sl_strided_copy(access, remote, buffer->bytes);
-	else if (!buffer->pieces)
+	/* Only a copy has its address taken, so that an inlined caller's can stay in registers. */
+	if (access->kind == SL_RMA_ATOMIC || sl_unlikely(access->block)) {
+		const struct sl_access copy = *access;
+
+		if (copy.kind != SL_RMA_ATOMIC)
+			sl_strided_copy(&copy, remote, buffer->bytes);
+		else if (info->lock)
+			return sl_locked_apply(info->lock, &copy, remote);
+		else
+			sl_strided_update(&copy, remote, sl_atomic_apply);
+	} else if (!buffer->pieces)
 		sl_rma_copy(put, remote, buffer->bytes, buffer->length);
 	else
 		for (uint32_t i = 0; i < buffer->pieces; remote += buffer->iov[i++].iov_len)

@@ -1,5 +1,5 @@
 /* origin.c: each peer's queue of operations, and the choice of a protocol for each piece. */
-#include "rma/internal.h"
+#include "rma/mapped.h"
 
 /* Closing a region voids the key cache. After this many lookups, the target checks the key. */
 #define LOOKUPS_MAX 3
@@ -57,33 +57,13 @@ struct sl_rma_peer *sl_rma_peer(struct sl_rma *rma, struct sl_peer *peer)
 	return peer->rma = record;
 }
 
-/* Does a whole access that the region admits, unless it is not mapped here for that. */
-SL_INLINE bool access_mapped(struct sl_rma *rma, const struct sl_peer *peer,
-                             const struct sl_region_info *info, const struct sl_access *access,
-                             const struct sl_buffer *buffer)
-{
-	if (!info->mapping ||
-	    (access->kind == SL_RMA_ATOMIC && info->flags & SL_RMA_OWNER_ONLY && !peer->self))
-		return false;
-	/* Earlier puts have completed, so they must be visible before this is done. */
-	if (access->rights == SL_RMA_READ)
-		atomic_thread_fence(memory_order_seq_cst);
-	else
-		atomic_thread_fence(memory_order_acq_rel);
-	if (!sl_access_apply(info, access, buffer))
-		return false;
-	rma->link->bytes_sent[SL_LOCAL_RAIL] +=
-		sl_peer_can(peer, SL_CAP_MAPPED) ? access->length : 0;
-	return true;
-}
-
 /* Starting pieces. Each of these returns false if the operation must wait. */
 
 static bool move_mapped(struct sl_rma *rma, struct sl_request *operation,
                         const struct sl_region_info *info)
 {
-	if (operation->offset || !access_mapped(rma, operation->rma.target->peer, info,
-	                                        &operation->rma.access, &operation->buffer))
+	if (operation->offset || !sl_access_mapped(rma, operation->rma.target->peer, info,
+	                                           &operation->rma.access, &operation->buffer))
 		return false;
 	operation->offset = operation->transfer.end;
 	return true;
@@ -392,20 +372,10 @@ static SL_NOINLINE int enqueue(struct sl_rma *rma, uint32_t index, const struct 
 	return 0;
 }
 
-/* An access to mapped memory with nothing ahead of it skips the queue. */
 int sl_rma_post(struct sl_rma *rma, uint32_t index, const struct sl_access *access,
                 struct sl_request *request)
 {
-	const struct sl_peer *peer = sl_link_peer(rma->link, index);
-	const struct sl_region_info *info;
-
-	if (!peer || !sl_peer_can(peer, SL_CAP_MAPPED) || !peer->up || !peer->rma ||
-	    !sl_list_empty(&peer->rma->operations) || rma->link->paused ||
-	    access->flags & SLUICE_DATA || !access->length)
-		return enqueue(rma, index, access, request);
-	info = sl_key_cache_find(rma, peer->rma, access->key);
-	if (!info || sl_access_check(info, access) ||
-	    !access_mapped(rma, peer, info, access, &request->buffer))
+	if (!sl_rma_try(rma, index, access, &request->buffer))
 		return enqueue(rma, index, access, request);
 	sl_request_finish(rma->requests, request);
 	return 0;

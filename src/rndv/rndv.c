@@ -7,8 +7,6 @@
 
 /* Pieces smaller than this, on average, are cheaper to pack than to register. */
 #define LARGE_PIECE (16 * SL_KIB)
-/* Without a cache, a copy beats registering and deregistering below this. */
-#define WORTH_REGISTERING (512 * SL_KIB)
 
 #define WORTH_TIMING (8 * SL_KIB)
 #define NO_MESSAGE SL_MESSAGE_TYPES
@@ -76,7 +74,7 @@ static bool may_move_directly(const struct sl_rndv *rndv, const struct sl_peer *
 	    buffer->pieces == SL_PACKED || !sl_peer_can(peer, SL_CAP_RDMA | SL_CAP_COPY))
 		return false;
 	return sl_peer_can(peer, SL_CAP_COPY) || config->rndv != SL_RNDV_AUTO ||
-	       length >= WORTH_REGISTERING ||
+	       length >= SL_WORTH_REGISTERING ||
 	       (length &&
 	        sl_regcache_would_keep(rndv->chunks->cache, sl_buffer_run(buffer, 0).iov_base));
 }
@@ -178,6 +176,7 @@ static bool uses_single_copy(const struct sl_rndv *rndv, struct sl_peer *peer, u
 		return false;
 	return sl_peer_can_copy(peer) &&
 	       (env->config.rndv != SL_RNDV_AUTO || env->config.cma_min != SL_AUTO ||
+	        rndv->link->oversubscribed ||
 	        (length >= WORTH_TIMING && peer->rndv.tuner &&
 	         sl_tuner_choose(peer->rndv.tuner, length, sl_now(env)) == SL_BY_CROSS_MEMORY));
 }
@@ -198,9 +197,10 @@ static uint64_t plan(const struct sl_rndv *rndv, struct sl_peer *peer,
 	*put = rts_flags & SL_WINDOW_MAY_PUT && !request->buffer.pieces;
 	if (config->rndv == SL_RNDV_PUT)
 		return 0;
-	/* Both CPUs copy a half, unless the other has messages of ours to read. */
+	/* Both CPUs copy a half, unless the other has messages of ours to read. A sender that may
+	 * not be running is waited for only while others keep this CPU busy. */
 	if (config->rndv == SL_RNDV_AUTO && sl_peer_can(peer, SL_CAP_COPY) && get && *put &&
-	    !peer->rndv.unmatched)
+	    !peer->rndv.unmatched && (!rndv->link->oversubscribed || !sl_list_empty(&rndv->active)))
 		return length / 2 / SL_CACHE_LINE * SL_CACHE_LINE;
 	*put &= config->rndv == SL_RNDV_AUTO && rts_flags & SL_WINDOW_SCATTERED;
 	return get ? length : 0;

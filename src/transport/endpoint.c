@@ -310,6 +310,20 @@ int sluice_peer_add(sluice_endpoint *endpoint, const void *address, sluice_peer 
 	return status;
 }
 
+int sluice_peer_connect(sluice_endpoint *endpoint, sluice_peer peer, uint32_t flags)
+{
+	bool fast = sl_enter(endpoint);
+	struct sl_link *link = &endpoint->link;
+	int status = peer < link->table.count && !(flags & ~SLUICE_IF_SHARED) ? 0 : -EINVAL;
+	struct sl_peer *record;
+
+	if (!status && (!flags || sl_link_shares_memory(link, peer)) &&
+	    !(status = sl_cm_contact(link, peer, &record)))
+		status = record->status;
+	sl_leave(endpoint, fast);
+	return status;
+}
+
 int sluice_peer_status(sluice_endpoint *endpoint, sluice_peer peer)
 {
 	const struct sl_table *table = &endpoint->link.table;

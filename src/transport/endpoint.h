@@ -14,16 +14,14 @@ struct sl_idle {
 	int32_t spin_count; /* empty polls before a sleep; 0 unless the cores are oversubscribed */
 	uint32_t events;    /* link.events at the end of the last round */
 	uint32_t rounds;    /* consecutive rounds with no event */
-	uint16_t hold_off;  /* rounds left without a yield */
 	uint8_t crowded;    /* not 0 while yields find other work on the core */
 	uint8_t policy;     /* SLUICE_IDLE */
 	uint8_t sleeps;
 	bool secondary;    /* SLUICE_ENDPOINT_NO_IDLE */
 	bool auto_sleep;   /* may sleep when the cores are oversubscribed */
-	bool mapped;       /* the endpoint has a rail on a mapped device */
-	bool spin_on_ring; /* `mapped`, and the last poll found nothing */
 	bool many_threads; /* more than one thread has polled */
 	const void *last_thread;
+	uint64_t hold_off_until; /* 0, or the time before which it does not yield */
 };
 
 /* The messages that no receive has taken yet. */

@@ -15,8 +15,9 @@
 #define CROWDED_YIELDS 16
 /* A yield this long went to a task that used up its time slice. */
 #define TIME_SLICE (500 * SL_MICROSECOND)
-/* Rounds with no yield after such a one. */
-#define HOLD_OFF_ROUNDS 8192
+/* No yield follows such a one until the clock reaches a multiple of this. A rank that holds off
+ * looks like a task that computes, so all must resume together, or they would never. */
+#define HOLD_OFF (128 * SL_MILLISECOND)
 /* The caller may have work that no arrival announces. */
 #define SLEEP_TIMEOUT (2 * SL_MILLISECOND)
 /* A few microseconds of polls, which is what a sleep costs. */
@@ -34,10 +35,17 @@ void sl_idle_init(sluice_endpoint *endpoint, uint64_t flags)
 	struct sl_idle *idle = &endpoint->idle;
 
 	idle->policy = (uint8_t)endpoint->context->env.config.idle;
-	idle->mapped = sl_domain_with(&endpoint->context->domains, SL_CAP_MAPPED);
 	idle->secondary = flags & SLUICE_ENDPOINT_NO_IDLE;
 	idle->auto_sleep = idle->policy == SL_IDLE_AUTO && !idle->secondary &&
 	                   !(flags & (SLUICE_ENDPOINT_THREAD_SAFE | SLUICE_ENDPOINT_WAIT));
+}
+
+/* A yield is worth a time slice only if it may go to a peer. Without a mapped device nobody can
+ * tell, and the threads that share an endpoint may be spinning on the host's own lock. */
+static bool yields_are_wasted(const sluice_endpoint *endpoint)
+{
+	return endpoint->idle.many_threads || (endpoint->link.rails[SL_LOCAL_RAIL] &&
+	                                       !sl_link_oversubscribed(&endpoint->link, true));
 }
 
 /* Also sets the length of the next round. */
@@ -58,11 +66,13 @@ static enum step next_step(sluice_endpoint *endpoint)
 		idle->countdown = 1;
 		return SLEEP;
 	}
-	if (idle->hold_off) {
-		idle->hold_off--;
+	if (!idle->hold_off_until)
+		return yielding || idle->rounds % SPIN_ROUNDS == 0 ? YIELD : SPIN;
+	if (sl_now(endpoint->link.env) < idle->hold_off_until &&
+	    (idle->rounds % SPIN_ROUNDS || yields_are_wasted(endpoint)))
 		return SPIN;
-	}
-	return yielding || idle->rounds % SPIN_ROUNDS == 0 ? YIELD : SPIN;
+	idle->hold_off_until = 0;
+	return YIELD;
 }
 
 /* A yield reaches no rank of another scheduling group, and MPICH's launcher gives each rank its
@@ -71,34 +81,29 @@ static enum step next_step(sluice_endpoint *endpoint)
 static void check_cores(sluice_endpoint *endpoint)
 {
 	struct sl_idle *idle = &endpoint->idle;
-	bool oversubscribed = false;
-	struct sl_rail *rail;
+	bool sleeps = sl_link_oversubscribed(&endpoint->link, true) && idle->auto_sleep &&
+	              !endpoint->group && !endpoint->link.polled_ports;
 
-	if (!endpoint->group && !endpoint->link.polled_ports)
-		for (unsigned i = 0; (rail = sl_link_rail(&endpoint->link, i)); i++)
-			oversubscribed |=
-				rail->ops->oversubscribed && rail->ops->oversubscribed(rail);
-	if (oversubscribed == !!idle->spin_count)
+	if (sleeps == !!idle->spin_count)
 		return;
-	idle->spin_count = oversubscribed ? POLLS_PER_ROUND : 0;
+	idle->spin_count = sleeps ? POLLS_PER_ROUND : 0;
 	sl_wait_disarm(endpoint, 0);
 }
 
-/* Open MPI polls under a lock, for which its other threads spin. A yield hands one of them the core
- * for a whole time slice, in which nothing can advance. */
-static void after_yield(sluice_endpoint *endpoint, bool taken, uint64_t took)
+static void after_yield(sluice_endpoint *endpoint, bool taken, uint64_t start, uint64_t end)
 {
 	struct sl_idle *idle = &endpoint->idle;
 
-	if (took > TIME_SLICE) {
-		idle->hold_off = HOLD_OFF_ROUNDS;
+	if (taken && end - start > TIME_SLICE && idle->policy == SL_IDLE_AUTO &&
+	    yields_are_wasted(endpoint)) {
+		idle->hold_off_until = end - end % HOLD_OFF + HOLD_OFF;
 		idle->crowded = 0;
 	} else if (taken) {
 		idle->crowded = CROWDED_YIELDS;
 	} else if (idle->crowded) {
 		idle->crowded--;
 	}
-	if (!idle->crowded && idle->auto_sleep)
+	if (!idle->crowded)
 		check_cores(endpoint);
 }
 
@@ -116,26 +121,25 @@ static void after_sleep(sluice_endpoint *endpoint)
 		check_cores(endpoint);
 }
 
-/* Whether yields are to be timed: only where several threads poll. */
-static bool note_thread(sluice_endpoint *endpoint)
+static void note_thread(sluice_endpoint *endpoint)
 {
 	static _Thread_local char thread;
 	struct sl_idle *idle = &endpoint->idle;
 
-	if (idle->policy != SL_IDLE_AUTO || !sl_gate_has(&endpoint->gate, SL_GATE_LOCKED))
-		return false;
+	if (!sl_gate_has(&endpoint->gate, SL_GATE_LOCKED))
+		return;
 	idle->many_threads |= idle->last_thread && idle->last_thread != &thread;
 	idle->last_thread = &thread;
-	return idle->many_threads;
 }
 
 bool sl_idle_back_off(sluice_endpoint *endpoint, bool fast)
 {
 	const struct sl_env *env = endpoint->link.env;
 	enum step step = next_step(endpoint);
-	bool timed = note_thread(endpoint), taken = false;
-	uint64_t took = 0;
+	uint64_t start = 0, end = 0;
+	bool taken = false;
 
+	note_thread(endpoint);
 	if (step == SPIN && (!endpoint->group || !endpoint->idle.rounds))
 		return fast;
 	sl_leave(endpoint, fast);
@@ -144,16 +148,15 @@ bool sl_idle_back_off(sluice_endpoint *endpoint, bool fast)
 	if (step == SLEEP) {
 		sl_wait_sleep(endpoint, sl_group_poller(endpoint), SLEEP_TIMEOUT);
 	} else if (step == YIELD) {
-		uint64_t start = timed ? sl_now(env) : 0;
-
+		start = sl_now(env);
 		taken = env->system->yield(env->system);
-		took = timed ? sl_now(env) - start : 0;
+		end = sl_now(env);
 	}
 	fast = sl_enter(endpoint);
 	/* Poll before returning, or the MPI may yield again with its message waiting. */
 	sl_endpoint_progress(endpoint);
 	if (step == YIELD)
-		after_yield(endpoint, taken, took);
+		after_yield(endpoint, taken, start, end);
 	else if (endpoint->idle.spin_count)
 		after_sleep(endpoint);
 	return fast;

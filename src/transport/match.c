@@ -94,9 +94,18 @@ static struct sl_list *messages_in(const struct sl_matcher *matcher, unsigned pa
 
 static void add_message(struct sl_matcher *matcher, struct sl_request *message)
 {
-	for (unsigned part = 0; part < parts_of(matcher, &matcher->messages); part++)
+	for (unsigned left = matcher->messages.kept; left; left &= left - 1) {
+		unsigned part = (unsigned)__builtin_ctz(left);
+
 		sl_list_append(messages_in(matcher, part, message->done.peer, message->done.tag),
 		               &message->unexpected.links[part]);
+	}
+}
+
+static void add_context(struct sl_matcher *matcher, struct sl_request *receive)
+{
+	sl_list_append(bucket(&matcher->receives, BY_CONTEXT, (uintptr_t)receive->done.context),
+	               &receive->posted.by_context);
 }
 
 static void add_receive(struct sl_matcher *matcher, struct sl_request *receive)
@@ -107,8 +116,8 @@ static void add_receive(struct sl_matcher *matcher, struct sl_request *receive)
 	                               : receives_under(matcher, mask, receive->done.peer,
 	                                                receive->done.tag),
 	               &receive->posted.by_source);
-	sl_list_append(bucket(&matcher->receives, BY_CONTEXT, (uintptr_t)receive->done.context),
-	               &receive->posted.by_context);
+	if (matcher->receives.kept & 1U << BY_CONTEXT)
+		add_context(matcher, receive);
 	receive->posted.order = matcher->order++;
 }
 
@@ -195,6 +204,10 @@ struct sl_request *sl_match_message(struct sl_matcher *matcher, uint32_t peer, u
 		               sl_request_of(node)->done.tag))
 			return sl_request_of(node);
 	}
+	if (!(matcher->messages.kept & 1U << part)) {
+		sl_matcher_trim(matcher);
+		matcher->messages.kept |= 1U << part;
+	}
 	bring_up_to_date(matcher, &matcher->messages, &matcher->unexpected);
 	list = messages_in(matcher, part, peer, tag);
 	for (node = list->next; node != list; node = node->next) {
@@ -218,6 +231,10 @@ struct sl_request *sl_match_context(struct sl_matcher *matcher, const void *cont
 			return sl_request_of(node);
 	}
 	bring_up_to_date(matcher, &matcher->receives, &matcher->posted);
+	if (!(matcher->receives.kept & 1U << BY_CONTEXT))
+		for (node = matcher->posted.next; node != &matcher->posted; node = node->next)
+			add_context(matcher, sl_request_of(node));
+	matcher->receives.kept |= 1U << BY_CONTEXT;
 	list = bucket(&matcher->receives, BY_CONTEXT, (uintptr_t)context);
 	for (node = list->next; node != list; node = node->next) {
 		struct sl_request *receive = SL_OWNER(node, struct sl_request, posted.by_context);
@@ -238,11 +255,12 @@ void sl_match_remove(struct sl_matcher *matcher, struct sl_request *request)
 		return;
 	request->traits &= ~SL_TRAIT_INDEXED;
 	if (is_message) {
-		for (unsigned part = 0; part < parts_of(matcher, &matcher->messages); part++)
-			sl_list_unlink(&request->unexpected.links[part]);
+		for (unsigned left = matcher->messages.kept; left; left &= left - 1)
+			sl_list_unlink(&request->unexpected.links[__builtin_ctz(left)]);
 	} else {
 		sl_list_unlink(&request->posted.by_source);
-		sl_list_unlink(&request->posted.by_context);
+		if (matcher->receives.kept & 1U << BY_CONTEXT)
+			sl_list_unlink(&request->posted.by_context);
 	}
 	(is_message ? &matcher->messages : &matcher->receives)->count--;
 }

@@ -10,10 +10,11 @@
 
 #include "request/request.h"
 
-/* A hash table, in one part for each list that an entry is on. */
+/* A hash table, in one part for each list that an entry may be on. */
 struct sl_buckets {
 	struct sl_list *lists;
 	uint32_t mask, count;
+	uint8_t kept; /* a bit for each part that has been searched; the others stay empty */
 	struct sl_list only[4]; /* the table until a larger one is needed, and can be had */
 };
 

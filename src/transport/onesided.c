@@ -1,11 +1,10 @@
 /* onesided.c: the public calls for regions, puts, gets and atomics. */
 #include <errno.h>
 
-#include "rma/atomic.h"
-#include "rma/rma.h"
+#include "rma/mapped.h"
 #include "transport/endpoint.h"
 
-#define COMMON_FLAGS (SLUICE_FENCE | SLUICE_QUIET)
+#define COMMON_FLAGS (SLUICE_FENCE | SLUICE_QUIET | SLUICE_NOW)
 
 int sluice_region_register(sluice_context *context, void *base, size_t length, uint32_t access,
                            sluice_region **region)
@@ -41,8 +40,8 @@ int sluice_region_close(sluice_region *region)
 	return 0;
 }
 
-SL_INLINE int post(sluice_endpoint *endpoint, sluice_peer peer, struct sl_access *access,
-                   const struct iovec *iov, size_t count, void *context)
+static SL_NOINLINE int submit(sluice_endpoint *endpoint, sluice_peer peer, struct sl_access *access,
+                              const struct iovec *iov, size_t count, void *context)
 {
 	bool atomic = access->kind == SL_RMA_ATOMIC;
 	bool fast = sl_enter(endpoint);
@@ -76,6 +75,41 @@ SL_INLINE int post(sluice_endpoint *endpoint, sluice_peer peer, struct sl_access
 	return error;
 }
 
+/* SLUICE_NOW. */
+SL_INLINE int try_now(sluice_endpoint *endpoint, sluice_peer peer, struct sl_access access,
+                      const struct iovec *iov, size_t count)
+{
+	bool atomic = access.kind == SL_RMA_ATOMIC, fast, done;
+	struct sl_buffer buffer = { 0 };
+
+	if (!atomic) {
+		if (count != 1 || !iov || !iov->iov_base)
+			return -EAGAIN;
+		buffer.bytes = iov->iov_base;
+		access.length = buffer.length = iov->iov_len;
+	}
+	fast = sl_enter(endpoint);
+	done = sl_rma_try(endpoint->rma, peer, &access, &buffer);
+	if (sl_likely(done)) {
+		endpoint->requests
+			.succeeded[access.rights & SL_RMA_READ ? SL_COUNT_READ : SL_COUNT_WRITE]++;
+		++*(atomic ? &endpoint->link.stats.atomic_ops : &endpoint->link.stats.rma_ops);
+	}
+	sl_leave(endpoint, fast);
+	return done ? 0 : -EAGAIN;
+}
+
+SL_INLINE int post(sluice_endpoint *endpoint, sluice_peer peer, struct sl_access access,
+                   const struct iovec *iov, size_t count, void *context)
+{
+	struct sl_access copy;
+
+	if (access.flags & SLUICE_NOW)
+		return try_now(endpoint, peer, access, iov, count);
+	copy = access;
+	return submit(endpoint, peer, &copy, iov, count, context);
+}
+
 int sluice_put(sluice_endpoint *endpoint, sluice_peer peer, const struct iovec *iov, size_t count,
                uint64_t address, uint64_t key, uint64_t data, uint32_t flags, void *context)
 {
@@ -88,7 +122,7 @@ int sluice_put(sluice_endpoint *endpoint, sluice_peer peer, const struct iovec *
 
 	if (flags & ~(COMMON_FLAGS | SLUICE_DATA | SLUICE_COPY))
 		return -EINVAL;
-	return post(endpoint, peer, &access, iov, count, context);
+	return post(endpoint, peer, access, iov, count, context);
 }
 
 int sluice_get(sluice_endpoint *endpoint, sluice_peer peer, const struct iovec *iov, size_t count,
@@ -102,11 +136,12 @@ int sluice_get(sluice_endpoint *endpoint, sluice_peer peer, const struct iovec *
 
 	if (flags & ~COMMON_FLAGS)
 		return -EINVAL;
-	return post(endpoint, peer, &access, iov, count, context);
+	return post(endpoint, peer, access, iov, count, context);
 }
 
 /* Blocks with no gaps are left as one, which has quicker ways to travel. */
-static bool set_strides(struct sl_access *access, uint64_t length, uint64_t block, uint64_t stride)
+SL_INLINE bool set_strides(struct sl_access *access, uint64_t length, uint64_t block,
+                           uint64_t stride)
 {
 	access->block = block < length && block < stride ? block : 0;
 	access->stride = stride;
@@ -129,7 +164,7 @@ static int post_strided(sluice_endpoint *endpoint, sluice_peer peer, bool put, s
 		return -EINVAL;
 	access.key = known.key;
 	access.address = known.address;
-	return post(endpoint, peer, &access, &buffer, 1, context);
+	return post(endpoint, peer, access, &buffer, 1, context);
 }
 
 int sluice_put_strided(sluice_endpoint *endpoint, sluice_peer peer, const void *buffer,
@@ -181,10 +216,10 @@ int sluice_atomic(sluice_endpoint *endpoint, sluice_peer peer, const struct slui
 		.compare = atomic->compare,
 		.result = atomic->result,
 	};
-	if (atomic->size >= sizeof(*atomic) && atomic->block &&
+	if (atomic->size >= sizeof(*atomic) && sl_unlikely(atomic->block) &&
 	    !set_strides(&access, access.length, atomic->block, atomic->stride))
 		return -EINVAL;
-	return post(endpoint, peer, &access, NULL, 0, context);
+	return post(endpoint, peer, access, NULL, 0, context);
 }
 
 /* The peer may never have been contacted. */

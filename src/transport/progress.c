@@ -17,8 +17,6 @@
 #define RING_BUDGET 32
 #define CHANNEL_BUDGET 128
 #define READ_AHEAD_EVERY 4
-/* About a hundred nanoseconds. */
-#define AWAIT_SPINS 4
 #define FIRST_INJECT_PERIOD SL_MILLISECOND
 #define LONGEST_INJECT_PERIOD (16 * SL_MILLISECOND)
 
@@ -69,8 +67,8 @@ static SL_NOINLINE bool take_frame(sluice_endpoint *endpoint, struct sl_peer *pe
 	       take_packet(endpoint, &packet);
 }
 
-/* A short cut for a frame with one whole message for the oldest posted receive. After false the
- * frame is still there for take_frame(), and taking its acknowledgement again does no harm. */
+/* A short cut for a frame with one eager message. After false the frame is still there for
+ * take_frame(), unless the peer is gone, and taking its acknowledgement again does no harm. */
 SL_INLINE bool take_plain_frame(sluice_endpoint *endpoint, struct sl_peer *peer, bool mapped,
                                 uint64_t head)
 {
@@ -81,9 +79,14 @@ SL_INLINE bool take_plain_frame(sluice_endpoint *endpoint, struct sl_peer *peer,
 	                !sl_link_take_packet_ack(link, peer, head) ||
 	                sl_message_parse(sl_link_next_frame(peer) + SL_HEAD_SIZE,
 	                                 sl_head_length(head), SL_MESSAGE_EAGER,
-	                                 &message) != sl_head_length(head) ||
-	                !sl_deliver_plainly(endpoint, peer, &message)))
+	                                 &message) != sl_head_length(head)))
 		return false;
+	if (sl_unlikely(!sl_deliver_plainly(endpoint, peer, &message))) {
+		const struct sl_message copy = message;
+
+		if (sl_deliver(endpoint, peer, &copy) || peer->status)
+			return false;
+	}
 	sl_link_consume_frame(link, peer, mapped, head);
 	return true;
 }
@@ -92,11 +95,16 @@ SL_INLINE bool take_plain_frame(sluice_endpoint *endpoint, struct sl_peer *peer,
 SL_INLINE void drain_ring(sluice_endpoint *endpoint, struct sl_peer *peer, bool mapped,
                           uint64_t head)
 {
-	for (unsigned left = RING_BUDGET;
-	     sl_likely(take_plain_frame(endpoint, peer, mapped, head)) ||
-	     take_frame(endpoint, peer);) {
+	const bool awaited = !sl_list_empty(&endpoint->matchers[0].posted);
+
+	for (unsigned left = RING_BUDGET;;) {
+		if (sl_unlikely(!take_plain_frame(endpoint, peer, mapped, head)) &&
+		    !take_frame(endpoint, peer))
+			return;
 		endpoint->link.events++;
-		if (!sl_link_peek_ring(peer, &head) || !--left)
+		/* After the last receive the caller may post more, which spares a copy of each. */
+		if (!sl_link_peek_ring(peer, &head) || !--left ||
+		    (awaited && sl_list_empty(&endpoint->matchers[0].posted)))
 			return;
 		if (mapped && left % READ_AHEAD_EVERY == READ_AHEAD_EVERY - 1 &&
 		    !(head & SL_HEAD_REFERENCE))
@@ -221,32 +229,12 @@ void sl_endpoint_handle_events(sluice_endpoint *endpoint)
 		sl_endpoint_watch_injects(endpoint, endpoint->requests.injects < injects);
 }
 
-/* An MPI's wait loop is slow, and a message that comes in the middle of it sits unseen. So each
- * poll of a waiting caller first spins on the ring of its oldest receive, unless the sender needs
- * the core. */
-static SL_NOINLINE void await_likely_sender(const sluice_endpoint *endpoint)
-{
-	const struct sl_list *posted = &endpoint->matchers[0].posted;
-	const struct sl_peer *peer;
-	uint64_t head;
-
-	if (sl_list_empty(posted) || endpoint->link.busy || endpoint->idle.crowded ||
-	    endpoint->idle.spin_count || !sl_list_empty(&endpoint->requests.finished))
-		return;
-	peer = sl_link_peer(&endpoint->link, sl_request_of(posted->next)->done.peer);
-	if (!peer || !sl_link_has_ring(peer))
-		return;
-	for (unsigned i = 0; i < AWAIT_SPINS && !sl_link_peek_ring(peer, &head); i++)
-		sl_relax();
-}
-
 /* The completion queue is not empty. */
 SL_INLINE int report_and_leave(sluice_endpoint *endpoint, void *completions, size_t count,
                                size_t size, bool fast)
 {
 	int written = -EINVAL;
 
-	endpoint->idle.spin_on_ring = false;
 	if (size >= sizeof(struct sluice_completion))
 		written = sl_report(endpoint, completions, count, size, true);
 	else if (sl_likely(size >= SLUICE_COMPLETION_BRIEF || !count))
@@ -268,12 +256,9 @@ static SL_NOINLINE int back_off(sluice_endpoint *endpoint, void *completions, si
 SL_INLINE int poll_inside(sluice_endpoint *endpoint, void *completions, size_t count, size_t size,
                           bool fast)
 {
-	if (endpoint->idle.spin_on_ring)
-		await_likely_sender(endpoint);
 	progress(endpoint);
 	if (!sl_list_empty(&endpoint->requests.finished))
 		return report_and_leave(endpoint, completions, count, size, fast);
-	endpoint->idle.spin_on_ring = endpoint->idle.mapped;
 	if (sl_idle_count(endpoint))
 		return back_off(endpoint, completions, count, size, fast);
 	sl_leave(endpoint, fast);
@@ -287,10 +272,23 @@ static SL_NOINLINE int poll_locked(sluice_endpoint *endpoint, void *completions,
 	return poll_inside(endpoint, completions, count, size, false);
 }
 
-int sluice_poll(sluice_endpoint *endpoint, struct sluice_completion *completions, size_t count,
-                size_t size)
+static SL_NOINLINE int enter_and_poll(sluice_endpoint *endpoint, void *completions, size_t count,
+                                      size_t size)
 {
 	if (sl_unlikely(!sl_gate_step_in(&endpoint->gate)))
 		return poll_locked(endpoint, completions, count, size);
 	return poll_inside(endpoint, completions, count, size, true);
+}
+
+/* A look at `polled_ports` from outside only saves time, as sl_idle_plainly() looks again. */
+int sluice_poll(sluice_endpoint *endpoint, struct sluice_completion *completions, size_t count,
+                size_t size)
+{
+	if (!__atomic_load_n(&endpoint->link.polled_ports, __ATOMIC_RELAXED) &&
+	    sl_gate_step_in(&endpoint->gate) && sl_list_empty(&endpoint->requests.finished) &&
+	    sl_idle_plainly(endpoint)) {
+		sl_gate_step_out(&endpoint->gate);
+		return 0;
+	}
+	return enter_and_poll(endpoint, completions, count, size);
 }

@@ -187,9 +187,10 @@ static int probe(sluice_endpoint *endpoint, const struct sl_request *wanted,
 	return 0;
 }
 
-int sluice_probe(sluice_endpoint *endpoint, sluice_peer peer, uint64_t tag, uint64_t ignore,
-                 uint32_t flags, struct sluice_completion *found, size_t size,
-                 sluice_message **claim)
+static SL_NOINLINE int enter_and_probe(sluice_endpoint *endpoint, sluice_peer peer, uint64_t tag,
+                                       uint64_t ignore, uint32_t flags,
+                                       struct sluice_completion *found, size_t size,
+                                       sluice_message **claim)
 {
 	struct sl_request wanted;
 	bool fast;
@@ -204,6 +205,24 @@ int sluice_probe(sluice_endpoint *endpoint, sluice_peer peer, uint64_t tag, uint
 		fast = sl_idle_back_off(endpoint, fast);
 	sl_leave(endpoint, fast);
 	return status;
+}
+
+/* With no message waiting and no source to watch, probe() would only make a pass. */
+int sluice_probe(sluice_endpoint *endpoint, sluice_peer peer, uint64_t tag, uint64_t ignore,
+                 uint32_t flags, struct sluice_completion *found, size_t size,
+                 sluice_message **claim)
+{
+	if (sl_likely(!(flags & ~KIND_FLAGS) && sl_gate_step_in(&endpoint->gate))) {
+		const struct sl_peer *source = sl_link_peer(&endpoint->link, peer);
+		bool nothing = !endpoint->unexpected.count &&
+		               (peer == SLUICE_ANY_PEER || (source && source->up)) &&
+		               sl_idle_plainly(endpoint);
+
+		sl_gate_step_out(&endpoint->gate);
+		if (nothing)
+			return -ENOMSG;
+	}
+	return enter_and_probe(endpoint, peer, tag, ignore, flags, found, size, claim);
 }
 
 int sluice_recv_claimed(sluice_endpoint *endpoint, sluice_message *message, const struct iovec *iov,

@@ -86,7 +86,8 @@ static int hand_down(sluice_endpoint *endpoint, struct sl_peer *peer, struct sl_
 		request->traits |= SL_TRAIT_CONFIRMED;
 		peer->delivery.unconfirmed++;
 	}
-	if (request->buffer.length > peer->eager_max && !(flags & SLUICE_COPY)) {
+	if (!sl_link_is_eager(&endpoint->link, peer, request->buffer.length) &&
+	    !(flags & SLUICE_COPY)) {
 		sl_rndv_send(&endpoint->rndv, peer, request);
 		return 0;
 	}
@@ -208,7 +209,8 @@ SL_INLINE bool try_direct(sluice_endpoint *endpoint, sluice_peer index, const vo
 	struct sl_peer *peer;
 	bool sent;
 
-	if (sl_unlikely(flags & ~PLAIN_FLAGS || !sl_gate_step_in(&endpoint->gate)))
+	if (sl_unlikely(flags & ~(PLAIN_FLAGS | (quiet ? SLUICE_NOW : 0)) ||
+	                !sl_gate_step_in(&endpoint->gate)))
 		return false;
 	peer = sl_likely(index < table->count && (buffer || !length)) ? table->peers[index] : NULL;
 	sent = sl_likely(peer) && send_direct(endpoint, peer, &send, buffer, length, quiet);
@@ -233,6 +235,19 @@ int sluice_send(sluice_endpoint *endpoint, sluice_peer peer, const void *buffer,
 	return submit_send(endpoint, peer, buffer, length, tag, data, flags, context);
 }
 
+static int send_now(sluice_endpoint *endpoint, const struct send *send)
+{
+	bool fast = sl_enter(endpoint);
+	struct sl_peer *peer;
+	int status = find_peer(endpoint, send->peer, &peer);
+
+	if (!status &&
+	    !send_direct(endpoint, peer, send, send->iov->iov_base, send->iov->iov_len, true))
+		status = -EAGAIN;
+	sl_leave(endpoint, fast);
+	return status;
+}
+
 static SL_NOINLINE int submit_inject(sluice_endpoint *endpoint, sluice_peer peer,
                                      const void *buffer, size_t length, uint64_t tag, uint64_t data,
                                      uint32_t flags)
@@ -241,16 +256,17 @@ static SL_NOINLINE int submit_inject(sluice_endpoint *endpoint, sluice_peer peer
 	struct send send =
 		make_send(peer, &iov, 1, tag, data, flags | SLUICE_QUIET | SLUICE_COPY, NULL);
 
-	if (length > SLUICE_INJECT_MAX)
+	if (length > SLUICE_INJECT_MAX && !(flags & SLUICE_NOW))
 		return -EMSGSIZE;
-	return (!buffer && length) || flags & ~INJECT_FLAGS ? -EINVAL
-	                                                    : submit(endpoint, &send, true);
+	if ((!buffer && length) || flags & ~(INJECT_FLAGS | SLUICE_NOW))
+		return -EINVAL;
+	return flags & SLUICE_NOW ? send_now(endpoint, &send) : submit(endpoint, &send, true);
 }
 
 int sluice_inject(sluice_endpoint *endpoint, sluice_peer peer, const void *buffer, size_t length,
                   uint64_t tag, uint64_t data, uint32_t flags)
 {
-	if (sl_likely(length <= SLUICE_INJECT_MAX &&
+	if (sl_likely((length <= SLUICE_INJECT_MAX || flags & SLUICE_NOW) &&
 	              try_direct(endpoint, peer, buffer, length, tag, data, flags, NULL, true)))
 		return 0;
 	return submit_inject(endpoint, peer, buffer, length, tag, data, flags);

@@ -36,7 +36,8 @@ struct sl_vbuf_pool {
 	struct sl_memory_source source;
 	const struct sl_env *env;
 	uint32_t set_aside; /* never to be used again */
-	uint32_t resting_count, next_rested;
+	uint32_t spares;    /* that peers keep for their next packets */
+	uint32_t resting_count, next_rested, reclaims;
 	struct sl_vbuf *resting[SL_VBUF_RESTING_MAX];
 };
 
@@ -70,6 +71,11 @@ static inline struct sl_vbuf *sl_vbuf_of(struct sl_list *node)
 
 /* Lets a pool whose growth failed try again. */
 void sl_vbuf_pool_retry(struct sl_vbuf_pool *pool);
+
+static inline uint32_t sl_vbuf_pool_in_use(const struct sl_vbuf_pool *pool)
+{
+	return pool->total - pool->free_count - pool->resting_count - pool->spares;
+}
 
 /* More than half of the limit is in use. */
 static inline bool sl_vbuf_pool_pressed(const struct sl_vbuf_pool *pool)

@@ -49,7 +49,7 @@ const char *sim_link_audit(const struct sl_link *link)
 			return broken;
 		if (!peer->pool)
 			continue;
-		held[peer->pool - link->pools] += peer->held_count;
+		held[peer->pool - link->pools] += peer->held_count + !!peer->spare;
 		sl_peer_each_path(path, peer, SL_FOR_MESSAGES) held[peer->pool - link->pools] +=
 			count_posted(&path->waiting) + count_posted(&path->flying);
 	}

@@ -266,11 +266,21 @@ static pid_t peer_pid(int connection)
 	return other.uid == geteuid() ? other.pid : -EACCES;
 }
 
+/* Each peer needs a descriptor for its heap, and a pid can stand in for its pidfd. */
+static bool descriptors_are_scarce(int lowest_free)
+{
+	struct rlimit limit;
+
+	return !getrlimit(RLIMIT_NOFILE, &limit) && (rlim_t)lowest_free >= limit.rlim_cur / 4;
+}
+
 /* From Linux 6.5 on the socket itself names the process, even in another pid namespace. */
 static int open_pidfd(int connection, pid_t pid)
 {
 	int fd = -ENOSYS;
 
+	if (pid && descriptors_are_scarce(connection))
+		return -ENOSYS;
 #ifdef SO_PEERPIDFD
 	socklen_t size = sizeof(fd);
 

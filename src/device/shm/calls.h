@@ -75,7 +75,7 @@ struct sl_shm_calls {
 	                           struct sl_shm_files *files);
 	/* -EACCES if the process is another user's, and 0 if it is in another pid namespace. */
 	pid_t (*peer_pid)(int connection);
-	/* -ESRCH if the process has ended, and -ENOSYS if the kernel has no pidfds. */
+	/* -ESRCH if the process has ended, and -ENOSYS if no pidfd is to be had. */
 	int (*open_pidfd)(int connection, pid_t pid);
 	/* A listener has a connection queued, a connection is shut down, or a process has ended. */
 	bool (*is_readable)(int fd);

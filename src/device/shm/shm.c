@@ -23,24 +23,15 @@ static uint32_t mailbox_packets(const struct sl_env *env)
 
 static size_t mailbox_size(uint32_t packets)
 {
-	return sl_align_up(offsetof(struct sl_shm_mailbox, packets) + packets * sizeof(uint64_t) +
-	                           SL_CACHE_LINE,
-	                   (size_t)2 * SL_CACHE_LINE);
-}
-
-/* It has a cache line to itself, which the writer leaves alone for as long as the owner lives. */
-static _Atomic uint32_t *ack_word(struct sl_shm_mailbox *mailbox, uint16_t mask)
-{
-	return (_Atomic uint32_t *)(void *)((uint8_t *)mailbox + mailbox_size(mask + 1U)) - 1;
+	return offsetof(struct sl_shm_mailbox, cells) + packets * sizeof(struct sl_shm_cell);
 }
 
 static struct sl_shared_words shared_words(struct sl_lane *lane)
 {
 	const struct sl_shm_lane *end = sl_shm_lane(lane);
 
-	return (struct sl_shared_words){ &end->segment->wake_word,
-		                         ack_word(end->inbox, end->inbox_mask),
-		                         ack_word(end->outbox, end->outbox_mask) };
+	return (struct sl_shared_words){ &end->segment->wake_word, &end->inbox->ack,
+		                         &end->outbox->ack };
 }
 
 static int alloc(struct sl_memory_source source, size_t length, unsigned access,
@@ -199,10 +190,17 @@ SL_LINK_INLINE bool sl_shm_has_packets(struct sl_rail *rail)
 	       shm->scanning;
 }
 
+uint8_t *sl_shm_cell(struct sl_lane *lane)
+{
+	struct sl_shm_lane *end = sl_shm_lane(lane);
+
+	return end->outbox->cells[end->sent & end->outbox_mask].packet;
+}
+
 void sl_shm_send(struct sl_lane *lane, uint64_t offset)
 {
 	struct sl_shm_lane *end = sl_shm_lane(lane);
-	_Atomic uint64_t *entry = &end->outbox->packets[end->sent & end->outbox_mask];
+	_Atomic uint64_t *entry = &end->outbox->cells[end->sent & end->outbox_mask].entry;
 
 	atomic_store_explicit(entry, offset << 16 | ++end->sent, memory_order_release);
 	ring_doorbell(end->segment, end->doorbell);
@@ -220,6 +218,7 @@ void sl_shm_send_update(struct sl_lane *lane, uint64_t head)
 static bool read_mailbox(struct sl_shm_rail *shm, struct sl_shm_lane *lane,
                          struct sl_arrival *arrival)
 {
+	const struct sl_shm_cell *cell = &lane->inbox->cells[lane->received & lane->inbox_mask];
 	uint64_t entry;
 	int16_t lead;
 
@@ -230,8 +229,7 @@ static bool read_mailbox(struct sl_shm_rail *shm, struct sl_shm_lane *lane,
 		arrival->length = sizeof(shm->update);
 		return true;
 	}
-	entry = atomic_load_explicit(&lane->inbox->packets[lane->received & lane->inbox_mask],
-	                             memory_order_acquire);
+	entry = atomic_load_explicit(&cell->entry, memory_order_acquire);
 	lead = (int16_t)(entry - lane->received - 1);
 	if (!entry || lead == -(lane->inbox_mask + 1) || shm->drained > lane->inbox_mask + 2U)
 		return false;
@@ -239,6 +237,11 @@ static bool read_mailbox(struct sl_shm_rail *shm, struct sl_shm_lane *lane,
 	/* The count is out of sequence. An empty arrival makes the engine reject the peer. */
 	if (lead)
 		return true;
+	if (entry >> 16 == SL_IN_CELL) {
+		arrival->data = cell->packet;
+		arrival->length = sizeof(cell->packet);
+		return true;
+	}
 	arrival->data = sl_shm_reach(&lane->lane, entry >> 16, sizeof(uint64_t));
 	if (arrival->data)
 		arrival->length = SL_MIN(lane->segment_size - (entry >> 16), UINT32_MAX);
@@ -320,6 +323,7 @@ static int open_segment(struct sl_shm_rail *shm, uint64_t endpoint, size_t capac
 	shm->cookie = cookie;
 	shm->segment->endpoint = *shm->cookie = endpoint;
 	shm->segment->cookie = (uintptr_t)cookie;
+	sl_shm_publish_cpu(shm);
 	return 0;
 }
 
@@ -364,7 +368,7 @@ const struct sl_device sl_shm_device = {
 	.caps = SL_CAP_MAPPED | SL_CAP_COPY,
 	.vbuf_size = 16 * SL_KIB + 2 * (size_t)SL_CACHE_LINE,
 	.vbuf_max = 1024,
-	.ring_slot_size = 4 * SL_KIB + 2 * (size_t)SL_CACHE_LINE,
+	.ring_slot_size = 2 * SL_CACHE_LINE,
 	.open_domain = sl_shm_open_domain,
 	.close_domain = sl_shm_close_domain,
 	.open_rail = open_rail,

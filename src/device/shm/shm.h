@@ -2,9 +2,10 @@
  *
  * Each endpoint owns one segment, which its peers map whole. It holds the endpoint's vbufs, the
  * rings that it reads, and a mailbox for each peer. A segment is a memfd handed over a Unix socket,
- * so it has no name and leaves no file. A channel packet stays in its sender's vbuf: the sender
- * puts the offset in its own mailbox and marks its own doorbell. No two senders share a word but
- * `any_doorbell`, to which they only store 1, so none can block another.
+ * so it has no name and leaves no file. A sender puts a short channel packet in a cell of its own
+ * mailbox, or there the offset of the vbuf that holds a longer one, and marks its own doorbell. No
+ * two senders share a word but `any_doorbell`, to which they only store 1, so none can block
+ * another.
  */
 #ifndef SL_DEVICE_SHM_H
 #define SL_DEVICE_SHM_H
@@ -43,10 +44,15 @@ struct sl_shm_mailbox {
 	_Atomic uint64_t update; /* the latest credit update, or 0 */
 	/* Set by the owner as it hands out its segment, and cleared by the writer as it lets go. */
 	_Atomic uint64_t has_writer;
-	/* A packet's offset, above a 16-bit count of the packets up to it. Credits keep the writer
-	 * within one lap of the reader, so the next entry is new, one lap old or empty. The reader
-	 * gives up a peer that leaves it any other. */
-	_Atomic uint64_t packets[SL_SHM_MAILBOX_MAX];
+	/* The owner's counts. The writer leaves this line alone for as long as the owner lives. */
+	_Alignas(SL_CACHE_LINE) _Atomic uint32_t ack;
+	struct sl_shm_cell {
+		/* A packet's offset, above a 16-bit count of the packets up to it. Credits keep the
+		 * writer within one lap of the reader, so the next entry is new, one lap old or
+		 * empty. The reader gives up a peer that leaves it any other. */
+		_Alignas(SL_CACHE_LINE) _Atomic uint64_t entry;
+		uint8_t packet[SL_CELL_SIZE];
+	} cells[SL_SHM_MAILBOX_MAX];
 };
 
 struct sl_shm_lane {
@@ -158,9 +164,10 @@ void sl_shm_drop_accepted(struct sl_shm_rail *shm);
 bool sl_shm_process_ended(const struct sl_shm_lane *lane);
 
 /* wake.c */
+uint32_t sl_shm_publish_cpu(const struct sl_shm_rail *shm);
 void sl_shm_arm(struct sl_rail *rail);
 void sl_shm_disarm(struct sl_rail *rail, bool may_sleep);
-bool sl_shm_oversubscribed(struct sl_rail *rail);
+bool sl_shm_oversubscribed(struct sl_rail *rail, bool waiting);
 
 /* cma.c */
 bool sl_shm_can_copy(struct sl_lane *lane);

@@ -13,7 +13,7 @@
 #define WAKE_UPS_MAX 64
 
 /* Peers read the line, so it is written only when the CPU has changed. */
-static uint32_t publish_cpu(const struct sl_shm_rail *shm)
+uint32_t sl_shm_publish_cpu(const struct sl_shm_rail *shm)
 {
 	struct sl_shm_header *segment = shm->segment;
 	uint32_t cpu = (uint32_t)(shm->calls->cpu() + 1);
@@ -24,10 +24,10 @@ static uint32_t publish_cpu(const struct sl_shm_rail *shm)
 }
 
 /* Whether a peer was last seen on our CPU, or as many peers on our CPUs as there are of those. */
-bool sl_shm_oversubscribed(struct sl_rail *rail)
+bool sl_shm_oversubscribed(struct sl_rail *rail, bool waiting)
 {
 	struct sl_shm_rail *shm = sl_shm_rail(rail);
-	uint32_t own = publish_cpu(shm);
+	uint32_t own = waiting ? sl_shm_publish_cpu(shm) : 0;
 	pid_t self = shm->calls->own_pid();
 	int others = 0;
 	cpu_set_t ours;
@@ -56,7 +56,7 @@ void sl_shm_arm(struct sl_rail *rail)
 	for (unsigned taken = 0; taken < WAKE_UPS_MAX; taken++)
 		if (shm->calls->receive_datagram(rail->wake_fd, &byte, 1) < 0)
 			break;
-	publish_cpu(shm);
+	sl_shm_publish_cpu(shm);
 	atomic_store(&shm->segment->wake_word, ++shm->armings << 1 | SL_WAKE_ARMED);
 	atomic_thread_fence(memory_order_seq_cst);
 }
@@ -78,7 +78,7 @@ void sl_shm_wake(struct sl_lane *lane)
 	seen = atomic_load_explicit(word, memory_order_acquire);
 	if (!(seen & SL_WAKE_ARMED))
 		return;
-	publish_cpu(shm);
+	sl_shm_publish_cpu(shm);
 	/* The datagram goes first: were we stopped after disarming, nobody would wake the peer. */
 	if (!sl_shm_transmit(shm, socket, NULL, 0))
 		atomic_compare_exchange_strong(word, &seen, SL_WAKE_AWAKE);

@@ -1,7 +1,11 @@
 #include "link/ring/grant.h"
 
 #include "link/internal.h"
+#include "link/ring/widen.h"
 #include "link/send.h"
+
+/* After a context switch, a poll finds none of the rings in the cache. */
+#define RINGS_ON_SHARED_CORES 4
 
 unsigned sl_ring_sleeper_slots(const struct sl_peer *peer, bool reader_may_sleep)
 {
@@ -20,41 +24,54 @@ static unsigned placement_of(const struct sl_peer *peer)
 	return SL_PLACED_IN_ORDER;
 }
 
+static struct sl_wire_ring describe(const struct sl_ring_store *store, struct sl_ring_shape shape)
+{
+	struct sl_wire_ring ring = { .address = store->memory.remote,
+		                     .slots = shape.slots,
+		                     .slot_size = store->slot_size,
+		                     .placement = shape.placement };
+
+	if (store->memory.keys)
+		memcpy(ring.rkey, store->memory.keys->rkey, sizeof(ring.rkey));
+	return ring;
+}
+
 /* The placement is that of the present lanes, which changes only while the ring is empty. */
 void sl_ring_describe(struct sl_peer *peer, struct sl_wire_ring *ring)
 {
-	const struct sl_memory *memory = &peer->reader.store->memory;
-
 	peer->reader.shape.placement = (uint8_t)placement_of(peer);
-	*ring = (struct sl_wire_ring){ .address = memory->remote,
-		                       .slots = peer->reader.shape.slots,
-		                       .slot_size = sl_pool_slot_size(peer->pool),
-		                       .placement = peer->reader.shape.placement };
-	if (memory->keys)
-		memcpy(ring->rkey, memory->keys->rkey, sizeof(ring->rkey));
+	*ring = describe(peer->reader.store, peer->reader.shape);
 }
 
-static struct sl_ring_store *take_store(struct sl_link *link, const struct sl_peer *peer)
+struct sl_ring_store *sl_ring_take_store(struct sl_ring_store *stores, unsigned count,
+                                         const struct sl_vbuf_pool *pool, uint16_t slot_size,
+                                         bool may_allocate)
 {
-	const struct sl_config *config = &link->env->config;
-	size_t bytes = sl_pool_ring_bytes(peer->pool);
-
-	for (unsigned i = 0; i < config->ring_peers; i++) {
-		struct sl_ring_store *store = &link->ring_store[i];
-
-		if (store->taken || (store->memory.base && store->pool != peer->pool))
+	for (struct sl_ring_store *store = stores; store < stores + count; store++) {
+		if (store->taken ||
+		    (store->pool && (store->pool != pool || store->slot_size != slot_size)))
 			continue;
-		if (!store->memory.base &&
-		    sl_memory_alloc(peer->pool->source, bytes,
-		                    SL_ACCESS_LOCAL_WRITE | SL_ACCESS_REMOTE_WRITE |
-		                            SL_ACCESS_POLLED,
-		                    &store->memory))
+		if (!store->pool &&
+		    (!may_allocate ||
+		     sl_memory_alloc(pool->source, sl_pool_ring_bytes(pool, slot_size),
+		                     SL_ACCESS_LOCAL_WRITE | SL_ACCESS_REMOTE_WRITE |
+		                             SL_ACCESS_POLLED,
+		                     &store->memory)))
 			return NULL;
-		store->pool = peer->pool;
+		store->pool = pool;
+		store->slot_size = slot_size;
 		store->taken = true;
 		return store;
 	}
 	return NULL;
+}
+
+void sl_ring_offer(struct sl_link *link, struct sl_peer *peer, struct sl_request *request,
+                   const struct sl_ring_store *store)
+{
+	request->out.header.ring = describe(store, peer->reader.shape);
+	sl_link_make_internal(peer, request, SL_MESSAGE_RING, 0);
+	sl_link_send(link, peer, request);
 }
 
 void sl_ring_grant(struct sl_link *link, struct sl_peer *peer)
@@ -62,19 +79,22 @@ void sl_ring_grant(struct sl_link *link, struct sl_peer *peer)
 	const struct sl_config *config = &link->env->config;
 	unsigned for_sleeper = sl_ring_sleeper_slots(peer, link->attr.may_sleep);
 	unsigned slots = for_sleeper ? SL_MIN(for_sleeper, peer->ring_slots) : peer->ring_slots;
+	uint64_t most = link->oversubscribed ? SL_MIN(config->ring_peers, RINGS_ON_SHARED_CORES)
+	                                     : config->ring_peers;
 	struct sl_ring_store *store;
 	struct sl_request *request;
 
 	peer->channel_packets = 0;
 	/* To the reader of a ring that an adapter writes, a damaged frame looks like one still
 	 * landing. */
-	if (!slots || link->ring_count == config->ring_peers || !peer->up || link->paused ||
+	if (!slots || link->ring_count >= most || !peer->up || link->paused ||
 	    !sl_peer_can(peer, peer->crc ? SL_CAP_MAPPED : SL_CAP_MAPPED | SL_CAP_RDMA))
 		return;
 	request = sl_request_new(link->attr.requests);
 	if (!request)
 		return;
-	store = take_store(link, peer);
+	store = sl_ring_take_store(link->ring_store, config->ring_peers, peer->pool,
+	                           sl_pool_slot_size(peer->pool), true);
 	if (!store) {
 		sl_request_free(link->attr.requests, request);
 		return;
@@ -82,7 +102,7 @@ void sl_ring_grant(struct sl_link *link, struct sl_peer *peer)
 	peer->reader = (struct sl_ring_reader){
 		.store = store,
 		.base = store->memory.base,
-		.shape = sl_ring_shape(slots, sl_pool_slot_size(peer->pool), placement_of(peer)),
+		.shape = sl_ring_shape(slots, store->slot_size, placement_of(peer)),
 		.by_immediate = for_sleeper != 0,
 	};
 	sl_ring_reset(&peer->reader, peer->credits.consumed.slots);
@@ -90,10 +110,7 @@ void sl_ring_grant(struct sl_link *link, struct sl_peer *peer)
 	peer->reader.plain_capacity = peer->crc || for_sleeper ? 0 : peer->reader.shape.capacity;
 	link->rings[link->ring_count++] = peer;
 	link->stats.rings++;
-
-	sl_ring_describe(peer, &request->out.header.ring);
-	sl_link_make_internal(peer, request, SL_MESSAGE_RING, 0);
-	sl_link_send(link, peer, request);
+	sl_ring_offer(link, peer, request, store);
 }
 
 void sl_ring_revoke(struct sl_link *link, struct sl_peer *peer)
@@ -106,33 +123,38 @@ void sl_ring_revoke(struct sl_link *link, struct sl_peer *peer)
 		at++;
 	link->rings[at] = link->rings[--link->ring_count];
 	peer->reader.store->taken = sl_peer_may_linger(peer);
-	peer->reader.store = NULL;
+	if (peer->reader.wider)
+		peer->reader.wider->taken = sl_peer_may_linger(peer);
+	peer->reader.store = peer->reader.wider = NULL;
 }
 
 const char *sl_ring_adopt(struct sl_link *link, struct sl_peer *peer,
                           const struct sl_wire_ring *ring)
 {
-	struct sl_ring_writer writer = { .base = ring->address };
+	struct sl_ring_writer writer = { .base = ring->address }, old = peer->writer;
+	bool mapped = sl_peer_can(peer, SL_CAP_MAPPED);
 	const char *flaw = sl_wire_ring_check(ring);
 
 	if (flaw)
 		return flaw;
 	writer.shape = sl_ring_shape(ring->slots, ring->slot_size, ring->placement);
 	memcpy(writer.rkey, ring->rkey, sizeof(writer.rkey));
-	if (sl_peer_can(peer, SL_CAP_MAPPED))
+	if (mapped)
 		writer.base = (uintptr_t)sl_lane_reach(sl_peer_lane(peer), ring->address,
 		                                       sl_ring_bytes(writer.shape));
-	if (!writer.base ||
-	    sl_peer_can(peer, SL_CAP_MAPPED) != (ring->placement == SL_PLACED_HEAD_LAST) ||
-	    (peer->writer.shape.slots && (peer->writer.shape.slots != ring->slots ||
-	                                  peer->writer.shape.capacity != writer.shape.capacity)))
+	if (!writer.base || mapped != (ring->placement == SL_PLACED_HEAD_LAST) ||
+	    (old.shape.slots && (old.shape.slots != ring->slots ||
+	                         (mapped ? writer.shape.capacity <= old.shape.capacity
+	                                 : writer.shape.capacity != old.shape.capacity))))
 		return "a ring that cannot be used";
-	writer.updates = peer->writer.updates;
+	writer.updates = old.updates;
 	peer->writer = writer;
 	peer->credits.limit.slots = ring->slots;
 	/* This voids any update in the mailbox, which frames could otherwise pass without end. */
-	if (sl_peer_can(peer, SL_CAP_MAPPED))
+	if (mapped)
 		sl_emit_mapped_update(link, peer);
+	if (mapped && old.shape.slots)
+		sl_ring_leave(peer, &old);
 	sl_peer_make_ready(link, peer);
 	return NULL;
 }
@@ -143,7 +165,7 @@ const char *sl_ring_take_grant(struct sl_link *link, struct sl_peer *peer,
 	struct sl_wire_ring ring;
 
 	/* A handshake that came between has brought the ring, with newer keys. */
-	if (peer->writer.shape.slots)
+	if (peer->writer.shape.slots && !sl_peer_can(peer, SL_CAP_MAPPED))
 		return NULL;
 	memcpy(&ring, message->header, sizeof(ring));
 	return sl_ring_adopt(link, peer, &ring);

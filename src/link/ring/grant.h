@@ -11,14 +11,22 @@ static inline uint16_t sl_pool_slot_size(const struct sl_vbuf_pool *pool)
 }
 
 /* The memory that one of this endpoint's rings may need. */
-static inline size_t sl_pool_ring_bytes(const struct sl_vbuf_pool *pool)
+static inline size_t sl_pool_ring_bytes(const struct sl_vbuf_pool *pool, unsigned slot_size)
 {
-	return sl_ring_bytes(
-		sl_ring_shape(pool->env->config.ring_slots, sl_pool_slot_size(pool), 0));
+	return sl_align_up(sl_ring_bytes(sl_ring_shape(pool->env->config.ring_slots, slot_size, 0)),
+	                   SL_PAGE);
 }
 
 /* The slots that a sleeper's ring gets out of its credits, or 0 if it needs none. */
 unsigned sl_ring_sleeper_slots(const struct sl_peer *peer, bool reader_may_sleep);
+
+/* One of `count` stores, or NULL. */
+struct sl_ring_store *sl_ring_take_store(struct sl_ring_store *stores, unsigned count,
+                                         const struct sl_vbuf_pool *pool, uint16_t slot_size,
+                                         bool may_allocate);
+/* Tells the peer of a store for its ring, with a new request. */
+void sl_ring_offer(struct sl_link *link, struct sl_peer *peer, struct sl_request *request,
+                   const struct sl_ring_store *store);
 
 void sl_ring_grant(struct sl_link *link, struct sl_peer *peer);
 void sl_ring_describe(struct sl_peer *peer, struct sl_wire_ring *ring);

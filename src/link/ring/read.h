@@ -26,6 +26,21 @@ SL_INLINE bool sl_link_ring_updated(const struct sl_peer *peer)
 	return __atomic_load_n(peer->reader.update, __ATOMIC_RELAXED) != peer->reader.seen_update;
 }
 
+/* Whether nothing has come, and nothing is to be done. Asking an adapter would take a call. */
+SL_INLINE bool sl_link_is_still(const struct sl_link *link)
+{
+	uint64_t head;
+
+	if (link->polled_ports || link->busy ||
+	    (link->rails[SL_LOCAL_RAIL] && sl_rail_has_packets(link->rails[SL_LOCAL_RAIL])))
+		return false;
+	for (size_t i = link->ring_count; i-- > 0;)
+		if (sl_link_peek_ring(link->rings[i], &head) ||
+		    sl_link_ring_updated(link->rings[i]))
+			return false;
+	return true;
+}
+
 /* False if that was the end of the peer. */
 bool sl_link_take_update(struct sl_link *link, struct sl_peer *peer);
 

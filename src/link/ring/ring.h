@@ -34,6 +34,7 @@ struct sl_ring_writer {
 struct sl_ring_store {
 	struct sl_memory memory;
 	const struct sl_vbuf_pool *pool; /* whose source it is from */
+	uint16_t slot_size;
 	bool taken;
 };
 
@@ -50,6 +51,10 @@ struct sl_ring_reader {
 	bool by_immediate;
 	uint16_t announced;
 	uint32_t plain_capacity; /* 0 if its frames have a CRC or an immediate to wait for */
+	/* Of a mapped ring: the wider one that its writer has been offered, and what earns that. */
+	struct sl_ring_store *wider;
+	uint32_t misfits;
+	uint16_t longest_misfit;
 };
 
 struct sl_ring_shape sl_ring_shape(unsigned slots, unsigned slot_size, unsigned placement);
@@ -104,6 +109,10 @@ SL_INLINE void sl_ring_step(struct sl_ring_reader *reader)
 	reader->next = (void *)next;
 }
 
+/* Marks each slot as empty, with packet `count` the next to come. */
+void sl_ring_empty(uint8_t *base, const struct sl_ring_shape *shape, uint16_t count);
+/* Points a reader that has its base and its shape at packet `count`. */
+void sl_ring_seek(struct sl_ring_reader *reader, uint16_t count);
 /* Empties a ring that nobody can write to, with packet `count` the next to come. */
 void sl_ring_reset(struct sl_ring_reader *reader, uint16_t count);
 

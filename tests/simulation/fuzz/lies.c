@@ -116,7 +116,9 @@ static void patch_shared_memory(unsigned which, const struct patch *patch)
 		if (victim->crc)
 			mend_crc(head, packet + SL_HEAD_SIZE, victim->packet_size - SL_HEAD_SIZE);
 	} else if (which % 4 == 2) {
-		patch_apply(patch, lane->outbox, (3U + lane->outbox_mask) * sizeof(uint64_t));
+		patch_apply(patch, lane->outbox,
+		            offsetof(struct sl_shm_mailbox, cells) +
+		                    (1U + lane->outbox_mask) * sizeof(struct sl_shm_cell));
 		*lane->doorbell = 1;
 		lane->segment->any_doorbell = 1;
 	} else if (which % 8 == 3 && victim->writer.shape.slots) {

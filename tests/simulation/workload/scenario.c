@@ -130,7 +130,9 @@ static void choose_sizes(struct sim_player *player)
 	sim_rank_set(rank, "VBUF_SIZE=%zu", player->vbuf_size);
 	sim_rank_set(rank, "EAGER_MAX=%zu", player->eager_max);
 	sim_rank_set(rank, "RING_SLOTS=%u", player->ring_slots);
-	sim_rank_set(rank, "RING_SLOT_SIZE=%zu", player->slot_size);
+	/* That is where a mapped ring starts by default, and only then is it widened. */
+	if (player->slot_size != 128)
+		sim_rank_set(rank, "RING_SLOT_SIZE=%zu", player->slot_size);
 }
 
 #define SET_NUMBER(name, ...) sim_rank_set(rank, name "=%ju", (uintmax_t)sim_pick(__VA_ARGS__))
