@@ -1,10 +1,9 @@
 #include "hosts/ompi/host.h"
 
 #include <pthread.h>
+#include <sched.h>
 
-#include "opal/runtime/opal_progress.h"
-
-#define BATCH 16
+#define BATCH 64
 /* A wait polls Sluice alone, and gives Open MPI's other components one turn in this many. */
 #define OTHERS_EVERY 32
 
@@ -30,10 +29,10 @@ void sl_ompi_advance(void)
 {
 	static unsigned turn;
 
-	if (opal_using_threads() || opal_progress_yield_when_idle || ++turn % OTHERS_EVERY == 0)
+	if (opal_using_threads() || ++turn % OTHERS_EVERY == 0)
 		opal_progress();
-	else
-		sl_ompi_progress();
+	else if (!sl_ompi_progress() && opal_progress_yield_when_idle)
+		sched_yield();
 }
 
 static int open_endpoint(void)

@@ -11,6 +11,7 @@
 #include "ompi/mca/osc/osc.h"
 #include "ompi/mca/pml/pml.h"
 #include "ompi/request/request.h"
+#include "opal/runtime/opal_progress.h"
 #include "sluice.h"
 
 #define SL_OMPI_COUNT(array) (sizeof(array) / sizeof(*(array)))
@@ -48,6 +49,16 @@ void sl_ompi_follow_threads(void);
 int sl_ompi_progress(void);
 /* One step of a wait. */
 void sl_ompi_advance(void);
+
+/* For a call on which a program may spin, and that has nothing to wait for. A step now and then
+ * lets its other traffic advance, and the rank that it waits for have the core. */
+SL_OMPI_INLINE void sl_ompi_give_way(void)
+{
+	static unsigned calls;
+
+	if (opal_using_threads() || opal_progress_yield_when_idle || ++calls % 8 == 0)
+		sl_ompi_advance();
+}
 
 /* For a status of Sluice's that is not 0. */
 SL_OMPI_COLD int sl_ompi_failure(int status);

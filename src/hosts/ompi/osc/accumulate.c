@@ -78,11 +78,9 @@ static const MPI_Op ops[] = {
 	[SLUICE_OP_LOAD] = MPI_NO_OP,       [SLUICE_OP_SWAP] = MPI_REPLACE,
 };
 
-/* With SLUICE_ATOMICS=adapter no type has a swap, and so every update takes the lock. */
-static uint32_t atomic_type(const ompi_datatype_t *element)
+SL_OMPI_INLINE uint32_t type_of(const ompi_datatype_t *element)
 {
 	const size_t size = element->super.size;
-	uint32_t type;
 	size_t i = 0;
 
 	while (i < SL_OMPI_COUNT(elements) && elements[i].type != element)
@@ -90,10 +88,25 @@ static uint32_t atomic_type(const ompi_datatype_t *element)
 	if (i == SL_OMPI_COUNT(elements) || size > sizeof(uint64_t))
 		return NO_ATOMIC;
 	if (elements[i].family == REAL)
-		type = size == sizeof(float) ? SLUICE_FLOAT : SLUICE_DOUBLE;
-	else
-		type = SLUICE_INT8 + 2 * (uint32_t)__builtin_ctzl(size) + elements[i].family;
+		return size == sizeof(float) ? SLUICE_FLOAT : SLUICE_DOUBLE;
+	return SLUICE_INT8 + 2 * (uint32_t)__builtin_ctzl(size) + elements[i].family;
+}
+
+/* With SLUICE_ATOMICS=adapter no type has a swap, and so every update takes the lock. Nothing is
+ * mapped then, so that also holds of those that are tried with SLUICE_NOW. */
+static uint32_t atomic_type(const ompi_datatype_t *element)
+{
+	const uint32_t type = type_of(element);
+
 	return sluice_atomic_max_count(sl_ompi_context, SLUICE_OP_SWAP, type) ? type : NO_ATOMIC;
+}
+
+SL_OMPI_INLINE uint32_t op_of(MPI_Op op)
+{
+	for (uint32_t i = 0; i < SL_OMPI_COUNT(ops); i++)
+		if (ops[i] == op)
+			return i;
+	return NO_ATOMIC;
 }
 
 /* Open MPI's operations want aligned elements, with the gaps that a pair may have. */
@@ -137,7 +150,7 @@ static int change(struct sl_osc_call *call, const struct update *update, struct 
 
 	if (error)
 		return error;
-	unchanged = update->op == MPI_NO_OP ||
+	unchanged = !update->operand ||
 	            (update->compare && memcmp(values, update->compare + offset, length) != 0);
 	if (update->result)
 		memcpy(update->result + offset, values, length);
@@ -236,9 +249,8 @@ static int apply(struct sl_osc_call *call, struct update *update, struct sl_ompi
 	if (atomic->type == NO_ATOMIC)
 		return is_defined(update) ? update_under_lock(call, update, target, 0, call->length)
 		                          : MPI_ERR_OP;
-	while (atomic->op < SL_OMPI_COUNT(ops) && ops[atomic->op] != update->op)
-		atomic->op++;
-	if (atomic->op == SL_OMPI_COUNT(ops))
+	atomic->op = op_of(update->op);
+	if (atomic->op == NO_ATOMIC)
 		return MPI_ERR_OP;
 	if (update->compare)
 		atomic->op = SLUICE_OP_COMPARE_SWAP;
@@ -295,6 +307,21 @@ static int update_window(const struct arguments *given, ompi_win_t *win, ompi_re
 	return sl_osc_end(&call, error);
 }
 
+/* Whether it was done. `atomic` has its op, its count and its arrays. */
+SL_OMPI_INLINE bool update_now(struct sluice_atomic atomic, ompi_datatype_t *type, int rank,
+                               ptrdiff_t displacement, const ompi_win_t *win)
+{
+	struct sl_osc_place at;
+
+	if (!sl_osc_is_near(win, rank, displacement, type, &at))
+		return false;
+	atomic.size = sizeof(atomic);
+	atomic.type = type_of(type);
+	atomic.address = at.address;
+	atomic.key = at.key;
+	return !sluice_atomic(sl_ompi_endpoint, at.peer, &atomic, SLUICE_NOW, NULL);
+}
+
 static int rget_accumulate(const void *origin, int origin_count, ompi_datatype_t *origin_type,
                            void *result, int result_count, ompi_datatype_t *result_type, int rank,
                            ptrdiff_t displacement, int count, ompi_datatype_t *type, MPI_Op op,
@@ -333,6 +360,12 @@ static int accumulate(const void *origin, int origin_count, ompi_datatype_t *ori
                       ptrdiff_t displacement, int count, ompi_datatype_t *type, MPI_Op op,
                       ompi_win_t *win)
 {
+	if (origin_type == type && origin_count == count &&
+	    update_now((struct sluice_atomic){ .op = op_of(op),
+	                                       .count = (size_t)count,
+	                                       .operand = origin },
+	               type, rank, displacement, win))
+		return MPI_SUCCESS;
 	return raccumulate(origin, origin_count, origin_type, rank, displacement, count, type, op,
 	                   win, NULL);
 }
@@ -340,6 +373,11 @@ static int accumulate(const void *origin, int origin_count, ompi_datatype_t *ori
 static int fetch_and_op(const void *origin, void *result, ompi_datatype_t *type, int rank,
                         ptrdiff_t displacement, MPI_Op op, ompi_win_t *win)
 {
+	if (update_now(
+		    (struct sluice_atomic){
+			    .op = op_of(op), .count = 1, .operand = origin, .result = result },
+		    type, rank, displacement, win))
+		return MPI_SUCCESS;
 	return get_accumulate(origin, 1, type, result, 1, type, rank, displacement, 1, type, op,
 	                      win);
 }
@@ -357,6 +395,13 @@ static int compare_and_swap(const void *origin, const void *compare, void *resul
 		                         .type = type,
 		                         .op = MPI_REPLACE };
 
+	if (update_now((struct sluice_atomic){ .op = SLUICE_OP_COMPARE_SWAP,
+	                                       .count = 1,
+	                                       .operand = origin,
+	                                       .compare = compare,
+	                                       .result = result },
+	               type, rank, displacement, win))
+		return MPI_SUCCESS;
 	return update_window(&given, win, NULL);
 }
 

@@ -76,7 +76,8 @@ int sl_osc_register(void *base, size_t length, sluice_region **region)
 	return MPI_ERR_BUFFER;
 }
 
-static int allocate(struct sl_osc_window *window, void **base, size_t size, opal_info_t *info)
+static int allocate(struct sl_osc_window *window, void **base, size_t size, opal_info_t *info,
+                    uint64_t *near)
 {
 	size_t alignment = sizeof(max_align_t), slack;
 	uintptr_t start;
@@ -86,6 +87,7 @@ static int allocate(struct sl_osc_window *window, void **base, size_t size, opal
 #endif
 	slack = (size_t)sysconf(_SC_PAGESIZE) % alignment ? alignment : 0;
 	*base = NULL;
+	*near = !slack && !sl_ompi_has_devices;
 	if (!size)
 		return MPI_SUCCESS;
 	if (sluice_region_alloc(sl_ompi_context, size + slack, SL_OSC_MEMORY, &window->memory))
@@ -112,7 +114,7 @@ static int open_regions(struct sl_osc_window *window, void **base, size_t size, 
 		(struct sl_osc_extent){ (uintptr_t)window->control, sizeof(*window->control),
 		                        sluice_region_key(window->control_region) };
 	if (flavor == MPI_WIN_FLAVOR_ALLOCATE)
-		error = allocate(window, base, size, info);
+		error = allocate(window, base, size, info, &card->near);
 	else if (size)
 		error = sl_osc_register(*base, size, &window->memory);
 	if (window->memory)
@@ -129,8 +131,11 @@ static int exchange(struct sl_osc_window *window, const struct sl_osc_card *card
 		coll->coll_allgather(card, sizeof(*card), MPI_BYTE, window->cards, sizeof(*card),
 	                             MPI_BYTE, window->comm, coll->coll_allgather_module);
 
-	for (int rank = 0; !error && rank < ompi_comm_size(window->comm); rank++)
+	window->near = true;
+	for (int rank = 0; !error && rank < ompi_comm_size(window->comm); rank++) {
 		error = window->cards[rank].error;
+		window->near &= window->cards[rank].near != 0;
+	}
 	return error;
 }
 

@@ -98,11 +98,10 @@ static int lock(int kind, int rank, int assertion, ompi_win_t *win)
 	return MPI_SUCCESS;
 }
 
-/* A program may spin on a window, with calls that have nothing to wait for. One more poll lets its
- * other traffic advance, and the rank that it waits for have the core. */
-static int give_way(int error)
+/* A program may spin on a window, with calls that have nothing to wait for. */
+SL_OMPI_INLINE int give_way(int error)
 {
-	sl_ompi_advance();
+	sl_ompi_give_way();
 	return error;
 }
 
@@ -166,7 +165,7 @@ static int unlock_all(ompi_win_t *win)
 
 typedef int completer(struct sl_osc_window *window, int rank);
 
-static int flush_with(completer *complete, int rank, ompi_win_t *win)
+SL_OMPI_INLINE int flush_with(completer *complete, int rank, ompi_win_t *win)
 {
 	struct sl_osc_window *window = sl_osc_window(win);
 
@@ -176,7 +175,7 @@ static int flush_with(completer *complete, int rank, ompi_win_t *win)
 }
 
 /* Open MPI does not check the rank of a flush. */
-static int flush_one(completer *complete, int rank, ompi_win_t *win)
+SL_OMPI_INLINE int flush_one(completer *complete, int rank, ompi_win_t *win)
 {
 	if (rank == MPI_PROC_NULL)
 		return MPI_SUCCESS;

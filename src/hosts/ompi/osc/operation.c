@@ -1,6 +1,4 @@
 /* operation.c: counting what is unfinished, and waiting for it. */
-#include <stdatomic.h>
-
 #include "hosts/ompi/osc/osc.h"
 
 /* The parts that one target may have unfinished. Each may hold a copy of up to 64 KiB. */
@@ -116,14 +114,9 @@ int sl_osc_begin(ompi_win_t *win, int rank, ompi_request_t **request, struct sl_
 	struct sl_osc_window *window = sl_osc_window(win);
 	int error = sl_osc_reach(window, rank, call);
 
-	if (!error && !SL_OMPI_LOAD(&call->target->right)) {
-		const int epoch = SL_OMPI_LOAD(&window->epoch);
-
-		if (epoch == SL_OSC_LOCK_ALL)
-			error = sl_osc_lock_late(call);
-		else if (epoch != SL_OSC_FENCE && epoch != SL_OSC_LOCK_ALL_UNCHECKED)
-			error = MPI_ERR_RMA_SYNC;
-	}
+	if (!error && !sl_osc_has_access(window, rank))
+		error = SL_OMPI_LOAD(&window->epoch) == SL_OSC_LOCK_ALL ? sl_osc_lock_late(call)
+		                                                        : MPI_ERR_RMA_SYNC;
 	if (!error && window->dynamic)
 		error = sl_osc_refresh(call);
 	if (!error && request && !(error = need_operation(call))) {
@@ -233,7 +226,7 @@ static bool is_complete_locally(const struct sl_osc_window *window, int rank,
 	       !sluice_flush_local(sl_ompi_endpoint, peer, 0) && !sl_ompi_progress();
 }
 
-static int wait_for_parts(struct sl_osc_window *window, int rank, bool locally)
+int sl_osc_wait_for_parts(struct sl_osc_window *window, int rank, bool locally)
 {
 	struct sl_osc_pending *pending = pending_of(window, rank);
 
@@ -245,20 +238,6 @@ static int wait_for_parts(struct sl_osc_window *window, int rank, bool locally)
 		sl_ompi_add(&pending->waiters, -1);
 	}
 	return take_errors(window, rank);
-}
-
-int sl_osc_complete(struct sl_osc_window *window, int rank)
-{
-	const int error = wait_for_parts(window, rank, false);
-
-	/* Within a node a put is plain stores, which the caller's next loads could pass. */
-	atomic_thread_fence(memory_order_seq_cst);
-	return error;
-}
-
-int sl_osc_complete_locally(struct sl_osc_window *window, int rank)
-{
-	return wait_for_parts(window, rank, true);
 }
 
 void sl_osc_finish_awaited(struct sl_ompi_handler *handler, const struct sluice_completion *done)

@@ -7,6 +7,7 @@
 #define SL_HOSTS_OMPI_OSC_OSC_H
 
 #include <pthread.h>
+#include <stdatomic.h>
 
 #include "hosts/ompi/stream.h"
 #include "ompi/mca/coll/coll.h"
@@ -26,6 +27,7 @@ struct sl_osc_extent {
 struct sl_osc_card {
 	struct sl_osc_extent memory, control;
 	int32_t unit, error;
+	uint64_t near;
 	uint8_t address[SLUICE_ADDRESS_SIZE];
 };
 
@@ -91,6 +93,8 @@ struct sl_osc_window {
 	int epoch, locks;
 	bool failed; /* some target may have an error */
 	bool dynamic;
+	/* Every rank's part may be mapped, and is a whole region, so Sluice checks its bounds. */
+	bool near;
 	struct sl_osc_group started, posted;
 	pthread_mutex_t mutex; /* guards `attachments` and each target's `attached` */
 	struct sl_osc_attachments *attachments;
@@ -99,6 +103,40 @@ struct sl_osc_window {
 static inline struct sl_osc_window *sl_osc_window(const ompi_win_t *win)
 {
 	return (struct sl_osc_window *)win->w_osc_module;
+}
+
+/* Whether the epoch gives access to a target that needs no further lock. */
+SL_OMPI_INLINE bool sl_osc_has_access(const struct sl_osc_window *window, int rank)
+{
+	const int epoch = SL_OMPI_LOAD(&window->epoch);
+
+	return SL_OMPI_LOAD(&window->targets[rank].right) || epoch == SL_OSC_FENCE ||
+	       epoch == SL_OSC_LOCK_ALL_UNCHECKED;
+}
+
+/* Bytes in one piece at a target. */
+struct sl_osc_place {
+	uint64_t address, key;
+	sluice_peer peer;
+};
+
+/* Finds the place of an access that is worth trying with SLUICE_NOW. After false, or if Sluice then
+ * refuses it, the call takes the long way, which finds any error. */
+SL_OMPI_INLINE bool sl_osc_is_near(const ompi_win_t *win, int rank, ptrdiff_t displacement,
+                                   const ompi_datatype_t *type, struct sl_osc_place *place)
+{
+	const unsigned plain = OPAL_DATATYPE_FLAG_NO_GAPS | OMPI_DATATYPE_FLAG_PREDEFINED;
+	const struct sl_osc_window *window = sl_osc_window(win);
+	const struct sl_osc_card *card = &window->cards[rank];
+
+	if (!window->near || (type->super.flags & plain) != plain ||
+	    !sl_osc_has_access(window, rank))
+		return false;
+	*place = (struct sl_osc_place){ card->memory.address +
+		                                (uint64_t)displacement * (uint64_t)card->unit,
+		                        card->memory.key,
+		                        SL_OMPI_LOAD(&window->targets[rank].peer) - 1 };
+	return true;
 }
 
 /* component.c */
@@ -146,8 +184,27 @@ void *sl_osc_part(struct sl_osc_call *call);
 int sl_osc_posted(struct sl_osc_call *call, int status);
 
 /* Wait for the parts to one rank, or to SL_OSC_ALL, and return the error of any. */
-int sl_osc_complete(struct sl_osc_window *window, int rank);
-int sl_osc_complete_locally(struct sl_osc_window *window, int rank);
+int sl_osc_wait_for_parts(struct sl_osc_window *window, int rank, bool locally);
+
+SL_OMPI_INLINE bool sl_osc_is_settled(const struct sl_osc_window *window)
+{
+	return !SL_OMPI_LOAD(&window->pending.parts) && !SL_OMPI_LOAD(&window->failed);
+}
+
+SL_OMPI_INLINE int sl_osc_complete_locally(struct sl_osc_window *window, int rank)
+{
+	return sl_osc_is_settled(window) ? MPI_SUCCESS : sl_osc_wait_for_parts(window, rank, true);
+}
+
+SL_OMPI_INLINE int sl_osc_complete(struct sl_osc_window *window, int rank)
+{
+	const int error = sl_osc_is_settled(window) ? MPI_SUCCESS
+	                                            : sl_osc_wait_for_parts(window, rank, false);
+
+	/* Within a node a put is plain stores, which the caller's next loads could pass. */
+	atomic_thread_fence(memory_order_seq_cst);
+	return error;
+}
 
 /* A part that its caller waits for alone. Start with SL_OSC_AWAITED. */
 struct sl_osc_awaited {

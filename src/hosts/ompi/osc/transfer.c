@@ -52,18 +52,20 @@ static int transfer(bool put, struct sl_ompi_data origin, int rank, ptrdiff_t di
 	return sl_osc_end(&call, error);
 }
 
-static int rput(const void *origin, int origin_count, ompi_datatype_t *origin_type, int rank,
-                ptrdiff_t displacement, int count, ompi_datatype_t *type, ompi_win_t *win,
-                ompi_request_t **request)
+static __attribute__((noinline)) int rput(const void *origin, int origin_count,
+                                          ompi_datatype_t *origin_type, int rank,
+                                          ptrdiff_t displacement, int count, ompi_datatype_t *type,
+                                          ompi_win_t *win, ompi_request_t **request)
 {
 	return transfer(true,
 	                (struct sl_ompi_data){ (void *)origin, (size_t)origin_count, origin_type },
 	                rank, displacement, count, type, win, request);
 }
 
-static int rget(void *origin, int origin_count, ompi_datatype_t *origin_type, int rank,
-                ptrdiff_t displacement, int count, ompi_datatype_t *type, ompi_win_t *win,
-                ompi_request_t **request)
+static __attribute__((noinline)) int rget(void *origin, int origin_count,
+                                          ompi_datatype_t *origin_type, int rank,
+                                          ptrdiff_t displacement, int count, ompi_datatype_t *type,
+                                          ompi_win_t *win, ompi_request_t **request)
 {
 	return transfer(false, (struct sl_ompi_data){ origin, (size_t)origin_count, origin_type },
 	                rank, displacement, count, type, win, request);
@@ -72,12 +74,29 @@ static int rget(void *origin, int origin_count, ompi_datatype_t *origin_type, in
 static int put(const void *origin, int origin_count, ompi_datatype_t *origin_type, int rank,
                ptrdiff_t displacement, int count, ompi_datatype_t *type, ompi_win_t *win)
 {
+	const struct sl_ompi_data data = { (void *)origin, (size_t)count, type };
+	struct sl_osc_place at;
+
+	if (origin_type == type && origin_count == count &&
+	    sl_osc_is_near(win, rank, displacement, type, &at) &&
+	    !sluice_put(sl_ompi_endpoint, at.peer,
+	                &(struct iovec){ data.buffer, sl_data_length(data) }, 1, at.address, at.key,
+	                0, SLUICE_NOW, NULL))
+		return MPI_SUCCESS;
 	return rput(origin, origin_count, origin_type, rank, displacement, count, type, win, NULL);
 }
 
 static int get(void *origin, int origin_count, ompi_datatype_t *origin_type, int rank,
                ptrdiff_t displacement, int count, ompi_datatype_t *type, ompi_win_t *win)
 {
+	const struct sl_ompi_data data = { origin, (size_t)count, type };
+	struct sl_osc_place at;
+
+	if (origin_type == type && origin_count == count &&
+	    sl_osc_is_near(win, rank, displacement, type, &at) &&
+	    !sluice_get(sl_ompi_endpoint, at.peer, &(struct iovec){ origin, sl_data_length(data) },
+	                1, at.address, at.key, SLUICE_NOW, NULL))
+		return MPI_SUCCESS;
 	return rget(origin, origin_count, origin_type, rank, displacement, count, type, win, NULL);
 }
 

@@ -26,6 +26,7 @@ static int del_procs(ompi_proc_t **procs, size_t count)
 static int enable(bool on)
 {
 	sl_ompi_find_devices();
+	sl_pml_take_over_waits();
 	return OMPI_SUCCESS;
 }
 
@@ -113,6 +114,7 @@ static const char *obstacle(void)
 
 static int finalize(void)
 {
+	sl_pml_give_back_waits();
 	sl_pml_pool_empty();
 	sl_pml_peers_close();
 	return sl_ompi_close();

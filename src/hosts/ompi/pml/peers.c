@@ -12,6 +12,8 @@
 #endif
 
 #define FOLDED (1U << 31)
+/* The launcher answers for each pair of a node's ranks, which in a larger crowd takes too long. */
+#define NEIGHBOURS_MAX 256
 
 struct process {
 	sluice_peer peer;       /* one more than that, or 0 */
@@ -179,6 +181,23 @@ static void drop(ompi_communicator_t *comm, int counted)
 	comm->c_pml_comm = NULL;
 }
 
+/* As under ob1, MPI_Init pays for meeting the node's ranks. Any failure
+ * comes again at a rank's first use. */
+static void meet_neighbours(ompi_communicator_t *world)
+{
+	if (ompi_process_info.num_local_peers > NEIGHBOURS_MAX)
+		return;
+	for (int rank = 0; rank < ompi_comm_size(world); rank++) {
+		ompi_proc_t *process = ompi_group_get_proc_ptr_raw(world->c_local_group, rank);
+
+		if (!ompi_proc_is_sentinel(process) &&
+		    OPAL_PROC_ON_LOCAL_NODE(process->super.proc_flags) &&
+		    !sl_pml_resolve(world, rank))
+			sluice_peer_connect(sl_ompi_endpoint, world->c_pml_comm->peers[rank] - 1,
+			                    SLUICE_IF_SHARED);
+	}
+}
+
 int sl_pml_add_comm(ompi_communicator_t *comm)
 {
 	ompi_group_t *group = comm->c_remote_group;
@@ -201,10 +220,13 @@ int sl_pml_add_comm(ompi_communicator_t *comm)
 	if (comm->c_pml_comm)
 		comm->c_pml_comm->context = (uint64_t)context_of(comm) << 32;
 	counted = comm->c_pml_comm ? count_strangers(group, ranks, 1) : -1;
-	if (counted == ranks)
-		return OMPI_SUCCESS;
-	drop(comm, counted);
-	return OMPI_ERR_OUT_OF_RESOURCE;
+	if (counted != ranks) {
+		drop(comm, counted);
+		return OMPI_ERR_OUT_OF_RESOURCE;
+	}
+	if (comm == MPI_COMM_WORLD)
+		meet_neighbours(comm);
+	return OMPI_SUCCESS;
 }
 
 int sl_pml_del_comm(ompi_communicator_t *comm)

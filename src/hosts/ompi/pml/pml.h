@@ -81,6 +81,8 @@ struct sl_pml_pool {
 	unsigned count;
 };
 
+#define SL_PML_POOL_MAX 16384
+
 extern struct sl_pml_pool sl_pml_pool;
 sl_pml_request *sl_pml_request_find(void);
 void sl_pml_pool_empty(void);
@@ -93,6 +95,29 @@ SL_OMPI_INLINE sl_pml_request *sl_pml_pool_take(void)
 	sl_pml_pool.first = request->next;
 	sl_pml_pool.count--;
 	return request;
+}
+
+SL_OMPI_INLINE void sl_pml_pool_put(sl_pml_request *request)
+{
+	if (OPAL_UNLIKELY(sl_pml_pool.count == SL_PML_POOL_MAX)) {
+		OBJ_RELEASE(request);
+		return;
+	}
+	request->next = sl_pml_pool.first;
+	sl_pml_pool.first = request;
+	sl_pml_pool.count++;
+}
+
+/* The req_free of every request of this PML. */
+int sl_pml_request_free(ompi_request_t **handle);
+
+/* Before a request that nobody holds goes back to the pool. */
+SL_OMPI_INLINE void sl_pml_request_clear(sl_pml_request *request)
+{
+	OMPI_REQUEST_FINI(&request->super)
+	if (request->super.req_persistent)
+		OMPI_DATATYPE_RELEASE(request->data.type);
+	OBJ_RELEASE(request->super.req_mpi_object.comm);
 }
 
 /* NULL without memory. It is inactive, and has one hold. */
@@ -137,6 +162,8 @@ SL_OMPI_INLINE void sl_pml_blocking_begin(sl_pml_request *request, ompi_communic
                                           struct sl_ompi_data data, bool receiving)
 {
 	request->super.req_complete = REQUEST_PENDING;
+	request->super.req_type = OMPI_REQUEST_PML;
+	request->super.req_state = OMPI_REQUEST_ACTIVE;
 	request->super.req_complete_cb = NULL;
 	request->super.req_status._cancelled = 0;
 	request->super.req_mpi_object.comm = comm;
@@ -204,6 +231,13 @@ int sl_pml_mrecv(void *buffer, size_t count, ompi_datatype_t *type, ompi_message
                  ompi_status_public_t *status);
 int sl_pml_imrecv(void *buffer, size_t count, ompi_datatype_t *type, ompi_message_t **message,
                   ompi_request_t **made);
+
+/* wait.c */
+
+/* For the request of a blocking call. */
+void sl_pml_wait(sl_pml_request *request);
+void sl_pml_take_over_waits(void);
+void sl_pml_give_back_waits(void);
 
 /* persistent.c */
 

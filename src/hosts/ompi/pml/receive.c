@@ -56,8 +56,8 @@ void sl_pml_start_receive(sl_pml_request *request)
 }
 
 /* With `claim`, the message is also taken out of matching. */
-static int look(int rank, int tag, ompi_communicator_t *comm, int *matched,
-                ompi_status_public_t *status, sluice_message **claim)
+SL_OMPI_INLINE int look(int rank, int tag, ompi_communicator_t *comm, int *matched,
+                        ompi_status_public_t *status, sluice_message **claim)
 {
 	struct sl_pml_envelope from;
 	struct sluice_completion found;
@@ -69,7 +69,7 @@ static int look(int rank, int tag, ompi_communicator_t *comm, int *matched,
 	error = sluice_probe(sl_ompi_endpoint, from.peer, from.tag, from.ignore, 0, &found,
 	                     sizeof(found), claim);
 	if (error == -ENOMSG) {
-		sl_ompi_advance();
+		sl_ompi_give_way();
 		return MPI_SUCCESS;
 	}
 	*matched = !error;
@@ -98,7 +98,7 @@ int sl_pml_improbe(int rank, int tag, ompi_communicator_t *comm, int *matched,
                    ompi_message_t **message, ompi_status_public_t *status)
 {
 	sluice_message *claimed;
-	ompi_status_public_t found;
+	ompi_status_public_t found = { 0 };
 	const int error = look(rank, tag, comm, matched, &found, &claimed);
 	ompi_message_t *made;
 

@@ -3,8 +3,6 @@
 
 #include "hosts/ompi/pml/pml.h"
 
-#define POOL_MAX 16384
-
 struct sl_pml_pool sl_pml_pool;
 static pthread_mutex_t pool_lock = PTHREAD_MUTEX_INITIALIZER;
 
@@ -61,29 +59,15 @@ SL_OMPI_INLINE void complete(sl_pml_request *request, const struct sluice_comple
 	ompi_request_complete(&request->super, true);
 }
 
-SL_OMPI_INLINE void put_back(sl_pml_request *request)
-{
-	if (OPAL_UNLIKELY(sl_pml_pool.count == POOL_MAX)) {
-		OBJ_RELEASE(request);
-		return;
-	}
-	request->next = sl_pml_pool.first;
-	sl_pml_pool.first = request;
-	sl_pml_pool.count++;
-}
-
 static __attribute__((noinline)) void retire(sl_pml_request *request)
 {
-	OMPI_REQUEST_FINI(&request->super)
-	if (request->super.req_persistent)
-		OMPI_DATATYPE_RELEASE(request->data.type);
-	OBJ_RELEASE(request->super.req_mpi_object.comm);
+	sl_pml_request_clear(request);
 	if (!opal_using_threads()) {
-		put_back(request);
+		sl_pml_pool_put(request);
 		return;
 	}
 	pthread_mutex_lock(&pool_lock);
-	put_back(request);
+	sl_pml_pool_put(request);
 	pthread_mutex_unlock(&pool_lock);
 }
 
@@ -123,11 +107,7 @@ int sl_pml_blocking_end(sl_pml_request *request, int error, ompi_status_public_t
 	if (OPAL_UNLIKELY(error)) {
 		close_bytes(request, 0);
 	} else {
-		/* Of several waiting threads, Open MPI has one poll while the others sleep. */
-		if (opal_using_threads())
-			ompi_request_wait_completion(&request->super);
-		while (!REQUEST_COMPLETE(&request->super))
-			sl_ompi_advance();
+		sl_pml_wait(request);
 		sl_pml_set_status(status, own->MPI_SOURCE, own->MPI_TAG, own->_ucount);
 		error = own->MPI_ERROR;
 	}
@@ -137,7 +117,7 @@ int sl_pml_blocking_end(sl_pml_request *request, int error, ompi_status_public_t
 	return error;
 }
 
-static int free_request(ompi_request_t **handle)
+int sl_pml_request_free(ompi_request_t **handle)
 {
 	release((sl_pml_request *)*handle);
 	*handle = MPI_REQUEST_NULL;
@@ -158,7 +138,7 @@ static void construct(sl_pml_request *request)
 {
 	request->super.req_type = OMPI_REQUEST_PML;
 	request->super.req_start = sl_pml_start;
-	request->super.req_free = free_request;
+	request->super.req_free = sl_pml_request_free;
 	request->super.req_cancel = cancel;
 	request->handler.finish = finish;
 }

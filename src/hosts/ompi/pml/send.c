@@ -4,6 +4,8 @@
 
 /* What send_at_once() returns for a message that has to be waited for. */
 #define NOT_YET INT_MAX
+/* A longer message fits no ring, unless a knob says so. */
+#define WORTH_TRYING 8192
 
 /* A buffered send whose copy Sluice has. */
 struct buffered {
@@ -68,17 +70,20 @@ SL_OMPI_INLINE int send_at_once(struct sl_ompi_data data, int rank, int tag,
                                 struct sl_pml_envelope *to)
 {
 	const int error = sl_pml_address(comm, rank, tag, true, to), sender = ompi_comm_rank(comm);
+	const size_t length = sl_data_length(data);
 
 	if (OPAL_UNLIKELY(error))
 		return error;
-	if (sl_data_length(data) <= SLUICE_INJECT_MAX && mode != MCA_PML_BASE_SEND_SYNCHRONOUS) {
-		const int status =
-			OPAL_LIKELY(sl_data_is_plain(data))
-				? sluice_inject(sl_ompi_endpoint, to->peer, sl_data_start(data),
-		                                sl_data_length(data), to->tag, (uint64_t)sender,
-		                                SLUICE_DATA)
-				: inject_packed(data, to->peer, to->tag, sender);
+	if (OPAL_LIKELY(length <= WORTH_TRYING && mode != MCA_PML_BASE_SEND_SYNCHRONOUS)) {
+		int status = -EAGAIN;
 
+		if (OPAL_LIKELY(sl_data_is_plain(data)))
+			status = sluice_inject(
+				sl_ompi_endpoint, to->peer, sl_data_start(data), length, to->tag,
+				(uint64_t)sender,
+				SLUICE_DATA | (length > SLUICE_INJECT_MAX ? SLUICE_NOW : 0));
+		else if (length <= SLUICE_INJECT_MAX)
+			status = inject_packed(data, to->peer, to->tag, sender);
 		if (OPAL_LIKELY(status != -EAGAIN))
 			return sl_ompi_error(status);
 	}
