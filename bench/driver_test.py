@@ -55,6 +55,11 @@ class Reading(unittest.TestCase):
         rate, latency = Point("osu_mbw_mr", 8), Point("latency", 8)
         self.assertEqual(parsers.osu(rate, "# Size\n8   16.00   2000000.00\n"), {rate: 2})
         self.assertEqual(parsers.perftest(latency, " 8  5000  1 9 2\t3  0.1 5 6\n"), {latency: 3})
+        loop = "Loop time of 0.25 on 2 procs for 10000 steps with 256 atoms\n"
+        self.assertEqual(parsers.lammps(loop), {Point("lammps", 0): 25})
+        self.assertEqual(parsers.gromacs("Performance:  864.000  0.028\n"), {Point("gromacs", 0): 200})
+        counts = "==1== Collected : 0\nresult counted 8 500 calls\n==2== Collected : 450000\n"
+        self.assertEqual(parsers.counted(counts), {Point("counted", 8): 900})
         self.assertEqual(parsers.hpcc("Success=0\nHPL_Tflops=1\n"), {})
 
     def test_figures_need_proof_that_sluice_carried_them(self) -> None:
@@ -83,7 +88,7 @@ class Judging(unittest.TestCase):
 
     def test_a_median_meets_the_best_peer_and_the_worst_size_decides(self) -> None:
         found = verdicts(self.RUN)
-        self.assertEqual(found["8 B latency"], (0.9, True))
+        self.assertEqual(found["8 B latency"], (0.9, False))
         self.assertEqual(found["Bandwidth, 64 KiB to 4 MiB"], (1.5, False))
         self.assertNotIn("1 KiB latency", found)
 

@@ -24,6 +24,11 @@ SECTIONS = {
     "strided": "a ping-pong of 1 MiB in blocks of 8 B, 64 B and 1 KiB",
     "match": "a match among 200 and among 20,000 messages",
     "apps": "halo exchange, all-to-all and allreduce",
+    "windows": "a put, a get or a fetch-and-add with a flush",
+    "polling": "an empty MPI_Iprobe, MPI_Test beside a computing thread, and threads that talk",
+    "crowd": "8 to 48 ranks on this machine, with their first rounds",
+    "counted": "the instructions of MPI_Send and MPI_Recv, by callgrind",
+    "programs": "LAMMPS and GROMACS on small problems, under Open MPI",
     "hosts": "each MPI with and without Sluice",
     "osu": "the OSU binaries under MVAPICH and MPICH",
     "hpcc": "the HPC Challenge suite under the system's Open MPI",
@@ -100,7 +105,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument(
         "--mpi", choices=list(MPIS), default="openmpi4", help="for Sluice (openmpi4)"
     )
-    add("-r --rounds", "N", at_least(1), "rounds (5); OSU, hpcc and the guest get half as many")
+    add("-r --rounds", "N", at_least(1), "rounds (5); the slow sections get half as many")
     add("--time", "MS", at_least(1), "milliseconds for each point (10; 30 times that in the guest)")
     parser.add_argument(
         "--try",

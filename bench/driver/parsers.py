@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from .results import HPCC_TESTS, Point
+from .results import HPCC_TESTS, Point, among
 
 Figures = dict[Point, float]
 
@@ -14,6 +14,27 @@ NUMBER = r"[0-9.]+(?:e[-+]?[0-9]+)?"
 def mpibench(output: str) -> Figures:
     found = re.findall(rf"^result (\S+) (\d+) ({NUMBER}) ", output, re.MULTILINE)
     return {Point(test, int(size)): float(value) for test, size, value in found}
+
+
+def crowd(ranks: int, output: str) -> Figures:
+    return {Point(among(p.test, ranks), p.size): value for p, value in mpibench(output).items()}
+
+
+def counted(output: str) -> Figures:
+    """Rank 1 counts nothing."""
+    total = sum(map(int, re.findall(r"Collected : (\d+)", output)))
+    return {point: total / calls for point, calls in mpibench(output).items()}
+
+
+def lammps(output: str) -> Figures:
+    found = re.search(rf"^Loop time of ({NUMBER}) on \d+ procs for (\d+) steps", output, re.MULTILINE)
+    return {Point("lammps", 0): float(found[1]) * 1e6 / int(found[2])} if found else {}
+
+
+def gromacs(output: str) -> Figures:
+    """It gives simulated nanoseconds a day, and a step is two femtoseconds."""
+    found = re.search(rf"^Performance: +({NUMBER})", output, re.MULTILINE)
+    return {Point("gromacs", 0): 86400e6 * 2e-6 / float(found[1])} if found else {}
 
 
 def line_times(point: Point, output: str) -> list[float]:

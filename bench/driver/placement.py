@@ -36,7 +36,7 @@ class Placements:
         """For each contender and point that ran on this machine, its samples in the placement."""
         counts: dict[tuple[str, Point], int] = {}
         for sample in self.results.samples:
-            if sample.place == NODE:
+            if sample.line_ns:
                 key = (sample.contender, Point(sample.test, sample.size))
                 counts[key] = counts.get(key, 0) + (self.classify(sample.line_ns) == placement)
         return counts
@@ -49,7 +49,7 @@ class Placements:
         samples = [
             sample
             for sample in self.results.samples
-            if sample.place != NODE
+            if not sample.line_ns
             or (
                 self.classify(sample.line_ns) == placement
                 and (sample.test, sample.size) not in unfair

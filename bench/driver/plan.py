@@ -11,7 +11,7 @@ from typing import Callable, Optional
 
 from . import contenders, parsers, toolbox
 from .contenders import Contender
-from .results import CLUSTER, GUEST, HPCC_TESTS, MATCH_TESTS, NODE, Point
+from .results import CLUSTER, CROWDS, GUEST, HPCC_TESTS, MATCH_TESTS, NODE, WINDOW_TESTS, Point, among
 from .sizes import KIB, MIB, doublings
 
 GUEST_SLOWDOWN = 30
@@ -29,7 +29,7 @@ SWEEPS = {
     "bibw": (["bibw"], doublings(1, 4 * MIB), [MIB]),
     "touched": (
         ["touched-latency", "touched-bandwidth"],
-        [8, KIB, 64 * KIB, 256 * KIB, MIB, 4 * MIB, 16 * MIB],
+        doublings(1, 64 * MIB),
         [64 * KIB, MIB],
     ),
 }
@@ -38,6 +38,14 @@ STRIDED_POINTS = at("strided", 8, 64, KIB)
 APP_POINTS = (
     at("halo", KIB, 64 * KIB) + at("alltoall", KIB, 256 * KIB) + at("allreduce", 8, 64 * KIB, MIB)
 )
+WINDOW_POINTS = [Point(test, 8) for test in WINDOW_TESTS]
+# Each list is a launch of its own, since a cold test must be a job's first.
+COLD_LAUNCHES = [at(test, size) for test in ("cold-alltoall", "cold-incast") for size in (8, 8 * KIB, 200000)]
+FULL_NODE_LAUNCHES = [
+    at("first-contact", 8) + at("start", 8),
+    at("memory", 8 * KIB),
+    at("absent-idle", 8 * KIB) + at("absent", 8 * KIB),
+]
 HOST_POINTS = at("latency", 8, KIB, 64 * KIB) + at("bandwidth", 8, MIB)
 VERBS_POINTS = at("latency", 8) + at("bandwidth", 8, MIB)
 OSU_POINTS = at("osu_latency", 8) + at("osu_mbw_mr", 8) + at("osu_bw", MIB) + at("osu_bibw", MIB)
@@ -53,6 +61,7 @@ class Job:
     parse: Callable[[str], parsers.Figures]
     slow: bool = False  # runs in every other round only
     narrowed: Optional[Callable[[list[Point]], Job]] = None  # the same, on fewer points
+    placed: bool = True  # its figures depend on where the hypervisor has put the two cores
 
 
 class Planner:
@@ -72,19 +81,24 @@ class Planner:
         own = [peer for peer in self.peers if peer.name == mpi]
         return [contenders.sluice(mpi), *own] if own else []
 
-    def launch(self, contender: Contender, ranks: int, program: list[str], *env: str) -> str:
+    def launch(
+        self, contender: Contender, ranks: int, program: list[str], *env: str, bound: bool = True
+    ) -> str:
         settings = [*contender.env, *env]
         words = [*toolbox.launcher(contender.mpi, ranks, self.hosts[:ranks]), "--bind-to"]
-        words.append("core:overload-allowed" if "openmpi" in contender.mpi else "core")
+        core = "core:overload-allowed" if "openmpi" in contender.mpi else "core"
+        words.append(core if bound else "none")
         if contender.on_sluice:
             settings.append(f"SLUICE_STATS={self.tools.dir}/stats")
             words = [str(self.tools.sluice_run), "--all-traffic", *words]
         return shlex.join(["env", *settings, *words, *program])
 
+    def program(self, who: Contender, points: list[Point], milliseconds: int = 0) -> list[str]:
+        words = [str(self.tools.mpibench(who.mpi)), str(milliseconds or self.options.time)]
+        return words + [f"{test}:{size}" for test, size in points]
+
     def mpibench(self, who: Contender, points: list[Point], ranks: int, guest: bool = False) -> Job:
-        milliseconds = self.options.time * (GUEST_SLOWDOWN if guest else 1)
-        program = [str(self.tools.mpibench(who.mpi)), str(milliseconds)]
-        program += [f"{test}:{size}" for test, size in points]
+        program = self.program(who, points, self.options.time * (GUEST_SLOWDOWN if guest else 1))
         env = ["SLUICE_DEVICES=verbs"] if guest and who.on_sluice else []
         command = self.launch(who, ranks, program, *env)
         narrowed = functools.partial(self.mpibench, who, ranks=ranks, guest=guest)
@@ -114,15 +128,76 @@ class Planner:
             add(self.ours + self.peers, VERBS_POINTS)
         if "hosts" in sections:
             for mpi in self.tools.mpis:
-                add(self.with_and_without(mpi), HOST_POINTS)
+                every_size = [p for p in self.sweep_points() if p.test in ("latency", "bandwidth")]
+                add(self.with_and_without(mpi), ([] if "openmpi" in mpi else every_size) + HOST_POINTS)
         if "apps" in sections:
             add(self.ours + self.with_and_without(self.tools.mpi), APP_POINTS, self.options.ranks)
         if "strided" in sections:
             add(self.ours + self.peers, STRIDED_POINTS)
+        if "polling" in sections:
+            add(self.ours + self.peers, at("empty-probe", 1))
+            add(self.with_own_transport(), at("work-and-test", 1))
+        if "windows" in sections:
+            add(self.ours + self.peers, WINDOW_POINTS)
         # Last, because long queues leave an MPI's free lists scattered.
         if "match" in sections:
             add(self.ours + self.peers, MATCH_POINTS)
         return [self.mpibench(who, points, ranks) for (who, ranks), points in launches.items()]
+
+    def with_own_transport(self) -> list[Contender]:
+        return self.ours + self.with_and_without(self.tools.mpi)[1:]
+
+    def crowd(self, who: Contender, points: list[Point], ranks: int) -> Job:
+        """Unbound, as the launchers leave more ranks than cores."""
+        command = self.launch(who, ranks, self.program(who, points, 5 * self.options.time), bound=False)
+        named = [Point(among(test, ranks), size) for test, size in points]
+        return Job(who, named, command, functools.partial(parsers.crowd, ranks), ranks > CROWDS[0], placed=False)
+
+    def crowd_jobs(self) -> list[Job]:
+        launches = [(points, ranks) for ranks in CROWDS for points in COLD_LAUNCHES]
+        launches += [(points, CROWDS[-1]) for points in FULL_NODE_LAUNCHES]
+        jobs = [self.crowd(who, *launch) for launch in launches for who in self.with_own_transport()]
+        everyone = [who for mpi in self.tools.mpis for who in self.with_and_without(mpi)]
+        return jobs + [self.crowd(who, at("token", 8), CROWDS[0]) for who in everyone]
+
+    def thread_jobs(self) -> list[Job]:
+        """Apart, since MPI_THREAD_MULTIPLE slows all else."""
+        return [self.mpibench(who, at("threads", 3), 2) for who in self.with_own_transport()]
+
+    def open_mpis(self, section: str) -> list[Contender]:
+        if "openmpi" in self.tools.mpi and not self.hosts:
+            return self.ours + [peer for peer in self.peers if peer.mpi == self.tools.mpi]
+        toolbox.note(f"skipping {section}: it runs on this machine, under Open MPI")
+        return []
+
+    def counted_jobs(self) -> list[Job]:
+        points = at("counted", 8)
+        counter = ["valgrind", "--tool=callgrind", "--callgrind-out-file=/dev/null"]
+        counter += ["--collect-atstart=no", "--toggle-collect=counted_call"]
+        return [
+            Job(who, points, self.launch(who, 2, counter + self.program(who, points)), parsers.counted, True, placed=False)
+            for who in self.open_mpis("counted")
+        ]
+
+    def program_jobs(self) -> list[Job]:
+        everyone, inputs = self.open_mpis("programs"), toolbox.SOURCE_DIR / "bench"
+        if not everyone or not shutil.which("lmp") or not shutil.which("gmx_mpi"):
+            toolbox.note("skipping programs: they need Open MPI, lmp and gmx_mpi")
+            return []
+        self.tools.prepare_water(inputs / "water.mdp")
+        runs = {
+            "lammps": (["lmp", "-log", "none", "-in", str(inputs / "melt.in")], parsers.lammps),
+            "gromacs": (
+                "gmx_mpi -quiet -nobackup mdrun -s water -ntomp 1 -noconfout -notunepme".split(),
+                parsers.gromacs,
+            ),
+        }
+        on_mpi = ["env", toolbox.preload(self.tools.mpi)]
+        return [
+            Job(who, at(test, 0), self.launch(who, 2, on_mpi + words), parse)
+            for test, (words, parse) in runs.items()
+            for who in everyone
+        ]
 
     def osu_jobs(self) -> list[Job]:
         jobs = []
@@ -182,6 +257,10 @@ class Planner:
         """The jobs of one round, by the place where they run."""
         sections = self.options.sections
         main = self.mpibench_jobs()
+        main += self.thread_jobs() if "polling" in sections else []
+        main += self.crowd_jobs() if "crowd" in sections and not self.hosts else []
+        main += self.counted_jobs() if "counted" in sections else []
+        main += self.program_jobs() if "programs" in sections else []
         main += self.osu_jobs() if "osu" in sections else []
         main += self.hpcc_jobs() if "hpcc" in sections else []
         guest = []

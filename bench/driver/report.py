@@ -8,7 +8,21 @@ from typing import Iterator, Optional
 
 from .contenders import MPIS
 from .plan import HOST_POINTS, OSU_POINTS
-from .results import GUEST, HPCC_TESTS, MATCH_TESTS, METRICS, NODE, Point, Results
+from .results import (
+    CROWD_TESTS,
+    CROWDS,
+    GUEST,
+    HPCC_TESTS,
+    MATCH_TESTS,
+    METRICS,
+    NODE,
+    POLLING_TESTS,
+    PROGRAM_TESTS,
+    WINDOW_TESTS,
+    Point,
+    Results,
+    among,
+)
 from .sizes import MIB, show_size
 from .targets import Verdict, show_point
 
@@ -55,7 +69,7 @@ def comparison(results: Results, place: str, title: str, points: list[Point]) ->
         if (name == ours or not name.startswith("sluice-"))
         and any(results.values(place, name, point) for point in points)
     ]
-    one_test = len({point.test for point in points}) == 1
+    one_test = len({point.test for point in points}) == 1 and points[0].size > 0
     rows = [
         [
             show_size(point.size) if one_test else named_with_unit(point),
@@ -128,6 +142,12 @@ def tables(results: Results) -> Iterator[str]:
     yield comparison(results, place, title, ran(*MATCH_TESTS))
     yield comparison(results, place, "A message that is not contiguous", ran("strided"))
     yield comparison(results, place, "Application patterns", ran("halo", "alltoall", "allreduce"))
+    yield comparison(results, place, "Windows", ran(*WINDOW_TESTS))
+    yield comparison(results, place, "Polling and threads", ran(*POLLING_TESTS, "counted"))
+    crowded = [among(test, ranks) for test in CROWD_TESTS if test != "token" for ranks in CROWDS]
+    yield comparison(results, place, "Many ranks", ran(*crowded))
+    yield with_and_without(results, "More ranks than cores", [Point(among("token", 8), 8)])
+    yield comparison(results, place, "Programs", ran(*PROGRAM_TESTS))
     if "hosts" in sections:
         points = [Point("rate", 8) if p == ("bandwidth", 8) else p for p in HOST_POINTS]
         yield with_and_without(results, "Each MPI with and without Sluice", points)

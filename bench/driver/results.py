@@ -18,7 +18,30 @@ class Metric(NamedTuple):
 
     @property
     def lower_is_better(self) -> bool:
-        return self.unit == "us"
+        return self.unit in ("us", "MiB", "instructions")
+
+
+CROWDS = (8, 24, 48)
+CROWD_TESTS = {
+    "token": Metric("A token's hop", "us"),
+    "cold-alltoall": Metric("All-to-all from the start", "us"),
+    "cold-incast": Metric("Incast from the start", "us"),
+    "first-contact": Metric("First contact", "us"),
+    "start": Metric("MPI_Init and first contact", "us"),
+    "memory": Metric("Memory that a rank gains", "MiB"),
+    "absent": Metric("Ping-pong while sends wait for the others", "us"),
+    "absent-idle": Metric("Ping-pong while the others sleep", "us"),
+}
+WINDOW_TESTS = {
+    f"{name}-{flavour}": Metric(f"{title} and flush, {flavour} window", "us")
+    for flavour in ("created", "allocated")
+    for name, title in (("put", "Put"), ("get", "Get"), ("add", "Fetch-and-add"))
+}
+
+
+def among(test: str, ranks: int) -> str:
+    """The name under which a crowd's test is recorded."""
+    return f"{test}/{ranks}"
 
 
 METRICS = {
@@ -35,6 +58,18 @@ METRICS = {
     "halo": Metric("Halo exchange", "us"),
     "alltoall": Metric("All-to-all", "us"),
     "allreduce": Metric("Allreduce", "us"),
+    "empty-probe": Metric("Empty MPI_Iprobe", "us"),
+    "work-and-test": Metric("Work and MPI_Test, beside a computing thread", "us"),
+    "threads": Metric("An exchange, with three threads a rank", "us"),
+    "counted": Metric("MPI_Send and MPI_Recv", "instructions"),
+    "lammps": Metric("LAMMPS, a step", "us"),
+    "gromacs": Metric("GROMACS, a step", "us"),
+    **WINDOW_TESTS,
+    **{
+        among(test, ranks): Metric(f"{metric.title}, {ranks} ranks", metric.unit)
+        for test, metric in CROWD_TESTS.items()
+        for ranks in CROWDS
+    },
     "osu_latency": Metric("osu_latency", "us"),
     "osu_bw": Metric("osu_bw", "MB/s"),
     "osu_bibw": Metric("osu_bibw", "MB/s"),
@@ -48,6 +83,8 @@ METRICS = {
     "RandomlyOrderedRingBandwidth_GBytes": Metric("hpcc ring bandwidth", "GB/s"),
 }
 MATCH_TESTS = [test for test in METRICS if test.startswith("match")]
+POLLING_TESTS = ["empty-probe", "work-and-test", "threads"]
+PROGRAM_TESTS = ["lammps", "gromacs"]
 HPCC_TESTS = [test for test, metric in METRICS.items() if metric.title.startswith("hpcc")]
 
 

@@ -116,7 +116,7 @@ class Runner:
             self.sound &= not who.on_sluice
             return
         for point, value in job.parse(output).items():
-            line_ns = parsers.line_times(point, output) if place == NODE else []
+            line_ns = parsers.line_times(point, output) if place == NODE and job.placed else []
             results.samples.append(Sample(place, who.name, turn, *point, value, line_ns))
 
     def run(self, place: str, runs: list[tuple[int, Job]], progress: bool = True) -> None:

@@ -5,8 +5,25 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Optional
 
-from .results import CLUSTER, GUEST, HPCC_TESTS, MATCH_TESTS, METRICS, NODE, Point, Results
+from .contenders import MPIS
+from .results import (
+    CLUSTER,
+    CROWDS,
+    GUEST,
+    HPCC_TESTS,
+    MATCH_TESTS,
+    METRICS,
+    NODE,
+    POLLING_TESTS,
+    PROGRAM_TESTS,
+    WINDOW_TESTS,
+    Point,
+    Results,
+    among,
+)
 from .sizes import KIB, MIB, show_size
+
+OWN = ", to the MPI's own transport"
 
 
 @dataclass
@@ -24,7 +41,7 @@ def show_point(point: Point) -> str:
     title = METRICS[point.test].title
     if point.test.startswith("match"):
         return f"{title}, {point.size:,}"
-    return f"{title}, {show_size(point.size)}" if point.size else title
+    return f"{title}, {show_size(point.size)}" if point.size and point.test not in POLLING_TESTS else title
 
 
 class Judge:
@@ -64,10 +81,11 @@ class Judge:
         return [point for point in points if first <= point.size <= last]
 
     def point_to_point(self) -> None:
-        self.against("8 B latency", 0.95, [Point("latency", 8)])
-        self.against("1 KiB latency", 0.85, [Point("latency", KIB)])
-        self.against("64 KiB latency", 0.9, [Point("latency", 64 * KIB)])
-        self.against("8 B message rate", 1.1, [Point("rate", 8)])
+        self.against("8 B latency", 0.85, [Point("latency", 8)])
+        self.against("1 KiB latency", 0.8, [Point("latency", KIB)])
+        self.against("64 KiB latency", 0.85, [Point("latency", 64 * KIB)])
+        self.against("8 B message rate", 1.4, [Point("rate", 8)])
+        self.against("Rate, 16 B to 8 KiB", 1.1, self.span("rate", 16, 8 * KIB))
         self.against("Bandwidth, 64 KiB to 4 MiB", 2, self.span("bandwidth", 64 * KIB, 4 * MIB))
         self.against("Two-way bandwidth, 1 MiB", 1.2, [Point("bibw", MIB)])
         self.against("Strided 1 MiB, by block", 1, self.span("strided", 1, MIB))
@@ -76,7 +94,8 @@ class Judge:
         self.against("8 B message rate, to UCX", 1, [Point("rate", 8)], ucx)
         self.against("Latency, every size", 1.05, self.span("latency", 1, 64 * MIB))
         self.against("Bandwidth, every size", 0.95, self.span("bandwidth", 1, 64 * MIB))
-        for test in ("touched-latency", "touched-bandwidth"):
+        for test, limit in (("touched-latency", 1.05), ("touched-bandwidth", 0.95)):
+            self.against(f"{METRICS[test].title}, every size", limit, self.span(test, 1, 64 * MIB))
             target = f"{METRICS[test].title}, from 64 KiB"
             self.against(target, 1, self.span(test, 64 * KIB, 64 * MIB))
 
@@ -87,16 +106,55 @@ class Judge:
             point = Point(test, 20000)
             growth = many / few if few and many else None
             self.rule(f"{show_point(point)}, to our own 200", 1.5, {point: growth})
-            self.against(f"{show_point(point)}, to UCX", 1, [point], ["openmpi5-ucx"])
+            both = self.span(test, 200, 20000)
+            self.against(f"{METRICS[test].title}, to UCX", 0.9, both, ["openmpi5-ucx"])
+
+    def polling_and_windows(self) -> None:
+        own = [self.results.mpi]
+        self.against("Empty MPI_Iprobe", 1, [Point("empty-probe", 1)])
+        for test, metric in WINDOW_TESTS.items():
+            self.against(metric.title, 1, [Point(test, 8)])
+        # At least 0.9 of the work.
+        self.against(f"{METRICS['work-and-test'].title}{OWN}", 1.11, [Point("work-and-test", 1)], own)
+        self.against(f"{METRICS['threads'].title}{OWN}", 1, [Point("threads", 3)], own)
+        self.against("Instructions of a send and a receive, to UCX", 0.7, [Point("counted", 8)], ["openmpi5-ucx"])
+
+    def crowds(self) -> None:
+        results, own, full = self.results, [self.results.mpi], CROWDS[-1]
+
+        def ran(*tests: str) -> list[Point]:
+            return results.points(NODE, results.sluice, *tests)
+
+        self.against("A hop among 8 ranks", 1, ran(among("token", 8)))
+        for title, test in (("All-to-all", "cold-alltoall"), ("Incast", "cold-incast")):
+            points = ran(*(among(test, ranks) for ranks in CROWDS))
+            self.against(f"{title} in a crowd, from the start{OWN}", 1, points, own)
+        for test, limit in (("first-contact", 1.5), ("start", 1), ("absent", 1.2)):
+            name = among(test, full)
+            self.against(f"{METRICS[name].title}{OWN}", limit, ran(name), own)
+        for point in ran(among("absent", full)):
+            idle = Point(among("absent-idle", full), point.size)
+            busy, calm = (results.median(NODE, results.sluice, p) for p in (point, idle))
+            self.rule("The same, to our own with no sends waiting", 1.2, {point: busy / calm if busy and calm else None})
+        gained = {p: results.median(NODE, results.sluice, p) for p in ran(among("memory", full))}
+        self.rule(f"MiB that a rank gains among {full}", 4, gained)
+
+    def other_hosts(self) -> None:
+        for mpi in ("mpich", "mvapich"):
+            for title, test in (("latency", "latency"), ("bandwidth", "bandwidth"), ("a hop among 8 ranks", among("token", 8))):
+                points = self.results.points(NODE, f"sluice-{mpi}", test)
+                self.against(f"Under {MPIS[mpi]}: {title}{OWN}", 1, points, [mpi], NODE, f"sluice-{mpi}")
 
     def applications(self) -> None:
         results, place = self.results, self.results.main_place
         for test in ("halo", "alltoall", "allreduce"):
             points = results.points(place, results.sluice, test)
-            target = f"{METRICS[test].title}, to the MPI's own transport"
+            target = f"{METRICS[test].title}{OWN}"
             self.against(target, 1, points, [results.mpi], place)
+        for test in PROGRAM_TESTS:
+            self.against(METRICS[test].title, 1, [Point(test, 0)])
         for test in HPCC_TESTS:
-            target = f"{METRICS[test].title}, to the MPI's own transport"
+            target = f"{METRICS[test].title}{OWN}"
             self.against(target, 1, [Point(test, 0)], ["openmpi4"], place, "sluice-openmpi4")
 
     def verbs(self, place: str) -> None:
@@ -112,6 +170,9 @@ def judge(results: Results) -> list[Verdict]:
     court = Judge(results)
     court.point_to_point()
     court.matching()
+    court.polling_and_windows()
+    court.crowds()
+    court.other_hosts()
     court.applications()
     court.verbs(GUEST)
     court.verbs(CLUSTER)

@@ -45,6 +45,11 @@ def osu_program(mpi: str, name: str) -> list[str]:
     return shell('if osu_program "$@"; then printf "%s\\n" "${osu[@]}"; fi', mpi, name)
 
 
+def preload(mpi: str) -> str:
+    """The setting that puts a program of the system's on this Open MPI."""
+    return shell('mpi_preload "$1"; echo "$preload"', mpi)[0]
+
+
 def is_stale(program: Path, sources: list[Path]) -> bool:
     return not program.exists() or any(
         source.stat().st_mtime > program.stat().st_mtime for source in sources
@@ -57,6 +62,10 @@ class Toolbox:
         packages = ["mpi"] if options.prefix else ["build", "mpi"]
         if "hpcc" in options.sections:
             packages.append("hpcc")
+        if "counted" in options.sections:
+            packages.append("valgrind")
+        if "programs" in options.sections:
+            packages += ["lammps", "gromacs"]
         if "verbs" in options.sections:
             packages += ["perftest"] if options.hosts else ["perftest", "guest"]
         self.mpis = shell('need_packages "$@"; find_mpis; echo "${mpis[@]}"', *packages)[-1].split()
@@ -72,6 +81,17 @@ class Toolbox:
 
     def mpibench(self, mpi: str) -> Path:
         return self.dir / f"mpibench-{mpi}"
+
+    def prepare_water(self, parameters: Path) -> None:
+        """Makes water.tpr, the input of GROMACS."""
+        includes = "".join(f'#include "oplsaa.ff/{name}.itp"\n' for name in ("forcefield", "spce"))
+        (self.dir / "water.top").write_text(f"{includes}[ system ]\nwater\n[ molecules ]\n")
+        script = (
+            'cd "$1"; gmx=(logged water.log gmx -quiet -nobackup); '
+            '"${gmx[@]}" solvate -cs -box 1.6 1.3 1.3 -p water -o water; '
+            '"${gmx[@]}" grompp -f "$2" -c water -p water -o water'
+        )
+        shell(script, str(self.dir), str(parameters))
 
     def compile(self) -> None:
         probe, line = SOURCE_DIR / "bench/cacheline.c", SOURCE_DIR / "bench/line.h"
@@ -91,7 +111,8 @@ def describe_run(options: argparse.Namespace) -> dict[str, str]:
         "Date": time.strftime("%Y-%m-%d %H:%M"),
         "Machine": f"{processor}, {os.cpu_count()} CPUs, Linux {platform.release()}",
         "Method": f"medians of {options.rounds} interleaved rounds, {options.time} ms a point; "
-        f"OSU, hpcc and the guest get {(options.rounds + 1) // 2}, and the guest longer points",
+        f"OSU, hpcc, the larger crowds and the guest get {(options.rounds + 1) // 2}, "
+        "and the guest longer points",
     }
     if options.hosts:
         about["Hosts"] = ", ".join(options.hosts)

@@ -88,7 +88,8 @@ static int allreduce(const struct point *point, long count)
 }
 
 const struct test application_tests[] = {
-	{ "halo", MICROSECONDS, ALL_RANKS, halo, faces, make_grid, free_grid },
+	{ "halo", MICROSECONDS, ALL_RANKS, halo, .slots = faces, .prepare = make_grid,
+	  .finish = free_grid },
 	{ "alltoall", MICROSECONDS, ALL_RANKS, alltoall, .slots = all_ranks },
 	{ "allreduce", MICROSECONDS, ALL_RANKS, allreduce, .prepare = clear },
 	{ .name = NULL },

@@ -1,14 +1,17 @@
-/* crowd.c: many ranks on one node. A cold test counts its first rounds, so it must be a job's first.
+/* crowd.c: many ranks on one node. A cold test counts its first rounds, so it must be a job's
+ * first.
  */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
 
+#include "../line.h"
 #include "mpibench.h"
 
 enum {
 	COLD_ROUNDS = 20,
+	BUSY_ROUNDS = 300,
 	SENDS_TO_ABSENT = 64,
 	ABSENT_SECONDS = 1
 };
@@ -90,6 +93,13 @@ static double first_contact(const struct point *point, double seconds)
 	return time_rounds(point, greet_everyone, 1);
 }
 
+/* To follow that, since a transport may do the work of a first contact in MPI_Init. */
+static double since_start(const struct point *point, double seconds)
+{
+	(void)seconds;
+	return largest(line_clock() - point->started) / 1e3;
+}
+
 static double cold_all_to_all(const struct point *point, double seconds)
 {
 	(void)seconds;
@@ -102,38 +112,41 @@ static double cold_incast(const struct point *point, double seconds)
 	return time_rounds(point, incast, COLD_ROUNDS);
 }
 
-/* The process's share of the pages that it has in memory, and its page tables. */
-static double mebibytes(void)
+static double mebibytes_in(const char *path, const char *key)
 {
-	static const char *const places[][2] = { { "/proc/self/smaps_rollup", "Pss:" },
-		                                 { "/proc/self/status", "VmPTE:" } };
-	double sum = 0;
+	FILE *file = fopen(path, "r");
 	char line[256];
 
-	for (int i = 0; i < 2; i++) {
-		const size_t length = strlen(places[i][1]);
-		FILE *file = fopen(places[i][0], "r");
-
-		if (!file)
-			fail("cannot read this process's memory in /proc");
-		while (fgets(line, sizeof(line), file))
-			if (!strncmp(line, places[i][1], length))
-				sum += strtod(line + length, NULL) / 1024;
-		fclose(file);
+	while (file && fgets(line, sizeof(line), file)) {
+		if (!strncmp(line, key, strlen(key))) {
+			fclose(file);
+			return strtod(line + strlen(key), NULL) / 1024;
+		}
 	}
+	fail("cannot read the memory in use from /proc");
+}
+
+/* The rank's own pages and page tables, and its share of the node's shared pages, mapped or not. */
+static double mebibytes(const struct point *point)
+{
+	double sum;
+
+	MPI_Barrier(MPI_COMM_WORLD);
+	sum = mebibytes_in("/proc/self/status", "RssAnon:") +
+	      mebibytes_in("/proc/self/status", "VmPTE:") +
+	      mebibytes_in("/proc/meminfo", "Shmem:") / point->ranks;
+	MPI_Barrier(MPI_COMM_WORLD);
 	return sum;
 }
 
-/* The most that any rank gains while all of them send to all. */
+/* The most that any rank gains while all send to all, for long enough to count as busy peers. */
 static double memory_gained(const struct point *point, double seconds)
 {
-	double before;
+	const double before = mebibytes(point);
 
 	(void)seconds;
-	MPI_Barrier(MPI_COMM_WORLD);
-	before = mebibytes();
-	time_rounds(point, greet_everyone, 5 * COLD_ROUNDS);
-	return largest(mebibytes() - before);
+	time_rounds(point, greet_everyone, BUSY_ROUNDS);
+	return largest(mebibytes(point) - before);
 }
 
 /* Between ranks 0 and 1. The first byte says whether another trip follows. */
@@ -155,10 +168,10 @@ static double ping_pong(const struct point *point, double seconds)
 	return (MPI_Wtime() - start) * 1e6 / 2 / (double)trips;
 }
 
-/* A ping-pong, while rank 0's sends to all further ranks wait for those to come back to MPI. */
-static double beside_absent(const struct point *point, double seconds)
+/* A ping-pong, while `each` sends from rank 0 wait for each further rank to come back to MPI. */
+static double beside_absent(const struct point *point, double seconds, int each)
 {
-	const int sends = point->rank ? 0 : (point->ranks - 2) * SENDS_TO_ABSENT;
+	const int sends = point->rank ? 0 : (point->ranks - 2) * each;
 	const struct timespec settle = { .tv_nsec = 50000000 };
 	MPI_Request *requests = new_requests(sends + 1);
 	double latency = 0;
@@ -166,18 +179,28 @@ static double beside_absent(const struct point *point, double seconds)
 	time_rounds(point, greet_everyone, 1);
 	if (point->rank > 1) {
 		nanosleep(&(struct timespec){ .tv_sec = ABSENT_SECONDS }, NULL);
-		for (int i = 0; i < SENDS_TO_ABSENT; i++)
+		for (int i = 0; i < each; i++)
 			MPI_Recv(point->recv, point->size, MPI_CHAR, 0, 2, MPI_COMM_WORLD,
 			         MPI_STATUS_IGNORE);
 	} else {
 		nanosleep(&settle, NULL);
 		for (int i = 0; i < sends; i++)
-			MPI_Isend(slot(point->send, point, 1), point->size, MPI_CHAR,
-			          2 + i / SENDS_TO_ABSENT, 2, MPI_COMM_WORLD, &requests[i]);
+			MPI_Isend(slot(point->send, point, 1), point->size, MPI_CHAR, 2 + i / each,
+			          2, MPI_COMM_WORLD, &requests[i]);
 		latency = ping_pong(point, seconds < 0.05 ? 10 * seconds : 0.5);
 	}
 	wait_for_all(requests, sends);
 	return latency;
+}
+
+static double beside_sends(const struct point *point, double seconds)
+{
+	return beside_absent(point, seconds, SENDS_TO_ABSENT);
+}
+
+static double beside_nothing(const struct point *point, double seconds)
+{
+	return beside_absent(point, seconds, 0);
 }
 
 static int token(const struct point *point, long count)
@@ -199,9 +222,11 @@ static int token(const struct point *point, long count)
 const struct test crowd_tests[] = {
 	{ "token", MICROSECONDS, ALL_RANKS, .run = token },
 	{ "first-contact", MICROSECONDS, ALL_RANKS, .slots = all_ranks, .once = first_contact },
+	{ "start", MICROSECONDS, ALL_RANKS, .once = since_start },
 	{ "cold-alltoall", MICROSECONDS, ALL_RANKS, .slots = all_ranks, .once = cold_all_to_all },
 	{ "cold-incast", MICROSECONDS, ALL_RANKS, .slots = all_ranks, .once = cold_incast },
 	{ "memory", MEBIBYTES, ALL_RANKS, .slots = all_ranks, .once = memory_gained },
-	{ "absent", MICROSECONDS, ALL_RANKS, .slots = all_ranks, .once = beside_absent },
+	{ "absent", MICROSECONDS, ALL_RANKS, .slots = all_ranks, .once = beside_sends },
+	{ "absent-idle", MICROSECONDS, ALL_RANKS, .slots = all_ranks, .once = beside_nothing },
 	{ .name = NULL },
 };

@@ -17,7 +17,9 @@
 
 #define PAGE 4096
 
-static const struct test *const lists[] = { pt2pt_tests, matching_tests, application_tests, window_tests, crowd_tests, polling_tests, NULL };
+static const struct test *const lists[] = { pt2pt_tests,  matching_tests, application_tests,
+	                                    window_tests, crowd_tests,    polling_tests,
+	                                    NULL };
 
 void fail(const char *reason)
 {
@@ -162,7 +164,7 @@ static void print_line_time(atomic_long *line, int rank)
 
 static void print_result(const struct test *test, const struct point *point, double value)
 {
-	static const char *const units[] = { "us", "MB/s", "MiB" };
+	static const char *const units[] = { "us", "MB/s", "MiB", "calls" };
 
 	if (!point->rank)
 		printf("result %s %d %.6g %s\n", test->name, point->size,
@@ -212,7 +214,7 @@ static void start_mpi(int argc, char *argv[])
 
 int main(int argc, char *argv[])
 {
-	struct point point = { 0 };
+	struct point point = { .started = line_clock() };
 	const double budget = argc > 2 ? strtod(argv[1], NULL) / 1e3 : 0;
 	bool valid = budget > 0;
 	size_t bytes = PAGE;

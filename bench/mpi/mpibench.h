@@ -11,6 +11,7 @@ struct point {
 	int rank, ranks;
 	int size;          /* bytes in a message, or in its blocks; or the length of a queue */
 	char *send, *recv; /* page-aligned, written once, and big enough for every slot */
+	double started;    /* line_clock() before MPI_Init */
 };
 
 struct test {
@@ -18,7 +19,8 @@ struct test {
 	enum {
 		MICROSECONDS,
 		MEGABYTES_PER_SECOND,
-		MEBIBYTES
+		MEBIBYTES,
+		CALLS
 	} unit;
 	enum {
 		TWO_RANKS,

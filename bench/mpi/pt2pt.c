@@ -1,6 +1,7 @@
 /* pt2pt.c: the patterns of osu_latency, osu_bw and osu_bibw, two that touch their
  * buffers, and a ping-pong of a strided type. */
 #include <string.h>
+#include <time.h>
 
 #include "mpibench.h"
 
@@ -10,6 +11,7 @@ enum {
 };
 enum {
 	WINDOW = 64,
+	COUNTED_TRIPS = 500,
 	TOUCHED_WINDOW = 8,
 	STRIDED_BYTES = 1 << 20
 };
@@ -132,6 +134,30 @@ static int two_way_bandwidth(const struct point *point, long count)
 	return 2 * window;
 }
 
+/* callgrind is told to count inside this alone. The reply has come before it is asked for. */
+static __attribute__((noinline)) void counted_call(const struct point *point, bool sending)
+{
+	if (sending)
+		send_data(point);
+	else
+		recv_data(point);
+}
+
+/* The figure is the number of sends, each with a receive, that went through counted_call(). */
+static double count_calls(const struct point *point, double seconds)
+{
+	(void)seconds;
+	latency(point, COUNTED_TRIPS);
+	if (point->rank)
+		latency(point, COUNTED_TRIPS);
+	for (int trip = 0; !point->rank && trip < COUNTED_TRIPS; trip++) {
+		counted_call(point, true);
+		nanosleep(&(struct timespec){ .tv_nsec = 2000000 }, NULL);
+		counted_call(point, false);
+	}
+	return COUNTED_TRIPS;
+}
+
 static void produce(const struct point *point, int index, long stamp)
 {
 	memset(slot(point->send, point, index), (char)stamp, (size_t)point->size);
@@ -197,6 +223,7 @@ const struct test pt2pt_tests[] = {
 	{ "touched-latency", MICROSECONDS, .run = touched_latency },
 	{ "touched-bandwidth", MEGABYTES_PER_SECOND, .run = touched_bandwidth,
 	  .slots = touched_window },
+	{ "counted", CALLS, .once = count_calls },
 	{ "strided", MICROSECONDS, .run = strided_latency, .slots = strided_slots },
 	{ .name = NULL },
 };

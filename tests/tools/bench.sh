@@ -7,9 +7,9 @@ driver() {
 
 short_run() {
     "$source_dir/scripts/bench" --prefix "$sluice_prefix" --mpi openmpi4 --peers openmpi4 \
-        --sections latency,bandwidth,rate,bibw,touched,match,apps --sizes 8,64k --rounds 1 --time 1 \
+        --sections latency,bandwidth,rate,bibw,touched,match,apps,windows,polling --sizes 8,64k --rounds 1 --time 1 \
         --output 'my results'
-    jq -e '.failures == [] and ([.samples[] | [.contender, .test]] | unique | length == 22)' \
+    jq -e '.failures == [] and ([.samples[] | [.contender, .test]] | unique | length == 40)' \
         'my results/results.json'
     "$source_dir/scripts/bench" --show 'my results/results.json' --output again >/dev/null
     cmp {'my results',again}/results.md
