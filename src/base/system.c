@@ -125,6 +125,12 @@ static void linux_free(UNUSED_TABLE, void *memory)
 	free(memory);
 }
 
+/* The headers may be older than the kernel. */
+#ifndef MADV_POPULATE_READ
+#define MADV_POPULATE_READ 22
+#define MADV_POPULATE_WRITE 23
+#endif
+
 static bool linux_is_mapped(UNUSED_TABLE, const void *start, size_t length)
 {
 	size_t offset = (uintptr_t)start % (size_t)sysconf(_SC_PAGESIZE);
@@ -135,6 +141,14 @@ static bool linux_is_mapped(UNUSED_TABLE, const void *start, size_t length)
 		return false;
 	/* An asynchronous msync does nothing but look for holes. */
 	return !msync((char *)start - offset, length + offset, MS_ASYNC) || errno != ENOMEM;
+}
+
+static bool linux_can_copy(UNUSED_TABLE, void *start, size_t length, bool to_it)
+{
+	size_t offset = (uintptr_t)start % (size_t)sysconf(_SC_PAGESIZE);
+
+	return !madvise((char *)start - offset, length + offset,
+	                to_it ? MADV_POPULATE_WRITE : MADV_POPULATE_READ);
 }
 
 static struct sl_memory_limits linux_memory_limits(UNUSED_TABLE)
@@ -309,6 +323,7 @@ const struct sl_system sl_linux = {
 	.alloc = linux_alloc,
 	.free = linux_free,
 	.is_mapped = linux_is_mapped,
+	.can_copy = linux_can_copy,
 	.memory_limits = linux_memory_limits,
 	.start_thread = linux_start_thread,
 	.join_thread = linux_join_thread,

@@ -43,6 +43,9 @@ struct sl_system {
 	void (*free)(const struct sl_system *system, void *memory);
 	/* Whether every page of the range is mapped. */
 	bool (*is_mapped)(const struct sl_system *system, const void *start, size_t length);
+	/* Whether a copy from the range, or to it, would not fault. False if the kernel cannot say.
+	 */
+	bool (*can_copy)(const struct sl_system *system, void *start, size_t length, bool to_it);
 	struct sl_memory_limits (*memory_limits)(const struct sl_system *system);
 
 	/* The thread has all signals blocked. A simulator starts none, and steps its work. */

@@ -124,7 +124,7 @@ static unsigned access_for(enum sl_opcode opcode)
 	return opcode == SL_WORK_READ ? SL_ACCESS_LOCAL_WRITE : 0;
 }
 
-/* A buffer that is not mapped is left for its registration to refuse, since a copy would crash. */
+/* A buffer that would fault is left for its registration to refuse, since a copy would crash. */
 static bool is_bounced(struct sl_chunks *chunks, struct sl_request *request, enum sl_opcode opcode)
 {
 	const struct sl_system *system = chunks->link->env->system;
@@ -136,7 +136,8 @@ static bool is_bounced(struct sl_chunks *chunks, struct sl_request *request, enu
 					!sl_regcache_would_keep(chunks->cache, whole.iov_base) &&
 					!sl_regcache_in_region(chunks->cache, whole,
 		                                               access_for(opcode)) &&
-					system->is_mapped(system, whole.iov_base, whole.iov_len) &&
+					system->can_copy(system, whole.iov_base, whole.iov_len,
+		                                         opcode == SL_WORK_READ) &&
 					stock(chunks, &chunks->large)
 				? BOUNCED
 				: IN_PLACE;

@@ -117,6 +117,9 @@ void sl_paths_close(struct sl_link *link, struct sl_peer *peer)
 		close_role(link, peer, role);
 	if (peer->reader.store && !sl_peer_can(peer, SL_CAP_MAPPED))
 		sl_ring_reset(&peer->reader, peer->credits.consumed.slots);
+	/* A mapped peer may write on, and the short cut for its frames does not look for a lane. */
+	if (sl_peer_can(peer, SL_CAP_MAPPED))
+		peer->reader.plain_capacity = 0;
 	peer->up = peer->halted = false;
 	peer->shared = (struct sl_shared_words){ 0 };
 	peer->direct_limit = peer->next_path = 0;

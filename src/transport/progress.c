@@ -212,13 +212,15 @@ void sl_endpoint_watch_injects(sluice_endpoint *endpoint, bool moving)
 	sl_link_wake_by(&endpoint->link, sl_now(endpoint->link.env) + endpoint->inject_period);
 }
 
-/* Packets first: a peer's BYE must not overtake what it sent before. */
+/* Packets first: a peer's BYE must not overtake what it sent before, be that a whole ring. */
 void sl_endpoint_handle_events(sluice_endpoint *endpoint)
 {
+	uint64_t passes = endpoint->link.env->config.ring_slots / RING_BUDGET + 2;
 	uint32_t injects = endpoint->requests.injects;
 
 	sl_gate_clear(&endpoint->gate, SL_GATE_PENDING);
-	sl_endpoint_progress(endpoint);
+	while (sl_endpoint_progress(endpoint) && --passes)
+		continue;
 	sl_cm_control(&endpoint->link);
 	sl_endpoint_progress(endpoint);
 	sl_report_orphans(endpoint);

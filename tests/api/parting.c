@@ -264,6 +264,33 @@ static void close_gives_up(struct rank *rank)
 			-EPIPE);
 }
 
+/* The receiver finds a whole ring and the goodbye together, with one receive posted. */
+static void goodbye_overtakes_nothing(struct rank *rank)
+{
+	_Atomic bool *closed = rank->shared;
+	const uint64_t count = 50;
+	struct op op = { 0 };
+
+	job_warm_up(rank);
+	if (rank->id == VICTIM) {
+		job_await_stop(0);
+		for (uint64_t tag = 0; tag < count; tag++)
+			job_send(rank->endpoint, rank->other, 0, tag);
+		CHECK_EQUAL(sluice_endpoint_close(rank->endpoint), -ETIMEDOUT);
+		rank->endpoint = NULL;
+		*closed = true;
+		CHECK_OK(kill(job_pid(0), SIGCONT));
+		return;
+	}
+	CHECK_OK(sluice_recv(rank->endpoint, rank->other, NULL, 0, 0, 0, 0, &op));
+	CHECK_OK(raise(SIGSTOP));
+	CHECK(*closed);
+	job_sleep(100);
+	CHECK_OK(job_wait(rank->endpoint, &op));
+	for (uint64_t tag = 1; tag < count; tag++)
+		job_recv(rank->endpoint, rank->other, 0, tag);
+}
+
 /* Takes over ten seconds. With `argument`, both close with a send that the other never wants. */
 static void close_lingers(struct rank *rank)
 {
@@ -315,6 +342,8 @@ int main(int argc, char **argv)
 		{ "close/delivers", .run = close_delivers },
 		{ "close/unaided", .run = close_needs_no_help },
 		{ "close/gives-up", close_gives_up, .settings = "SLUICE_CLOSE_TIMEOUT=300ms" },
+		{ "close/overtakes-nothing", goodbye_overtakes_nothing, "SLUICE_CLOSE_TIMEOUT=50ms",
+		  .seconds = 10, .shm_only = true },
 		{ "close/lingers", close_lingers, .endpoint_flags = SLUICE_ENDPOINT_LINGER,
 		  .on_request = true },
 		{ "close/both-linger", close_lingers, .argument = true,

@@ -41,11 +41,12 @@ void sim_rank_show_writes(struct sim_rank *rank)
 	sl_list_each (node, &link->contacted) {
 		const struct sl_peer *peer = SL_OWNER(node, struct sl_peer, contacted);
 		uint64_t written =
-			(uint64_t)peer->credits.spent.both << 32 | peer->credits.reported.both;
+			((uint64_t)peer->credits.spent.both << 32 | peer->credits.reported.both) ^
+			none;
 
 		if (!sl_peer_can(peer, SL_CAP_MAPPED))
 			continue;
-		if (written != (rank->written[peer->index] ? rank->written[peer->index] : none))
+		if (written != rank->written[peer->index])
 			require_woken(sim_node_note_write(peer->contact.endpoint));
 		rank->written[peer->index] = written;
 	}

@@ -52,6 +52,22 @@ UNIT_TEST(a_short_wait_is_not_rounded_down)
 	os->close(os, poller);
 }
 
+UNIT_TEST(a_copy_is_allowed_only_as_the_pages_allow)
+{
+	size_t page = (size_t)sysconf(_SC_PAGESIZE);
+	char *pages =
+		mmap(NULL, 3 * page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	mprotect(pages + page, page, PROT_READ);
+	mprotect(pages + 2 * page, page, PROT_NONE);
+	assert_false(os->can_copy(os, pages + 1, page, true));
+	assert_false(os->can_copy(os, pages + 1, 2 * page, false));
+	/* Before Linux 5.14 none is. */
+	assert_int_equal(os->can_copy(os, pages + 1, 2 * page - 1, false),
+	                 os->can_copy(os, pages + 1, page - 1, true));
+	munmap(pages, 3 * page);
+}
+
 UNIT_TEST(holes_are_not_mapped)
 {
 	size_t page = (size_t)sysconf(_SC_PAGESIZE);
@@ -176,6 +192,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(an_eventfd_is_readable_until_cleared),
 		cmocka_unit_test(a_short_wait_is_not_rounded_down),
+		cmocka_unit_test(a_copy_is_allowed_only_as_the_pages_allow),
 		cmocka_unit_test(holes_are_not_mapped),
 		cmocka_unit_test(memory_is_zeroed_and_aligned),
 		cmocka_unit_test(identity_is_steady_and_randomness_is_not),

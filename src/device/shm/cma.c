@@ -10,7 +10,7 @@
 #include "device/shm/shm.h"
 
 /* Polling the pidfd costs half as much as a small copy. */
-#define CHECK_PERIOD (200 * SL_MILLISECOND)
+#define CHECK_PERIOD SL_MILLISECOND
 
 static void note_refusal(struct sl_shm_lane *lane, const char *why)
 {

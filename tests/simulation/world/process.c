@@ -105,6 +105,12 @@ bool sim_is_mapped(const void *start, size_t length)
 	return first + length <= hole || first >= hole + SIM_UNMAPPED_SIZE;
 }
 
+static bool can_copy(const struct sl_system *system, void *start, size_t length, bool to_it)
+{
+	(void)to_it;
+	return system->is_mapped(system, start, length);
+}
+
 static bool is_mapped(const struct sl_system *system, const void *start, size_t length)
 {
 	(void)system;
@@ -155,6 +161,7 @@ void sim_process_init(struct sim_process *process, unsigned number, struct sim_h
 		.alloc = allocate,
 		.free = release,
 		.is_mapped = is_mapped,
+		.can_copy = can_copy,
 		.start_thread = start_thread,
 		.join_thread = join_thread,
 		.fence_threads = fence_threads,

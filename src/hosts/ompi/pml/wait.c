@@ -89,9 +89,11 @@ static int wait_for_all(size_t count, ompi_request_t **requests, ompi_status_pub
 	                        statuses ? statuses + done : statuses);
 }
 
+/* Open MPI's wait also orders the caller's loads after another thread's completion. */
 void sl_pml_wait(sl_pml_request *request)
 {
-	if (!poll_for(&request->super, false))
+	poll_for(&request->super, false);
+	if (opal_using_threads())
 		ompi_request_wait_completion(&request->super);
 }
 
