@@ -130,9 +130,7 @@ static void choose_sizes(struct sim_player *player)
 	sim_rank_set(rank, "VBUF_SIZE=%zu", player->vbuf_size);
 	sim_rank_set(rank, "EAGER_MAX=%zu", player->eager_max);
 	sim_rank_set(rank, "RING_SLOTS=%u", player->ring_slots);
-	/* That is where a mapped ring starts by default, and only then is it widened. */
-	if (player->slot_size != 128)
-		sim_rank_set(rank, "RING_SLOT_SIZE=%zu", player->slot_size);
+	sim_rank_set(rank, "RING_SLOT_SIZE=%zu", player->slot_size);
 }
 
 #define SET_NUMBER(name, ...) sim_rank_set(rank, name "=%ju", (uintmax_t)sim_pick(__VA_ARGS__))
@@ -198,6 +196,11 @@ static void choose_shm(struct sim_player *player)
 	sim_rank_set(rank, "DEVICES=%s", sim_run.devices == SIM_SHM_ALONE ? "shm" : "auto");
 	SET_WORD("TUNING", "generic", "zen5", "sapphire_rapids");
 	SET_WORD("CMA_MIN", "auto", "0", "0", "4096");
+	/* Rings that are widened, and soon. */
+	if (player->slot_size >= 256 && player->ring_slots > 1) {
+		sim_rank_set(rank, "RING_SLOT_SIZE=auto");
+		sim_rank_set(rank, "RING_AFTER=1");
+	}
 	if (!sim_run.calm && player->waiting == SIM_SPINS && !player->attr.flags && sim_one_in(2)) {
 		player->oversubscribed = process->yields_in_vain = true;
 		sim_rank_set(rank, "IDLE=auto");
