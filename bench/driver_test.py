@@ -57,7 +57,9 @@ class Reading(unittest.TestCase):
         self.assertEqual(parsers.perftest(latency, " 8  5000  1 9 2\t3  0.1 5 6\n"), {latency: 3})
         loop = "Loop time of 0.25 on 2 procs for 10000 steps with 256 atoms\n"
         self.assertEqual(parsers.lammps(loop), {Point("lammps", 0): 25})
-        self.assertEqual(parsers.gromacs("Performance:  864.000  0.028\n"), {Point("gromacs", 0): 200})
+        self.assertEqual(
+            parsers.gromacs("Performance:  864.000  0.028\n"), {Point("gromacs", 0): 200}
+        )
         counts = "==1== Collected : 0\nresult counted 8 500 calls\n==2== Collected : 450000\n"
         self.assertEqual(parsers.counted(counts), {Point("counted", 8): 900})
         self.assertEqual(parsers.hpcc("Success=0\nHPL_Tflops=1\n"), {})

@@ -36,17 +36,13 @@ SECTIONS = {
 }
 QUICK_SECTIONS = ["latency", "bandwidth", "rate", "bibw"]
 
-EPILOG = (
-    "sections:\n"
-    + "".join(f"  {name:<10} {text}\n" for name, text in SECTIONS.items())
-    + """
+EPILOG = "sections:\n" + "".join(f"  {name:<10} {text}\n" for name, text in SECTIONS.items()) + """
 examples:
   scripts/bench --quick
   scripts/bench -s latency --sizes 4k-64k --peers openmpi5-ucx --try SLUICE_EAGER_MAX=32k
   scripts/bench --hostfile hosts
 
 The exit status is 1 if a run on Sluice failed. A missed target does not change it."""
-)
 
 
 def checked(parse: Callable[[str], T]) -> Callable[[str], T]:

@@ -27,7 +27,9 @@ def counted(output: str) -> Figures:
 
 
 def lammps(output: str) -> Figures:
-    found = re.search(rf"^Loop time of ({NUMBER}) on \d+ procs for (\d+) steps", output, re.MULTILINE)
+    found = re.search(
+        rf"^Loop time of ({NUMBER}) on \d+ procs for (\d+) steps", output, re.MULTILINE
+    )
     return {Point("lammps", 0): float(found[1]) * 1e6 / int(found[2])} if found else {}
 
 

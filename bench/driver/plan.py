@@ -11,7 +11,17 @@ from typing import Callable, Optional
 
 from . import contenders, parsers, toolbox
 from .contenders import Contender
-from .results import CLUSTER, CROWDS, GUEST, HPCC_TESTS, MATCH_TESTS, NODE, WINDOW_TESTS, Point, among
+from .results import (
+    CLUSTER,
+    CROWDS,
+    GUEST,
+    HPCC_TESTS,
+    MATCH_TESTS,
+    NODE,
+    WINDOW_TESTS,
+    Point,
+    among,
+)
 from .sizes import KIB, MIB, doublings
 
 GUEST_SLOWDOWN = 30
@@ -40,7 +50,9 @@ APP_POINTS = (
 )
 WINDOW_POINTS = [Point(test, 8) for test in WINDOW_TESTS]
 # Each list is a launch of its own, since a cold test must be a job's first.
-COLD_LAUNCHES = [at(test, size) for test in ("cold-alltoall", "cold-incast") for size in (8, 8 * KIB, 200000)]
+COLD_LAUNCHES = [
+    at(test, size) for test in ("cold-alltoall", "cold-incast") for size in (8, 8 * KIB, 200000)
+]
 FULL_NODE_LAUNCHES = [
     at("first-contact", 8) + at("start", 8),
     at("memory", 8 * KIB),
@@ -129,7 +141,10 @@ class Planner:
         if "hosts" in sections:
             for mpi in self.tools.mpis:
                 every_size = [p for p in self.sweep_points() if p.test in ("latency", "bandwidth")]
-                add(self.with_and_without(mpi), ([] if "openmpi" in mpi else every_size) + HOST_POINTS)
+                add(
+                    self.with_and_without(mpi),
+                    ([] if "openmpi" in mpi else every_size) + HOST_POINTS,
+                )
         if "apps" in sections:
             add(self.ours + self.with_and_without(self.tools.mpi), APP_POINTS, self.options.ranks)
         if "strided" in sections:
@@ -149,14 +164,25 @@ class Planner:
 
     def crowd(self, who: Contender, points: list[Point], ranks: int) -> Job:
         """Unbound, as the launchers leave more ranks than cores."""
-        command = self.launch(who, ranks, self.program(who, points, 5 * self.options.time), bound=False)
+        command = self.launch(
+            who, ranks, self.program(who, points, 5 * self.options.time), bound=False
+        )
         named = [Point(among(test, ranks), size) for test, size in points]
-        return Job(who, named, command, functools.partial(parsers.crowd, ranks), ranks > CROWDS[0], placed=False)
+        return Job(
+            who,
+            named,
+            command,
+            functools.partial(parsers.crowd, ranks),
+            ranks > CROWDS[0],
+            placed=False,
+        )
 
     def crowd_jobs(self) -> list[Job]:
         launches = [(points, ranks) for ranks in CROWDS for points in COLD_LAUNCHES]
         launches += [(points, CROWDS[-1]) for points in FULL_NODE_LAUNCHES]
-        jobs = [self.crowd(who, *launch) for launch in launches for who in self.with_own_transport()]
+        jobs = [
+            self.crowd(who, *launch) for launch in launches for who in self.with_own_transport()
+        ]
         everyone = [who for mpi in self.tools.mpis for who in self.with_and_without(mpi)]
         return jobs + [self.crowd(who, at("token", 8), CROWDS[0]) for who in everyone]
 
@@ -175,7 +201,14 @@ class Planner:
         counter = ["valgrind", "--tool=callgrind", "--callgrind-out-file=/dev/null"]
         counter += ["--collect-atstart=no", "--toggle-collect=counted_call"]
         return [
-            Job(who, points, self.launch(who, 2, counter + self.program(who, points)), parsers.counted, True, placed=False)
+            Job(
+                who,
+                points,
+                self.launch(who, 2, counter + self.program(who, points)),
+                parsers.counted,
+                True,
+                placed=False,
+            )
             for who in self.open_mpis("counted")
         ]
 

@@ -119,9 +119,11 @@ def target_table(title: str, verdicts: list[Verdict]) -> str:
             verdict.bound,
             f"{verdict.ratio:.3f}",
             "met" if verdict.met else "missed",
-            f"{verdict.points_met} of {verdict.points} met; worst: {verdict.worst_at}"
-            if verdict.worst_at
-            else "",
+            (
+                f"{verdict.points_met} of {verdict.points} met; worst: {verdict.worst_at}"
+                if verdict.worst_at
+                else ""
+            ),
         ]
         for verdict in verdicts
     ]

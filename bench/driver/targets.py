@@ -41,7 +41,11 @@ def show_point(point: Point) -> str:
     title = METRICS[point.test].title
     if point.test.startswith("match"):
         return f"{title}, {point.size:,}"
-    return f"{title}, {show_size(point.size)}" if point.size and point.test not in POLLING_TESTS else title
+    return (
+        f"{title}, {show_size(point.size)}"
+        if point.size and point.test not in POLLING_TESTS
+        else title
+    )
 
 
 class Judge:
@@ -115,9 +119,16 @@ class Judge:
         for test, metric in WINDOW_TESTS.items():
             self.against(metric.title, 1, [Point(test, 8)])
         # At least 0.9 of the work.
-        self.against(f"{METRICS['work-and-test'].title}{OWN}", 1.11, [Point("work-and-test", 1)], own)
+        self.against(
+            f"{METRICS['work-and-test'].title}{OWN}", 1.11, [Point("work-and-test", 1)], own
+        )
         self.against(f"{METRICS['threads'].title}{OWN}", 1, [Point("threads", 3)], own)
-        self.against("Instructions of a send and a receive, to UCX", 0.7, [Point("counted", 8)], ["openmpi5-ucx"])
+        self.against(
+            "Instructions of a send and a receive, to UCX",
+            0.7,
+            [Point("counted", 8)],
+            ["openmpi5-ucx"],
+        )
 
     def crowds(self) -> None:
         results, own, full = self.results, [self.results.mpi], CROWDS[-1]
@@ -135,15 +146,25 @@ class Judge:
         for point in ran(among("absent", full)):
             idle = Point(among("absent-idle", full), point.size)
             busy, calm = (results.median(NODE, results.sluice, p) for p in (point, idle))
-            self.rule("The same, to our own with no sends waiting", 1.2, {point: busy / calm if busy and calm else None})
+            self.rule(
+                "The same, to our own with no sends waiting",
+                1.2,
+                {point: busy / calm if busy and calm else None},
+            )
         gained = {p: results.median(NODE, results.sluice, p) for p in ran(among("memory", full))}
         self.rule(f"MiB that a rank gains among {full}", 4, gained)
 
     def other_hosts(self) -> None:
         for mpi in ("mpich", "mvapich"):
-            for title, test in (("latency", "latency"), ("bandwidth", "bandwidth"), ("a hop among 8 ranks", among("token", 8))):
+            for title, test in (
+                ("latency", "latency"),
+                ("bandwidth", "bandwidth"),
+                ("a hop among 8 ranks", among("token", 8)),
+            ):
                 points = self.results.points(NODE, f"sluice-{mpi}", test)
-                self.against(f"Under {MPIS[mpi]}: {title}{OWN}", 1, points, [mpi], NODE, f"sluice-{mpi}")
+                self.against(
+                    f"Under {MPIS[mpi]}: {title}{OWN}", 1, points, [mpi], NODE, f"sluice-{mpi}"
+                )
 
     def applications(self) -> None:
         results, place = self.results, self.results.main_place
