@@ -32,7 +32,10 @@ back_in_use() {
     wait_until 5 has_carried "$1" $(($(bytes_on "$1") + 65536))
 }
 
+# Unshaped, a rail's speed is whatever the guests' scheduler gives it.
 striping() {
+    disturb rail0 rate 16mbit
+    disturb rail1 rate 16mbit
     run_checked mvapich 2 ms=1000 bandwidth
     expect_stats '10 * bytes_rxe0 >= 3 * bytes_verbs' '10 * bytes_rxe1 >= 3 * bytes_verbs'
 }
