@@ -25,8 +25,11 @@ static struct early *early_of(struct sl_list *node)
 static void put_by(struct sl_peer *peer, struct sl_vbuf *vbuf)
 {
 	struct sl_vbuf_pool *pool = peer->pool;
+	/* Such messages soon earn a wider ring, so fresh vbufs would be wasted on them. */
+	bool lone = !peer->held_count && vbuf->length <= SL_WIDEST_BODY &&
+	            vbuf->data[SL_HEAD_SIZE] <= SL_MESSAGE_EAGER;
 
-	if (vbuf->way == SL_WAY_REFERENCE && vbuf->length > SL_PAGE &&
+	if (vbuf->way == SL_WAY_REFERENCE && vbuf->length > SL_PAGE && !lone &&
 	    sl_vbuf_pool_in_use(pool) + pool->spares - peer->held_count <= SL_VBUFS_PER_UPDATE) {
 		sl_vbuf_release(pool, sl_vbuf_reclaim(pool, vbuf));
 	} else if (!peer->spare && !sl_vbuf_pool_pressed(pool)) {

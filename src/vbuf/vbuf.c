@@ -3,8 +3,6 @@
 #include <errno.h>
 
 #define CHUNK_BUFFERS 16U
-/* A fresh buffer costs both ends page faults, which only a long stream repays. */
-#define RECLAIMS_PER_RESTING 8
 
 struct sl_vbuf_chunk {
 	struct sl_vbuf_chunk *next;
@@ -84,8 +82,7 @@ struct sl_vbuf *sl_vbuf_reclaim(struct sl_vbuf_pool *pool, struct sl_vbuf *vbuf)
 	struct sl_vbuf *rested;
 
 	if (pool->resting_count < SL_MIN(SL_VBUF_RESTING_MAX, pool->cap / 8) &&
-	    pool->reclaims++ % RECLAIMS_PER_RESTING == 0 && sl_vbuf_available(pool) &&
-	    !sl_vbuf_pool_pressed(pool)) {
+	    sl_vbuf_available(pool) && !sl_vbuf_pool_pressed(pool)) {
 		pool->resting[pool->resting_count++] = vbuf;
 		return sl_vbuf_take(pool);
 	}

@@ -37,7 +37,7 @@ struct sl_vbuf_pool {
 	const struct sl_env *env;
 	uint32_t set_aside; /* never to be used again */
 	uint32_t spares;    /* that peers keep for their next packets */
-	uint32_t resting_count, next_rested, reclaims;
+	uint32_t resting_count, next_rested;
 	struct sl_vbuf *resting[SL_VBUF_RESTING_MAX];
 };
 

@@ -3,9 +3,8 @@
 #include "link/ring/grant.h"
 #include "link/ring/write.h"
 
-/* A wide slot holds a power of two of payload between these, with its headers. */
+/* A wide slot holds a power of two of payload, with its headers. */
 #define LEAST_PAYLOAD SL_KIB
-#define MOST_PAYLOAD (8 * SL_KIB)
 #define HEADROOM (2 * SL_CACHE_LINE)
 /* Times SLUICE_RING_AFTER. By then, vbufs have cost about as much as the new ring's pages will. */
 #define MISFITS 16
@@ -57,7 +56,7 @@ void sl_ring_count_misfit(struct sl_link *link, const struct sl_packet *packet)
 	uint32_t length = sl_head_length(packet->head);
 
 	if (ring->wider || link->oversubscribed || length <= ring->shape.capacity ||
-	    length > MOST_PAYLOAD + SL_DIRECT_OVERHEAD + SL_TRAILER_SIZE || is_piece(packet))
+	    length > SL_WIDEST_BODY || is_piece(packet))
 		return;
 	ring->longest_misfit = (uint16_t)SL_MAX(ring->longest_misfit, length);
 	if (++ring->misfits == MISFITS * link->env->config.ring_after)

@@ -9,6 +9,9 @@
 
 #include "link/receive.h"
 
+/* The longest that earns a wider ring: 8 KiB, with a message's header and a CRC. */
+#define SL_WIDEST_BODY (8 * SL_KIB + 32)
+
 /* The bytes that all of an endpoint's wider rings may take. */
 static inline size_t sl_ring_wide_budget(const struct sl_config *config)
 {
