@@ -125,22 +125,24 @@ static unsigned access_for(enum sl_opcode opcode)
 }
 
 /* A buffer that would fault is left for its registration to refuse, since a copy would crash. */
-static bool is_bounced(struct sl_chunks *chunks, struct sl_request *request, enum sl_opcode opcode)
+static bool is_worth_bouncing(struct sl_chunks *chunks, const struct sl_buffer *buffer,
+                              enum sl_opcode opcode)
 {
 	const struct sl_system *system = chunks->link->env->system;
-	struct iovec whole = { request->buffer.bytes, request->buffer.length };
+	struct iovec whole = { buffer->bytes, buffer->length };
 
+	return !buffer->pieces && whole.iov_len < SL_WORTH_REGISTERING &&
+	       !sl_regcache_would_keep(chunks->cache, whole.iov_base) &&
+	       !sl_regcache_in_region(chunks->cache, whole, access_for(opcode)) &&
+	       system->can_copy(system, whole.iov_base, whole.iov_len, opcode == SL_WORK_READ) &&
+	       stock(chunks, &chunks->large);
+}
+
+static bool is_bounced(struct sl_chunks *chunks, struct sl_request *request, enum sl_opcode opcode)
+{
 	if (request->transfer.staging == UNDECIDED)
 		request->transfer.staging =
-			!request->buffer.pieces && whole.iov_len < SL_WORTH_REGISTERING &&
-					!sl_regcache_would_keep(chunks->cache, whole.iov_base) &&
-					!sl_regcache_in_region(chunks->cache, whole,
-		                                               access_for(opcode)) &&
-					system->can_copy(system, whole.iov_base, whole.iov_len,
-		                                         opcode == SL_WORK_READ) &&
-					stock(chunks, &chunks->large)
-				? BOUNCED
-				: IN_PLACE;
+			is_worth_bouncing(chunks, &request->buffer, opcode) ? BOUNCED : IN_PLACE;
 	return request->transfer.staging == BOUNCED;
 }
 

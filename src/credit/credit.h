@@ -125,14 +125,10 @@ SL_INLINE bool sl_credits_consume_credit(struct sl_credits *credits)
 	       credits->threshold.credits;
 }
 
-/* `shown` is a constant: the caller loads the whole of `consumed` next. */
-SL_INLINE bool sl_credits_consume_slot(struct sl_credits *credits, bool shown)
+SL_INLINE bool sl_credits_consume_slot(struct sl_credits *credits)
 {
 	credits->taken++;
-	if (shown)
-		sl_counts_add_slot(&credits->consumed);
-	else
-		credits->consumed.slots++;
+	sl_counts_add_slot(&credits->consumed);
 	return (uint16_t)(credits->consumed.slots - credits->reported.slots) >=
 	       credits->threshold.slots;
 }

@@ -117,12 +117,8 @@ bool sl_locked_apply(pthread_mutex_t *lock, const struct sl_access *access, uint
 	if (error)
 		return false;
 	/* One element is stored once, by one instruction, since the owner may be watching it. */
-	if (access->length <= sizeof(uint64_t) && !access->block)
-		sl_atomic_apply(access, remote);
-	else
-		sl_strided_update(access, remote,
-		                  access->length <= sizeof(uint64_t) ? sl_atomic_apply
-		                                                     : update_array);
+	sl_strided_update(access, remote,
+	                  access->length <= sizeof(uint64_t) ? sl_atomic_apply : update_array);
 	pthread_mutex_unlock(lock);
 	return true;
 }

@@ -31,7 +31,7 @@ static bool try_consume(struct pipe *pipe)
 	if (!sl_sequence_before(sequence, sl_counts_sequence(pipe->sender.spent)) ||
 	    pipe->update_count == IN_FLIGHT)
 		return false;
-	if (pipe->by_ring[sequence % IN_FLIGHT] ? sl_credits_consume_slot(receiver, sequence % 3)
+	if (pipe->by_ring[sequence % IN_FLIGHT] ? sl_credits_consume_slot(receiver)
 	                                        : sl_credits_consume_credit(receiver))
 		pipe->updates[pipe->update_count++] = sl_credits_report(receiver);
 	return true;

@@ -91,7 +91,7 @@ SL_INLINE void sl_link_consume_frame(struct sl_link *link, struct sl_peer *peer,
 	if (!mapped)
 		sl_ring_wipe(&peer->reader, sl_head_length(head));
 	sl_ring_step(&peer->reader);
-	if (sl_unlikely(sl_credits_consume_slot(&peer->credits, mapped)))
+	if (sl_unlikely(sl_credits_consume_slot(&peer->credits)))
 		sl_link_owe(link, peer);
 	if (mapped)
 		sl_link_show_consumed(peer);
