@@ -144,7 +144,7 @@ int sluice_set_multi_recv_min(sluice_endpoint *endpoint, size_t bytes);
 
 /* Makes no connection. A known endpoint keeps its index and takes the new address. */
 int sluice_peer_add(sluice_endpoint *endpoint, const void *address, sluice_peer *peer);
-/* Starts connecting now, so that the first message need not wait. With SLUICE_IF_SHARED, it does
+/* Starts connecting now, if the pool of connections has room. With SLUICE_IF_SHARED, it does
  * nothing unless the peer is reached by shared memory. */
 #define SLUICE_IF_SHARED (1U << 0)
 int sluice_peer_connect(sluice_endpoint *endpoint, sluice_peer peer, uint32_t flags);

@@ -7,7 +7,7 @@ BEGIN {
     for (row = 1; row <= count; row++)
         for (i = split(rows[row], names, ","); i > 0; i--)
             level[names[i]] = row
-    split("delivery rndv rma index status name backlog self up crc eager_max pairs away epoch incarnation", names, " ")
+    split("delivery rndv rma rma_counts index status name backlog self up crc eager_max pairs away epoch incarnation", names, " ")
     for (i in names)
         open_to_all[names[i]] = 1
     devices = "ibv|shared.memory"

@@ -69,11 +69,11 @@ static const struct sl_knob knobs[] = {
 	  RANGE(64, 16 * SL_KIB), .multiple = 64,
 	  .help = "The size of a ring slot. auto holds a payload of 2K on verbs. On shared memory "
 	          "it starts at 128 bytes, and grows with a busy peer's messages to hold up to 8K. "
-	          "A "
-	          "longer message goes in a channel buffer." },
+	          "A longer message goes in a channel buffer." },
 	{ KNOB("SLUICE_RING_PEERS", ring_peers, "32", SL_KNOB_NUMBER), RANGE(0, 64),
 	  .help = "Peers to which an endpoint gives a ring. Each ring adds to the cost of a "
-	          "poll, so at most 4 get one where ranks outnumber their cores." },
+	          "poll, so at most 4 get one where ranks outnumber their cores. A peer that has "
+	          "gone quiet gives its ring up to a busy one." },
 	{ KNOB("SLUICE_RING_AFTER", ring_after, "16", SL_KNOB_NUMBER), RANGE(1, 65535),
 	  .help = "Packets that a peer sends before it is given a ring." },
 	{ KNOB("SLUICE_RNDV", rndv, "auto", SL_KNOB_KEYWORD), .keywords = "auto|get|put|copy",
@@ -99,9 +99,16 @@ static const struct sl_knob knobs[] = {
 	  .help = "Registrations that the cache keeps on an adapter. 0 turns the cache off." },
 	{ KNOB("SLUICE_ODP", odp, "off", SL_KNOB_SWITCH),
 	  .help = "Registers user buffers with on-demand paging, where the adapter offers it." },
-	{ KNOB("SLUICE_RELAXED_ORDERING", relaxed_ordering, "off", SL_KNOB_SWITCH),
-	  .help = "Lets the adapter reorder its PCIe writes. Never applies to a ring that trusts "
-	          "its tail flag." },
+	{ KNOB("SLUICE_RELAXED_ORDERING", relaxed_ordering, "auto", SL_KNOB_SWITCH),
+	  .help = "Lets the adapter reorder its PCIe writes. auto is on with AMD's CPUs, which "
+	          "gain bandwidth from it. Never applies to a ring." },
+	{ KNOB("SLUICE_CONNECTIONS", connections, "auto", SL_KNOB_NUMBER), RANGE(0, 1 << 20),
+	  .help = "Peers on the network to which an endpoint is connected at one time. The others "
+	          "are reached by datagrams. auto is this rank's share of the adapter's queue "
+	          "pairs and of the locked memory, and at most 512." },
+	{ KNOB("SLUICE_CONNECT_AFTER", connect_after, "16", SL_KNOB_NUMBER), RANGE(0, 65535),
+	  .help = "Packets within about a second that earn a peer a free connection. 16 times as "
+	          "many earn it that of an idle peer. 0 connects before the first message." },
 	{ KNOB("SLUICE_SQ_DEPTH", sq_depth, "128", SL_KNOB_NUMBER), RANGE(4, 1 << 16),
 	  .help = "The depth of a verbs send queue. Posts beyond it wait in the extended send "
 	          "queue." },
@@ -110,30 +117,33 @@ static const struct sl_knob knobs[] = {
 	{ KNOB("SLUICE_SRQ", srq, "on", SL_KNOB_SWITCH),
 	  .help = "Shares one receive queue among all peers, where the adapter offers it." },
 	{ KNOB("SLUICE_SRQ_DEPTH", srq_depth, "auto", SL_KNOB_NUMBER), RANGE(4, 1 << 20),
-	  .help = "Receive buffers in the shared receive queue." },
+	  .help = "Receive buffers in the shared receive queue. auto starts with 512, and grows "
+	          "with the load to 4,095." },
 	{ KNOB("SLUICE_INLINE_SIZE", inline_size, "128", SL_KNOB_SIZE), RANGE(0, 1024),
 	  .help = "The largest packet that travels inside its work request, if the adapter takes "
 	          "that much." },
-	{ KNOB("SLUICE_QPS_PER_PORT", qps_per_port, "1", SL_KNOB_NUMBER), RANGE(1, 4),
-	  .help = "Queue pairs to a peer on each port. Each one is a rail." },
+	{ KNOB("SLUICE_QPS_PER_PORT", qps_per_port, "auto", SL_KNOB_NUMBER), RANGE(1, 4),
+	  .help = "Queue pairs to a peer on each port. Each one is a rail. auto is 1, and on a "
+	          "bond the number of its links." },
 	{ KNOB("SLUICE_RAIL_POLICY", rail_policy, "fixed", SL_KNOB_KEYWORD),
 	  .keywords = "fixed|round_robin",
 	  .help = "Whether small messages keep to one rail or take the rails in turn." },
-	{ KNOB("SLUICE_TRAFFIC_CLASS", traffic_class, "0", SL_KNOB_NUMBER), RANGE(0, 255),
+	{ KNOB("SLUICE_TRAFFIC_CLASS", traffic_class, "auto", SL_KNOB_NUMBER), RANGE(0, 255),
 	  .help = "The traffic class of routed packets. On RoCE v2 it is the DSCP times 4, plus "
-	          "the ECN bits." },
+	          "the ECN bits. auto takes the system's setting for the port, and otherwise 0." },
 	{ KNOB("SLUICE_SERVICE_LEVEL", service_level, "0", SL_KNOB_NUMBER), RANGE(0, 15),
 	  .help = "The InfiniBand service level, or the Ethernet priority on RoCE." },
 	{ KNOB("SLUICE_PKEY", pkey, "auto", SL_KNOB_NUMBER), RANGE(1, 0xffff),
-	  .help = "The partition key, such as 0x8001. auto takes the port's first." },
+	  .help = "The partition key, such as 0x8001. auto takes the first of which the port is a "
+	          "full member." },
 	{ KNOB("SLUICE_GID_INDEX", gid_index, "auto", SL_KNOB_NUMBER), RANGE(0, 255),
 	  .help = "The entry of the port's GID table to use. auto prefers RoCE v2, and takes a "
 	          "link-local address last." },
 	{ KNOB("SLUICE_HOP_LIMIT", hop_limit, "64", SL_KNOB_NUMBER), RANGE(1, 255),
 	  .help = "The hop limit of routed packets." },
-	{ KNOB("SLUICE_ACK_TIMEOUT", ack_timeout, "16", SL_KNOB_NUMBER), RANGE(0, 31),
+	{ KNOB("SLUICE_ACK_TIMEOUT", ack_timeout, "auto", SL_KNOB_NUMBER), RANGE(0, 31),
 	  .help = "The adapter waits 4.096 us times 2 to this power for an acknowledgement: 16 is "
-	          "268 ms. 0 waits for ever." },
+	          "268 ms. 0 waits for ever. auto is 16 on InfiniBand and 18 on RoCE." },
 	{ KNOB("SLUICE_RETRY_COUNT", retry_count, "6", SL_KNOB_NUMBER), RANGE(0, 7),
 	  .help = "Times that the adapter repeats an unacknowledged packet. On Soft-RoCE, 7 means "
 	          "for ever." },

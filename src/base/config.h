@@ -61,6 +61,7 @@ struct sl_config {
 	uint64_t rndv, rndv_chunk, cma, cma_min, atomics;
 	uint64_t reg_cache_bytes, reg_cache_entries, odp, relaxed_ordering;
 
+	uint64_t connections, connect_after;
 	uint64_t sq_depth, cq_depth, srq, srq_depth, inline_size, qps_per_port, rail_policy;
 	uint64_t traffic_class, service_level, pkey, gid_index, hop_limit;
 	uint64_t ack_timeout, retry_count, rnr_timer, rnr_retry, reads_in_flight;

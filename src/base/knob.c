@@ -126,15 +126,18 @@ static bool parse_quantity(const struct unit *unit, struct sl_text text, uint64_
 	return !__builtin_mul_overflow(number, unit->scale, value);
 }
 
+static bool parse_auto(const struct sl_knob *knob, struct sl_text text, uint64_t *value)
+{
+	*value = SL_AUTO;
+	return may_be_auto(knob) && sl_text_is(text, "auto");
+}
+
 static bool parse_number(const struct sl_knob *knob, struct sl_text text, uint64_t *value)
 {
-	if (may_be_auto(knob) && sl_text_is(text, "auto")) {
-		*value = SL_AUTO;
-		return true;
-	}
-	return parse_quantity(units_of(knob), text, value) && *value >= knob->least &&
-	       *value <= knob->most && !(knob->multiple && *value % knob->multiple) &&
-	       !(knob->power_of_two && (*value & (*value - 1)));
+	return parse_auto(knob, text, value) ||
+	       (parse_quantity(units_of(knob), text, value) && *value >= knob->least &&
+	        *value <= knob->most && !(knob->multiple && *value % knob->multiple) &&
+	        !(knob->power_of_two && (*value & (*value - 1))));
 }
 
 static bool copy_text(struct sl_text text, char *to, size_t size)
@@ -193,6 +196,8 @@ bool sl_knob_parse(const struct sl_knob *knob, struct sl_text text, struct sl_co
 
 	switch (knob->kind) {
 	case SL_KNOB_SWITCH:
+		if (parse_auto(knob, text, value))
+			return true;
 		if (!parse_keyword("off|on|no|yes|false|true|0|1", text, value))
 			return false;
 		*value %= 2;
@@ -299,8 +304,8 @@ void sl_knob_describe(const struct sl_knob *knob, const struct sl_config *config
 		                       .help = knob->help };
 	switch (knob->kind) {
 	case SL_KNOB_SWITCH:
-		append(info->accepts, "on or off");
-		append_keyword(info->value, "off|on", *value);
+		append(info->accepts, "%son or off", may_be_auto(knob) ? "auto, " : "");
+		append_keyword(info->value, "off|on|auto", SL_MIN(*value, 2));
 		break;
 	case SL_KNOB_KEYWORD:
 		append_keywords(info->accepts, knob->keywords);

@@ -95,8 +95,7 @@ void sl_notify_open(const struct sl_env *env)
 		notify(env, true, false);
 }
 
-void sl_notify_close(const struct sl_env *env, const struct sl_stats *stats)
+void sl_notify_carried(const struct sl_env *env)
 {
-	if (stats->connections)
-		notify(env, false, true);
+	notify(env, false, true);
 }

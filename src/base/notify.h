@@ -5,8 +5,8 @@
 #ifndef SL_BASE_NOTIFY_H
 #define SL_BASE_NOTIFY_H
 
+#include "base/env.h"
 #include "base/socket.h"
-#include "base/stats.h"
 
 /* Holds the socket's name. It is no knob, so it does not start as those do. */
 #define SL_NOTIFY_VARIABLE "SLUICERUN_SOCKET"
@@ -28,7 +28,8 @@ struct sl_notification {
 
 /* Both do nothing without sluice-run, and never fail. */
 void sl_notify_open(const struct sl_env *env);
-void sl_notify_close(const struct sl_env *env, const struct sl_stats *stats);
+/* For an endpoint that closes, and has had a peer. */
+void sl_notify_carried(const struct sl_env *env);
 
 /* What sluice-run shares with the library. */
 /* The enum sl_library of the shared object at `path`, or 0. */

@@ -7,6 +7,7 @@
 #define SL_STATISTICS(X)                                                                  \
 	X(sent_ring) /* eager messages by the way they went */                            \
 	X(sent_channel)                                                                   \
+	X(sent_datagram)                                                                  \
 	X(sent_rndv)                                                                      \
 	X(sent_self)                                                                      \
 	X(short_headers)  /* messages that repeated the last envelope */                  \
@@ -24,15 +25,19 @@
 	X(rndv_copy)                                                                      \
 	X(reg_hits)                                                                       \
 	X(reg_misses)                                                                     \
+	X(no_reg_cache) /* endpoints with an adapter whose cache the kernel refused */    \
 	X(rma_ops)                                                                        \
 	X(atomic_ops)                                                                     \
 	X(adapter_atomics)                                                                \
 	X(connections)                                                                    \
-	X(rings) /* rings granted to peers */                                             \
+	X(evictions)   /* connections closed to make room, at either end */               \
+	X(retransmits) /* packets sent again as datagrams */                              \
+	X(rings)       /* rings granted to peers */                                       \
 	X(rings_widened)                                                                  \
-	X(failovers) /* connections remade after a fault */                               \
-	X(failbacks) /* connections remade to take a rail back */                         \
-	X(replayed)  /* packets sent again on a new connection */                         \
+	X(rings_revoked) /* taken back from quiet peers */                                \
+	X(failovers)     /* connections remade after a fault */                           \
+	X(failbacks)     /* connections remade to take a rail back */                     \
+	X(replayed)      /* packets sent again on a new connection */                     \
 	X(peers_lost)                                                                     \
 	X(sleeps)
 

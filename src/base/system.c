@@ -93,15 +93,28 @@ static const char *const *linux_environment(UNUSED_TABLE)
 	return (const char *const *)environ;
 }
 
-static bool linux_is_numa(UNUSED_TABLE)
+static bool linux_read_file(UNUSED_TABLE, const char *path, char *text, size_t size)
 {
-	FILE *file = fopen("/sys/devices/system/node/has_cpu", "re");
-	char nodes[16];
-	bool several = file && fgets(nodes, sizeof(nodes), file) && strpbrk(nodes, ",-");
+	int fd = open(path, O_RDONLY | O_CLOEXEC);
+	ssize_t length = fd < 0 ? -1 : read(fd, text, size - 1);
 
-	if (file)
-		fclose(file);
-	return several;
+	if (fd >= 0)
+		close(fd);
+	text[SL_MAX(length, 0)] = '\0';
+	return length > 0;
+}
+
+static bool linux_is_numa(const struct sl_system *system)
+{
+	char nodes[16];
+
+	return linux_read_file(system, "/sys/devices/system/node/has_cpu", nodes, sizeof(nodes)) &&
+	       strpbrk(nodes, ",-");
+}
+
+static unsigned linux_cpu_count(UNUSED_TABLE)
+{
+	return (unsigned)sysconf(_SC_NPROCESSORS_ONLN);
 }
 
 static void linux_log(UNUSED_TABLE, const char *line)
@@ -312,6 +325,8 @@ static int linux_set_nonblocking(UNUSED_TABLE, int fd)
 	return flags < 0 ? flags : or_errno(fcntl(fd, F_SETFL, flags | O_NONBLOCK));
 }
 
+static struct sl_locked_memory locked;
+
 const struct sl_system sl_linux = {
 	.now = linux_now,
 	.random = linux_random,
@@ -319,6 +334,8 @@ const struct sl_system sl_linux = {
 	.process_name = linux_process_name,
 	.environment = linux_environment,
 	.is_numa = linux_is_numa,
+	.cpu_count = linux_cpu_count,
+	.read_file = linux_read_file,
 	.log = linux_log,
 	.alloc = linux_alloc,
 	.free = linux_free,
@@ -338,4 +355,5 @@ const struct sl_system sl_linux = {
 	.eventfd_clear = linux_eventfd_clear,
 	.close = linux_close,
 	.set_nonblocking = linux_set_nonblocking,
+	.locked = &locked,
 };

@@ -6,6 +6,8 @@
 #ifndef SL_BASE_SYSTEM_H
 #define SL_BASE_SYSTEM_H
 
+#include <stdatomic.h>
+
 #include "base/compiler.h"
 
 #define SL_PROCESS_NAME_SIZE 96
@@ -19,6 +21,12 @@ struct sl_memory_limits {
 	uint64_t physical;
 	uint64_t locked; /* RLIMIT_MEMLOCK; UINT64_MAX if there is none */
 	bool privileged; /* CAP_IPC_LOCK, which lifts that limit outside a user namespace */
+};
+
+/* The bytes that a process has locked through adapters, over all its contexts. */
+struct sl_locked_memory {
+	atomic_size_t all;
+	atomic_size_t own; /* Sluice's buffers and the drivers' queues, without users' buffers */
 };
 
 struct sl_system {
@@ -35,6 +43,10 @@ struct sl_system {
 	const char *const *(*environment)(const struct sl_system *system);
 	/* Whether CPUs lie on more than one NUMA node. */
 	bool (*is_numa)(const struct sl_system *system);
+	unsigned (*cpu_count)(const struct sl_system *system);
+	/* Reads the start of a short file, such as a setting in sysfs, as a terminated string. */
+	bool (*read_file)(const struct sl_system *system, const char *path, char *text,
+	                  size_t size);
 	/* Writes one finished line, which has no newline yet. */
 	void (*log)(const struct sl_system *system, const char *line);
 
@@ -74,6 +86,7 @@ struct sl_system {
 	void (*close)(const struct sl_system *system, int fd);
 	int (*set_nonblocking)(const struct sl_system *system, int fd);
 
+	struct sl_locked_memory *locked;
 	/* NULL: load libibverbs. */
 	const struct sl_verbs_calls *verbs;
 	/* NULL: Linux's own. */

@@ -35,8 +35,20 @@ static enum sl_tuning_choice detect(void)
 		return SL_TUNING_SAPPHIRE_RAPIDS;
 	return SL_TUNING_GENERIC;
 }
+
+bool sl_gains_from_relaxed_ordering(void)
+{
+	unsigned eax, vendor, ecx, edx;
+
+	return __get_cpuid(0, &eax, &vendor, &ecx, &edx) && vendor == signature_AMD_ebx;
+}
 #else
 #define detect() SL_TUNING_GENERIC
+
+bool sl_gains_from_relaxed_ordering(void)
+{
+	return false;
+}
 #endif
 
 struct sl_tuning sl_tuning(const struct sl_config *config)

@@ -16,5 +16,7 @@ struct sl_tuning {
 
 /* The profile that SLUICE_TUNING names, or this CPU's. */
 struct sl_tuning sl_tuning(const struct sl_config *config);
+/* Whether an adapter's writes reach memory faster when PCIe may reorder them. */
+bool sl_gains_from_relaxed_ordering(void);
 
 #endif

@@ -259,12 +259,16 @@ int sl_transfer_post(struct sl_chunks *chunks, struct sl_peer *peer, struct sl_r
 {
 	bool one_sided = request->state == SL_REQUEST_ONE_SIDED;
 	size_t length = chunk_length(chunks, peer, request);
-	struct sl_path *path = sl_connection_transfer_path(chunks->link, peer, one_sided, length);
+	struct sl_path *path;
 	struct chunk *chunk;
-	int status;
+	int status = sl_connection_transfer_path(chunks->link, peer, one_sided, length,
+	                                         request->transfer.end - request->offset, &path);
 
-	if (!path)
-		return -EAGAIN;
+	if (status)
+		return status;
+	/* The keys are from before that port came up. */
+	if (path->peer_port && !rkeys[path->peer_port])
+		return -ESTALE;
 	chunk = next_chunk(chunks, request);
 	if (!chunk)
 		return -ENOMEM;
@@ -349,6 +353,21 @@ bool sl_transfer_next_range(struct sl_chunks *chunks, struct sl_request *request
 	request->offset = failed->offset;
 	request->transfer.end = failed->offset + failed->post.length;
 	discard(chunks, failed);
+	return true;
+}
+
+bool sl_transfer_is_mapped(const struct sl_chunks *chunks, const struct sl_request *request,
+                           uint64_t from, uint64_t until)
+{
+	const struct sl_system *system = chunks->link->env->system;
+
+	while (from < until) {
+		struct iovec run = sl_buffer_run(&request->buffer, from);
+
+		if (!system->is_mapped(system, run.iov_base, SL_MIN(run.iov_len, until - from)))
+			return false;
+		from += run.iov_len;
+	}
 	return true;
 }
 

@@ -52,6 +52,10 @@ bool sl_transfer_next_range(struct sl_chunks *chunks, struct sl_request *request
 /* Gives up the bytes that are left to post. Returns the offset of the first, or UINT64_MAX. */
 uint64_t sl_transfer_stop(struct sl_chunks *chunks, struct sl_request *request);
 
+/* Whether that part of the buffer can be copied to or from messages without a crash. */
+bool sl_transfer_is_mapped(const struct sl_chunks *chunks, const struct sl_request *request,
+                           uint64_t from, uint64_t until);
+
 /* Reads or writes the next chunk of [offset, end); `address` goes with the buffer's first byte, and
  * `rkeys` has a key for each of the peer's ports. A cross-memory copy is done on return; a work
  * request is counted in transfer.flying until it is taken back. Returns 0; -EAGAIN to be called

@@ -9,10 +9,24 @@
 int sl_cm_add(struct sl_link *link, const struct sl_address *address, uint32_t *index);
 /* Returns a peer's record, made and set connecting at first use: 0 even if it is gone. */
 int sl_cm_contact(struct sl_link *link, uint32_t index, struct sl_peer **peer);
+/* Starts to get lanes for the peer, if there is room for them. */
+void sl_cm_connect(struct sl_link *link, struct sl_peer *peer);
 /* Acts on what the link has noticed. It comes before sl_link_advance(). */
 void sl_cm_advance(struct sl_link *link);
-/* The slow work: datagrams, device events and timers. */
+/* The slow work: device events and timers. The rails' datagrams should have been taken first. */
 void sl_cm_control(struct sl_link *link);
+/* Handles a rail's next datagram, or returns false. It may complete a packet, which should be
+ * delivered before the next: a peer's BYE must not overtake what it sent before. */
+bool sl_cm_take_datagram(struct sl_link *link, struct sl_rail *rail);
+/* SL_MESSAGE_EVICT and SL_MESSAGE_KEEP. Returns 0 or -ENOMEM. */
+int sl_cm_take_eviction(struct sl_link *link, struct sl_peer *peer,
+                        const struct sl_wire_message *message);
+
+/* A census stops the watching of idle peers. The layers above first mark those that they await. */
+bool sl_census_is_due(const struct sl_link *link);
+void sl_census_begin(struct sl_link *link);
+/* The next peer that they are to let go of, for sl_peer_rest(); NULL at the end. */
+struct sl_peer *sl_census_next(struct sl_link *link);
 
 /* Asks the peer's service thread to advance its endpoint, and to acknowledge. It may be lost. */
 void sl_connection_wake(struct sl_link *link, struct sl_peer *peer);
@@ -23,12 +37,13 @@ const char *sl_connection_obstacle(const struct sl_link *link, const struct sl_p
 /* For a peer from the link's `lost`: tells it, if it was given up, and drops its connection. */
 void sl_connection_forget(struct sl_link *link, struct sl_peer *peer);
 
-/* The path that would finish `length` more bytes first, or NULL if that has its fill or there is
- * none yet. Asking for a one-sided path adds their lanes. A path is good until the next advance. */
-struct sl_path *sl_connection_transfer_path(struct sl_link *link, struct sl_peer *peer,
-                                            bool one_sided, size_t length);
-/* The one path that keeps a peer's atomics in order, to its first port if need be. Returns 0,
- * -EAGAIN, or -ENETUNREACH once that port has been out of reach for the outage limit. */
+/* The path that would finish `length` more bytes first, of `left` in all. Returns 0; -EAGAIN if
+ * that has its fill or is being made; or -ENOTCONN if the bytes must go in messages. Asking for a
+ * one-sided path adds their lanes. A path is good until the next advance. */
+int sl_connection_transfer_path(struct sl_link *link, struct sl_peer *peer, bool one_sided,
+                                size_t length, uint64_t left, struct sl_path **path);
+/* The one path that keeps a peer's atomics in order; with `first_port` it must be had, and to that
+ * port. Returns the same, or -ENETUNREACH once it has been out of reach for the outage limit. */
 int sl_connection_atomic_path(struct sl_link *link, struct sl_peer *peer, bool first_port,
                               struct sl_path **path);
 

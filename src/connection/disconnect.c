@@ -38,19 +38,26 @@ void sl_disconnect_on_timeout(struct sl_link *link, struct sl_peer *peer)
 		sl_connection_retry_later(link, peer);
 }
 
-static void leave(struct sl_link *link, struct sl_peer *peer)
+void sl_disconnect_leave(struct sl_link *link, struct sl_peer *peer)
 {
 	peer->direct_limit = 0;
 	if (peer->status ||
 	    (!sl_peer_can(peer, SL_CAP_FAILOVER) && link->cm.leaving == SL_HANDSHAKE_PAUSE))
 		return;
 	if (peer->self || !sl_connection_open(link, peer)) {
+		/* Without a timer all its tries go at once, after its lanes are closed. */
+		sl_paths_close(link, peer);
+		for (unsigned i = 0; !peer->self && i < LEAVING_TRIES; i++)
+			if (tell(link, peer, link->cm.leaving))
+				break;
+		peer->wanted = true;
 		drop(link, peer);
 		return;
 	}
 	sl_paths_close(link, peer);
+	sl_pool_leave(link, peer->connection);
 	sl_connection_enter(link, peer, SL_LEAVING);
-	sl_disconnect_on_timeout(link, peer);
+	sl_connection_begin(link, peer);
 }
 
 void sl_cm_leave(struct sl_link *link, enum sl_handshake_type type)
@@ -58,11 +65,15 @@ void sl_cm_leave(struct sl_link *link, enum sl_handshake_type type)
 	link->cm.leaving = (uint8_t)type;
 	link->paused |= type == SL_HANDSHAKE_PAUSE;
 	sl_link_each_peer (peer, link)
-		leave(link, peer);
+		sl_disconnect_leave(link, peer);
+	sl_cm_start_sweep(link);
+	sl_cm_sweep(link);
 }
 
 bool sl_cm_has_left(const struct sl_link *link)
 {
+	if (!sl_list_empty(&link->cm.queued) || link->cm.sweep < link->cm.sweep_end)
+		return false;
 	sl_list_each (node, &link->cm.timed)
 		if (sl_connection_state(SL_OWNER(node, struct sl_connection, timer)->peer) ==
 		    SL_LEAVING)
@@ -76,6 +87,7 @@ void sl_cm_suspend(struct sl_link *link)
 	sl_link_each_peer (peer, link)
 		if (sl_connection_state(peer) == SL_LEAVING)
 			sl_disconnect_on_timeout(link, peer);
+	sl_cm_sweep(link);
 }
 
 void sl_cm_resume(struct sl_link *link)
@@ -87,9 +99,9 @@ void sl_cm_resume(struct sl_link *link)
 		peer->contact.paused_for = 0;
 		if (peer->up)
 			sl_peer_make_ready(link, peer);
-		else if (peer->wanted && !peer->connection)
-			sl_connect_start(link, peer);
 	}
+	sl_cm_start_sweep(link);
+	sl_cm_sweep(link);
 }
 
 static void on_leaving(struct sl_link *link, struct sl_peer *peer,
@@ -97,7 +109,12 @@ static void on_leaving(struct sl_link *link, struct sl_peer *peer,
 {
 	if (peer->status || !sl_link_take_ack(link, peer, handshake->consumed))
 		return;
-	if (handshake->type == SL_HANDSHAKE_BYE) {
+	if (handshake->type == SL_HANDSHAKE_BYE && sl_peer_can(peer, SL_CAP_FAILOVER) &&
+	    sl_peer_first_path(peer)) {
+		peer->contact.said_goodbye = link->cm.has_goodbyes = true;
+		sl_peer_watch(link, peer);
+		sl_link_wake_by(link, sl_now(link->env));
+	} else if (handshake->type == SL_HANDSHAKE_BYE) {
 		sl_peer_end(link, peer, -EPIPE);
 	} else if (sl_peer_can(peer, SL_CAP_FAILOVER)) {
 		if (!peer->away)
@@ -105,6 +122,17 @@ static void on_leaving(struct sl_link *link, struct sl_peer *peer,
 		peer->away = peer->wanted = true;
 		peer->contact.probe_paused = false;
 		drop(link, peer);
+	}
+}
+
+void sl_disconnect_take_goodbyes(struct sl_link *link)
+{
+	link->cm.has_goodbyes = false;
+	sl_list_each_safe (node, &link->watched) {
+		struct sl_peer *peer = SL_OWNER(node, struct sl_peer, watch);
+
+		if (peer->contact.said_goodbye && !peer->status)
+			sl_peer_end(link, peer, -EPIPE);
 	}
 }
 
@@ -127,13 +155,24 @@ void sl_disconnect_on_handshake(struct sl_link *link, struct sl_peer *peer, stru
 		             "it has given this process up; its own message says why");
 		break;
 	default:
-		if (!peer->wanted && !peer->status)
-			leave(link, peer);
-		else if (peer->status && peer->status != -EPIPE)
-			sl_handshake_send(link, peer, SL_HANDSHAKE_REJECT, pair);
-		else if (link->cm.leaving)
-			sl_handshake_send(link, peer, link->cm.leaving, pair);
+		break;
 	}
+}
+
+bool sl_disconnect_turn_away(struct sl_link *link, struct sl_peer *peer, struct sl_pair pair)
+{
+	uint8_t leaving = link->cm.leaving;
+
+	if (!peer->status &&
+	    !(leaving && (sl_peer_can(peer, SL_CAP_FAILOVER) || leaving == SL_HANDSHAKE_BYE)))
+		return false;
+	if (!peer->status && (!peer->wanted || peer->up))
+		sl_disconnect_leave(link, peer);
+	else if (peer->status && peer->status != -EPIPE)
+		sl_handshake_send(link, peer, SL_HANDSHAKE_REJECT, pair);
+	else if (leaving)
+		sl_handshake_send(link, peer, leaving, pair);
+	return true;
 }
 
 static bool has_undelivered(const struct sl_peer *peer, bool everything)

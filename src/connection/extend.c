@@ -28,7 +28,7 @@ static int open_role(struct sl_link *link, struct sl_peer *peer, enum sl_role ro
 	return sl_paths_open(link, peer, role, pairs, count);
 }
 
-/* After a failure the timer tries again, until the outage limit. */
+/* After a failure the timer tries again, until the tick gives the lanes up. */
 static void open_wanted(struct sl_link *link, struct sl_peer *peer)
 {
 	struct sl_connection *connection = peer->connection;
@@ -68,7 +68,7 @@ static bool loop_back(struct sl_link *link, struct sl_peer *self)
 	if (link->paused || sl_paths_open(link, self, SL_FOR_ATOMICS, &(struct sl_pair){ 0 }, 1))
 		return false;
 	self->contact.rails[0] = link->rails[0]->address;
-	sl_paths_describe(link, self, &own);
+	sl_paths_describe(link, self, true, &own);
 	if (sl_paths_connect(link, self, SL_FOR_ATOMICS, &own))
 		sl_paths_close(link, self);
 	return self->paths[SL_FOR_ATOMICS];
@@ -80,13 +80,14 @@ bool sl_extend_to(struct sl_link *link, struct sl_peer *peer, enum sl_role role)
 
 	if (peer->self)
 		return loop_back(link, peer);
-	if (!sl_peer_can_send(link, peer))
-		return false;
 	if (connection->wanted <= role) {
 		connection->wanted = (uint8_t)(role + 1);
 		sl_extend(link, peer);
 	}
-	return connection->usable > role && !connection->failback.quiet;
+	if (connection->usable <= role || connection->failback.quiet)
+		return false;
+	connection->one_sided_ticks = 2;
+	return true;
 }
 
 /* A lane that could not be connected is replaced by rebuilding the connection. */

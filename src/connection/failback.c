@@ -13,10 +13,7 @@
 static bool quiesce(struct sl_peer *peer)
 {
 	peer->connection->failback.quiet = QUIET_TICKS;
-	sl_peer_each_path (path, peer, SL_FOR_TRANSFERS)
-		if (path->load && !path->broken)
-			return false;
-	return true;
+	return sl_transfers_have_landed(peer, SL_FOR_TRANSFERS);
 }
 
 void sl_failback_send_when_quiet(struct sl_link *link, struct sl_peer *peer, unsigned type,
@@ -66,7 +63,7 @@ void sl_failback_on_echo(struct sl_link *link, struct sl_peer *peer, struct sl_p
 		return;
 	connection->echoes = sl_pairing_in_use(peer);
 	if (vital)
-		connection->echoes &= (uint16_t)~sl_pairs_of_port(pair.port);
+		connection->echoes &= ~sl_pairs_of_port(pair.port);
 	connection->echoes |= sl_pair_bit(pair.port, pair.peer_port);
 	if (!vital && sl_pairing_choose(link, peer, pairs) <= peer->pairs)
 		return;
@@ -102,6 +99,14 @@ static void miss_first_port(const struct sl_link *link, struct sl_peer *peer, ui
 	*missed += elapsed;
 }
 
+void sl_failback_seek_soon(struct sl_peer *peer)
+{
+	if (!peer->connection)
+		return;
+	peer->connection->failback.due_in = 0;
+	peer->connection->failback.period = SL_SECOND;
+}
+
 /* One of the two looks for more rails: each second for a lost one, ever more rarely otherwise. */
 static void seek(struct sl_link *link, struct sl_peer *peer, bool first_port, uint64_t elapsed)
 {
@@ -121,6 +126,9 @@ static void seek(struct sl_link *link, struct sl_peer *peer, bool first_port, ui
 	failback->due_in = failback->period;
 	failback->probing = true;
 	sl_pairing_broadcast(link, peer, SL_HANDSHAKE_PROBE, !lost_one);
+	/* The echo names any port that the peer has gained. */
+	if (peer->pairs >= sl_pairing_possible(link, peer))
+		sl_handshake_send(link, peer, SL_HANDSHAKE_PROBE, sl_first_pair(peer));
 	if (first_port)
 		sl_pairing_probe_first_port(link, peer,
 		                            !lost_one && failback->without_first_port > SL_SECOND);

@@ -14,13 +14,14 @@ static void fail_port(struct sl_link *link, unsigned port, const char *cause)
 }
 
 /* A port that was down at first contact was never lost, so the search may have grown rare. */
-static void seek_anew(struct sl_link *link)
+void sl_failover_seek_anew(struct sl_link *link)
 {
 	sl_link_each_peer (peer, link) {
-		if (!peer->connection)
+		if (!sl_is_pooled(peer))
 			continue;
-		peer->connection->failback.due_in = 0;
-		peer->connection->failback.period = SL_SECOND;
+		sl_failback_seek_soon(peer);
+		/* Any handshake gives the peer the port's address. */
+		sl_connection_wake(link, peer);
 	}
 }
 
@@ -28,7 +29,7 @@ void sl_failover_take_events(struct sl_link *link, struct sl_rail *rail)
 {
 	struct sl_rail_event event;
 
-	while (rail->ops->next_event && rail->ops->next_event(rail, &event)) {
+	while (rail->ops->next_event(rail, &event)) {
 		if (event.kind == SL_LANE_FAILED) {
 			struct sl_path *path = event.lane->owner;
 
@@ -37,10 +38,15 @@ void sl_failover_take_events(struct sl_link *link, struct sl_rail *rail)
 			continue;
 		}
 		sl_info(link->env, "%s: %s", rail->label, event.cause ? event.cause : "changed");
+		/* Peers without lanes would never notice. */
+		if (event.moved && !link->cm.leaving) {
+			link->cm.moved = true;
+			sl_cm_start_sweep(link);
+		}
 		if (event.kind != SL_RAIL_UP)
 			fail_port(link, rail->port, event.cause);
 		else
-			seek_anew(link);
+			sl_failover_seek_anew(link);
 	}
 }
 
@@ -77,24 +83,26 @@ void sl_failover_close_lanes(struct sl_link *link, struct sl_peer *peer)
 void sl_failover_announce(struct sl_link *link, struct sl_peer *peer)
 {
 	struct sl_connection *connection = peer->connection;
-	uint16_t in_use = sl_pairing_in_use(peer);
-	unsigned pairs = SL_MIN((unsigned)__builtin_popcount(in_use), SL_MAX_PORTS);
+	uint64_t in_use = sl_pairing_in_use(peer);
+	unsigned pairs = SL_MIN((unsigned)__builtin_popcountll(in_use), SL_MAX_PORTS);
 	unsigned most = SL_MAX(pairs, peer->contact.most_pairs);
 
 	if (connection->fault && peer->pairs) {
 		link->stats.failovers++;
 		sl_warn(link->env,
-		        "peer %s on %s: %s; reconnected over %u of %u rails, nothing lost",
+		        "peer %s on %s: %s; reconnected over %u of %u rails%s, nothing lost",
 		        peer->name, link->rails[connection->fault_port]->label, connection->fault,
-		        pairs, most);
+		        SL_MAX(pairs, 1), most, pairs ? "" : " by datagrams");
 	}
-	link->stats.failbacks += pairs > peer->pairs && peer->pairs < peer->contact.most_pairs;
-	link->stats.connections += !peer->pairs;
+	link->stats.failbacks +=
+		peer->pairs && pairs > peer->pairs && peer->pairs < peer->contact.most_pairs;
+	link->stats.connections += pairs && !peer->pairs;
 	for (unsigned i = 0; i < pairs; i++)
 		sl_info(link->env, "peer %s: path %u of %u by %s", peer->name, i + 1, pairs,
 		        peer->paths[SL_FOR_MESSAGES][i].lane->rail->label);
 	connection->fault = NULL;
-	connection->fault_port = connection->suspect = 0;
+	connection->fault_port = 0;
+	connection->suspect = 0;
 	peer->contact.proven |= in_use;
 	peer->contact.most_pairs = (uint8_t)most;
 	peer->pairs = (uint8_t)pairs;

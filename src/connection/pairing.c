@@ -11,16 +11,16 @@ static int affinity(const struct sl_link *link, const struct sl_peer *peer, unsi
 	return rail->ops->affinity(rail, &peer->contact.rails[peer_port]);
 }
 
-uint16_t sl_pairing_in_use(const struct sl_peer *peer)
+uint64_t sl_pairing_in_use(const struct sl_peer *peer)
 {
-	uint16_t pairs = 0;
+	uint64_t pairs = 0;
 
 	sl_peer_each_path (path, peer, SL_FOR_MESSAGES)
 		pairs |= sl_pair_bit(path->port, path->peer_port);
 	return pairs;
 }
 
-static bool both_free(uint16_t taken, unsigned port, unsigned peer_port)
+static bool both_free(uint64_t taken, unsigned port, unsigned peer_port)
 {
 	for (unsigned other = 0; other < SL_MAX_PORTS; other++)
 		if (taken & (sl_pair_bit(port, other) | sl_pair_bit(other, peer_port)))
@@ -44,15 +44,18 @@ static bool likely_pair(const struct sl_link *link, const struct sl_peer *peer, 
 static void send_if_fit(struct sl_link *link, struct sl_peer *peer, unsigned type,
                         struct sl_pair pair, bool however_unlikely)
 {
+	uint64_t proven = peer->contact.proven |
+	                  sl_pair_bit(peer->datagrams.pair.port, peer->datagrams.pair.peer_port);
+
 	if (affinity(link, peer, pair.port, pair.peer_port) >= 0 &&
-	    (however_unlikely || peer->contact.proven & sl_pair_bit(pair.port, pair.peer_port) ||
+	    (however_unlikely || proven & sl_pair_bit(pair.port, pair.peer_port) ||
 	     likely_pair(link, peer, pair.port, pair.peer_port)))
 		sl_handshake_send(link, peer, type, pair);
 }
 
 void sl_pairing_broadcast(struct sl_link *link, struct sl_peer *peer, unsigned type, bool all)
 {
-	uint16_t taken = sl_pairing_in_use(peer);
+	uint64_t taken = peer->up ? sl_pairing_in_use(peer) : 0;
 
 	for (uint8_t port = 0; port < (uint8_t)link->port_count; port++)
 		for (uint8_t peer_port = 0; peer_port < SL_MAX_PORTS; peer_port++)
@@ -71,8 +74,8 @@ void sl_pairing_probe_first_port(struct sl_link *link, struct sl_peer *peer, boo
 unsigned sl_pairing_choose(const struct sl_link *link, const struct sl_peer *peer,
                            struct sl_pair *pairs)
 {
-	unsigned echoes = peer->connection->echoes, count = 0;
-	uint16_t taken = 0;
+	uint64_t echoes = peer->connection->echoes, taken = 0;
+	unsigned count = 0;
 
 	/* A port that has just failed may pass only datagrams: it waits for a failback. */
 	if (echoes & ~peer->connection->suspect)
@@ -94,6 +97,16 @@ unsigned sl_pairing_choose(const struct sl_link *link, const struct sl_peer *pee
 			taken |= sl_pair_bit(port, pairs[count++].peer_port);
 	}
 	return count;
+}
+
+struct sl_pair sl_pairing_guess(const struct sl_link *link, const struct sl_peer *peer)
+{
+	for (uint8_t port = 0; port < (uint8_t)link->port_count; port++)
+		for (uint8_t peer_port = 0; peer_port < SL_MAX_PORTS; peer_port++)
+			if (affinity(link, peer, port, peer_port) >= 0 &&
+			    likely_pair(link, peer, port, peer_port))
+				return (struct sl_pair){ port, peer_port };
+	return (struct sl_pair){ 0 };
 }
 
 unsigned sl_pairing_possible(const struct sl_link *link, const struct sl_peer *peer)

@@ -7,6 +7,8 @@
 #define CHUNKS_IN_FLIGHT 4
 /* A rail too slow to be chosen is tried again after resting this many times a chunk's duration. */
 #define RESTS_PER_TRIAL 16
+/* So many bytes are moved sooner by waiting for lanes that are being made. */
+#define WORTH_WAITING (64 * SL_KIB)
 
 static bool is_measured(const struct sl_link *link, const struct sl_path *path)
 {
@@ -47,34 +49,73 @@ static struct sl_path *due_for_trial(const struct sl_link *link, struct sl_path 
 	return NULL;
 }
 
-struct sl_path *sl_connection_transfer_path(struct sl_link *link, struct sl_peer *peer,
-                                            bool one_sided, size_t length)
+/* Lanes that are being evicted or could not be added count as none. */
+static int find_lanes(struct sl_link *link, struct sl_peer *peer, enum sl_role role, uint64_t left)
+{
+	const struct sl_connection *connection;
+
+	if (sl_peer_on_datagrams(peer)) {
+		sl_pool_earn(link, peer, left);
+		return sl_connection_state(peer) == SL_ASKING && left >= WORTH_WAITING ? -EAGAIN
+		                                                                       : -ENOTCONN;
+	}
+	if (!sl_peer_can_send(link, peer))
+		return -EAGAIN;
+	peer->contact.stirred = true;
+	connection = peer->connection;
+	if (role == SL_FOR_MESSAGES)
+		return 0;
+	if (connection->evicting ||
+	    (connection->without_lanes >= SL_PATIENCE_FOR_LANES && connection->usable <= role))
+		return -ENOTCONN;
+	return sl_extend_to(link, peer, role) ? 0 : -EAGAIN;
+}
+
+int sl_connection_transfer_path(struct sl_link *link, struct sl_peer *peer, bool one_sided,
+                                size_t length, uint64_t left, struct sl_path **path)
 {
 	enum sl_role role =
 		one_sided && sl_peer_can(peer, SL_CAP_RDMA) ? SL_FOR_TRANSFERS : SL_FOR_MESSAGES;
+	int status = find_lanes(link, peer, role, left);
 	struct sl_path *best, *end;
 
-	if (role == SL_FOR_MESSAGES ? !sl_peer_can_send(link, peer)
-	                            : !sl_extend_to(link, peer, role))
-		return NULL;
+	if (status)
+		return status;
 	best = peer->paths[role];
 	end = best + peer->path_count[role];
-	for (struct sl_path *path = best + 1; path < end; path++)
-		if (finishing_time(link, path, length) < finishing_time(link, best, length))
-			best = path;
-	return is_full(link, best) ? due_for_trial(link, peer->paths[role], end) : best;
+	for (struct sl_path *other = best + 1; other < end; other++)
+		if (finishing_time(link, other, length) < finishing_time(link, best, length))
+			best = other;
+	*path = is_full(link, best) ? due_for_trial(link, peer->paths[role], end) : best;
+	return *path ? 0 : -EAGAIN;
+}
+
+static SL_COLD int insist_on_lanes(struct sl_link *link, struct sl_peer *peer)
+{
+	sl_pool_ask(link, peer, SL_CLAIM_NEEDED);
+	peer->contact.needs_lanes = true;
+	return peer->contact.unconnected_for > link->env->config.outage_limit ? -ENETUNREACH
+	                                                                      : -EAGAIN;
 }
 
 int sl_connection_atomic_path(struct sl_link *link, struct sl_peer *peer, bool first_port,
                               struct sl_path **path)
 {
-	if (!peer->connection)
-		return -EAGAIN;
-	if (!sl_extend_to(link, peer, SL_FOR_ATOMICS))
-		return peer->self ? sl_failback_await_first_port(link, peer) : -EAGAIN;
+	int status;
+
+	if (!peer->self)
+		status = find_lanes(link, peer, SL_FOR_ATOMICS, 0);
+	else if (!peer->connection)
+		status = -EAGAIN;
+	else
+		status = sl_extend_to(link, peer, SL_FOR_ATOMICS)
+		                 ? 0
+		                 : sl_failback_await_first_port(link, peer);
+	if (status)
+		return status == -ENOTCONN && first_port ? insist_on_lanes(link, peer) : status;
 	*path = &peer->paths[SL_FOR_ATOMICS][sl_own_atomic_lane(link, peer)];
 	if (first_port && (*path)->peer_port)
 		return sl_failback_await_first_port(link, peer);
-	peer->connection->failback.without_first_port = 0;
+	peer->connection->failback.without_first_port = peer->contact.unconnected_for = 0;
 	return is_full(link, *path) ? -EAGAIN : 0;
 }

@@ -1,24 +1,27 @@
-/* watch.c: the slow work: device events, repeated handshakes, and a periodic look at each peer. */
+/* watch.c: the slow work: device events, repeated handshakes, and a periodic look at each watched
+ * peer. */
 #include "connection/internal.h"
+#include "link/ring/recall.h"
 
-#define TICK (200 * SL_MILLISECOND)
-/* The rest of a flood of datagrams waits this long, in which the caller gets on with its work. */
-#define AFTER_FLOOD SL_MILLISECOND
 #define LOCAL_PROBE_PERIOD (400 * SL_MILLISECOND)
+/* Of peers without lanes. More echoes than there are receives would be lost, and the same ones each
+ * time. */
+#define FRESH_PROBES_PER_TICK 32
 
 static void watch_outage(struct sl_link *link, struct sl_peer *peer, uint64_t elapsed)
 {
-	struct sl_connection *connection = peer->connection;
+	const struct sl_connection *connection = peer->connection;
+	const char *fault = connection ? connection->fault : NULL;
 	uint64_t limit = link->env->config.outage_limit;
 
-	connection->outage += elapsed;
-	if (connection->outage >= limit)
-		sl_peer_lose(link, peer, connection->fault_port, -ECONNRESET,
+	peer->contact.outage += elapsed;
+	if (peer->contact.outage >= limit)
+		sl_peer_lose(link, peer, fault ? connection->fault_port : peer->datagrams.pair.port,
+		             -ECONNRESET,
 		             "%s, and no rail has reached it for %.1f s; it has died or is cut "
 		             "off: look for that rank's own error, test the link with sluice-perf, "
 		             "or raise SLUICE_OUTAGE_LIMIT",
-		             connection->fault ? connection->fault : "it does not answer",
-		             (double)limit / SL_SECOND);
+		             fault ? fault : "it does not answer", (double)limit / SL_SECOND);
 }
 
 /* Only this end's own failures count: a peer that does not answer may be stopped. */
@@ -27,28 +30,31 @@ static void watch_added_lanes(struct sl_link *link, struct sl_peer *peer, uint64
 	struct sl_connection *connection = peer->connection;
 	bool failing = connection->refused || connection->opened < connection->wanted;
 
+	connection->one_sided_ticks -= connection->one_sided_ticks > 0;
 	connection->without_lanes = failing ? connection->without_lanes + elapsed : 0;
-	if (failing && connection->without_lanes >= link->env->config.outage_limit)
+	if (connection->without_lanes < SL_PATIENCE_FOR_LANES)
+		return;
+	sl_pool_tell_no_lanes(link, peer, connection->refused ? -ENETUNREACH : -ENOMEM);
+	if (!sl_pool_give_up(link, peer) &&
+	    connection->without_lanes >= link->env->config.outage_limit)
 		sl_peer_lose(link, peer, 0, -EHOSTUNREACH,
 		             "no queue pair for one-sided operations could be made in %.1f s; "
 		             "check the job's memory and 'ulimit -l'",
 		             (double)connection->without_lanes / SL_SECOND);
 }
 
-static void watch_liveness(struct sl_link *link, struct sl_peer *peer, uint64_t elapsed)
+uint64_t sl_watch_probe_period(const struct sl_link *link, const struct sl_peer *peer)
 {
-	uint64_t period =
-		SL_MIN(SL_MAX(link->env->config.outage_limit / 8, SL_SECOND), 4 * SL_SECOND);
-	struct sl_connection *connection = peer->connection;
-	uint32_t mark = peer->credits.consumed.both + peer->credits.returned.both;
+	if (!sl_peer_can(peer, SL_CAP_FAILOVER))
+		return LOCAL_PROBE_PERIOD;
+	return SL_MIN(SL_MAX(link->env->config.outage_limit / 8, SL_SECOND), 4 * SL_SECOND);
+}
+
+void sl_watch_probe(struct sl_link *link, struct sl_peer *peer)
+{
 	int status;
 
-	connection->silence = mark == connection->heard_mark ? connection->silence + elapsed : 0;
-	connection->heard_mark = mark;
-	if (connection->silence <
-	    (!sl_peer_can(peer, SL_CAP_FAILOVER) ? LOCAL_PROBE_PERIOD : period))
-		return;
-	connection->silence = 0;
+	peer->contact.silence = 0;
 	if (sl_peer_can(peer, SL_CAP_FAILOVER))
 		sl_sendq_probe(link, sl_peer_first_path(peer));
 	else if ((status = sl_peer_lane(peer)->rail->ops->check_peer(sl_peer_lane(peer))) == -EPIPE)
@@ -60,6 +66,59 @@ static void watch_liveness(struct sl_link *link, struct sl_peer *peer, uint64_t 
 			"for the out-of-memory killer in the node's log");
 }
 
+/* Returns whether the peer has been silent for long enough to be probed. */
+static bool watch_silence(const struct sl_link *link, struct sl_peer *peer, uint64_t elapsed)
+{
+	struct sl_contact *contact = &peer->contact;
+	bool heard = contact->mark != sl_peer_mark(peer);
+
+	if (heard || contact->stirred)
+		contact->active_at = link->cm.last_tick;
+	contact->stirred = false;
+	contact->mark = sl_peer_mark(peer);
+	contact->silence = heard ? 0 : contact->silence + elapsed;
+	return contact->silence >= sl_watch_probe_period(link, peer);
+}
+
+static void watch_need(const struct sl_link *link, struct sl_peer *peer, uint64_t elapsed)
+{
+	uint64_t limit = link->env->config.outage_limit, *waited = &peer->contact.unconnected_for;
+
+	/* A peer that does not answer at all is the outage limit's to give up. */
+	if (peer->contact.outage)
+		elapsed = 0;
+	if (*waited <= limit && *waited + elapsed > limit)
+		sl_error(link->env,
+		         "atomics to %s fail: no queue pair to it could be made in %.1f s; check "
+		         "the job's memory and 'ulimit -l' at both ends, or set SLUICE_ATOMICS=cpu",
+		         peer->name, (double)limit / SL_SECOND);
+	*waited += elapsed;
+	peer->contact.needs_lanes = false;
+}
+
+/* Only a lane can tell a stopped peer from a dead one, so while every peer can have one, a contact
+ * that lasts gets it unasked. */
+static void watch_datagrams(struct sl_link *link, struct sl_peer *peer, bool silent,
+                            uint64_t elapsed)
+{
+	struct sl_contact *contact = &peer->contact;
+
+	if (contact->seen && !contact->refusals && link->network_peers <= link->connections)
+		sl_pool_ask(link, peer, SL_CLAIM_SPARE);
+	contact->seen = true;
+	if (silent && !contact->outage && !peer->datagrams.tries &&
+	    link->cm.fresh_probes++ >= FRESH_PROBES_PER_TICK) {
+		link->cm.next_to_probe = link->cm.next_to_probe ? link->cm.next_to_probe : peer;
+		return;
+	}
+	if (silent)
+		sl_datagrams_seek(link, peer, !peer->granted);
+	if (silent || peer->datagrams.tries)
+		watch_outage(link, peer, elapsed);
+	else
+		contact->outage = 0;
+}
+
 const char *sl_connection_obstacle(const struct sl_link *link, const struct sl_peer *peer,
                                    bool one_sided)
 {
@@ -68,6 +127,8 @@ const char *sl_connection_obstacle(const struct sl_link *link, const struct sl_p
 		       "address";
 	if (one_sided && peer->connection && peer->connection->failback.without_first_port)
 		return "a rail to its first port, which SLUICE_ATOMICS=adapter needs";
+	if (peer->datagrams.tries > 1)
+		return "an acknowledgement: the peer is stopped, or no rail reaches it";
 	if (!peer->up || (one_sided && sl_connection_state(peer) == SL_EXTENDING))
 		return "a connection: the peer is stopped, or no rail reaches it";
 	return NULL;
@@ -88,7 +149,7 @@ static const char *obstacle(const struct sl_link *link, const struct sl_peer *pe
 		*mark += (path->waiting_count ? path->lane->completed : 0) + (uint32_t)path->load;
 	}
 	if (!queued && !waiting && sl_list_empty(&peer->backlog.parked) && !peer->rndv.unmatched &&
-	    (sl_peer_first_path(peer) || !peer->held_count))
+	    (!cause || !peer->held_count))
 		return NULL;
 	if (cause)
 		return cause;
@@ -104,8 +165,7 @@ static const char *obstacle(const struct sl_link *link, const struct sl_peer *pe
 	*mark = peer->rndv.matched;
 	if (peer->full)
 		return "the memory cap: the peer holds SLUICE_UNEXPECTED_MAX of unmatched "
-		       "messages; "
-		       "post receives there earlier, or raise it";
+		       "messages; post receives there earlier, or raise it";
 	return "a match: the peer has posted no receive for them";
 }
 
@@ -149,18 +209,25 @@ static void watch_stall(struct sl_link *link, struct sl_peer *peer, uint64_t ela
 
 static void watch_peer(struct sl_link *link, struct sl_peer *peer, uint64_t elapsed)
 {
-	bool lossy = sl_peer_can(peer, SL_CAP_FAILOVER);
+	bool lossy = sl_peer_can(peer, SL_CAP_FAILOVER),
+	     silent = watch_silence(link, peer, elapsed);
 
 	if (peer->status)
 		return;
 	if (!peer->self)
 		watch_stall(link, peer, elapsed);
+	if (peer->contact.needs_lanes)
+		watch_need(link, peer, elapsed);
 	switch (sl_connection_state(peer)) {
 	case SL_CLOSED:
 		if (peer->away && !link->paused)
 			watch_pause(link, peer, elapsed);
 		else if (peer->wanted)
 			sl_connect_start(link, peer);
+		break;
+	case SL_DATAGRAMS:
+	case SL_ASKING:
+		watch_datagrams(link, peer, silent, elapsed);
 		break;
 	case SL_PROBING:
 	case SL_CALLING:
@@ -174,10 +241,12 @@ static void watch_peer(struct sl_link *link, struct sl_peer *peer, uint64_t elap
 		 */
 		if (sl_credits_owed(&peer->credits))
 			sl_link_owe(link, peer);
-		watch_liveness(link, peer, elapsed);
-		watch_added_lanes(link, peer, elapsed);
-		if (lossy && sl_peer_can_send(link, peer))
+		if (silent)
+			sl_watch_probe(link, peer);
+		if (lossy && sl_peer_can_send(link, peer)) {
+			watch_added_lanes(link, peer, elapsed);
 			sl_failback_tick(link, peer, elapsed);
+		}
 		break;
 	case SL_LOOPBACK:
 		sl_failback_tick(link, peer, elapsed);
@@ -190,10 +259,11 @@ static void watch_peer(struct sl_link *link, struct sl_peer *peer, uint64_t elap
 static void tick(struct sl_link *link, uint64_t now)
 {
 	/* Time that this process spent stopped is not held against its peers. */
-	uint64_t elapsed = SL_MIN(now - link->cm.last_tick, 5 * TICK);
+	uint64_t elapsed = SL_MIN(now - link->cm.last_tick, 5 * SL_TICK);
 
 	link->cm.last_tick = now;
 	link->cm.reclaimed = false;
+	link->datagram_ticks -= link->datagram_ticks > 0;
 	link->oversubscribed = sl_link_oversubscribed(link, false);
 	for (unsigned id = 0; id < SL_DEVICE_COUNT; id++)
 		sl_vbuf_pool_retry(&link->pools[id]);
@@ -202,41 +272,52 @@ static void tick(struct sl_link *link, uint64_t now)
 	for (unsigned i = 0; i < link->port_count; i++)
 		if (link->rails[i]->cq_room != link->rails[i]->cq_depth)
 			sl_sendq_complete(link, link->rails[i]);
-	sl_link_each_peer (peer, link)
-		watch_peer(link, peer, elapsed);
+	sl_rings_tick(link);
+	link->cm.fresh_probes = 0;
+	link->cm.next_to_probe = NULL;
+	sl_list_each (node, &link->watched)
+		watch_peer(link, SL_OWNER(node, struct sl_peer, watch), elapsed);
+	if (link->cm.next_to_probe)
+		sl_list_rotate(&link->watched, &link->cm.next_to_probe->watch);
+	sl_census_probe_idle(link);
 	link->busy = true;
 }
 
+/* One that is tried again goes to the end of the list, and is met once more with its new time. */
 static void repeat_handshakes(struct sl_link *link, uint64_t now)
 {
 	link->cm.next_retry = SL_NEVER;
 	sl_list_each_safe (node, &link->cm.timed) {
-		const struct sl_connection *connection =
-			SL_OWNER(node, struct sl_connection, timer);
+		struct sl_connection *connection = SL_OWNER(node, struct sl_connection, timer);
 
-		if (now >= connection->retry_at)
-			sl_connection_on_timeout(link, connection->peer);
-		else
+		if (now < connection->retry_at) {
 			link->cm.next_retry = SL_MIN(link->cm.next_retry, connection->retry_at);
+			continue;
+		}
+		sl_connection_release(link, connection);
+		sl_connection_on_timeout(link, connection->peer);
 	}
 }
 
 void sl_cm_control(struct sl_link *link)
 {
-	struct sl_rail *rail;
-	bool drained = true;
+	uint32_t ports = link->port_count;
 	uint64_t now;
 
-	for (unsigned i = 0; (rail = sl_link_rail(link, i)); i++) {
-		sl_failover_take_events(link, rail);
-		drained &= sl_handshake_drain(link, rail);
-	}
+	if (link->cm.has_goodbyes)
+		sl_disconnect_take_goodbyes(link);
+	sl_link_add_ports(link);
+	if (link->port_count != ports)
+		sl_failover_seek_anew(link);
+	for (unsigned port = 0; port < link->port_count; port++)
+		sl_failover_take_events(link, link->rails[port]);
 	now = sl_now(link->env);
-	if (now >= link->cm.last_tick + TICK)
+	if (now >= link->cm.last_tick + SL_TICK)
 		tick(link, now);
 	if (now >= link->cm.next_retry)
 		repeat_handshakes(link, now);
-	atomic_store(&link->deadline, SL_MIN(link->cm.last_tick + TICK, link->cm.next_retry));
-	if (!drained)
-		sl_link_wake_by(link, now + AFTER_FLOOD);
+	if (now >= link->next_resend)
+		sl_datagrams_resend(link, now);
+	atomic_store(&link->deadline, SL_MIN(link->cm.last_tick + SL_TICK,
+	                                     SL_MIN(link->cm.next_retry, link->next_resend)));
 }

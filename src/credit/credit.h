@@ -133,12 +133,4 @@ SL_INLINE bool sl_credits_consume_slot(struct sl_credits *credits)
 	       credits->threshold.slots;
 }
 
-/* Receives that back `credits`. Each update answers at least one packet that its receiver has in
- * flight, so the updates that it has not seen need no more room than that window, and one more
- * for an update whose news was carried by the packets that it queued behind. */
-static inline uint32_t sl_credits_receives(uint32_t credits, uint32_t slots)
-{
-	return credits + (credits + slots) + 1;
-}
-
 #endif

@@ -62,7 +62,7 @@ SL_LANE_CALL(SL_ON_MAPPED, uint8_t *, reach,
 SL_LANE_CALL(SL_ON_MAPPED, uint8_t *, cell, (struct sl_lane * lane), (lane))
 /* Tells the peer of the packet at that offset of our memory, or SL_IN_CELL. */
 SL_LANE_CALL(SL_ON_MAPPED, void, send, (struct sl_lane * lane, uint64_t offset), (lane, offset))
-/* Replaces any credit update that the peer has not read. `head` is not 0. */
+/* Replaces any credit update that the peer has not read. A `head` of 0 leaves none. */
 SL_LANE_CALL(SL_ON_MAPPED, void, send_update, (struct sl_lane * lane, uint64_t head), (lane, head))
 /* Follows each write to a peer that may be asleep. */
 SL_LANE_CALL(SL_ON_MAPPED, void, wake, (struct sl_lane * lane), (lane))

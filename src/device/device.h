@@ -1,7 +1,7 @@
 /* device.h: what the engine sees of a device: its capabilities and one table of slow calls.
  *
  * A domain is a device as a context has opened it, and is thread-safe. A rail is one endpoint's
- * presence on one of its ports, and carries datagrams for handshakes. A lane is a reliable
+ * presence on one of its ports, and carries datagrams. A lane is a reliable
  * connection to one peer on a rail. One thread at a time uses a rail and its lanes.
  * The calls that move data are in datapath.h.
  */
@@ -12,7 +12,7 @@
 
 #include "base/env.h"
 #include "device/work.h"
-#include "wire/address.h"
+#include "wire/handshake.h"
 
 /* Every device, the preferred first, under the kind of data path that it has. */
 #define SL_DEVICES(MAPPED, POSTED, ...) \
@@ -43,14 +43,12 @@ enum sl_atomicity {
 	SL_ATOMIC_GLOBAL
 };
 
-/* Fits the smallest path MTU in use, 512 bytes. */
-#define SL_DATAGRAM_MAX 512
 /* Queue pair numbers and packet sequence numbers. */
 #define SL_24_BITS 0xffffffU
 
 struct sl_domain {
 	const struct sl_device *ops;
-	unsigned port_count;
+	atomic_uint port_count; /* it rises when a port that was down comes up */
 };
 
 struct sl_rail_attr {
@@ -70,6 +68,9 @@ struct sl_rail {
 	uint32_t max_inline, max_sge;
 	uint32_t port; /* in its domain: the index of its keys in a registration */
 	uint64_t max_transfer;
+	/* SL_CAP_FAILOVER: the longest datagram, the lanes that keep a port busy, and the peers to
+	 * which the rail can afford lanes. */
+	uint32_t max_datagram, lanes_per_peer, connections;
 	int control_fd, wake_fd;
 	/* SL_CAP_MAPPED: peers drop the keys that they know when this moves. */
 	_Atomic uint64_t *regions_closed;
@@ -102,6 +103,14 @@ struct sl_lane_attr {
 	uint32_t receives;
 };
 
+/* Receives that back the credits. Each update answers at least one packet that its receiver has in
+ * flight, so the updates that it has not seen need no more room than that window, and one more
+ * for an update whose news was carried by the packets that it queued behind. */
+static inline uint32_t sl_lane_receives(const struct sl_config *config)
+{
+	return (uint32_t)(config->credits + (config->credits + config->ring_slots) + 1);
+}
+
 struct sl_rail_event {
 	enum {
 		SL_RAIL_DOWN,    /* the port or the device; `up` is false now */
@@ -111,6 +120,7 @@ struct sl_rail_event {
 	} kind;
 	struct sl_lane *lane; /* open; for SL_LANE_FAILED */
 	const char *cause;    /* in words; static */
+	bool moved;           /* the address is not the one that peers know */
 };
 
 /* Any registration may be read by the local adapter. */
@@ -121,6 +131,13 @@ enum {
 	SL_ACCESS_REMOTE_ATOMIC = 8,
 	/* The memory is polled for flags: never relaxed ordering, never on-demand paging. */
 	SL_ACCESS_POLLED = 16,
+	/* Sluice can do without it, so it is refused beyond the budget of locked memory. */
+	SL_ACCESS_SPARE = 32,
+};
+
+enum {
+	SL_SEND_INTRODUCES = 1, /* the peer gains access to our memory */
+	SL_SEND_SILENT = 2,     /* it raises no event at a peer that polls for datagrams */
 };
 
 /* A range registered on every port. A resume rewrites the keys in place. */
@@ -175,14 +192,16 @@ struct sl_device {
 	/* Logs why `length` bytes that Sluice cannot do without were refused, with the cure. */
 	void (*report_refusal)(struct sl_domain *domain, size_t length, int error);
 
-	/* Never waits for room: -EAGAIN is a loss like any other. -ECONNREFUSED means that the
-	 * endpoint is known to be gone. With `introduce`, the peer gains access to our memory. */
+	/* Never waits for room. -ENOBUFS means that there will be some at once, and -ECONNREFUSED
+	 * that the endpoint is known to be gone. Any other error is a loss like any other. */
 	int (*send_datagram)(struct sl_rail *rail, const struct sl_route *to, const void *data,
-	                     size_t length, bool introduce);
+	                     size_t length, unsigned flags);
 	/* Returns the length written to `data`, or 0. After a 0, the next datagram makes
-	 * `control_fd` fire. One that the device discards may show as a single zero byte. */
+	 * `control_fd` fire, unless the device has listen(). One that the device discards may show
+	 * as a single zero byte. */
 	size_t (*receive_datagram)(struct sl_rail *rail, uint8_t data[SL_DATAGRAM_MAX]);
 
+	/* -ENOSPC or -ENOMEM: the adapter or the process has no more to give. */
 	int (*open_lane)(struct sl_rail *rail, const struct sl_lane_attr *attr,
 	                 struct sl_lane **lane, struct sl_lane_address *local);
 	/* Readies the lane to receive and to send. `remote` is off the wire: -EPROTO if absurd. */
@@ -205,10 +224,13 @@ struct sl_device {
 	 * registrations. If resume() fails, it logs why and stays suspended. */
 	void (*suspend)(struct sl_domain *domain);
 	int (*resume)(struct sl_domain *domain);
-	/* A port's descriptor for asynchronous events, to be watched for edges; -1 if it shares an
-	 * earlier port's. After read_events() returns true, rails have events to report, and more
-	 * may be waiting with no new edge. */
-	int (*event_fd)(struct sl_domain *domain, unsigned port);
+	/* Empties `control_fd`. It fires at the next datagram, or with `polling` at the next that
+	 * is not silent. What came earlier raises nothing. */
+	void (*listen)(struct sl_rail *rail, bool polling);
+	/* The descriptor for an adapter's asynchronous events, to be watched for edges, or -1.
+	 * `index` is below SL_MAX_PORTS. After read_events() returns true, rails have events to
+	 * report, and more may be waiting with no new edge. */
+	int (*event_fd)(struct sl_domain *domain, unsigned index);
 	bool (*read_events)(struct sl_domain *domain);
 	/* Does the rail's housekeeping, and returns true while there are events to report. */
 	bool (*next_event)(struct sl_rail *rail, struct sl_rail_event *event);

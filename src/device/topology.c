@@ -87,21 +87,40 @@ enum sl_distance sl_topology_distance(const struct sl_topology *topology, const 
 	               : SL_DISTANCE_REMOTE;
 }
 
-/* Without a launcher, neighbours in a job mostly have neighbouring process ids. */
-static unsigned local_rank(const struct sl_env *env)
+/* The number in the first of these variables that is set. */
+static unsigned first_number(const struct sl_env *env, const char *const *variables,
+                             unsigned otherwise)
 {
-	static const char *const variables[] = {
-		"OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "MV2_COMM_WORLD_LOCAL_RANK",
-		"PALS_LOCAL_RANKID",          "SLURM_LOCALID",   "LOCAL_RANK",
-	};
-
-	for (size_t i = 0; i < SL_COUNT(variables); i++) {
-		const char *value = sl_getenv(env, variables[i]);
+	for (; *variables; variables++) {
+		const char *value = sl_getenv(env, *variables);
 
 		if (value && *value)
 			return strtoul(value, NULL, 10);
 	}
-	return getpid();
+	return otherwise;
+}
+
+/* Without a launcher, neighbours in a job mostly have neighbouring process ids. */
+static unsigned local_rank(const struct sl_env *env)
+{
+	static const char *const variables[] = { "OMPI_COMM_WORLD_LOCAL_RANK",
+		                                 "MPI_LOCALRANKID",
+		                                 "MV2_COMM_WORLD_LOCAL_RANK",
+		                                 "PALS_LOCAL_RANKID",
+		                                 "SLURM_LOCALID",
+		                                 "LOCAL_RANK",
+		                                 NULL };
+
+	return first_number(env, variables, getpid());
+}
+
+unsigned sl_topology_sharers(const struct sl_env *env)
+{
+	static const char *const variables[] = { "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS",
+		                                 "MV2_COMM_WORLD_LOCAL_SIZE",  "PALS_LOCAL_SIZE",
+		                                 "SLURM_STEP_TASKS_PER_NODE",  NULL };
+
+	return SL_MAX(first_number(env, variables, 1), env->system->cpu_count(env->system));
 }
 
 unsigned sl_topology_turn(const struct sl_env *env, const struct sl_topology *topology,

@@ -31,5 +31,7 @@ unsigned sl_topology_turn(const struct sl_env *env, const struct sl_topology *to
 void sl_topology_prefer(struct sl_topology *topology, const char *device);
 /* Asks for whole pages to lie there. Where the kernel refuses, they lie where first touched. */
 void sl_topology_place(const struct sl_topology *topology, void *start, size_t length);
+/* The ranks that may share the node's adapters: this job's, or one on each CPU. */
+unsigned sl_topology_sharers(const struct sl_env *env);
 
 #endif

@@ -54,7 +54,8 @@ struct sl_arrival {
 struct sl_send_completion {
 	struct sl_lane *lane; /* its `completed` has advanced past the requests that succeeded */
 	/* Not 0: the lane failed and must be closed. -EACCES: the peer refused the address or key
-	 * of request number `failed` (the value of `posted` just after it was posted). */
+	 * of request number `failed` (the value of `posted` just after it was posted). -ECANCELED:
+	 * the lane had failed for another reason. */
 	int status;
 	uint32_t failed;
 	const char *failure; /* in words, with a likely cure; static */

@@ -77,22 +77,40 @@ static void emit_mapped(struct sl_link *link, struct sl_peer *peer,
 	sl_publish_frame(peer, slot, sl_spend_slot(peer, head));
 }
 
-void sl_emit_again(struct sl_link *link, struct sl_peer *peer, struct sl_vbuf *vbuf)
+uint32_t sl_emit_whole(const struct sl_peer *peer, struct sl_vbuf *vbuf)
+{
+	uint64_t head = finish_body(peer, vbuf->data, vbuf->head, vbuf->length, false);
+
+	memcpy(vbuf->data, &head, sizeof(head));
+	vbuf->open = false;
+	return SL_HEAD_SIZE + sl_head_length(head);
+}
+
+static void push(struct sl_link *link, struct sl_peer *peer, struct sl_vbuf *vbuf)
 {
 	struct sl_path *path = sl_peer_path(link, peer, vbuf->way, vbuf->spent.slots);
 
-	vbuf->head = report(link, peer, vbuf->spent);
 	vbuf->holds++;
 	sl_sendq_push(link, path, &vbuf->post);
 	if (link->env->config.rail_policy == SL_RAIL_ROUND_ROBIN)
 		peer->next_path = (uint8_t)((path->place + 1) % peer->path_count[SL_FOR_MESSAGES]);
 }
 
+void sl_emit_unsent(struct sl_link *link, struct sl_peer *peer)
+{
+	while (peer->unsent && sl_vbuf_lead(peer, peer->unsent) < peer->credits.limit.credits) {
+		push(link, peer, peer->unsent);
+		sl_peer_pass_unsent(peer);
+	}
+}
+
 void sl_emit_packet(struct sl_link *link, struct sl_peer *peer, const struct sl_outgoing *packet)
 {
-	if (packet->vbuf)
-		sl_hold(peer, packet->vbuf, packet->way, packet->length, peer->credits.spent);
-	if (!packet->vbuf || sl_peer_can(peer, SL_CAP_MAPPED)) {
+	struct sl_vbuf *vbuf = packet->vbuf;
+
+	if (vbuf)
+		sl_hold(peer, vbuf, packet->way, packet->length, peer->credits.spent);
+	if (!vbuf || sl_peer_can(peer, SL_CAP_MAPPED)) {
 		emit_mapped(link, peer, packet);
 		return;
 	}
@@ -100,9 +118,16 @@ void sl_emit_packet(struct sl_link *link, struct sl_peer *peer, const struct sl_
 		sl_counts_add_slot(&peer->credits.spent);
 	else
 		peer->credits.spent.credits++;
-	packet->vbuf->messages = packet->messages;
-	packet->vbuf->open = true;
-	sl_emit_again(link, peer, packet->vbuf);
+	vbuf->messages = packet->messages;
+	vbuf->open = true;
+	vbuf->post.was_posted = false;
+	vbuf->head = sl_make_head(link, peer, vbuf->spent, 0);
+	if (!sl_peer_on_datagrams(peer)) {
+		peer->update_due = false;
+		push(link, peer, vbuf);
+	} else if (!peer->unsent) {
+		peer->unsent = vbuf;
+	}
 }
 
 /* A peer that polls a ring of ours needs no doorbell. It knows a new update there by its difference
@@ -112,7 +137,7 @@ void sl_emit_mapped_update(struct sl_link *link, struct sl_peer *peer)
 	struct sl_ring_writer *ring = &peer->writer;
 	uint64_t head = report(link, peer, peer->credits.spent) | SL_HEAD_LAP;
 
-	if (ring->shape.slots) {
+	if (peer->credits.limit.slots) {
 		head |= sl_head_make((union sl_counts){ 0 }, 0,
 		                     ++ring->updates * 8U % SL_PACKET_SIZE_MAX);
 		sl_publish_frame(

@@ -25,6 +25,23 @@ static inline struct sl_vbuf *sl_peer_take_spare(struct sl_peer *peer)
 	return vbuf;
 }
 
+/* The packets in flight before a held one. */
+static inline uint16_t sl_vbuf_lead(const struct sl_peer *peer, const struct sl_vbuf *vbuf)
+{
+	return sl_counts_sequence(vbuf->spent) - sl_counts_sequence(peer->credits.returned);
+}
+
+static inline void sl_peer_pass_unsent(struct sl_peer *peer)
+{
+	struct sl_list *next = peer->unsent->node.next;
+
+	peer->unsent = next == &peer->held ? NULL : sl_vbuf_of(next);
+	peer->datagrams.offset = 0;
+}
+
+/* rest.c: fills a new record in from the table's `resting`. */
+void sl_peer_revive(struct sl_link *link, struct sl_peer *peer);
+
 /* link.c */
 /* Whether data may take a vbuf now. A pool that has run out gets the peers' spares back. */
 bool sl_link_find_vbuf(struct sl_link *link, struct sl_vbuf_pool *pool);
@@ -57,7 +74,10 @@ static inline struct sl_path *sl_peer_path(const struct sl_link *link, const str
 }
 
 void sl_emit_packet(struct sl_link *link, struct sl_peer *peer, const struct sl_outgoing *packet);
-void sl_emit_again(struct sl_link *link, struct sl_peer *peer, struct sl_vbuf *vbuf);
+/* Puts the unsent packets for which there are credits in the send queues. */
+void sl_emit_unsent(struct sl_link *link, struct sl_peer *peer);
+/* Completes a packet in its vbuf, the same way each time, and returns its size. */
+uint32_t sl_emit_whole(const struct sl_peer *peer, struct sl_vbuf *vbuf);
 bool sl_emit_update(struct sl_link *link, struct sl_peer *peer);
 void sl_emit_mapped_update(struct sl_link *link, struct sl_peer *peer);
 /* Fills in a waiting vbuf's head and work request, just before it is posted. */
@@ -76,6 +96,8 @@ static inline int sl_packet_lead(const struct sl_peer *peer, uint16_t sequence)
 /* receive.c */
 /* Verifies and strips the CRC of a packet whose turn has come, and applies its head. */
 bool sl_packet_admit(struct sl_link *link, struct sl_packet *packet, unsigned port);
+/* False if that was the end of the peer. */
+bool sl_peer_take_update(struct sl_link *link, struct sl_peer *peer, struct sl_wire_update update);
 void sl_peer_drop_arrivals(struct sl_link *link, struct sl_peer *peer);
 
 #endif

@@ -7,6 +7,9 @@
 #include "link/ring/grant.h"
 #include "link/ring/widen.h"
 
+#define FIRST_RETRY (20 * SL_MILLISECOND)
+#define RETRY_GRAINS 16
+
 struct sl_rail *sl_link_rail(const struct sl_link *link, unsigned index)
 {
 	if (index < link->port_count)
@@ -22,9 +25,21 @@ void sl_link_wake_by(struct sl_link *link, uint64_t deadline)
 	link->env->system->eventfd_signal(link->env->system, link->attr.service_eventfd);
 }
 
+/* The jitter spreads out a crowd that lost its datagrams together. The grain bounds how often those
+ * that wait are gone through, however many they are. */
+uint64_t sl_link_backoff(const struct sl_link *link, unsigned tries, uint64_t longest)
+{
+	uint64_t delay = SL_MIN(FIRST_RETRY << SL_MIN(tries, 16), longest), now = sl_now(link->env);
+	uint64_t chance = (now ^ link->endpoint) * UINT64_C(0x9e3779b97f4a7c15) >> 16;
+	uint64_t at = now + delay + chance % (delay / 2);
+
+	return at - at % (delay / RETRY_GRAINS);
+}
+
 void sl_link_close_ports(struct sl_link *link)
 {
 	__atomic_store_n(&link->polled_ports, 0, __ATOMIC_RELAXED);
+	link->datagram_ticks = 0;
 	for (; link->port_count; link->port_count--) {
 		struct sl_rail **rail = &link->rails[link->port_count - 1];
 
@@ -51,17 +66,39 @@ static int open_rail(struct sl_link *link, struct sl_vbuf_pool *pool, unsigned p
 	return status;
 }
 
-int sl_link_open_ports(struct sl_link *link)
+static int open_new_ports(struct sl_link *link)
 {
 	struct sl_vbuf_pool *pool = sl_link_pool(link, 0, SL_CAP_MAPPED);
+	uint32_t affordable = UINT32_MAX;
 	int status = 0;
 
-	while (pool && link->port_count < pool->source.domain->port_count &&
+	link->ports_tried = pool ? pool->source.domain->port_count : 0;
+	while (link->port_count < link->ports_tried &&
 	       !(status = open_rail(link, pool, link->port_count, link->port_count)))
 		link->port_count++;
+	for (unsigned port = 0; port < link->port_count; port++)
+		affordable = SL_MIN(affordable, link->rails[port]->connections);
+	link->connections = (uint32_t)sl_config_or(link->env->config.connections, affordable);
+	return status;
+}
+
+int sl_link_open_ports(struct sl_link *link)
+{
+	int status = open_new_ports(link);
+
 	if (status)
 		sl_link_close_ports(link);
 	return status;
+}
+
+void sl_link_add_ports(struct sl_link *link)
+{
+	if (!link->port_count || link->paused ||
+	    link->ports_tried == sl_link_pool(link, 0, SL_CAP_MAPPED)->source.domain->port_count)
+		return;
+	open_new_ports(link);
+	if (link->polled_ports)
+		sl_link_poll_ports(link);
 }
 
 struct sl_vbuf_pool *sl_link_pool(struct sl_link *link, unsigned caps, unsigned without)
@@ -133,6 +170,8 @@ static void release(struct sl_link *link)
 		sl_free(link->env, SL_OWNER(node, struct sl_peer, contacted)->connection);
 		sl_free(link->env, SL_OWNER(node, struct sl_peer, contacted));
 	}
+	for (uint32_t index = 0; index < link->table.count; index++)
+		sl_free(link->env, link->table.resting[index]);
 	sl_table_destroy(&link->table, link->env);
 }
 
@@ -161,11 +200,15 @@ int sl_link_open(struct sl_link *link, const struct sl_link_attr *attr)
 	link->tuning = sl_tuning(&link->env->config);
 	sl_copy_tune(link->tuning);
 	draw_identity(link);
-	link->cm.last_tick = sl_now(link->env);
+	link->cm.last_tick = link->cm.last_census = sl_now(link->env);
+	link->next_resend = SL_NEVER;
+	link->census_at = SL_CENSUS_STEP;
 	system->process_name(system, link->name, sizeof(link->name));
 	sl_list_init_all(&link->ready, &link->starved, &link->stalled, &link->reordering,
 	                 &link->faulty, &link->lost, &link->finished, &link->contacted,
-	                 &link->cm.timed, &link->cm.quiescing);
+	                 &link->watched, &link->idle, &link->congested, &link->unacknowledged,
+	                 &link->cm.timed, &link->cm.queued, &link->cm.quiescing, &link->cm.pool,
+	                 &link->cm.counted);
 	status = open_devices(link);
 	if (status)
 		release(link);
@@ -187,7 +230,8 @@ void sl_link_close(struct sl_link *link)
 		devices[count++] =
 			(struct sl_device_bytes){ link->devices[port], link->bytes_sent[port] };
 	sl_stats_publish(link->env, &link->stats, devices, count);
-	sl_notify_close(link->env, &link->stats);
+	if (link->carried)
+		sl_notify_carried(link->env);
 	release(link);
 }
 
@@ -244,6 +288,7 @@ void sl_link_advance(struct sl_link *link)
 {
 	serve_stalled(link);
 	serve_starved(link);
+	sl_list_splice(&link->ready, &link->congested);
 	while (!sl_list_empty(&link->ready))
 		sl_peer_serve(link, SL_OWNER(sl_list_pop(&link->ready), struct sl_peer, due));
 }

@@ -1,7 +1,9 @@
 #include "link/path.h"
 
+#include "link/datagram.h"
 #include "link/doubt.h"
 #include "link/internal.h"
+#include "link/ring/grant.h"
 
 #define SIGNAL_INTERVAL 32U
 
@@ -23,13 +25,12 @@ int sl_paths_open(struct sl_link *link, struct sl_peer *peer, enum sl_role role,
 {
 	static const uint8_t places[SL_ROLES] = { 0, SL_MAX_MESSAGE_LANES,
 		                                  SL_MAX_LANES - SL_ATOMIC_LANES };
-	const struct sl_config *config = &link->env->config;
 
 	peer->paths[role] = sl_zalloc(link->env, count * sizeof(struct sl_path));
 	if (!peer->paths[role])
 		return -ENOMEM;
 	if (!sl_peer_can(peer, SL_CAP_MAPPED))
-		__atomic_store_n(&link->polled_ports, link->port_count, __ATOMIC_RELAXED);
+		sl_link_poll_ports(link);
 	for (unsigned i = 0; i < count; i++) {
 		struct sl_path *path = &peer->paths[role][i];
 		struct sl_rail *rail = sl_peer_rail(link, peer, pairs[i].port);
@@ -37,7 +38,7 @@ int sl_paths_open(struct sl_link *link, struct sl_peer *peer, enum sl_role role,
 		int status = -ENETDOWN;
 
 		if (role == SL_FOR_MESSAGES)
-			attr.receives = sl_credits_receives(config->credits, config->ring_slots);
+			attr.receives = sl_lane_receives(&link->env->config);
 		if (rail && rail->up)
 			status = rail->ops->open_lane(rail, &attr, &path->lane, &path->address);
 		if (status) {
@@ -47,8 +48,8 @@ int sl_paths_open(struct sl_link *link, struct sl_peer *peer, enum sl_role role,
 		path->peer = peer;
 		path->signal_interval = SL_MIN(SIGNAL_INTERVAL, path->lane->depth / 2);
 		path->rail = sl_peer_can(peer, SL_CAP_MAPPED) ? SL_LOCAL_RAIL : pairs[i].port;
-		path->port = pairs[i].port;
-		path->peer_port = pairs[i].peer_port;
+		path->port = path->address.port = pairs[i].port;
+		path->peer_port = path->address.peer_port = pairs[i].peer_port;
 		path->place = (uint8_t)(places[role] + i);
 		sl_list_init_all(&path->waiting, &path->flying, &path->unflushed, &path->stalled);
 		peer->path_count[role]++;
@@ -56,14 +57,19 @@ int sl_paths_open(struct sl_link *link, struct sl_peer *peer, enum sl_role role,
 	return 0;
 }
 
-void sl_paths_describe(const struct sl_link *link, const struct sl_peer *peer,
+/* The two kinds of lane have the same places in a handshake. */
+static unsigned wire_place(const struct sl_path *path)
+{
+	return path->place - (path->place < SL_MAX_MESSAGE_LANES ? 0 : SL_MAX_MESSAGE_LANES);
+}
+
+void sl_paths_describe(const struct sl_link *link, const struct sl_peer *peer, bool one_sided,
                        struct sl_handshake *ours)
 {
-	ours->message_lanes = peer->path_count[SL_FOR_MESSAGES];
+	ours->message_lanes = one_sided ? 0 : peer->path_count[SL_FOR_MESSAGES];
 	sl_peer_each_path (path, peer, SL_FOR_MESSAGES)
-		ours->lane[path->place] = (struct sl_wire_lane){ .address = path->address,
-			                                         .port = path->port,
-			                                         .peer_port = path->peer_port };
+		if ((path->place >= SL_MAX_MESSAGE_LANES) == one_sided)
+			ours->lane[wire_place(path)] = path->address;
 	if (sl_peer_can(peer, SL_CAP_RDMA)) {
 		ours->flush.address = link->flush_words.remote;
 		memcpy(ours->flush.rkey, link->flush_words.keys->rkey, sizeof(ours->flush.rkey));
@@ -92,8 +98,7 @@ int sl_paths_connect(const struct sl_link *link, struct sl_peer *peer, enum sl_r
 		const struct sl_device *device = path->lane->rail->ops;
 		struct sl_route to = { peer->contact.endpoint,
 			               peer->contact.rails[path->peer_port] };
-		int status =
-			device->connect_lane(path->lane, &to, &theirs->lane[path->place].address);
+		int status = device->connect_lane(path->lane, &to, &theirs->lane[wire_place(path)]);
 
 		if (status)
 			return status;
@@ -109,17 +114,19 @@ int sl_paths_connect(const struct sl_link *link, struct sl_peer *peer, enum sl_r
 
 void sl_paths_close(struct sl_link *link, struct sl_peer *peer)
 {
-	if (!peer->paths[SL_FOR_MESSAGES] && !peer->paths[SL_FOR_ATOMICS])
+	if (!peer->paths[SL_FOR_MESSAGES] && !peer->paths[SL_FOR_ATOMICS] && !peer->up)
 		return;
 	sl_peer_drop_arrivals(link, peer);
+	sl_datagrams_stop(peer);
 	sl_doubt_count_accepted(peer);
 	for (unsigned role = 0; role < SL_ROLES; role++)
 		close_role(link, peer, role);
-	if (peer->reader.store && !sl_peer_can(peer, SL_CAP_MAPPED))
-		sl_ring_reset(&peer->reader, peer->credits.consumed.slots);
 	/* A mapped peer may write on, and the short cut for its frames does not look for a lane. */
-	if (sl_peer_can(peer, SL_CAP_MAPPED))
-		peer->reader.plain_capacity = 0;
+	peer->reader.plain_capacity = 0;
+	if (!sl_peer_can(peer, SL_CAP_MAPPED)) {
+		sl_ring_revoke(link, peer);
+		peer->credits.limit.slots = 0;
+	}
 	peer->up = peer->halted = false;
 	peer->shared = (struct sl_shared_words){ 0 };
 	peer->direct_limit = peer->next_path = 0;
@@ -144,6 +151,7 @@ void sl_path_fault(struct sl_link *link, struct sl_path *path, const char *cause
 		!peer->up || !peer->paths[SL_FOR_ATOMICS] || path->place < SL_MAX_MESSAGE_LANES;
 	if (peer->halted)
 		peer->direct_limit = 0;
+	sl_peer_watch(link, peer);
 	sl_list_append_once(&link->faulty, &peer->trouble);
 	link->busy = true;
 }

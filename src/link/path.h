@@ -7,11 +7,12 @@
 /* Opens all or none. */
 int sl_paths_open(struct sl_link *link, struct sl_peer *peer, enum sl_role role,
                   const struct sl_pair *pairs, unsigned count);
-void sl_paths_describe(const struct sl_link *link, const struct sl_peer *peer,
+void sl_paths_describe(const struct sl_link *link, const struct sl_peer *peer, bool one_sided,
                        struct sl_handshake *ours);
 int sl_paths_connect(const struct sl_link *link, struct sl_peer *peer, enum sl_role role,
                      const struct sl_handshake *theirs);
-/* Closes every role. Afterwards nothing is consumed until the next connection. */
+/* Closes every role, or ends the datagram lane. Posted rings end too. Afterwards nothing is
+ * consumed until the next connection. */
 void sl_paths_close(struct sl_link *link, struct sl_peer *peer);
 /* Breaks a path, for connection/ to act on. `cause` is NULL if no rail is to blame. */
 SL_COLD void sl_path_fault(struct sl_link *link, struct sl_path *path, const char *cause);

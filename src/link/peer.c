@@ -3,6 +3,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+#include "link/datagram.h"
 #include "link/internal.h"
 #include "link/ring/grant.h"
 
@@ -12,16 +13,21 @@ bool sl_link_shares_memory(const struct sl_link *link, uint32_t index)
 	       !memcmp(link->table.addresses[index].host, link->identity.host, SL_HOST_SIZE);
 }
 
-struct sl_peer *sl_peer_get(struct sl_link *link, uint32_t index)
+static bool is_on_network(const struct sl_peer *peer)
+{
+	return sl_peer_can(peer, SL_CAP_FAILOVER) && !peer->self;
+}
+
+static struct sl_peer *new_peer(struct sl_link *link, uint32_t index)
 {
 	const struct sl_address *address = &link->table.addresses[index];
-	struct sl_peer *peer = link->table.peers[index];
+	struct sl_peer *peer = sl_zalloc(link->env, sizeof(*peer));
 
-	if (peer || !(peer = sl_zalloc(link->env, sizeof(*peer))))
-		return peer;
+	if (!peer)
+		return NULL;
 	sl_list_init_all(&peer->held, &peer->due, &peer->early, &peer->reordering, &peer->trouble,
-	                 &peer->rndv.queue, &peer->rndv.active, &peer->backlog.queue,
-	                 &peer->backlog.parked);
+	                 &peer->watch, &peer->datagrams.timer, &peer->rndv.queue,
+	                 &peer->rndv.active, &peer->backlog.queue, &peer->backlog.parked);
 	sl_credits_init(&peer->credits);
 	peer->index = index;
 	peer->contact.endpoint = link->table.endpoints[index];
@@ -31,12 +37,78 @@ struct sl_peer *sl_peer_get(struct sl_link *link, uint32_t index)
 	if (!peer->pool)
 		peer->pool = sl_link_pool(link, 0, SL_CAP_MAPPED);
 	peer->caps = peer->pool ? (uint8_t)peer->pool->source.domain->ops->caps : SL_CAP_FAILOVER;
-	peer->eager_max = (uint32_t)sl_config_or(
-		link->env->config.eager_max,
-		sl_peer_can(peer, SL_CAP_MAPPED) ? link->tuning.local_eager_max : SL_EAGER_MAX);
+	peer->eager_max = sl_link_terms(link, peer).eager_max;
 	memcpy(peer->contact.rails, address->rails, sizeof(address->rails));
+	sl_datagrams_init(peer);
+	if (link->table.resting[index])
+		sl_peer_revive(link, peer);
+	else
+		link->network_peers += is_on_network(peer);
 	sl_list_append(&link->contacted, &peer->contacted);
+	if (++link->resident == link->census_at)
+		sl_link_wake_by(link, 0);
 	return link->table.peers[index] = peer;
+}
+
+struct sl_peer *sl_peer_get(struct sl_link *link, uint32_t index)
+{
+	struct sl_peer *peer = link->table.peers[index];
+
+	if (sl_likely(peer) || (peer = new_peer(link, index)))
+		sl_peer_watch(link, peer);
+	return peer;
+}
+
+void sl_peer_start_watching(struct sl_link *link, struct sl_peer *peer)
+{
+	peer->watched = peer->contact.stirred = true;
+	sl_list_remove(&peer->watch);
+	sl_list_append(&link->watched, &peer->watch);
+	sl_peer_refresh(link, peer);
+}
+
+struct sl_wire_terms sl_link_terms(const struct sl_link *link, const struct sl_peer *peer)
+{
+	const struct sl_config *config = &link->env->config;
+	uint32_t datagram_size = SL_DATAGRAM_MAX;
+
+	for (unsigned port = 0; port < link->port_count; port++)
+		if (link->rails[port]->up)
+			datagram_size = SL_MIN(datagram_size, link->rails[port]->max_datagram);
+	return (struct sl_wire_terms){
+		.credits = (uint16_t)config->credits,
+		.ring_slots = (uint16_t)config->ring_slots,
+		.packet_size = peer->pool ? peer->pool->size : 0,
+		.eager_max = (uint32_t)sl_config_or(config->eager_max,
+		                                    sl_peer_can(peer, SL_CAP_MAPPED)
+		                                            ? link->tuning.local_eager_max
+		                                            : SL_EAGER_MAX),
+		.datagram_size = (uint16_t)datagram_size,
+		.may_sleep = link->attr.may_sleep,
+		.crc = config->crc,
+	};
+}
+
+void sl_peer_settle(struct sl_link *link, struct sl_peer *peer, const struct sl_wire_terms *terms)
+{
+	struct sl_wire_terms ours = sl_link_terms(link, peer);
+
+	peer->datagrams.size = terms->datagram_size;
+	if (peer->granted)
+		return;
+	link->carried = true;
+	peer->granted = SL_MIN(ours.credits, terms->credits);
+	peer->ring_slots = SL_MIN(ours.ring_slots, terms->ring_slots);
+	peer->packet_size = SL_MIN(ours.packet_size, terms->packet_size);
+	peer->eager_max = SL_MIN(ours.eager_max, terms->eager_max);
+	peer->first_eager_max =
+		sl_peer_can(peer, SL_CAP_MAPPED) ? peer->eager_max : terms->eager_max;
+	peer->crc = ours.crc || terms->crc;
+	peer->may_sleep = terms->may_sleep;
+	peer->credits.limit.credits = peer->granted - sl_ring_sleeper_slots(peer, peer->may_sleep);
+	peer->credits.threshold.credits =
+		sl_credits_threshold(peer->granted - sl_ring_sleeper_slots(peer, ours.may_sleep));
+	sl_peer_make_ready(link, peer);
 }
 
 /* A peer that lingers may yet read the vbufs that it was pointed to,
@@ -45,6 +117,7 @@ static void drop_held(struct sl_peer *peer)
 {
 	if (peer->spare)
 		sl_vbuf_release(peer->pool, sl_peer_take_spare(peer));
+	peer->unsent = NULL;
 	for (; peer->held_count; peer->held_count--) {
 		struct sl_vbuf *vbuf = sl_vbuf_of(sl_list_pop(&peer->held));
 
@@ -63,6 +136,8 @@ void sl_peer_end(struct sl_link *link, struct sl_peer *peer, int status)
 		return;
 	peer->status = status;
 	peer->wanted = false;
+	link->network_peers -= is_on_network(peer);
+	sl_peer_watch(link, peer);
 	if (peer->shared.their_ack)
 		sl_credits_return(&peer->credits,
 		                  (union sl_counts){ .both = atomic_load(peer->shared.their_ack) });
@@ -103,7 +178,9 @@ void sl_peer_lose(struct sl_link *link, struct sl_peer *peer, int port, int stat
 
 void sl_link_reject(struct sl_link *link, struct sl_peer *peer, const char *what)
 {
-	sl_peer_lose(link, peer, sl_peer_first_path(peer) ? sl_peer_first_path(peer)->port : 0,
+	sl_peer_lose(link, peer,
+	             sl_peer_first_path(peer) ? sl_peer_first_path(peer)->port
+	                                      : peer->datagrams.pair.port,
 	             -EPROTO,
 	             "it sent %s; look for memory corruption in that process, or set SLUICE_CRC=on",
 	             what);

@@ -1,7 +1,8 @@
 /* peer.h: what an endpoint keeps of a peer for as long as it knows it, and the paths to it.
  *
- * Sequence, credits, unacknowledged packets and rings outlive every connection. connection/ opens
- * and closes the paths, and the link sends on them while the peer is `up`.
+ * Sequence, credits and unacknowledged packets outlive every connection. connection/ opens and
+ * closes the paths. While the peer is `up`, the link sends on them, or as datagrams if there are
+ * none.
  */
 #ifndef SL_LINK_PEER_H
 #define SL_LINK_PEER_H
@@ -47,17 +48,46 @@ struct sl_path {
 	uint64_t load, moved, moving_time, moving_since;
 };
 
+/* The sending end of the datagram lane, which a peer on the network has while it has no paths. */
+struct sl_datagram_lane {
+	struct sl_list timer; /* in the link's `unacknowledged` */
+	uint64_t resend_at;
+	uint64_t hurried; /* 1 + the packet that was last sent again for a gap */
+	struct sl_pair pair;
+	uint16_t size;   /* the longest that the peer takes */
+	uint16_t offset; /* sent so far of the first unsent packet */
+	uint8_t window;  /* the packets that may be in flight */
+	uint8_t tries;   /* timeouts since one was last acknowledged */
+	bool greeted;    /* the peer has our terms */
+	bool too_long;   /* the peer has answered a probe, but not the long datagrams before it */
+	bool only_first; /* the packets after the first have arrived, as far as is known */
+};
+
 /* connection/'s part of a peer: what must survive from one connection to the next. */
 struct sl_contact {
 	uint64_t endpoint;
 	struct sl_rail_address rails[SL_MAX_PORTS];
-	uint16_t proven;    /* the pairs of ports that have ever been connected */
+	uint64_t proven;    /* the pairs of ports that have ever been connected */
 	uint8_t most_pairs; /* in any one connection */
 	bool closing;
-	bool probe_paused;    /* it may have resumed at its old address */
+	bool said_goodbye;     /* what it sent before that may still lie in its ring or its lanes */
+	bool probe_paused;     /* it may have resumed at its old address */
+	bool seeking;          /* its datagrams go unanswered, and the first echo will steer them */
+	bool seen;             /* by a tick */
+	bool stirred;          /* since the last tick, in a way that no count shows */
+	bool needs_lanes;      /* since the last tick, for an atomic that only the adapter may do */
+	uint8_t refused_claim; /* a stronger one need not wait for `connect_at` */
+	uint8_t refusals;      /* of lanes, by either end */
+	uint32_t mark, stall_mark;
+	uint64_t active_at;    /* the tick that last found `mark` changed */
+	uint64_t probed_at;    /* while it is not watched */
+	uint64_t earned_from;  /* the packets either way that do not count towards lanes */
+	uint64_t connect_at;   /* the earliest time to ask for them */
+	uint64_t barred_until; /* or to grant them */
+	/* These times count only while this process runs. */
+	uint64_t outage, silence, unconnected_for;
 	uint64_t paused_for;  /* while something waited for it */
 	uint64_t stalled_for; /* since `stall_mark` last moved */
-	uint32_t stall_mark;
 };
 
 /* transport/'s part. */
@@ -67,7 +97,7 @@ struct sl_delivery {
 	uint32_t resume_at;               /* where the next packet stopped for want of memory */
 	uint32_t unconfirmed; /* our sends with SL_TRAIT_CONFIRMED that are unfinished */
 	uint32_t unexpected;  /* its messages that are not matched yet */
-	bool awaited;         /* since the last tick, by a receive or a one-sided operation */
+	bool awaited;         /* lately, by a receive, a one-sided operation or a question */
 	bool refused;         /* since the last tick, an inject was told to try again */
 	bool dropped;   /* sends were lost with the peer, and no completion has shown its error */
 	bool forgotten; /* the caller wants nothing more of it, so its loss is no error */
@@ -82,6 +112,11 @@ struct sl_rendezvous {
 	struct sl_tuner *tuner;
 };
 
+/* rma/'s part while it has no record: the requests that were answered, either way. */
+struct sl_rma_counts {
+	uint32_t made, served;
+};
+
 /* The layers above connection/ use their own parts, and read the few facts that
  * scripts/lib/layers.awk lists. */
 struct sl_peer {
@@ -91,6 +126,7 @@ struct sl_peer {
 	int32_t status; /* not 0 once it is gone */
 	uint8_t caps;   /* its device's */
 	bool wanted;    /* it is to have a connection whenever neither end has paused */
+	bool watched;   /* the tick looks at it; any use of it makes it so */
 	bool up;
 	bool halted; /* a path has broken, and nothing is sent until the next connection */
 	struct sl_credits credits;
@@ -105,8 +141,9 @@ struct sl_peer {
 
 	/* Sending. */
 	uint32_t held_count;
-	struct sl_list held; /* vbufs that it has not acknowledged, in order */
-	uint64_t released;   /* those that it has; a posted packet always has one */
+	struct sl_list held;    /* vbufs that it has not acknowledged, in order */
+	struct sl_vbuf *unsent; /* the first of them that waits to be sent in this epoch, or NULL */
+	uint64_t released;      /* those that it has; a posted packet always has one */
 	struct sl_vbuf_pool *pool;
 	struct sl_vbuf *spare; /* mapped: one whose pages it has touched before, or NULL */
 	struct sl_backlog backlog;
@@ -120,11 +157,13 @@ struct sl_peer {
 	struct sl_list early; /* packets that overtook others, in order */
 	struct sl_list reordering;
 	uint16_t early_count, channel_packets;
+	uint32_t ring_missed_at; /* the tick in which it last earned a ring in vain */
 
-	/* As the first handshake settled them. */
+	/* As the first handshake or greeting settled them. */
 	uint32_t packet_size, eager_max;
-	uint16_t granted;    /* credits, before any go to a ring's immediates */
-	uint16_t ring_slots; /* the writer has posted receives for the updates of no more */
+	uint32_t first_eager_max; /* its own limit, which holds for its first packets */
+	uint16_t granted;         /* credits, before any go to a ring's immediates; 0 until then */
+	uint16_t ring_slots;      /* the writer has posted receives for the updates of no more */
 	bool may_sleep, crc;
 
 	bool self, away;             /* `away`: it has paused */
@@ -132,6 +171,8 @@ struct sl_peer {
 	uint32_t epoch, incarnation; /* these count its connections and its resumes */
 	char name[SL_NAME_SIZE];
 	struct sl_list trouble, contacted;
+	struct sl_list watch; /* in the link's `watched` or `idle` */
+	struct sl_datagram_lane datagrams;
 	/* Of the last connection in which any one-sided packet came to us, and to it. */
 	struct sl_wire_accepted accepted_here, accepted_there;
 
@@ -139,6 +180,7 @@ struct sl_peer {
 	struct sl_connection *connection; /* or NULL */
 	struct sl_rendezvous rndv;
 	struct sl_rma_peer *rma;
+	struct sl_rma_counts rma_counts;
 };
 
 // NOLINTBEGIN(bugprone-macro-parentheses): `path` is a name to declare
@@ -154,7 +196,12 @@ SL_INLINE bool sl_peer_can(const struct sl_peer *peer, unsigned caps)
 	return peer->caps & caps;
 }
 
-/* The first path of a peer that is up: the only one, without SL_CAP_FAILOVER. */
+SL_INLINE bool sl_peer_on_datagrams(const struct sl_peer *peer)
+{
+	return !peer->paths[SL_FOR_MESSAGES] && peer->up;
+}
+
+/* The first path of a peer that has any: the only one, without SL_CAP_FAILOVER. */
 SL_INLINE struct sl_path *sl_peer_first_path(const struct sl_peer *peer)
 {
 	return peer->paths[SL_FOR_MESSAGES];
@@ -163,6 +210,18 @@ SL_INLINE struct sl_path *sl_peer_first_path(const struct sl_peer *peer)
 SL_INLINE struct sl_lane *sl_peer_lane(const struct sl_peer *peer)
 {
 	return sl_peer_first_path(peer)->lane;
+}
+
+/* The packets that have got through, either way. */
+static inline uint64_t sl_peer_packets(const struct sl_peer *peer)
+{
+	return peer->credits.taken + peer->released;
+}
+
+/* It changes whenever one does. */
+static inline uint32_t sl_peer_mark(const struct sl_peer *peer)
+{
+	return peer->credits.consumed.both + peer->credits.returned.both;
 }
 
 static inline bool sl_peer_can_copy(const struct sl_peer *peer)

@@ -2,23 +2,11 @@
 
 #include <errno.h>
 
+#include "link/early.h"
 #include "link/internal.h"
 #include "link/ring/grant.h"
 #include "link/ring/read.h"
 #include "link/ring/widen.h"
-
-/* A copy of a packet that overtook another, so that its receive could be posted again. */
-struct early {
-	struct sl_list node;
-	uint64_t head;
-	uint32_t port;
-	uint64_t body[];
-};
-
-static struct early *early_of(struct sl_list *node)
-{
-	return SL_OWNER(node, struct early, node);
-}
 
 /* A stream to one peer is quickest through rested vbufs. Among many peers, what costs most is the
  * page fault at a reader's first touch of one. */
@@ -49,6 +37,8 @@ void sl_link_returned(struct sl_link *link, struct sl_peer *peer)
 
 		if (!sl_sequence_before(sl_counts_sequence(vbuf->spent), acknowledged))
 			break;
+		if (sl_unlikely(vbuf == peer->unsent))
+			sl_peer_pass_unsent(peer);
 		sl_list_unlink(&vbuf->node);
 		peer->held_count--;
 		peer->released++;
@@ -61,7 +51,7 @@ void sl_link_returned(struct sl_link *link, struct sl_peer *peer)
 		else
 			sl_vbuf_release(peer->pool, vbuf);
 	}
-	if (!sl_backlog_empty(&peer->backlog))
+	if (!sl_backlog_empty(&peer->backlog) || peer->unsent)
 		sl_peer_make_ready(link, peer);
 	else if (!sl_list_empty(&link->starved))
 		link->busy = true;
@@ -88,7 +78,7 @@ static bool take_head(struct sl_link *link, struct sl_peer *peer, uint64_t head)
 	return true;
 }
 
-static bool take_update(struct sl_link *link, struct sl_peer *peer, struct sl_wire_update update)
+bool sl_peer_take_update(struct sl_link *link, struct sl_peer *peer, struct sl_wire_update update)
 {
 	if (update.packets_before > peer->credits.taken + SL_WINDOW_MAX) {
 		sl_link_reject(link, peer,
@@ -116,7 +106,7 @@ bool sl_link_take_update(struct sl_link *link, struct sl_peer *peer)
 	if (sl_unlikely(peer->reader.seen_update & SL_HEAD_REFERENCE) &&
 	    !sl_ring_follow_writer(link, peer))
 		return false;
-	return take_update(link, peer, expand_update(peer, peer->reader.seen_update));
+	return sl_peer_take_update(link, peer, expand_update(peer, peer->reader.seen_update));
 }
 
 static const char *take_channel_update(struct sl_link *link, struct sl_peer *peer, uint64_t head)
@@ -124,15 +114,20 @@ static const char *take_channel_update(struct sl_link *link, struct sl_peer *pee
 	struct sl_wire_update update;
 
 	if (sl_peer_can(peer, SL_CAP_MAPPED)) {
-		/* Once the peer has written one to the ring, any in the mailbox is older. */
-		if (!peer->reader.store || !peer->reader.seen_update)
-			take_update(link, peer, expand_update(peer, head));
+		const struct sl_ring_reader *ring = &peer->reader;
+
+		/* One in the ring is newer than any in the mailbox, and older once the peer may
+		 * have left the ring. */
+		if (!ring->store ||
+		    (ring->recalled ? !sl_link_ring_updated(peer) || sl_link_take_update(link, peer)
+		                    : !ring->seen_update))
+			sl_peer_take_update(link, peer, expand_update(peer, head));
 		return NULL;
 	}
 	if (link->arrival.length < sizeof(update))
 		return "a credit update that is cut short";
 	memcpy(&update, link->arrival.data, sizeof(update));
-	take_update(link, peer, update);
+	sl_peer_take_update(link, peer, update);
 	return NULL;
 }
 
@@ -182,51 +177,37 @@ static bool fetch_arrival(struct sl_link *link)
 	return link->holding;
 }
 
-static void forget_early(struct sl_link *link, struct sl_peer *peer)
-{
-	sl_free(link->env, early_of(sl_list_pop(&peer->early)));
-	if (!--peer->early_count)
-		sl_list_remove(&peer->reordering);
-}
-
 void sl_peer_drop_arrivals(struct sl_link *link, struct sl_peer *peer)
 {
 	if (link->holding && ((struct sl_path *)link->arrival.lane->owner)->peer == peer)
 		release_arrival(link);
 	while (peer->early_count)
-		forget_early(link, peer);
+		sl_early_drop_first(link, peer);
 }
 
-/* Keeps a copy in sequence order. Returns NULL, or what is wrong with the packet. */
+/* Keeps a copy, so that its receive can be posted again. Returns NULL, or what is wrong with it. */
 static const char *keep_early(struct sl_link *link, struct sl_path *path, uint64_t head,
                               const void *body)
 {
 	struct sl_peer *peer = path->peer;
-	int lead = sl_packet_lead(peer, sl_head_sequence(head)), other = -1;
-	struct sl_list *before = peer->early.previous;
-	struct early *early;
+	uint16_t sequence = sl_head_sequence(head);
+	struct sl_early *early;
+	struct sl_list *next;
 
-	for (; before != &peer->early; before = before->previous) {
-		other = sl_packet_lead(peer, sl_head_sequence(early_of(before)->head));
-		if (other <= lead)
-			break;
-	}
-	if (lead < 0 || lead == other || sl_peer_can(peer, SL_CAP_MAPPED) ||
-	    peer->early_count == peer->granted)
+	if (sl_packet_lead(peer, sequence) < 0 || sl_early_find(peer, sequence, &next) ||
+	    sl_peer_can(peer, SL_CAP_MAPPED) || peer->early_count == peer->granted)
 		return "a packet out of sequence or beyond its credits";
-	early = sl_alloc(link->env, sizeof(*early) + sl_head_length(head));
+	early = sl_early_add(link, peer, next, sequence, SL_HEAD_SIZE + sl_head_length(head),
+	                     path->port);
 	if (!early) {
 		/* The next connection brings it again. */
 		sl_path_fault(link, path, NULL);
 		return NULL;
 	}
-	*early = (struct early){ .head = head, .port = path->port };
-	memcpy(early->body, body, sl_head_length(head));
-	sl_list_append(before->next, &early->node);
-	sl_list_append_once(&link->reordering, &peer->reordering);
-	peer->early_count++;
-	link->stats.reordered++;
-	link->busy = true;
+	early->packet[0] = head;
+	memcpy(early->packet + 1, body, sl_head_length(head));
+	sl_peer_watch(link, peer);
+	sl_early_review(link, peer);
 	return NULL;
 }
 
@@ -260,6 +241,8 @@ static bool examine_arrival(struct sl_link *link, struct sl_packet *packet)
 		head = __atomic_load_n((const uint64_t *)(const void *)arrival->data,
 		                       __ATOMIC_RELAXED);
 	if (arrival->failure) {
+		/* A receive fails with its lane, whatever the cause. */
+		path->rail_is_sound |= !path->broken;
 		sl_path_fault(link, path, arrival->failure);
 	} else if (arrival->is_immediate) {
 		flaw = take_immediate(peer);
@@ -283,16 +266,16 @@ static bool examine_arrival(struct sl_link *link, struct sl_packet *packet)
 	return false;
 }
 
-static bool next_early(struct sl_link *link, struct sl_packet *packet)
+bool sl_link_next_early(struct sl_link *link, struct sl_packet *packet)
 {
 	sl_list_each_safe (node, &link->reordering) {
 		struct sl_peer *peer = SL_OWNER(node, struct sl_peer, reordering);
-		struct early *early = early_of(peer->early.next);
-		int lead = sl_packet_lead(peer, sl_head_sequence(early->head));
+		const struct sl_early *early = sl_early_of(peer->early.next);
+		int lead = sl_packet_lead(peer, early->sequence);
 
-		*packet = (struct sl_packet){ peer, (const uint8_t *)early->body,
-			                      sl_head_length(early->head), SL_FROM_EARLY,
-			                      early->head };
+		*packet = (struct sl_packet){ peer, (const uint8_t *)(early->packet + 1),
+			                      early->size - SL_HEAD_SIZE, SL_FROM_EARLY,
+			                      early->packet[0] };
 		if (lead < 0)
 			sl_link_reject(link, peer, "two packets with one sequence number");
 		else if (lead ? read_ring_if_any(link, peer, packet)
@@ -304,7 +287,7 @@ static bool next_early(struct sl_link *link, struct sl_packet *packet)
 
 bool sl_link_next_packet(struct sl_link *link, struct sl_packet *packet)
 {
-	while (!next_early(link, packet)) {
+	while (!sl_link_next_early(link, packet)) {
 		if (!fetch_arrival(link))
 			return false;
 		if (examine_arrival(link, packet))
@@ -326,12 +309,14 @@ void sl_link_consume(struct sl_link *link, const struct sl_packet *packet)
 			sl_link_owe(link, peer);
 		return;
 	}
+	sl_peer_watch(link, peer);
+	if (sl_credits_consume_credit(&peer->credits) || packet->head & SL_HEAD_URGENT ||
+	    sl_peer_on_datagrams(peer))
+		sl_link_owe(link, peer);
 	if (packet->source == SL_FROM_CHANNEL)
 		release_arrival(link);
 	else
-		forget_early(link, peer);
-	if (sl_credits_consume_credit(&peer->credits) || packet->head & SL_HEAD_URGENT)
-		sl_link_owe(link, peer);
+		sl_early_drop_first(link, peer);
 	if (sl_peer_can(peer, SL_CAP_MAPPED))
 		sl_link_show_consumed(peer);
 	if (!peer->reader.store && ++peer->channel_packets >= link->env->config.ring_after)

@@ -60,7 +60,8 @@ SL_INLINE void sl_link_show_consumed(const struct sl_peer *peer)
 SL_INLINE bool sl_link_rails_stirred(struct sl_link *link)
 {
 	if (link->polled_ports) {
-		if (link->polled_ports > 1 || link->holding || link->rails[0]->signals)
+		if (link->polled_ports > 1 || link->holding || link->datagram_ticks ||
+		    link->rails[0]->signals)
 			return true;
 		if (sl_rail_next_arrival(link->rails[0], &link->arrival)) {
 			link->arrival_rail = link->rails[0];
@@ -80,6 +81,9 @@ static inline void sl_link_complete_sends(struct sl_link *link)
 /* Yields a packet from the channel, an early one whose turn has come, or a frame that holds up one
  * of those. */
 bool sl_link_next_packet(struct sl_link *link, struct sl_packet *packet);
+
+/* The same, without a look at the channel. */
+bool sl_link_next_early(struct sl_link *link, struct sl_packet *packet);
 
 void sl_link_consume(struct sl_link *link, const struct sl_packet *packet);
 

@@ -3,6 +3,7 @@
 
 #include <errno.h>
 
+#include "link/datagram.h"
 #include "link/internal.h"
 
 /* An extended send queue this long turns new sends into rendezvous. */
@@ -52,8 +53,9 @@ void sl_peer_refresh(struct sl_link *link, struct sl_peer *peer)
 	size_t room;
 
 	peer->direct_limit = 0;
-	if (!sl_peer_can_send(link, peer) || !peer->writer.shape.slots || peer->crc ||
-	    sl_backlog_throttled(&peer->backlog) || !sl_backlog_empty(&peer->backlog))
+	if (!sl_peer_can_send(link, peer) || !peer->credits.limit.slots || peer->crc ||
+	    peer->unsent || !peer->watched || sl_backlog_throttled(&peer->backlog) ||
+	    !sl_backlog_empty(&peer->backlog))
 		return;
 	room = capacity_of(peer, SL_WAY_RING);
 	if (!sl_peer_can(peer, SL_CAP_MAPPED)) {
@@ -83,6 +85,9 @@ static enum sl_way choose_way(const struct sl_peer *peer, size_t size)
 	bool slot = sl_credits_have_slot(&peer->credits);
 	bool credit = sl_credits_have_credit(&peer->credits);
 
+	/* On lanes, nothing passes a replay. */
+	if (sl_unlikely(peer->unsent) && !sl_peer_on_datagrams(peer))
+		return SL_WAY_NONE;
 	if (slot && size <= capacity_of(peer, SL_WAY_RING))
 		return SL_WAY_RING;
 	if (!sl_peer_can(peer, SL_CAP_MAPPED))
@@ -121,7 +126,8 @@ static bool reopen_packet(const struct sl_peer *peer, struct sl_outgoing *packet
 	if (!peer->held_count)
 		return false;
 	last = sl_vbuf_of(peer->held.previous);
-	if (!last->open)
+	/* What follows the return of a ring must not be in it. */
+	if (!last->open || (last->way == SL_WAY_RING && !peer->credits.limit.slots))
 		return false;
 	*packet = (struct sl_outgoing){ .frame = last->data,
 		                        .vbuf = last,
@@ -177,11 +183,15 @@ static size_t pack(struct sl_link *link, struct sl_peer *peer, struct sl_outgoin
 			fixed.type = SL_MESSAGE_SHORT;
 		if (packet->way <= SL_WAY_REFERENCE)
 			link->stats.sent_ring++;
+		else if (sl_peer_on_datagrams(peer))
+			link->stats.sent_datagram++;
 		else
 			link->stats.sent_channel++;
 	}
 	link->stats.coalesced += packet->messages++ != 0;
-	link->bytes_sent[next_path(link, peer, packet->way)->rail] += length;
+	link->bytes_sent[sl_peer_on_datagrams(peer) ? peer->datagrams.pair.port
+	                                            : next_path(link, peer, packet->way)->rail] +=
+		length;
 	sl_buffer_read(message->buffer, message->offset, at + sl_message_size(fixed.type, 0),
 	               length);
 	sl_copy(at + sizeof(fixed), message->header, sl_message_header_size(fixed.type));
@@ -192,9 +202,20 @@ static size_t pack(struct sl_link *link, struct sl_peer *peer, struct sl_outgoin
 
 static void flush(struct sl_link *link, struct sl_peer *peer)
 {
+	if (sl_peer_on_datagrams(peer))
+		sl_datagrams_flush(link, peer, false);
 	for (unsigned i = 0;
 	     !sl_peer_can(peer, SL_CAP_MAPPED) && i < peer->path_count[SL_FOR_MESSAGES]; i++)
 		sl_sendq_flush(link, &peer->paths[SL_FOR_MESSAGES][i]);
+}
+
+static bool leaves_at_once(const struct sl_link *link, const struct sl_peer *peer, unsigned way,
+                           unsigned type)
+{
+	if (sl_peer_can(peer, SL_CAP_MAPPED))
+		return type != SL_MESSAGE_DATA || peer->held_count < PIPELINE_DEPTH;
+	return sl_peer_on_datagrams(peer) ? !peer->unsent
+	                                  : sl_sendq_clear(next_path(link, peer, way));
 }
 
 ssize_t sl_link_send_now(struct sl_link *link, struct sl_peer *peer,
@@ -206,11 +227,8 @@ ssize_t sl_link_send_now(struct sl_link *link, struct sl_peer *peer,
 
 	if (!sl_peer_can_send(link, peer) || !sl_backlog_empty(&peer->backlog))
 		return -EAGAIN;
-	if (sl_peer_can(peer, SL_CAP_MAPPED)
-	            ? message->type == SL_MESSAGE_DATA && peer->held_count >= PIPELINE_DEPTH
-	            : !sl_sendq_clear(next_path(link, peer, way)))
-		return -EAGAIN;
-	if (!open_packet(link, peer, way, &packet))
+	if (!leaves_at_once(link, peer, way, message->type) ||
+	    !open_packet(link, peer, way, &packet))
 		return -EAGAIN;
 	length = pack(link, peer, &packet, message);
 	sl_emit_packet(link, peer, &packet);
@@ -262,7 +280,8 @@ static void reconsider(struct sl_link *link, struct sl_peer *peer, struct sl_req
 		return;
 	link->stats.held_back += peer->full != 0;
 	if (peer->full || request->buffer.length > peer->eager_max ||
-	    next_path(link, peer, SL_WAY_CHANNEL)->waiting_count >= CONGESTED)
+	    (!sl_peer_on_datagrams(peer) &&
+	     next_path(link, peer, SL_WAY_CHANNEL)->waiting_count >= CONGESTED))
 		sl_link_make_rts(link, peer, request);
 }
 
@@ -395,6 +414,7 @@ void sl_link_send(struct sl_link *link, struct sl_peer *peer, struct sl_request 
 	if (request->traits & SL_TRAIT_INTERNAL && request->out.type == SL_MESSAGE_RMA &&
 	    store_frame(link, peer, request))
 		return;
+	sl_peer_watch(link, peer);
 	request->state = SL_REQUEST_QUEUED;
 	sl_list_append(&peer->backlog.queue, &request->node);
 	if (first && sl_peer_can_send(link, peer))
@@ -420,9 +440,17 @@ int sl_link_send_word(struct sl_link *link, struct sl_peer *peer, unsigned type,
 
 void sl_peer_serve(struct sl_link *link, struct sl_peer *peer)
 {
+	if (sl_unlikely(peer->unsent) && sl_peer_can_send(link, peer) &&
+	    !sl_peer_on_datagrams(peer)) {
+		sl_emit_unsent(link, peer);
+		flush(link, peer);
+	}
 	if (sl_peer_can_send(link, peer) && !sl_backlog_empty(&peer->backlog))
 		drain_backlog(link, peer);
-	if (peer->update_due && peer->up) {
+	if (sl_peer_on_datagrams(peer)) {
+		if (!link->paused)
+			sl_datagrams_flush(link, peer, true);
+	} else if (peer->update_due && peer->up) {
 		if (sl_emit_update(link, peer))
 			flush(link, peer);
 		else
@@ -431,13 +459,24 @@ void sl_peer_serve(struct sl_link *link, struct sl_peer *peer)
 	sl_peer_refresh(link, peer);
 }
 
+/* No ring outlives its connection, so the frames among them keep their numbers and spend credits
+ * instead. They may then be more than the limit, and leave as credits return. */
 void sl_link_replay(struct sl_link *link, struct sl_peer *peer)
 {
+	struct sl_credits *credits = &peer->credits;
+
+	credits->spent = credits->returned;
 	sl_list_each (node, &peer->held) {
-		sl_emit_again(link, peer, sl_vbuf_of(node));
+		struct sl_vbuf *vbuf = sl_vbuf_of(node);
+
+		vbuf->way = SL_WAY_CHANNEL;
+		vbuf->post.was_posted = false;
+		vbuf->spent = credits->spent;
+		vbuf->head = sl_make_head(link, peer, credits->spent, 0);
+		credits->spent.credits++;
 		link->stats.replayed++;
 	}
-	flush(link, peer);
+	sl_datagrams_go_back(link, peer);
 }
 
 void sl_link_transfer(struct sl_link *link, struct sl_path *path, struct sl_post *post)

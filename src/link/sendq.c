@@ -200,6 +200,7 @@ static void complete(struct sl_link *link, const struct sl_send_completion *comp
 	while (!sl_list_empty(&path->flying) &&
 	       (int32_t)(path->lane->completed - sl_post_of(path->flying.next)->number) >= 0)
 		succeed(link, path, sl_post_of(path->flying.next));
+	path->rail_is_sound |= completion->status == -ECANCELED && !path->broken;
 	if (completion->status == -EACCES && take_refusal(link, path, completion->failed))
 		sl_path_fault(link, path, NULL);
 	else if (completion->status)

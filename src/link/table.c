@@ -14,12 +14,12 @@ static uint32_t *find_slot(const struct sl_table *table, uint64_t endpoint)
 	return &table->by_endpoint[at];
 }
 
-/* Grows by a quarter, to keep the cost of a peer near its 88 bytes. */
+/* Grows by a quarter, to keep the cost of a peer near its 96 bytes. */
 static int grow(struct sl_table *table, const struct sl_env *env)
 {
 	struct sl_table bigger = { .count = table->count,
 		                   .capacity = table->capacity + table->capacity / 4 + 8 };
-	size_t entry = sizeof(struct sl_address) + sizeof(uint64_t) + sizeof(void *) +
+	size_t entry = sizeof(struct sl_address) + sizeof(uint64_t) + 2 * sizeof(void *) +
 	               2 * sizeof(uint32_t);
 
 	if (bigger.capacity > MAX_PEERS)
@@ -29,10 +29,12 @@ static int grow(struct sl_table *table, const struct sl_env *env)
 		return -ENOMEM;
 	bigger.endpoints = (void *)(bigger.addresses + bigger.capacity);
 	bigger.peers = (void *)(bigger.endpoints + bigger.capacity);
-	bigger.by_endpoint = (void *)(bigger.peers + bigger.capacity);
+	bigger.resting = (void *)(bigger.peers + bigger.capacity);
+	bigger.by_endpoint = (void *)(bigger.resting + bigger.capacity);
 	for (uint32_t i = 0; i < table->count; i++) {
 		bigger.addresses[i] = table->addresses[i];
 		bigger.peers[i] = table->peers[i];
+		bigger.resting[i] = table->resting[i];
 		bigger.endpoints[i] = table->endpoints[i];
 		*find_slot(&bigger, table->endpoints[i]) = i + 1;
 	}

@@ -1,5 +1,5 @@
-/* table.h: every peer that an endpoint knows of. One never contacted costs its address, its id, a
- * null pointer and a hash slot. */
+/* table.h: every peer that an endpoint knows of. One never contacted costs its address, its id, two
+ * null pointers and a hash slot. */
 #ifndef SL_LINK_TABLE_H
 #define SL_LINK_TABLE_H
 
@@ -11,7 +11,8 @@ struct sl_table {
 	uint32_t count, capacity;
 	struct sl_address *addresses; /* without magic or secret for a peer that was never added */
 	uint64_t *endpoints;
-	uint32_t *by_endpoint; /* 2 * capacity slots, each 0 or an index plus 1 */
+	struct sl_resting **resting; /* what is kept of a peer in place of its record, or NULL */
+	uint32_t *by_endpoint;       /* 2 * capacity slots, each 0 or an index plus 1 */
 };
 
 bool sl_table_find(const struct sl_table *table, uint64_t endpoint, uint32_t *index);

@@ -13,6 +13,7 @@ void sl_throttle_set(struct sl_link *link, struct sl_peer *peer, bool on)
 	}
 	if (sl_throttle_is_set(peer) == on || !(request = sl_request_new(link->attr.requests)))
 		return;
+	sl_peer_watch(link, peer);
 	sl_link_make_internal(peer, request, SL_MESSAGE_THROTTLE, ++peer->throttling);
 	sl_backlog_push_front(&peer->backlog, request);
 	sl_peer_serve(link, peer);

@@ -416,6 +416,11 @@ static void choose_caps(struct sl_regcache *cache)
 	                                 SL_MIN(cache->most_bytes, limits.physical / 4));
 }
 
+bool sl_regcache_was_refused(const struct sl_regcache *cache)
+{
+	return cache->most_bytes && cache->most_entries && !cache->enabled;
+}
+
 int sl_regcache_open(const struct sl_env *env, struct sl_domain *domain, struct sl_regcache **cache)
 {
 	struct sl_regcache *opened = sl_zalloc(env, sizeof(*opened));

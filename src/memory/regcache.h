@@ -17,6 +17,8 @@ int sl_regcache_open(const struct sl_env *env, struct sl_domain *domain,
 void sl_regcache_close(struct sl_regcache *cache);
 /* False when each use registers anew: userfaultfd is refused, or a cap is 0. */
 bool sl_regcache_keeps(const struct sl_regcache *cache);
+/* The caps allow one, and the kernel does not. */
+bool sl_regcache_was_refused(const struct sl_regcache *cache);
 /* Also false while this buffer goes uncached because the program keeps writing to it, on a kernel
  * where a write looks like a change of pages, or because it is of a kind that is never kept. Ask
  * once for each transfer. */

@@ -86,11 +86,12 @@ struct sl_request_out {
 
 /* Either side of a rendezvous. */
 struct sl_request_rndv {
-	struct sl_list node;          /* in its peer's queue while it has bytes to post */
-	struct sl_pin *pin;           /* of our own window */
-	uint64_t end;                 /* of the bytes that this side moves */
-	uint64_t from, until;         /* the sender owes these bytes */
-	struct sl_wire_window window; /* the peer's buffer */
+	struct sl_list node;  /* in its peer's queue while it has bytes to post */
+	struct sl_pin *pin;   /* of our own window */
+	uint64_t end;         /* of the bytes that this side moves */
+	uint64_t from, until; /* the sender owes these bytes */
+	uint64_t address;     /* of the peer's window, whose keys are in `out` */
+	uint32_t incarnation;
 	uint32_t remote_id;
 	int16_t fault; /* why this side stopped moving bytes */
 	uint8_t protocol;

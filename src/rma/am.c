@@ -74,6 +74,8 @@ bool sl_am_request(struct sl_rma *rma, struct sl_request *operation, enum sl_rma
 		operation->offset += header.length;
 		pending.length = access->rights & SL_RMA_READ ? (uint16_t)header.length : 0;
 	}
+	if (kind == SL_RMA_LOOKUP)
+		pending.length = sizeof(target->keys->rkey);
 	if (target->requests == target->replies)
 		target->wake_at = 0;
 	target->am_atomics += kind == SL_RMA_ATOMIC;
@@ -97,7 +99,7 @@ int sl_am_take_reply(struct sl_rma *rma, struct sl_rma_peer *target,
 	if (reply->status) {
 		operation->done.status = sl_rma_error(reply->status);
 	} else if (pending->kind == SL_RMA_LOOKUP) {
-		int error = sl_key_cache_add(rma, operation, reply);
+		int error = sl_key_cache_add(rma, operation, reply, message->payload);
 
 		if (error)
 			return error;

@@ -157,7 +157,7 @@ SL_COLD void sl_key_cache_drop(struct sl_rma *rma, struct sl_rma_peer *target);
 /* Keeps what a reply says of the operation's region, and fails the operation if that does not
  * admit it. Returns 0, -ENOMEM or -EPROTO. */
 int sl_key_cache_add(struct sl_rma *rma, struct sl_request *operation,
-                     const struct sl_wire_rma *reply);
+                     const struct sl_wire_rma *reply, const void *rkeys);
 
 SL_INLINE uint64_t sl_peer_regions_closed(const struct sl_peer *peer)
 {

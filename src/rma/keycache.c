@@ -50,7 +50,7 @@ static int make_room(struct sl_rma *rma, struct sl_rma_peer *target, uint32_t in
 }
 
 int sl_key_cache_add(struct sl_rma *rma, struct sl_request *operation,
-                     const struct sl_wire_rma *reply)
+                     const struct sl_wire_rma *reply, const void *rkeys)
 {
 	struct sl_rma_peer *target = operation->rma.target;
 	const struct sl_peer *peer = target->peer;
@@ -65,7 +65,7 @@ int sl_key_cache_add(struct sl_rma *rma, struct sl_request *operation,
 		                         .address = reply->address,
 		                         .length = reply->length,
 		                         .flags = reply->flags };
-	memcpy(info->rkey, reply->rkey, sizeof(info->rkey));
+	memcpy(info->rkey, rkeys, sizeof(info->rkey));
 	if (!operation->done.status)
 		operation->done.status =
 			sl_rma_error(sl_access_check(info, &operation->rma.access));

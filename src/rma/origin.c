@@ -51,6 +51,8 @@ struct sl_rma_peer *sl_rma_peer(struct sl_rma *rma, struct sl_peer *peer)
 	if (record || !(record = sl_zalloc(rma->link->env, sizeof(*record))))
 		return record;
 	record->peer = peer;
+	record->requests = record->replies = peer->rma_counts.made;
+	record->served = peer->rma_counts.served;
 	record->next = &record->operations;
 	sl_list_init(&record->operations);
 	sl_list_init(&record->active);
@@ -94,6 +96,10 @@ static bool post_chunk(struct sl_rma *rma, struct sl_request *operation,
 		return false;
 	target->chunks += operation->transfer.flying - flying;
 	target->adapter_atomics += atomic && !error;
+	if (error && !atomic &&
+	    !sl_transfer_is_mapped(rma->chunks, operation, operation->offset,
+	                           operation->transfer.end))
+		error = -EFAULT;
 	if (error == -EFAULT || error == -ENETUNREACH)
 		operation->done.status = error;
 	operation->rma.by_message = error;
@@ -440,7 +446,25 @@ void sl_rma_lose(struct sl_rma *rma, struct sl_peer *peer)
 		}
 		finish(rma, operation);
 	}
-	sl_key_cache_drop(rma, target);
-	sl_free(rma->link->env, target);
+	sl_rma_let_go(rma, peer);
+}
+
+void sl_rma_mark_awaited(struct sl_rma *rma)
+{
+	sl_list_each (node, &rma->active)
+		target_of(node)->peer->delivery.awaited = true;
+	sl_list_each (node, &rma->deferred)
+		rma->link->table.peers[sl_request_of(node)->done.peer]->delivery.awaited = true;
+}
+
+void sl_rma_let_go(struct sl_rma *rma, struct sl_peer *peer)
+{
+	struct sl_rma_peer *record = peer->rma;
+
+	if (!record)
+		return;
+	peer->rma_counts = (struct sl_rma_counts){ record->requests, record->served };
+	sl_key_cache_drop(rma, record);
+	sl_free(rma->link->env, record);
 	peer->rma = NULL;
 }

@@ -46,5 +46,9 @@ bool sl_rma_locally_idle(const struct sl_rma *rma, const struct sl_peer *peer);
 /* Fails the operations to a peer that is gone, whose posts are back and whose backlog is emptied.
  * The active messages that were in the backlog are left for the caller to fail. */
 void sl_rma_lose(struct sl_rma *rma, struct sl_peer *peer);
+/* For a census. */
+void sl_rma_mark_awaited(struct sl_rma *rma);
+/* Frees what it holds of a peer with which nothing is under way. */
+void sl_rma_let_go(struct sl_rma *rma, struct sl_peer *peer);
 
 #endif

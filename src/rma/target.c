@@ -60,16 +60,20 @@ static bool overruns_window(const struct sl_rma *rma, const struct sl_rma_peer *
 }
 
 /* A peer on the node checks keys itself, so it must learn when this region closes. */
-static void describe(const struct sl_peer *peer, struct sluice_region *region,
-                     const struct sl_region_info *info, struct sl_wire_rma *reply)
+static int describe(struct sl_rma *rma, const struct sl_peer *peer, struct sluice_region *region,
+                    const struct sl_region_info *info, struct sl_wire_rma *reply,
+                    struct sl_request *message)
 {
+	if (sl_request_alloc_bytes(rma->requests, message, sizeof(info->rkey)))
+		return -ENOMEM;
 	if (sl_peer_can(peer, SL_CAP_MAPPED))
 		region->cached_on_node = true;
 	reply->flags = info->flags;
 	reply->address = info->address;
 	reply->length = info->length;
 	reply->data = region->heap_offset;
-	memcpy(reply->rkey, info->rkey, sizeof(reply->rkey));
+	memcpy(message->buffer.bytes, info->rkey, sizeof(info->rkey));
+	return SL_RMA_OK;
 }
 
 /* Returns the status, or -ENOMEM or -EAGAIN having changed nothing. What is read goes into `reply`.
@@ -123,7 +127,7 @@ static int serve_and_reply(struct sl_rma *rma, struct sl_rma_peer *origin,
 	if (!region)
 		status = SL_RMA_NO_KEY;
 	else if (header->kind == SL_RMA_LOOKUP)
-		describe(origin->peer, region, &info, &reply_header);
+		status = describe(rma, origin->peer, region, &info, &reply_header, reply);
 	else
 		status = serve(rma, origin->peer, &info, header, payload, reply);
 	if (region)

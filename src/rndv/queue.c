@@ -48,16 +48,15 @@ void sl_rndv_chunk_back(struct sl_rndv *rndv, struct sl_request *request, int st
 
 static int post_chunk(struct sl_rndv *rndv, struct sl_peer *peer, struct sl_request *request)
 {
-	const struct sl_wire_window *window = &request->rndv.window;
 	bool get = request->rndv.protocol == SL_RNDV_GET;
 	struct sl_tuner *tuner = get ? peer->rndv.tuner : NULL;
 	uint64_t start = tuner ? sl_now(rndv->link->env) : 0, offset = request->offset;
 	int status;
 
-	if (sl_peer_can(peer, SL_CAP_RDMA) && window->incarnation != peer->incarnation)
+	if (sl_peer_can(peer, SL_CAP_RDMA) && request->rndv.incarnation != peer->incarnation)
 		return -ESTALE;
 	status = sl_transfer_post(rndv->chunks, peer, request, get ? SL_WORK_READ : SL_WORK_WRITE,
-	                          window->address, window->rkey);
+	                          request->rndv.address, sl_rndv_keys(request));
 	/* The sender copies as much meanwhile: the other half, or a message of ours. */
 	if (tuner && !status)
 		sl_tuner_record(tuner, request->done.length, SL_BY_CROSS_MEMORY,

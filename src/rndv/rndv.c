@@ -17,21 +17,6 @@ void sl_rndv_init(struct sl_rndv *rndv, struct sl_chunks *chunks)
 	sl_list_init(&rndv->active);
 }
 
-static bool is_mapped(const struct sl_rndv *rndv, const struct sl_buffer *buffer, uint64_t from,
-                      uint64_t until)
-{
-	const struct sl_system *system = rndv->link->env->system;
-
-	while (from < until) {
-		struct iovec run = sl_buffer_run(buffer, from);
-
-		if (!system->is_mapped(system, run.iov_base, SL_MIN(run.iov_len, until - from)))
-			return false;
-		from += run.iov_len;
-	}
-	return true;
-}
-
 static bool in_large_pieces(const struct sl_buffer *buffer)
 {
 	return !buffer->pieces || buffer->length / buffer->pieces >= LARGE_PIECE;
@@ -62,6 +47,13 @@ static int open_window(struct sl_rndv *rndv, const struct sl_peer *peer, struct 
 	window->incarnation = rndv->link->incarnation;
 	window->flags |= SL_WINDOW_OPEN;
 	return 0;
+}
+
+static void take_window(struct sl_request *request, const struct sl_wire_window *window)
+{
+	request->rndv.address = window->address;
+	request->rndv.incarnation = window->incarnation;
+	memcpy(sl_rndv_keys(request), window->rkey, sizeof(window->rkey));
 }
 
 /* Every packet has a CRC, and bytes that the adapter moves by itself have none. */
@@ -213,7 +205,7 @@ void sl_rndv_receive(struct sl_rndv *rndv, struct sl_peer *peer, struct sl_reque
 	struct sl_wire_cts cts = { .until = request->done.length };
 	bool put;
 
-	*part = (struct sl_request_rndv){ .remote_id = send_id, .window = *window };
+	*part = (struct sl_request_rndv){ .remote_id = send_id };
 	sl_list_init(&part->node);
 	request->traits |= SL_TRAIT_RENDEZVOUS;
 	request->state = SL_REQUEST_RECEIVING;
@@ -241,8 +233,10 @@ void sl_rndv_receive(struct sl_rndv *rndv, struct sl_peer *peer, struct sl_reque
 		part->protocol = cts.window.flags ? SL_RNDV_PUT : SL_RNDV_COPY;
 		send_cts(rndv, peer, request, &cts);
 	}
-	if (cts.from)
+	if (cts.from) {
+		take_window(request, window);
 		sl_rndv_enqueue(rndv, peer, request, SL_RNDV_GET, cts.from);
+	}
 	continue_receive(rndv, peer, request);
 }
 
@@ -259,7 +253,7 @@ static const char *take_data(struct sl_rndv *rndv, struct sl_peer *peer, struct 
 	if (offset > part->until || message->fixed.length > part->until - offset ||
 	    (part->writable ? offset < part->from : offset != part->from))
 		return "rendezvous data outside the range that was asked for";
-	if (part->writable && !is_mapped(rndv, &request->buffer, offset, part->until))
+	if (part->writable && !sl_transfer_is_mapped(rndv->chunks, request, offset, part->until))
 		report_unmapped(rndv, request);
 	part->writable = false;
 	if (part->protocol == SL_RNDV_PUT)
@@ -316,7 +310,7 @@ static const char *take_cts(struct sl_rndv *rndv, struct sl_peer *peer, struct s
 	part->expecting = false;
 	part->remote_id = cts.receive_id;
 	part->last = cts.last;
-	part->window = cts.window;
+	take_window(request, &cts.window);
 	request->offset = cts.from;
 	request->state = SL_REQUEST_SENDING;
 	/* An empty last CTS confirms the send by itself. */
@@ -328,7 +322,7 @@ static const char *take_cts(struct sl_rndv *rndv, struct sl_peer *peer, struct s
 		conclude(rndv, peer, request, NO_MESSAGE);
 	else if (request->done.status == -EFAULT)
 		continue_send(rndv, peer, request, -EFAULT);
-	else if (cts.suspect && !is_mapped(rndv, &request->buffer, cts.from, cts.until))
+	else if (cts.suspect && !sl_transfer_is_mapped(rndv->chunks, request, cts.from, cts.until))
 		sl_rndv_moved(rndv, peer, request, -EFAULT);
 	else
 		sl_rndv_enqueue(rndv, peer, request,
@@ -341,7 +335,8 @@ void sl_rndv_moved(struct sl_rndv *rndv, struct sl_peer *peer, struct sl_request
                    int fault)
 {
 	/* The rest is to be copied, which would crash on a page that is not mapped. */
-	if (fault && !is_mapped(rndv, &request->buffer, request->offset, request->rndv.end))
+	if (fault &&
+	    !sl_transfer_is_mapped(rndv->chunks, request, request->offset, request->rndv.end))
 		fault = -EFAULT;
 	if (fault == -EFAULT)
 		report_unmapped(rndv, request);

@@ -41,5 +41,11 @@ void sl_rndv_enqueue(struct sl_rndv *rndv, struct sl_peer *peer, struct sl_reque
                      enum sl_rndv_choice protocol, uint64_t end);
 void sl_rndv_moved(struct sl_rndv *rndv, struct sl_peer *peer, struct sl_request *request,
                    int fault);
+/* The keys of the peer's window. While they are needed no CTS of ours has any, so they take that
+ * place, which keeps a request within its cache lines. */
+static inline uint32_t *sl_rndv_keys(struct sl_request *request)
+{
+	return request->out.header.cts.window.rkey;
+}
 
 #endif

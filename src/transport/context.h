@@ -40,6 +40,7 @@ uint64_t sl_service_step(sluice_context *context, uint64_t timeout);
 /* With the context's lock held, has the service thread watch the adapters' events, or stop. */
 int sl_service_watch_ports(sluice_context *context, bool on);
 /* The same for an endpoint's rails. A failure is undone by turning it off. */
+int sl_service_watch_rail(sluice_endpoint *endpoint, const struct sl_rail *rail, bool on);
 int sl_service_watch_rails(sluice_endpoint *endpoint, bool on);
 
 #endif

@@ -3,6 +3,7 @@
 #include <errno.h>
 
 #include "link/ring/grant.h"
+#include "link/ring/recall.h"
 #include "link/send.h"
 #include "transport/unexpected.h"
 
@@ -89,7 +90,7 @@ static int take_eager(sluice_endpoint *endpoint, struct sl_peer *peer,
 	struct sl_request *request;
 
 	if (envelope.length < message->fixed.length ||
-	    envelope.length > SL_MAX(peer->eager_max, SLUICE_INJECT_MAX)) {
+	    envelope.length > sl_peer_eager_limit(peer)) {
 		*flaw = "an eager message of an impossible length";
 		return -EPROTO;
 	}
@@ -165,6 +166,16 @@ int sl_deliver(sluice_endpoint *endpoint, struct sl_peer *peer, const struct sl_
 	case SL_MESSAGE_RING:
 		flaw = sl_ring_take_grant(&endpoint->link, peer, message);
 		break;
+	case SL_MESSAGE_RECALL:
+		status = sl_ring_take_recall(&endpoint->link, peer, message->fixed.word);
+		break;
+	case SL_MESSAGE_RETURNED:
+		flaw = sl_ring_take_return(&endpoint->link, peer, message->fixed.word);
+		break;
+	case SL_MESSAGE_EVICT:
+	case SL_MESSAGE_KEEP:
+		status = sl_cm_take_eviction(&endpoint->link, peer, &message->fixed);
+		break;
 	case SL_MESSAGE_RMA:
 		status = sl_rma_handle(endpoint->rma, peer, message, &flaw);
 		break;
@@ -236,6 +247,7 @@ void sl_deliver_unexpected(sluice_endpoint *endpoint, struct sl_request *message
 	struct sl_peer *peer = endpoint->link.table.peers[found->peer];
 	bool rts = message->traits & SL_TRAIT_RENDEZVOUS;
 
+	sl_peer_watch(&endpoint->link, peer);
 	bind_receive(receive, &envelope);
 	if (discarding)
 		receive->done.status = 0;

@@ -100,5 +100,7 @@ void sl_expect_orphans(sluice_endpoint *endpoint);
 void sl_report_orphans(sluice_endpoint *endpoint);
 /* Tells the link which peers receives wait for, since it waits for a paused one only so long. */
 void sl_mark_awaited(sluice_endpoint *endpoint);
+/* May free the record of any peer to which no operation refers. */
+void sl_take_census(sluice_endpoint *endpoint);
 
 #endif

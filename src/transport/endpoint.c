@@ -104,6 +104,8 @@ static int start(sluice_endpoint *endpoint, const struct sluice_endpoint_attr *a
 		destroy(endpoint, false);
 		return status;
 	}
+	endpoint->link.stats.no_reg_cache =
+		context->cache && sl_regcache_was_refused(context->cache);
 	status = sl_rma_open(&endpoint->chunks, context->regions,
 	                     attr->flags & SLUICE_ENDPOINT_SERIAL_ATOMICS, &endpoint->rma);
 	if (status)
@@ -318,20 +320,22 @@ int sluice_peer_connect(sluice_endpoint *endpoint, sluice_peer peer, uint32_t fl
 	struct sl_peer *record;
 
 	if (!status && (!flags || sl_link_shares_memory(link, peer)) &&
-	    !(status = sl_cm_contact(link, peer, &record)))
-		status = record->status;
+	    !(status = sl_cm_contact(link, peer, &record)) && !(status = record->status))
+		sl_cm_connect(link, record);
 	sl_leave(endpoint, fast);
 	return status;
 }
 
 int sluice_peer_status(sluice_endpoint *endpoint, sluice_peer peer)
 {
-	const struct sl_table *table = &endpoint->link.table;
+	struct sl_link *link = &endpoint->link;
 	bool fast = sl_enter(endpoint);
-	int status = -EINVAL;
+	int status = peer < link->table.count ? sl_link_status(link, peer) : -EINVAL;
+	struct sl_peer *record;
 
-	if (peer < table->count)
-		status = table->peers[peer] ? table->peers[peer]->status : 0;
+	/* Whoever asks wants to learn of its death. */
+	if (!status && sl_link_has_met(link, peer) && (record = sl_peer_get(link, peer)))
+		record->delivery.awaited |= !record->away;
 	sl_leave(endpoint, fast);
 	return status;
 }

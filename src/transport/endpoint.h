@@ -56,6 +56,7 @@ struct sluice_endpoint {
 	bool out_of_memory;  /* delivery has stopped, and that has been said */
 	uint64_t orphans_at; /* when to look for receives that wait on a closed peer */
 	uint64_t inject_period;
+	bool packets_first; /* polls leave the datagrams alone */
 
 	sluice_context *context;
 	struct sl_waiting waiting;

@@ -112,22 +112,9 @@ void sl_report_orphans(sluice_endpoint *endpoint)
 				continue;
 			sl_warn(link->env,
 			        "a receive waits for peer %s, which has closed; cancel it, or find "
-			        "out "
-			        "why that rank left early",
+			        "out why that rank left early",
 			        link->table.peers[index]->name);
 			return;
 		}
 	}
-}
-
-void sl_mark_awaited(sluice_endpoint *endpoint)
-{
-	const struct sl_table *table = &endpoint->link.table;
-
-	endpoint->link.cm.has_paused_peer = false;
-	for (size_t i = 0; i < SL_COUNT(endpoint->matchers); i++)
-		sl_list_each (node, &endpoint->matchers[i].posted)
-			if (sl_request_of(node)->done.peer != SLUICE_ANY_PEER)
-				table->peers[sl_request_of(node)->done.peer]->delivery.awaited =
-					true;
 }

@@ -16,6 +16,9 @@
 /* Packets taken from one source in a pass, so that a flood cannot keep the caller. */
 #define RING_BUDGET 32
 #define CHANNEL_BUDGET 128
+#define DATAGRAM_BUDGET 256
+/* The rest of a flood of datagrams waits this long, in which the caller gets on with its work. */
+#define AFTER_FLOOD SL_MILLISECOND
 #define READ_AHEAD_EVERY 4
 #define FIRST_INJECT_PERIOD SL_MILLISECOND
 #define LONGEST_INJECT_PERIOD (16 * SL_MILLISECOND)
@@ -127,6 +130,22 @@ static SL_NOINLINE void drain_posted_ring(sluice_endpoint *endpoint, struct sl_p
 	drain_ring(endpoint, peer, false, head);
 }
 
+/* Returns false if it has left some. */
+static bool drain_datagrams(sluice_endpoint *endpoint, struct sl_rail *rail)
+{
+	struct sl_link *link = &endpoint->link;
+	struct sl_packet packet;
+
+	for (unsigned i = 0; i < DATAGRAM_BUDGET; i++) {
+		if (!sl_cm_take_datagram(link, rail))
+			return true;
+		link->events += link->datagram_ticks != 0;
+		while (sl_link_next_early(link, &packet) && take_packet(endpoint, &packet))
+			link->events++;
+	}
+	return false;
+}
+
 static SL_NOINLINE void drain_channel(sluice_endpoint *endpoint)
 {
 	struct sl_link *link = &endpoint->link;
@@ -137,6 +156,10 @@ static SL_NOINLINE void drain_channel(sluice_endpoint *endpoint)
 	                     take_packet(endpoint, &packet);
 	     i++)
 		link->events++;
+	if (!link->datagram_ticks || endpoint->packets_first)
+		return;
+	for (unsigned port = 0; port < link->port_count; port++)
+		drain_datagrams(endpoint, link->rails[port]);
 }
 
 static void take_back_posts(sluice_endpoint *endpoint)
@@ -212,20 +235,45 @@ void sl_endpoint_watch_injects(sluice_endpoint *endpoint, bool moving)
 	sl_link_wake_by(&endpoint->link, sl_now(endpoint->link.env) + endpoint->inject_period);
 }
 
+/* Silent datagrams raise no event only while the caller is sure to poll for them. */
+static void take_datagrams(sluice_endpoint *endpoint, bool *flooded)
+{
+	struct sl_link *link = &endpoint->link;
+	bool polling = link->datagram_ticks > 1 && !link->borrowed &&
+	               !sl_gate_has(&endpoint->gate, SL_GATE_ARMED | SL_GATE_ASYNC_ARMED);
+	struct sl_rail *rail;
+
+	for (unsigned i = 0; (rail = sl_link_rail(link, i)); i++) {
+		if (rail->ops->listen)
+			rail->ops->listen(rail, polling);
+		*flooded |= !drain_datagrams(endpoint, rail);
+	}
+}
+
 /* Packets first: a peer's BYE must not overtake what it sent before, be that a whole ring. */
 void sl_endpoint_handle_events(sluice_endpoint *endpoint)
 {
 	uint64_t passes = endpoint->link.env->config.ring_slots / RING_BUDGET + 2;
-	uint32_t injects = endpoint->requests.injects;
+	uint32_t injects = endpoint->requests.injects, ports = endpoint->link.port_count;
+	bool flooded = false;
 
 	sl_gate_clear(&endpoint->gate, SL_GATE_PENDING);
+	endpoint->packets_first = true;
 	while (sl_endpoint_progress(endpoint) && --passes)
 		continue;
+	endpoint->packets_first = false;
+	take_datagrams(endpoint, &flooded);
 	sl_cm_control(&endpoint->link);
+	for (; ports < endpoint->link.port_count; ports++)
+		sl_service_watch_rail(endpoint, endpoint->link.rails[ports], true);
+	if (flooded)
+		sl_link_wake_by(&endpoint->link, sl_now(endpoint->link.env) + AFTER_FLOOD);
 	sl_endpoint_progress(endpoint);
 	sl_report_orphans(endpoint);
 	sl_unexpected_tick(endpoint);
-	if (endpoint->link.cm.has_paused_peer)
+	if (sl_census_is_due(&endpoint->link))
+		sl_take_census(endpoint);
+	else if (endpoint->link.cm.has_paused_peer)
 		sl_mark_awaited(endpoint);
 	if (endpoint->requests.injects)
 		sl_endpoint_watch_injects(endpoint, endpoint->requests.injects < injects);

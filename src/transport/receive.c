@@ -59,7 +59,7 @@ static struct sl_request *find_message(struct sl_matcher *matcher, const struct 
 	                        receive->posted.ignore);
 }
 
-/* A receive from one peer is a first use: only a connection can show that the peer has died. */
+/* A receive from one peer is a first use: only contact can show that the peer has died. */
 static int contact_source(sluice_endpoint *endpoint, sluice_peer source, struct sl_peer **peer)
 {
 	*peer = NULL;
@@ -278,13 +278,16 @@ static int forget_in(sluice_endpoint *endpoint, struct sl_matcher *matcher, slui
 int sluice_peer_forget(sluice_endpoint *endpoint, sluice_peer peer)
 {
 	bool fast = sl_enter(endpoint);
-	const struct sl_table *table = &endpoint->link.table;
-	int status = peer < table->count ? 0 : -EINVAL;
+	struct sl_link *link = &endpoint->link;
+	int status = peer < link->table.count ? 0 : -EINVAL;
+	struct sl_peer *record = NULL;
 
+	if (!status && sl_link_has_met(link, peer) && !(record = sl_peer_get(link, peer)))
+		status = -ENOMEM;
 	for (size_t i = 0; !status && i < SL_COUNT(endpoint->matchers); i++)
 		status = forget_in(endpoint, &endpoint->matchers[i], peer);
-	if (!status && table->peers[peer])
-		table->peers[peer]->delivery.forgotten = true;
+	if (!status && record)
+		record->delivery.forgotten = true;
 	sl_leave(endpoint, fast);
 	return status;
 }

@@ -40,8 +40,8 @@ int sl_service_watch_ports(sluice_context *context, bool on)
 	int status = 0;
 
 	sl_domains_each (domain, &context->domains, SL_CAP_FAILOVER) {
-		for (unsigned port = 0; !status && port < domain->port_count; port++) {
-			int fd = domain->ops->event_fd(domain, port);
+		for (unsigned i = 0; !status && i < SL_MAX_PORTS; i++) {
+			int fd = domain->ops->event_fd(domain, i);
 
 			if (fd >= 0)
 				status = watch(context->env.system, on, context->service.poller, fd,
@@ -51,26 +51,30 @@ int sl_service_watch_ports(sluice_context *context, bool on)
 	return status;
 }
 
-int sl_service_watch_rails(sluice_endpoint *endpoint, bool on)
+int sl_service_watch_rail(sluice_endpoint *endpoint, const struct sl_rail *rail, bool on)
 {
 	const struct sl_env *env = endpoint->link.env;
-	struct sl_service *service = &endpoint->context->service;
+	int poller = endpoint->context->service.poller;
 	uint64_t token = (uintptr_t)endpoint;
+	int status = watch(env->system, on, poller, rail->control_fd, token + TOKEN_DATAGRAM, true);
+
+	if (!status)
+		status = watch(env->system, on, endpoint->waiting.poller, rail->wake_fd, 0, false);
+	if (!status && env->config.progress == SL_PROGRESS_THREAD)
+		status = watch(env->system, on, poller, rail->wake_fd, token + TOKEN_ARRIVAL, true);
+	return status;
+}
+
+int sl_service_watch_rails(sluice_endpoint *endpoint, bool on)
+{
+	const struct sl_system *system = endpoint->link.env->system;
 	struct sl_rail *rail;
 	int status = 0;
 
-	for (unsigned i = 0; !status && (rail = sl_link_rail(&endpoint->link, i)); i++) {
-		status = watch(env->system, on, service->poller, rail->control_fd,
-		               token + TOKEN_DATAGRAM, true);
-		if (!status)
-			status = watch(env->system, on, endpoint->waiting.poller, rail->wake_fd, 0,
-			               false);
-		if (!status && env->config.progress == SL_PROGRESS_THREAD)
-			status = watch(env->system, on, service->poller, rail->wake_fd,
-			               token + TOKEN_ARRIVAL, true);
-	}
+	for (unsigned i = 0; !status && (rail = sl_link_rail(&endpoint->link, i)); i++)
+		status = sl_service_watch_rail(endpoint, rail, on);
 	endpoint->serving.signalled = true;
-	env->system->eventfd_signal(env->system, service->eventfd);
+	system->eventfd_signal(system, endpoint->context->service.eventfd);
 	return status;
 }
 

@@ -67,9 +67,13 @@ int sl_wait_arm(sluice_endpoint *endpoint, enum sl_gate_flag flag)
 	if (for_caller && has_completion(endpoint))
 		return -EAGAIN;
 	/* Peers on a network device send wake-ups only if the handshake asked for them. */
-	for (unsigned i = 0; (rail = sl_link_rail(&endpoint->link, i)); i++)
+	for (unsigned i = 0; (rail = sl_link_rail(&endpoint->link, i)); i++) {
 		if (endpoint->link.attr.may_sleep || rail->ops->caps & SL_CAP_MAPPED)
 			rail->ops->arm(rail);
+		/* A datagram wakes the service thread, which wakes the sleeper. */
+		if (rail->ops->listen && endpoint->link.datagram_ticks)
+			rail->ops->listen(rail, false);
+	}
 	for (unsigned pass = 0; pass < PASSES && !quiet; pass++)
 		quiet = !sl_endpoint_progress(endpoint);
 	if (quiet && endpoint->link.busy)

@@ -46,7 +46,7 @@ int sl_vbuf_pool_grow(struct sl_vbuf_pool *pool)
 
 	if (chunk)
 		status = sl_memory_alloc(pool->source, sl_vbuf_pool_first_chunk(pool->size, count),
-		                         0, &chunk->memory);
+		                         pool->total ? SL_ACCESS_SPARE : 0, &chunk->memory);
 	if (status) {
 		sl_free(pool->env, chunk);
 		set_limit(pool, pool->total);

@@ -11,7 +11,7 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the wire is little-en
 #define SL_WIRE_MAGIC 0x4c53
 
 /* Adapter ports that one process uses. */
-#define SL_MAX_PORTS 4
+#define SL_MAX_PORTS 8
 
 /* Where a port takes handshakes. All zero: the port is not in use. */
 struct sl_rail_address {
@@ -26,8 +26,8 @@ struct sl_lane_address {
 	uint32_t number; /* a queue pair, or a doorbell */
 	uint32_t start;  /* the first PSN, or a mailbox's offset */
 	uint8_t mtu;
-	uint8_t reads; /* reads and atomics that this end serves at once */
-	uint16_t unused;
+	uint8_t reads;           /* reads and atomics that this end serves at once */
+	uint8_t port, peer_port; /* the engine fills these in */
 };
 
 #define SL_SECRET_SIZE 11

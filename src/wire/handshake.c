@@ -4,7 +4,7 @@
 
 #include "base/checksum.h"
 
-static uint64_t keyed_hash(const uint8_t secret[SL_SECRET_SIZE], const void *data, size_t length)
+uint64_t sl_wire_proof(const uint8_t secret[SL_SECRET_SIZE], const void *data, size_t length)
 {
 	uint8_t key[16] = { 0 };
 
@@ -14,13 +14,7 @@ static uint64_t keyed_hash(const uint8_t secret[SL_SECRET_SIZE], const void *dat
 
 uint64_t sl_address_endpoint(const struct sl_address *address)
 {
-	return keyed_hash(address->secret, NULL, 0);
-}
-
-uint64_t sl_handshake_proof(const struct sl_handshake *handshake,
-                            const uint8_t secret[SL_SECRET_SIZE])
-{
-	return keyed_hash(secret, handshake, offsetof(struct sl_handshake, proof));
+	return sl_wire_proof(address->secret, NULL, 0);
 }
 
 int sl_address_check(const struct sl_env *env, const struct sl_address *address)
@@ -51,28 +45,35 @@ const char *sl_wire_ring_check(const struct sl_wire_ring *ring)
 	return NULL;
 }
 
-static const char *check_terms(const struct sl_handshake *handshake)
+const char *sl_wire_terms_check(const struct sl_wire_terms *terms)
 {
-	if (handshake->credits < 2 || handshake->credits > SL_CREDITS_MAX)
+	if (terms->credits < 2 || terms->credits > SL_CREDITS_MAX)
 		return "an impossible number of credits";
-	if (handshake->packet_size < SL_PACKET_SIZE_MIN ||
-	    handshake->packet_size > SL_PACKET_SIZE_MAX || handshake->packet_size % SL_CACHE_LINE)
+	if (terms->packet_size < SL_PACKET_SIZE_MIN || terms->packet_size > SL_PACKET_SIZE_MAX ||
+	    terms->packet_size % SL_CACHE_LINE)
 		return "an impossible packet size";
-	if (!handshake->message_lanes || handshake->message_lanes > SL_MAX_MESSAGE_LANES ||
-	    handshake->roles > SL_ROLES || handshake->connected_roles > handshake->roles)
+	if (terms->datagram_size < SL_DATAGRAM_MIN || terms->datagram_size > SL_DATAGRAM_MAX)
+		return "an impossible datagram size";
+	return NULL;
+}
+
+static const char *check_lanes(const struct sl_handshake *handshake)
+{
+	if (handshake->message_lanes > SL_MAX_MESSAGE_LANES || handshake->roles > SL_ROLES ||
+	    handshake->connected_roles > handshake->roles)
 		return "an impossible number of lanes";
 	for (unsigned i = 0; i < handshake->message_lanes; i++)
 		if (handshake->lane[i].port >= SL_MAX_PORTS ||
 		    handshake->lane[i].peer_port >= SL_MAX_PORTS)
 			return "a lane on a port that cannot exist";
-	return handshake->ring.slots ? sl_wire_ring_check(&handshake->ring) : NULL;
+	return sl_wire_terms_check(&handshake->terms);
 }
 
 const char *sl_handshake_check(const struct sl_handshake *handshake)
 {
-	if (handshake->type >= SL_HANDSHAKE_TYPES)
+	if (handshake->type >= SL_HANDSHAKE_TYPES || handshake->claim > SL_CLAIM_NEEDED)
 		return "a handshake of an unknown type";
 	if (handshake->port >= SL_MAX_PORTS)
 		return "a handshake from a port that cannot exist";
-	return sl_handshake_has_lanes(handshake->type) ? check_terms(handshake) : NULL;
+	return sl_handshake_has_lanes(handshake->type) ? check_lanes(handshake) : NULL;
 }

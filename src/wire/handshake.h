@@ -24,6 +24,9 @@ enum sl_role {
 #define SL_CREDITS_MAX 512
 /* The most packets that can be in flight one way. It bounds the age of every truncated counter. */
 #define SL_WINDOW_MAX (SL_CREDITS_MAX + SL_RING_SLOTS_MAX)
+/* The smallest path MTU in use, and the largest that there is. */
+#define SL_DATAGRAM_MIN 512
+#define SL_DATAGRAM_MAX 4096
 #define SL_PACKET_SIZE_MIN 512
 #define SL_PACKET_SIZE_MAX 32768
 
@@ -45,15 +48,24 @@ enum sl_handshake_type {
 };
 
 enum {
-	SL_HANDSHAKE_MAY_SLEEP = 1,
-	SL_HANDSHAKE_CRC = 2,
-	SL_HANDSHAKE_QUIET = 4, /* PROBE and ECHO: the sender has no one-sided transfer under way */
+	SL_HANDSHAKE_QUIET = 1, /* PROBE and ECHO: the sender has no one-sided transfer under way */
+	SL_HANDSHAKE_NO_ROOM = 2, /* ECHO: the sender would answer a HELLO without lanes */
 };
 
-struct sl_wire_lane {
-	struct sl_lane_address address;
-	uint8_t port, peer_port;
-	uint16_t unused;
+/* How much the sender of a PROBE or a HELLO wants lanes. */
+enum sl_claim {
+	SL_CLAIM_SPARE,  /* if every peer in contact can have them */
+	SL_CLAIM_EARNED, /* if the pool has room */
+	SL_CLAIM_BUSY,   /* even an idle peer's */
+	SL_CLAIM_NEEDED, /* even beyond the pool: only the adapter may do its atomics */
+};
+
+/* Each end's knobs. The first exchange settles on the smaller, but for `datagram_size`. */
+struct sl_wire_terms {
+	uint16_t credits, ring_slots;
+	uint32_t packet_size, eager_max;
+	uint16_t datagram_size; /* that all the sender's ports take */
+	uint8_t may_sleep, crc;
 };
 
 /* The adapter's packets that each one-sided lane had accepted when a connection ended, in 24 bits.
@@ -76,21 +88,22 @@ struct sl_handshake {
 	uint8_t type;
 	uint8_t port; /* the sender's, on which this datagram left */
 	uint8_t flags;
-	uint8_t message_lanes;
-	uint8_t roles; /* for which the sender has opened lanes */
+	uint8_t message_lanes; /* 0: packets are to go as datagrams */
+	uint8_t roles;         /* for which the sender has opened lanes */
 	uint64_t from, to;
 	uint32_t epoch;       /* counts the connections between the two */
 	uint32_t incarnation; /* counts the sender's resumes */
 	union sl_counts consumed;
-	uint16_t credits, ring_slots;
-	uint32_t packet_size, eager_max;
+	uint8_t connected_roles, claim;
+	uint16_t unused;
+	struct sl_wire_terms terms;
 	char name[SL_NAME_SIZE];
 	struct sl_rail_address rails[SL_MAX_PORTS];
-	struct sl_wire_ring ring;
 	struct sl_wire_flush_word flush;
-	struct sl_wire_lane lane[SL_MAX_LANES]; /* each role has its own places */
+	/* Those for messages; in EXTEND and EXTENDED, the one-sided ones. */
+	struct sl_lane_address lane[SL_MAX_ONE_SIDED_LANES];
 	struct sl_wire_accepted accepted;
-	uint32_t connected_roles;
+	uint32_t padding;
 	uint64_t proof; /* of all before it, under the secret of either end */
 };
 
@@ -101,11 +114,12 @@ static inline bool sl_handshake_has_lanes(unsigned type)
 
 /* The endpoint's id, which anyone may see and from which nobody can tell its secret. */
 uint64_t sl_address_endpoint(const struct sl_address *address);
-uint64_t sl_handshake_proof(const struct sl_handshake *handshake,
-                            const uint8_t secret[SL_SECRET_SIZE]);
+/* What only a holder of the secret can append to these bytes. */
+uint64_t sl_wire_proof(const uint8_t secret[SL_SECRET_SIZE], const void *data, size_t length);
 
 /* Each returns NULL, or what is wrong in words. A datagram's version is checked first. */
 const char *sl_handshake_check(const struct sl_handshake *handshake);
+const char *sl_wire_terms_check(const struct sl_wire_terms *terms);
 const char *sl_wire_ring_check(const struct sl_wire_ring *ring);
 /* Logs a flaw, and returns -EINVAL or -EPROTO for it. */
 int sl_address_check(const struct sl_env *env, const struct sl_address *address);

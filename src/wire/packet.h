@@ -61,16 +61,21 @@ enum sl_message_type {
 	SL_MESSAGE_SHORT, /* a whole message with the tag and data of the last SL_MESSAGE_EAGER */
 	SL_MESSAGE_EAGER, /* word: the total length; the rest follows as SL_MESSAGE_MORE */
 	SL_MESSAGE_MORE,
-	SL_MESSAGE_RTS,   /* word: the send's id */
-	SL_MESSAGE_CTS,   /* word: the send's id */
-	SL_MESSAGE_DATA,  /* word: the receive's id */
-	SL_MESSAGE_DONE,  /* word: the receive's id; the range has been written */
-	SL_MESSAGE_ABORT, /* word: the receive's id; the send buffer is not mapped */
-	SL_MESSAGE_RING,
+	SL_MESSAGE_RTS,       /* word: the send's id */
+	SL_MESSAGE_CTS,       /* word: the send's id */
+	SL_MESSAGE_DATA,      /* word: the receive's id */
+	SL_MESSAGE_DONE,      /* word: the receive's id; the range has been written */
+	SL_MESSAGE_ABORT,     /* word: the receive's id; the send buffer is not mapped */
+	SL_MESSAGE_RING,      /* word: the epoch, outside which it means nothing */
 	SL_MESSAGE_RMA,       /* the header and the word are rma/'s own */
 	SL_MESSAGE_CONFIRM,   /* word: a send's id; answer once all before this has been taken in */
 	SL_MESSAGE_CONFIRMED, /* word: the same */
 	SL_MESSAGE_THROTTLE,  /* word: counts these; while it is odd, start no further message */
+	/* The word of these is the epoch too. */
+	SL_MESSAGE_RECALL,   /* stop using the ring */
+	SL_MESSAGE_RETURNED, /* follows the last frame */
+	SL_MESSAGE_EVICT,    /* close the lanes; until KEEP, the sender posts nothing one-sided */
+	SL_MESSAGE_KEEP,     /* the sender still uses them */
 	SL_MESSAGE_TYPES,
 };
 
@@ -136,13 +141,13 @@ enum sl_placement {
 struct sl_wire_ring {
 	uint64_t address;
 	uint32_t rkey[SL_MAX_PORTS];
-	uint16_t slots; /* 0: no ring */
+	uint16_t slots;
 	uint16_t slot_size;
 	uint8_t placement;
 	uint8_t unused[3];
 };
 
-#define SL_RMA_HEADER_SIZE 56U
+#define SL_RMA_HEADER_SIZE 40U
 #define SL_RING_SLOTS_MAX 1024
 #define SL_RING_SLOT_SIZE_MAX 16384
 

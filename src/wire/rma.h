@@ -16,7 +16,8 @@ enum sl_rma_kind {
 	SL_RMA_GET,    /* the reply's payload is the bytes */
 	SL_RMA_ATOMIC, /* the payload is the operands, and then any values to compare with */
 	SL_RMA_NOTIFY, /* a put with `data` has landed on the range */
-	SL_RMA_LOOKUP, /* the reply describes the key's region */
+	SL_RMA_LOOKUP, /* the reply describes the key's region, and its payload has a key for each
+	                  port */
 	SL_RMA_REPLY,
 };
 
@@ -34,7 +35,7 @@ enum sl_rma_status {
 enum {
 	SL_RMA_READ = 1,
 	SL_RMA_WRITE = 2,
-	SL_RMA_REGISTERED = 4,    /* `rkey` holds a key for each port */
+	SL_RMA_REGISTERED = 4,    /* the ports' keys are valid */
 	SL_RMA_IN_HEAP = 8,       /* `data` is the region's offset in the heap file */
 	SL_RMA_ADAPTER_MAY = 16,  /* the adapter's atomics are atomic with all others */
 	SL_RMA_ADAPTER_MUST = 32, /* and those through port 0 are the only ones */
@@ -55,7 +56,6 @@ struct sl_wire_rma {
 		uint64_t data;
 		uint64_t stride; /* with `block` */
 	};
-	uint32_t rkey[SL_MAX_PORTS];
 };
 
 _Static_assert(sizeof(struct sl_wire_rma) == SL_RMA_HEADER_SIZE, "the header fills its place");

@@ -49,7 +49,7 @@ without_sluice_run() {
     done
     by_hand "$1" "$scratch" --mca pml ob1 --mca osc sluice,sm "${program[0]}" light=1 locks
     read_stats
-    expect_stats 'sent_ring + sent_channel + sent_rndv == 0' 'rma_ops > 0'
+    expect_stats 'sent_ring + sent_channel + sent_datagram + sent_rndv == 0' 'rma_ops > 0'
     expect_failure 'sluice.*--mca osc sluice,sm' by_hand "$1" "$scratch" --mca osc sluice \
         "${program[0]}" shared-window
     OMPI_MCA_opal_mca_base_component_path=$scratch:SYS_DEFAULT "$(dirname "${launcher[0]}")/ompi_info" >info.txt

@@ -1,7 +1,7 @@
 /* isolated.h: entries for a table of system calls that keep the real machine out of a test.
  *
- * The machine that they describe has one NUMA node, 1 GiB and no limit on locking it. Its mappings
- * allow every access and never change.
+ * The machine that they describe has one CPU, no files, 1 GiB and no limit on locking it. Its
+ * mappings allow every access and never change.
  */
 #ifndef SL_TESTS_ISOLATED_H
 #define SL_TESTS_ISOLATED_H
@@ -14,12 +14,26 @@
 static inline const char *const *
 isolated_environment(ISOLATED_UNUSED const struct sl_system *system)
 {
-	static const char *const variables[] = { "SLUICE_TUNING=generic", "LOCAL_RANK=0", NULL };
+	static const char *const variables[] = { "SLUICE_TUNING=generic",
+		                                 "SLUICE_RELAXED_ORDERING=off", "LOCAL_RANK=0",
+		                                 NULL };
 
 	return variables;
 }
 
 static inline bool isolated_is_numa(ISOLATED_UNUSED const struct sl_system *system)
+{
+	return false;
+}
+
+static inline unsigned isolated_cpu_count(ISOLATED_UNUSED const struct sl_system *system)
+{
+	return 1;
+}
+
+static inline bool isolated_read_file(ISOLATED_UNUSED const struct sl_system *system,
+                                      ISOLATED_UNUSED const char *path, ISOLATED_UNUSED char *text,
+                                      ISOLATED_UNUSED size_t size)
 {
 	return false;
 }
@@ -91,6 +105,8 @@ static inline void isolate(struct sl_system *system)
 
 	system->environment = isolated_environment;
 	system->is_numa = isolated_is_numa;
+	system->cpu_count = isolated_cpu_count;
+	system->read_file = isolated_read_file;
 	system->memory_limits = isolated_limits;
 	system->memory = &memory;
 }

@@ -159,3 +159,9 @@ figure() {
     cat figure.txt >&2
     awk '$1 == "figure" { print $2; found = 1 } END { exit !found }' figure.txt
 }
+
+# on_both COMMAND...: on each of the two guests.
+on_both() {
+    "$@"
+    node-sh node2 "$@"
+}

@@ -1,5 +1,7 @@
 #include "audit.h"
 
+#include "connection/internal.h"
+
 static const char *audit_credits(const struct sl_peer *peer)
 {
 	const struct sl_credits *credits = &peer->credits;
@@ -8,7 +10,10 @@ static const char *audit_credits(const struct sl_peer *peer)
 	uint16_t owed_credits = credits->consumed.credits - credits->reported.credits;
 	uint16_t owed_slots = credits->consumed.slots - credits->reported.slots;
 
-	if (channel > credits->limit.credits || ring > credits->limit.slots)
+	/* A replay may hold more than it has credits for, and a ring may have been returned. The
+	 * observer on the wire counts what is sent. */
+	if ((channel > SL_MAX(credits->limit.credits, SL_FIRST_PACKETS) && !peer->epoch) ||
+	    channel > SL_WINDOW_MAX || ring > peer->writer.shape.slots)
 		return "more packets are in flight than the peer allowed";
 	if (sl_peer_can(peer, SL_CAP_MAPPED) ? peer->held_count > (uint32_t)channel + ring
 	                                     : peer->held_count != (uint32_t)channel + ring)
@@ -16,6 +21,10 @@ static const char *audit_credits(const struct sl_peer *peer)
 	if (!peer->status && !peer->update_due && !peer->update_queued &&
 	    (owed_credits >= credits->threshold.credits || owed_slots >= credits->threshold.slots))
 		return "credits are owed and no update is on its way";
+	if (peer->direct_limit && !peer->watched)
+		return "a send could pass unwatched";
+	if (!peer->watched && (channel || ring || !sl_backlog_empty(&peer->backlog)))
+		return "a peer with packets under way is not watched";
 	if (peer->direct_limit && !sl_backlog_empty(&peer->backlog))
 		return "a send could overtake the backlog";
 	return NULL;
@@ -41,12 +50,18 @@ const char *sim_link_audit(const struct sl_link *link)
 
 	if (link->cm.strayed)
 		return "a connection took a step that its state machine lacks";
+	if (link->env->config.atomics != SL_ATOMICS_ADAPTER &&
+	    link->cm.pooled > link->connections && !link->paused)
+		return "there are more connections than the pool allows";
 	sl_link_each_peer(peer, link)
 	{
 		const char *broken = audit_credits(peer);
 
 		if (broken)
 			return broken;
+		if (sl_peer_can(peer, SL_CAP_FAILOVER) && sl_peer_first_path(peer) && peer->up &&
+		    !sl_is_pooled(peer))
+			return "a peer has lanes outside the pool";
 		if (!peer->pool)
 			continue;
 		held[peer->pool - link->pools] += peer->held_count + !!peer->spare;

@@ -22,13 +22,14 @@
 
 static const char usage[] =
 	"usage: simulate [--seed N] [--runs K] [--trace] [--keep-going] [--marathons]\n"
-	"       simulate --scale all-to-all|incast|neighbours|star|addresses "
-	"[--ranks N] [--starved] [--seed N]\n";
+	"       simulate --scale all-to-all|incast|neighbours|star|addresses|crowd [--ranks N]\n"
+	"                [--per-node N] [--profile NAME] [--set KNOB=VALUE]... [--starved] [--seed "
+	"N]\n";
 
 struct options {
-	uint64_t seed, runs, ranks;
-	const char *pattern;
-	bool keep_going, starved, marathons;
+	uint64_t seed, runs;
+	bool keep_going, marathons;
+	struct sim_scale scale;
 };
 
 /* Shared with the child. */
@@ -66,11 +67,17 @@ static struct options parse_options(int argc, char **argv)
 		{ "marathons", no_argument, NULL, 'm' },
 		{ "scale", required_argument, NULL, 'S' },
 		{ "ranks", required_argument, NULL, 'n' },
+		{ "per-node", required_argument, NULL, 'N' },
+		{ "profile", required_argument, NULL, 'p' },
+		{ "set", required_argument, NULL, 'K' },
 		{ "starved", no_argument, NULL, 'v' },
 		{ "help", no_argument, NULL, 'h' },
 		{ 0 },
 	};
-	struct options options = { .seed = 1, .runs = 1 };
+	struct options options = { .seed = 1,
+		                   .runs = 1,
+		                   .scale = { .profile = sim_profiles[0].name, .per_node = 1 } };
+	unsigned settings = 0;
 
 	for (int option; (option = getopt_long(argc, argv, ":h", known, NULL)) != -1;) {
 		switch (option) {
@@ -81,10 +88,21 @@ static struct options parse_options(int argc, char **argv)
 			options.runs = parse_number(optarg, 1);
 			break;
 		case 'n':
-			options.ranks = parse_number(optarg, 2);
+			options.scale.ranks = parse_number(optarg, 2);
+			break;
+		case 'N':
+			options.scale.per_node = parse_number(optarg, 1);
+			break;
+		case 'p':
+			options.scale.profile = optarg;
+			break;
+		case 'K':
+			if (settings == SIM_SCALE_SETTINGS)
+				refuse("too many settings at", optarg);
+			options.scale.settings[settings++] = optarg;
 			break;
 		case 'S':
-			options.pattern = optarg;
+			options.scale.pattern = optarg;
 			break;
 		case 't':
 			sim.tracing = true;
@@ -96,7 +114,7 @@ static struct options parse_options(int argc, char **argv)
 			options.marathons = true;
 			break;
 		case 'v':
-			options.starved = true;
+			options.scale.starved = true;
 			break;
 		case 'h':
 			fputs(usage, stdout);
@@ -200,9 +218,10 @@ int main(int argc, char **argv)
 	unsigned zeros = 0;
 
 	setvbuf(stdout, NULL, _IOLBF, 0);
-	if (options.pattern) {
-		if (!sim_run_scale(options.pattern, options.ranks, options.starved, options.seed))
-			refuse("unknown pattern, or too many ranks for", options.pattern);
+	if (options.scale.pattern) {
+		options.scale.seed = options.seed;
+		if (!sim_run_scale(&options.scale))
+			refuse("unknown pattern, or too many ranks for", options.scale.pattern);
 		return 0;
 	}
 	series = mmap(NULL, sizeof(*series), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1,

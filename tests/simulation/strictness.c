@@ -39,12 +39,14 @@ static void modify(struct ibv_qp *qp, enum ibv_qp_state state, uint32_t peer, in
 
 static void set_up(void)
 {
-	static const struct sim_profile profile = {
-		.infiniband = true, .max_sge = 1, .max_reads = 1, .max_message = 16384
-	};
+	static struct sim_profile profile;
 	struct ibv_device **devices;
 
 	sim_begin(1);
+	profile = *sim_profile("mlx5-infiniband");
+	profile.max_sge = profile.max_reads = 1;
+	profile.max_message = 16384;
+	profile.in_order = false;
 	sim_host_init(&host, 0, &profile, 1, 1);
 	sim_process_init(&process, 0, &host, &sim_verbs);
 	sim.process = &process;

@@ -52,6 +52,8 @@ static inline void begin_on(void (*make_host)(unsigned number), const char *cons
 		make_host(i);
 		sim_rank_init(&ranks[i], i, &hosts[i]);
 		ranks[i].process.on_log = keep_line;
+		/* These runs are about lanes, unless their settings say otherwise. */
+		sim_rank_set(&ranks[i], "CONNECT_AFTER=0");
 		for (const char *const *setting = settings; *setting; setting++)
 			sim_rank_set(&ranks[i], "%s", *setting);
 		enter(i);

@@ -37,6 +37,16 @@ UNIT_TEST(a_rail_that_has_worked_is_tried_however_unlikely_its_address)
 	end();
 }
 
+UNIT_TEST(the_pair_that_carries_datagrams_is_probed_however_unlikely_its_address)
+{
+	begin_on(two_ports_in_one_subnet, UNIT_SETTINGS("OUTAGE_LIMIT=10s", "CONNECTIONS=0"));
+	hosts[1].ports[1].mute = true;
+	pass_message();
+	for (unsigned i = 0; i < 30; i++, sim_sleep(SL_SECOND))
+		assert_int_equal(sluice_peer_status(enter(0), 0), 0);
+	end();
+}
+
 static void two_ports(unsigned number)
 {
 	sim_host_init(&hosts[number], number, &sim_profiles[0], 2, 1);
@@ -158,6 +168,8 @@ UNIT_TEST(adding_a_rail_leaves_no_atomic_in_doubt)
 			/* The rail comes once the lanes for atomics are busy. */
 			hosts[0].ports[1].mute = sim.now < connected_at + SL_SECOND / 2;
 			peer_of(!seeker)->connection->failback.due_in = SL_NEVER;
+			/* Only a peer that is watched is sought. */
+			assert_int_equal(sluice_peer_status(enter(0), peers[0]), 0);
 			post_fetch(1, &word, word_key, &old);
 			assert_int_equal(await(1).status, 0);
 		}
@@ -437,11 +449,12 @@ UNIT_TEST(a_target_that_cannot_add_lanes_says_so_and_keeps_nobody_waiting)
 	begin_without_port(two_ports, 1);
 	post_put();
 	assert_int_equal(await(1).status, 0);
-	ranks[0].process.refusal_odds = 1;
+	hosts[0].adapters[0].max_qp = 0;
 	post_increment(1, peers[1]);
-	assert_int_equal(await(1).status, -ECONNRESET);
-	assert_contains(logs[0], "no queue pair for one-sided operations");
-	ranks[0].process.refusal_odds = 0;
+	assert_int_equal(await(1).status, -ENETUNREACH);
+	assert_contains(logs[0], "cannot make a queue pair");
+	assert_contains(logs[1], "no queue pair to it could be made in 10.0 s");
+	pass_message();
 	end();
 }
 
@@ -475,8 +488,8 @@ static void make_stale(struct sim_process *from, struct sim_process *to, uint8_t
 	memcpy(&handshake, data, SL_MIN(length, sizeof(handshake)));
 	handshake.epoch--;
 	handshake.rails[0].qpn[0] ^= 0x40;
-	handshake.proof =
-		sl_handshake_proof(&handshake, ranks[to->number].endpoint->link.identity.secret);
+	handshake.proof = sl_wire_proof(ranks[to->number].endpoint->link.identity.secret,
+	                                &handshake, offsetof(struct sl_handshake, proof));
 	memcpy(data, &handshake, sizeof(handshake));
 	assert_int_equal(from->number, 0);
 	sim_fabric.on_datagram = NULL;
@@ -519,7 +532,7 @@ static int refuse_added_lanes(struct sl_lane *lane, const struct sl_route *to,
 	return -ENOMEM;
 }
 
-UNIT_TEST(lanes_that_cannot_be_connected_are_retried_until_the_outage_limit)
+UNIT_TEST(lanes_that_cannot_be_connected_are_retried_and_then_done_without)
 {
 	struct sl_device refusing = sl_verbs_device;
 
@@ -536,14 +549,14 @@ UNIT_TEST(lanes_that_cannot_be_connected_are_retried_until_the_outage_limit)
 			run_both_for(12 * SL_SECOND);
 			pass_message();
 		} else {
-			assert_true(await(1).status < 0);
-			assert_in_range(refusals_left, 50, 90);
-			assert_contains(logs[end_that_fails],
-			                "no queue pair for one-sided operations");
-			run_both_for(5 * SL_MILLISECOND);
-			assert_true(peer_of(0)->status && peer_of(1)->status);
-			/* The reply to a key lookup may be unacknowledged. */
-			peer_of(0)->delivery.dropped = false;
+			assert_int_equal(await(1).status, 0);
+			assert_int_equal(word, 1);
+			assert_in_range(refusals_left, 90, 99);
+			assert_contains(logs[end_that_fails], "so it is reached by datagrams");
+			run_both_for(SL_SECOND);
+			assert_true(sl_peer_on_datagrams(peer_of(0)) &&
+			            sl_peer_on_datagrams(peer_of(1)));
+			pass_message();
 		}
 		end();
 	}
@@ -562,10 +575,83 @@ UNIT_TEST(a_lane_that_fails_alone_costs_no_rail)
 	end();
 }
 
+static void second_port_is_down(unsigned number)
+{
+	two_ports(number);
+	hosts[number].ports[1].down = true;
+}
+
+/* The region and the buffers were registered while its adapter was standing by. */
+UNIT_TEST(a_port_that_was_down_at_the_start_is_taken_up)
+{
+	sluice_region *region;
+
+	begin_on(second_port_is_down, UNIT_SETTINGS("LOG=warn"));
+	enter(0);
+	assert_int_equal(sluice_region_register(ranks[0].context, &word, sizeof(word),
+	                                        SLUICE_REMOTE_WRITE, &region),
+	                 0);
+	word_key = sluice_region_key(region);
+	pass_message();
+	assert_int_equal(enter(0)->link.port_count, 1);
+	for (unsigned i = 0; i < 2; i++)
+		sim_port_set_down(&hosts[i].ports[1], false);
+	for (unsigned i = 0; i < 20; i++, sim_sleep(SL_SECOND / 10))
+		pass_message();
+	assert_int_equal(peer_of(1)->pairs, 2);
+	sim_port_set_down(&hosts[0].ports[0], true);
+	word = 0;
+	post_put();
+	assert_int_equal(await(1).status, 0);
+	assert_int_equal(word, 1);
+	assert_int_equal(peer_of(1)->paths[SL_FOR_TRANSFERS]->peer_port, 1);
+	end();
+}
+
+static void eight_ports(unsigned number)
+{
+	sim_host_init(&hosts[number], number, &sim_profiles[0], 8, 1);
+}
+
+UNIT_TEST(a_large_message_is_spread_over_eight_rails)
+{
+	static char out[8 << 20], in[8 << 20];
+
+	begin_on(eight_ports, UNIT_SETTINGS("LOG=warn"));
+	memset(out, 7, sizeof(out));
+	assert_int_equal(sluice_recv(enter(0), peers[0], in, sizeof(in), 1, 0, 0, NULL), 0);
+	assert_int_equal(sluice_send(enter(1), peers[1], out, sizeof(out), 1, 0, 0, NULL), 0);
+	assert_int_equal(await(0).status | await(1).status, 0);
+	assert_memory_equal(in, out, sizeof(in));
+	for (unsigned port = 0; port < 8; port++)
+		assert_true(enter(0)->link.bytes_sent[port] > 0);
+	end();
+}
+
+/* The likeliest pair of ports is dead from the start, and then the other dies. */
+UNIT_TEST(datagrams_find_a_rail_that_works)
+{
+	begin_on(two_ports, UNIT_SETTINGS("CONNECTIONS=0"));
+	for (unsigned port = 0; port < 2; port++) {
+		hosts[0].ports[port].mute = true;
+		hosts[0].ports[!port].mute = false;
+		pass_message();
+		run_both_for(SL_SECOND / 2);
+		assert_int_equal(peer_of(1)->held_count, 0);
+		assert_int_equal(peer_of(1)->datagrams.pair.port, !port);
+	}
+	end();
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(a_port_that_was_down_at_the_start_is_taken_up),
+		cmocka_unit_test(a_large_message_is_spread_over_eight_rails),
+		cmocka_unit_test(datagrams_find_a_rail_that_works),
 		cmocka_unit_test(a_rail_that_has_worked_is_tried_however_unlikely_its_address),
+		cmocka_unit_test(
+			the_pair_that_carries_datagrams_is_probed_however_unlikely_its_address),
 		cmocka_unit_test(an_atomic_waits_for_a_first_port_that_answered_late),
 		cmocka_unit_test(atomics_fail_after_the_outage_limit_and_work_after_the_repair),
 		cmocka_unit_test(an_owner_without_its_first_port_does_not_wait_for_ever),
@@ -582,7 +668,7 @@ int main(void)
 		cmocka_unit_test(a_peer_that_does_not_quiesce_is_asked_by_the_timer),
 		cmocka_unit_test(a_late_datagram_does_not_bring_back_an_old_address),
 		cmocka_unit_test(a_rebuilt_connection_adds_its_lanes_again_unasked),
-		cmocka_unit_test(lanes_that_cannot_be_connected_are_retried_until_the_outage_limit),
+		cmocka_unit_test(lanes_that_cannot_be_connected_are_retried_and_then_done_without),
 		cmocka_unit_test(a_lane_that_fails_alone_costs_no_rail),
 	};
 

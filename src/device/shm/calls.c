@@ -9,6 +9,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -310,7 +311,13 @@ static ssize_t copy(pid_t pid, const struct sl_shm_iovecs *iovecs)
 		pid, iovecs->local, iovecs->local_count, iovecs->remote, iovecs->remote_count, 0));
 }
 
+static int set_ptracer(pid_t pid)
+{
+	return prctl(PR_SET_PTRACER, (unsigned long)pid, 0, 0, 0) ? -errno : 0;
+}
+
 const struct sl_shm_calls sl_shm_linux = {
+	.set_ptracer = set_ptracer,
 	.create_file = create_file,
 	.resize_file = resize_file,
 	.file_size = file_size,

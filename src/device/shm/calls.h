@@ -85,6 +85,9 @@ struct sl_shm_calls {
 	/* Returns the bytes that were copied before the first hole, if there are any. */
 	ssize_t (*copy)(pid_t pid, const struct sl_shm_iovecs *iovecs);
 
+	/* PR_SET_PTRACER. */
+	int (*set_ptracer)(pid_t pid);
+
 	/* As sched_getcpu() and sched_getaffinity(), which fail with -1. */
 	int (*cpu)(void);
 	int (*allowed_cpus)(pid_t pid, size_t size, cpu_set_t *cpus);

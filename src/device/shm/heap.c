@@ -28,6 +28,7 @@ int sl_shm_open_domain(const struct sl_env *env, struct sl_domain **opened, char
 	}
 	*shm = (struct sl_shm_domain){ .domain = { &sl_shm_device, 1 }, .env = env, .heap_fd = fd };
 	pthread_mutex_init(&shm->heap_lock, NULL);
+	sl_yama_admit_job(env);
 	*opened = &shm->domain;
 	return 0;
 }

@@ -223,8 +223,8 @@ static bool read_mailbox(struct sl_shm_rail *shm, struct sl_shm_lane *lane,
 	int16_t lead;
 
 	*arrival = (struct sl_arrival){ .lane = &lane->lane };
-	if (!shm->drained++ && atomic_load_explicit(&lane->inbox->update, memory_order_relaxed)) {
-		shm->update = atomic_exchange(&lane->inbox->update, 0);
+	if (!shm->drained++ && atomic_load_explicit(&lane->inbox->update, memory_order_relaxed) &&
+	    (shm->update = atomic_exchange(&lane->inbox->update, 0))) {
 		arrival->data = (const uint8_t *)&shm->update;
 		arrival->length = sizeof(shm->update);
 		return true;

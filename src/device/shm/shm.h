@@ -152,7 +152,7 @@ void sl_shm_close_sockets(struct sl_shm_rail *shm);
 int sl_shm_transmit(struct sl_shm_rail *shm, struct sl_shm_name to, const void *data,
                     size_t length);
 int sl_shm_send_datagram(struct sl_rail *rail, const struct sl_route *to, const void *data,
-                         size_t length, bool introduce);
+                         size_t length, unsigned flags);
 size_t sl_shm_receive_datagram(struct sl_rail *rail, uint8_t data[SL_DATAGRAM_MAX]);
 int sl_shm_check_peer(struct sl_lane *lane);
 
@@ -172,5 +172,9 @@ bool sl_shm_oversubscribed(struct sl_rail *rail, bool waiting);
 /* cma.c */
 bool sl_shm_can_copy(struct sl_lane *lane);
 int sl_shm_copy(struct sl_lane *lane, const struct sl_work *work);
+/* yama.c */
+/* Whether a process may be copied from only by its ancestors, and by one that it names. */
+bool sl_yama_is_relational(const struct sl_system *system);
+void sl_yama_admit_job(const struct sl_env *env);
 
 #endif

@@ -55,8 +55,9 @@ static struct sl_shm_lane *lane_to(const struct sl_shm_rail *shm, uint64_t endpo
 }
 
 int sl_shm_send_datagram(struct sl_rail *rail, const struct sl_route *to, const void *data,
-                         size_t length, bool introduce)
+                         size_t length, unsigned flags)
 {
+	bool introduce = flags & SL_SEND_INTRODUCES;
 	struct sl_shm_rail *shm = sl_shm_rail(rail);
 	struct sl_shm_name control = { to->endpoint, SL_SHM_CONTROL };
 	struct sl_shm_lane *lane = lane_to(shm, to->endpoint);

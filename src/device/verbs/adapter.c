@@ -31,33 +31,54 @@ static int open_context(struct sl_verbs *verbs, struct sl_adapter *adapter)
 	return status;
 }
 
-int sl_adapter_create_qp(const struct sl_verbs *verbs, const struct sl_adapter *adapter,
-                         struct ibv_qp_init_attr attr, struct ibv_qp **qp)
+static uint64_t operations_of(const struct sl_adapter *adapter)
 {
-	attr.cap.max_recv_sge = !attr.srq;
-	attr.cap.max_send_sge = 1;
-	if (attr.qp_type == IBV_QPT_RC) {
-		attr.cap.max_send_wr = adapter->sq_depth;
-		attr.cap.max_send_sge = adapter->max_sge;
-		attr.cap.max_inline_data = adapter->max_inline;
+	uint64_t atomics = IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD | IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP;
+
+	return IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_RDMA_WRITE |
+	       IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM | IBV_QP_EX_WITH_RDMA_READ |
+	       (adapter->attr.atomic_cap == IBV_ATOMIC_NONE ? 0 : atomics);
+}
+
+int sl_adapter_create_qp(const struct sl_verbs *verbs, const struct sl_adapter *adapter,
+                         struct ibv_qp_init_attr_ex *attr, struct ibv_qp **qp)
+{
+	bool reliable = attr->qp_type == IBV_QPT_RC;
+
+	attr->cap.max_recv_sge = !attr->srq;
+	attr->cap.max_send_sge = 1;
+	if (reliable) {
+		attr->cap.max_send_wr = adapter->sq_depth;
+		attr->cap.max_send_sge = adapter->max_sge;
+		attr->cap.max_inline_data = adapter->max_inline;
 	}
-	*qp = verbs->calls.create_qp(adapter->pd, &attr);
+	attr->comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
+	attr->send_ops_flags = operations_of(adapter);
+	/* The extended attributes start with the plain ones. */
+	*qp = reliable && adapter->declares_operations
+	              ? verbs->calls.create_qp_ex(adapter->context, attr)
+	              : verbs->calls.create_qp(attr->pd, (struct ibv_qp_init_attr *)attr);
 	return *qp ? 0 : sl_verbs_errno();
 }
 
+/* Some drivers refuse an inline size that is too large, and others grant less in silence. */
 static int try_qp(struct sl_verbs *verbs, struct sl_adapter *adapter, struct ibv_cq *cq,
                   enum ibv_qp_type type)
 {
-	struct ibv_qp_init_attr attr = { .qp_type = type,
-		                         .send_cq = cq,
-		                         .recv_cq = cq,
-		                         .cap = { .max_send_wr = 1, .max_recv_wr = 1 } };
+	struct ibv_qp_init_attr_ex attr = { .qp_type = type,
+		                            .pd = adapter->pd,
+		                            .send_cq = cq,
+		                            .recv_cq = cq,
+		                            .cap = { .max_send_wr = 1, .max_recv_wr = 1 } };
 	struct ibv_qp *qp;
-	int status = sl_adapter_create_qp(verbs, adapter, attr, &qp);
+	int status = sl_adapter_create_qp(verbs, adapter, &attr, &qp);
 
-	if (!status)
-		verbs->calls.destroy_qp(qp);
-	return status;
+	if (status)
+		return status;
+	if (type == IBV_QPT_RC)
+		adapter->max_inline = SL_MIN(adapter->max_inline, attr.cap.max_inline_data);
+	verbs->calls.destroy_qp(qp);
+	return 0;
 }
 
 /* No attribute gives the inline limit, and the deepest queue depends on the size of its slots. */
@@ -70,8 +91,11 @@ static int fit_rc(struct sl_verbs *verbs, struct sl_adapter *adapter, struct ibv
 	adapter->max_sge = SL_MIN(SL_MAX_SGE, attr->max_sge);
 	if (attr->max_sge_rd > 0)
 		adapter->max_sge = SL_MIN(adapter->max_sge, (uint32_t)attr->max_sge_rd);
-	adapter->max_inline = config->inline_size;
+	adapter->max_inline = 0;
 	adapter->sq_depth = 1;
+	adapter->declares_operations = true;
+	adapter->declares_operations = !try_qp(verbs, adapter, cq, IBV_QPT_RC);
+	adapter->max_inline = config->inline_size;
 	while ((status = try_qp(verbs, adapter, cq, IBV_QPT_RC)) && adapter->max_inline)
 		adapter->max_inline = (adapter->max_inline - 1) / INLINE_STEP * INLINE_STEP;
 	if (status)
@@ -168,11 +192,18 @@ void sl_adapter_close(struct sl_verbs *verbs, struct sl_adapter *adapter)
 	adapter->context = NULL;
 }
 
+void sl_adapter_stand_by(const struct sl_verbs *verbs, struct sl_adapter *adapter)
+{
+	adapter->standby = true;
+	for (unsigned i = 0; i < verbs->base.port_count; i++)
+		adapter->standby &= verbs->ports[i].adapter != adapter;
+}
+
 void sl_port_refresh(struct sl_verbs *verbs, struct sl_port *port)
 {
 	if (sl_adapter_is_alive(port->adapter))
-		sl_port_examine(&verbs->calls, &verbs->env->config, port->adapter->context,
-		                port->number, &port->status);
+		sl_port_examine(&verbs->calls, verbs->env, port->adapter->context, port->number,
+		                &port->status);
 	else
 		port->status.fault = "the adapter failed or was removed; see the kernel's log";
 }

@@ -37,6 +37,15 @@ static int query_odp(struct ibv_context *context, struct ibv_odp_caps *caps)
 	return error;
 }
 
+/* So would its ibv_create_qp_ex. */
+static struct ibv_qp *create_qp_ex(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr)
+{
+	struct verbs_context *extended = verbs_get_ctx_op(context, create_qp_ex);
+
+	errno = EOPNOTSUPP;
+	return extended ? extended->create_qp_ex(context, attr) : NULL;
+}
+
 static int prefetch(struct ibv_pd *pd, enum ibv_advise_mr_advice advice, struct ibv_sge *range)
 {
 	return ibv_advise_mr(pd, advice, 0, range, 1);
@@ -64,6 +73,11 @@ int sl_verbs_load_calls(struct sl_verbs_calls *calls, char *why, size_t why_size
 		}
 		memcpy((char *)calls + symbol->slot, &address, sizeof(address));
 	}
+	calls->create_qp_ex = create_qp_ex;
+	calls->create_cq_ex = ibv_create_cq_ex;
+	calls->alloc_td = ibv_alloc_td;
+	calls->dealloc_td = ibv_dealloc_td;
+	calls->alloc_parent_domain = ibv_alloc_parent_domain;
 	calls->query_odp = query_odp;
 	calls->prefetch = prefetch;
 	dlclose(library);

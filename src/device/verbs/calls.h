@@ -5,9 +5,9 @@
  * Five more are inline in <infiniband/verbs.h> and go through ibv_context.ops, found from the
  * `context` of the QP, SRQ or CQ: post_send, post_recv, post_srq_recv, poll_cq and req_notify_cq.
  *
- * The fields read directly are ibv_device's name and transport_type, ibv_context's async_fd,
- * ibv_comp_channel's fd, ibv_mr's lkey and rkey, ibv_qp's qp_num, and the qp_context,
- * cq_context and srq_context given at creation.
+ * The fields read directly are ibv_device's name and transport_type, ibv_context's async_fd and
+ * num_comp_vectors, ibv_comp_channel's fd, ibv_mr's lkey and rkey, ibv_qp's qp_num, and the
+ * qp_context, cq_context and srq_context given at creation.
  */
 #ifndef SL_DEVICE_VERBS_CALLS_H
 #define SL_DEVICE_VERBS_CALLS_H
@@ -36,6 +36,7 @@
 	X(get_cq_event)         \
 	X(ack_cq_events)        \
 	X(create_srq)           \
+	X(modify_srq)           \
 	X(destroy_srq)          \
 	X(create_qp)            \
 	X(modify_qp)            \
@@ -52,6 +53,13 @@ struct sl_verbs_calls {
 	                       struct ibv_port_attr *attr);
 	/* ENODATA for a hole in the table. */
 	__typeof__(_ibv_query_gid_ex) *query_gid_entry;
+
+	/* These fail where the adapter's provider lacks them. */
+	SL_VERBS_MEMBER(create_qp_ex)
+	SL_VERBS_MEMBER(create_cq_ex)
+	SL_VERBS_MEMBER(alloc_td)
+	SL_VERBS_MEMBER(dealloc_td)
+	SL_VERBS_MEMBER(alloc_parent_domain)
 
 	/* The rest may be NULL, as in an old library. */
 

@@ -56,7 +56,9 @@ static void describe_port(struct sl_verbs *verbs, struct ibv_context *context,
 {
 	struct sl_port_status status = { 0 };
 
-	sl_port_examine(&verbs->calls, &verbs->env->config, context, report->port, &status);
+	sl_port_examine(&verbs->calls, verbs->env, context, report->port, &status);
+	report->infiniband = status.infiniband;
+	report->down = status.down;
 	if (status.fault) {
 		pass_over(report, status.fault);
 		return;
@@ -66,6 +68,12 @@ static void describe_port(struct sl_verbs *verbs, struct ibv_context *context,
 	report->gid_index = status.gid_index;
 	report->lid = status.address.lid;
 	report->mtu = 128U << status.mtu;
+	report->speed = status.speed;
+	report->pkey = status.pkey;
+	report->traffic_class = status.traffic_class;
+	report->has_traffic_class = status.has_traffic_class;
+	report->lanes = status.lanes;
+	report->bonded = status.bonded;
 }
 
 static void list_device(struct sl_verbs *verbs, struct ibv_device *device, struct sl_survey *survey)
@@ -83,6 +91,7 @@ static void list_device(struct sl_verbs *verbs, struct ibv_device *device, struc
 		                   "Sluice needs InfiniBand or RoCE");
 	snprintf(common.device, sizeof(common.device), "%s", device->name);
 	snprintf(common.firmware, sizeof(common.firmware), "%.63s", attr.fw_ver);
+	common.max_qp = attr.max_qp;
 	common.vendor_id = attr.vendor_id;
 	common.part_id = attr.vendor_part_id;
 	common.vendor = vendor_name(attr.vendor_id);
@@ -174,11 +183,22 @@ static int choose_named(struct choice *choice, const struct sl_device_name *name
 	return -ENODEV;
 }
 
-/* Lower is better. InfiniBand counts before distance: beside it, Ethernet is mostly the management
- * network, and a rank that took it could not reach those that did not. */
+/* Lower is better. InfiniBand and speed count before distance: the others are mostly the management
+ * network, and a rank that took that could not reach those that did not. */
 static unsigned cost(const struct sl_port_report *report)
 {
-	return (report->lid ? 0 : SL_DISTANCE_COUNT) + report->distance;
+	return (2U * !report->infiniband + report->slow) * SL_DISTANCE_COUNT + report->distance;
+}
+
+static void mark_slow_ports(struct sl_survey *survey)
+{
+	each_report (report, survey) {
+		report->slow = false;
+		each_report (other, survey)
+			report->slow |= report->mtu && is_usable(other) &&
+			                other->infiniband == report->infiniband &&
+			                sl_port_is_slow(report->speed, other->speed);
+	}
 }
 
 static void choose_nearest(struct choice *choice)
@@ -186,6 +206,7 @@ static void choose_nearest(struct choice *choice)
 	struct sl_port_report *nearest[SL_SURVEY_MAX];
 	unsigned count = 0;
 
+	mark_slow_ports(choice->survey);
 	each_report (report, choice->survey) {
 		if (!is_usable(report) || (count && cost(report) > cost(nearest[0])))
 			continue;
@@ -227,7 +248,7 @@ static int open_port(struct choice *choice, const struct sl_port_report *chosen)
 {
 	struct sl_verbs *verbs = choice->verbs;
 	struct sl_adapter *adapter = verbs->adapters;
-	struct sl_port *port = &verbs->ports[verbs->base.port_count];
+	struct sl_port *port = &verbs->ports[verbs->port_total];
 	char reason[SL_REASON_SIZE];
 	int status = 0;
 
@@ -235,6 +256,7 @@ static int open_port(struct choice *choice, const struct sl_port_report *chosen)
 		adapter++;
 	if (!adapter->context) {
 		memcpy(adapter->name, chosen->device, sizeof(adapter->name));
+		adapter->standby = false;
 		status = sl_adapter_open(verbs, adapter, reason);
 		verbs->adapter_count += !status;
 	}
@@ -247,8 +269,24 @@ static int open_port(struct choice *choice, const struct sl_port_report *chosen)
 	}
 	*port = (struct sl_port){ .adapter = adapter, .number = chosen->port };
 	sl_port_refresh(verbs, port);
-	verbs->base.port_count++;
+	verbs->speed = SL_MAX(verbs->speed, port->status.speed);
+	verbs->port_total++;
 	return 0;
+}
+
+/* Those that would have been chosen, for all that can be known of a port that is down. */
+static void await_ports(struct choice *choice)
+{
+	struct sl_verbs *verbs = choice->verbs;
+
+	each_report (report, choice->survey) {
+		if (!report->down || verbs->env->config.devices.count ||
+		    verbs->port_total == SL_MAX_PORTS || cost(report) != cost(choice->ports[0]))
+			continue;
+		report->awaited = !open_port(choice, report);
+		if (report->awaited)
+			sl_adapter_stand_by(verbs, verbs->ports[verbs->port_total - 1].adapter);
+	}
 }
 
 static const char *why_left_out(const struct choice *choice, const struct sl_port_report *report)
@@ -262,8 +300,10 @@ static const char *why_left_out(const struct choice *choice, const struct sl_por
 		return "this process has as many ports as it can use";
 	if (devices->count)
 		return "SLUICE_DEVICES does not name it";
-	return choice->ports[0]->lid && !report->lid ? "InfiniBand is preferred to Ethernet"
-	                                             : "another adapter is nearer to this process";
+	if (choice->ports[0]->infiniband && !report->infiniband)
+		return "InfiniBand is preferred to Ethernet";
+	return report->slow ? "another port is more than twice as fast"
+	                    : "another adapter is nearer to this process";
 }
 
 /* Trying out an adapter takes milliseconds, so only the chosen ones are tried. */
@@ -281,7 +321,7 @@ int sl_choose_ports(struct sl_verbs *verbs, struct sl_survey *survey, char *why,
 	do {
 		while (verbs->adapter_count)
 			sl_adapter_close(verbs, &verbs->adapters[--verbs->adapter_count]);
-		verbs->base.port_count = choice.count = 0;
+		verbs->port_total = verbs->speed = choice.count = 0;
 		status = make_choice(&choice);
 		for (unsigned i = 0; i < choice.count && !status; i++)
 			status = open_port(&choice, choice.ports[i]);
@@ -292,5 +332,8 @@ int sl_choose_ports(struct sl_verbs *verbs, struct sl_survey *survey, char *why,
 				pass_over(report, why_left_out(&choice, report));
 		}
 	} while (status == -EAGAIN);
+	verbs->base.port_count = verbs->port_total;
+	if (!status)
+		await_ports(&choice);
 	return status;
 }

@@ -9,15 +9,11 @@
 #define EVENTS_PER_CALL 256
 #define QUEUE_FAILED "a queue of the adapter failed; see the kernel's log"
 
-int sl_verbs_event_fd(struct sl_domain *domain, unsigned port)
+int sl_verbs_event_fd(struct sl_domain *domain, unsigned index)
 {
-	struct sl_verbs *verbs = sl_verbs(domain);
-	const struct sl_adapter *adapter = verbs->ports[port].adapter;
+	const struct ibv_context *context = sl_verbs(domain)->adapters[index].context;
 
-	for (unsigned earlier = 0; earlier < port; earlier++)
-		if (verbs->ports[earlier].adapter == adapter)
-			return -1;
-	return adapter->context ? adapter->context->async_fd : -1;
+	return context ? context->async_fd : -1;
 }
 
 /* The UD queue pair has no lane. It learns of its failure from its flushed receives. */
@@ -63,6 +59,9 @@ static bool handle(struct sl_adapter *adapter, const struct ibv_async_event *eve
 	case IBV_EVENT_CQ_ERR:
 		((struct sl_cq *)event->element.cq->cq_context)->rail->failed = true;
 		break;
+	case IBV_EVENT_SRQ_LIMIT_REACHED:
+		((struct sl_verbs_rail *)event->element.srq->srq_context)->srq_low = true;
+		break;
 	case IBV_EVENT_SRQ_ERR:
 		((struct sl_verbs_rail *)event->element.srq->srq_context)->failed = true;
 		break;
@@ -86,7 +85,7 @@ static bool read_adapter(struct sl_verbs *verbs, struct sl_adapter *adapter)
 	/* The kernel has taken the device away. */
 	if (count < EVENTS_PER_CALL && errno == EIO && !adapter->dead)
 		adapter->dead = changed = true;
-	for (unsigned i = 0; i < verbs->base.port_count && changed; i++)
+	for (unsigned i = 0; i < verbs->port_total && changed; i++)
 		if (verbs->ports[i].adapter == adapter)
 			sl_port_refresh(verbs, &verbs->ports[i]);
 	return count || changed;
@@ -102,7 +101,7 @@ bool sl_verbs_read_events(struct sl_domain *domain)
 		if (verbs->adapters[i].context)
 			any |= read_adapter(verbs, &verbs->adapters[i]);
 	pthread_mutex_unlock(&verbs->status_lock);
-	return any;
+	return sl_adopt_ports(verbs) || any;
 }
 
 void sl_rail_set_status(struct sl_verbs_rail *rail, const struct sl_port_status *status)
@@ -113,6 +112,7 @@ void sl_rail_set_status(struct sl_verbs_rail *rail, const struct sl_port_status 
 	rail->status = *status;
 	base->up = !status->fault;
 	base->max_transfer = status->max_transfer;
+	base->lanes_per_peer = SL_MAX(status->lanes, 1);
 	memcpy(base->address.gid, status->address.gid, sizeof(base->address.gid));
 	base->address.lid = status->address.lid;
 	base->address.kind = status->address.kind;
@@ -155,6 +155,7 @@ static bool next_port_event(struct sl_verbs_rail *rail, struct sl_rail_event *ev
 		return was_up;
 	}
 	rail->status.mtu = status.mtu;
+	rail->base.max_datagram = SL_MIN(rail->base.max_datagram, 128U << status.mtu);
 	if (was_up && !moved)
 		return false;
 	sl_rail_set_status(rail, &status);
@@ -162,6 +163,7 @@ static bool next_port_event(struct sl_verbs_rail *rail, struct sl_rail_event *ev
 	*event = (struct sl_rail_event){
 		.kind = was_up ? SL_RAIL_CHANGED : SL_RAIL_UP,
 		.cause = was_up ? "the port's address changed" : "the port is active again",
+		.moved = moved,
 	};
 	return true;
 }
@@ -176,8 +178,9 @@ static bool next_lane_event(struct sl_verbs_rail *rail, struct sl_rail_event *ev
 			if (!lane->failure || lane->state != SL_LANE_WORKING)
 				continue;
 			lane->state = SL_LANE_BROKEN;
-			*event = (struct sl_rail_event){ SL_LANE_FAILED, &lane->base,
-				                         lane->failure };
+			*event = (struct sl_rail_event){ .kind = SL_LANE_FAILED,
+				                         .lane = &lane->base,
+				                         .cause = lane->failure };
 			rail->lane_failed = true;
 			return true;
 		}
@@ -193,6 +196,8 @@ bool sl_rail_next_event(struct sl_rail *base, struct sl_rail_event *event)
 		return true;
 	if (base->up) {
 		sl_datagrams_recover(rail, false);
+		if (atomic_exchange(&rail->srq_low, false))
+			sl_receiver_deepen(rail);
 		if (rail->receiver.spent_count >= rail->receiver.refill_at)
 			sl_receiver_refill(rail);
 	}

@@ -20,8 +20,7 @@ const char *sl_wc_status_text(enum ibv_wc_status status)
 	case IBV_WC_LOC_PROT_ERR:
 	case IBV_WC_LOC_ACCESS_ERR:
 		return "local protection error: a buffer is not registered for this use; check "
-		       "that "
-		       "it stays mapped until its operation completes";
+		       "that it stays mapped until its operation completes";
 	case IBV_WC_LOC_LEN_ERR:
 	case IBV_WC_REM_INV_REQ_ERR:
 	case IBV_WC_BAD_RESP_ERR:

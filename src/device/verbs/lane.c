@@ -7,6 +7,9 @@ _Static_assert(sizeof(struct sl_verbs_lane) < 200, "a job has one lane for each 
 #define USUAL_READS 16
 /* Numbers 0 and 1 belong to the subnet's management. */
 #define FIRST_QP_NUMBER 2
+/* With the retries, 1.9 s and 7.5 s. Congestion on Ethernet can hold a packet up for seconds. */
+#define INFINIBAND_TIMEOUT 16
+#define ROCE_TIMEOUT 18
 
 void sl_lane_free(struct sl_verbs_rail *rail, struct sl_verbs_lane *lane)
 {
@@ -21,13 +24,15 @@ void sl_lane_free(struct sl_verbs_rail *rail, struct sl_verbs_lane *lane)
 	sl_list_unlink(&lane->retiring);
 	lane->receive_cq->room += lane->buffers.count;
 	sl_verbs_free(&rail->verbs->base, lane->buffers.memory, lane->buffers.keys);
+	sl_budget_return_lane(rail->verbs, rail->adapter);
 	sl_free(rail->env, lane);
 }
 
 static int create_qp(struct sl_verbs_rail *rail, struct sl_verbs_lane *lane)
 {
-	struct ibv_qp_init_attr attr = {
+	struct ibv_qp_init_attr_ex attr = {
 		.qp_type = IBV_QPT_RC,
+		.pd = rail->pd,
 		.qp_context = lane,
 		.send_cq = rail->send_cq.cq,
 		.recv_cq = lane->receive_cq->cq,
@@ -36,7 +41,7 @@ static int create_qp(struct sl_verbs_rail *rail, struct sl_verbs_lane *lane)
 	};
 	int status;
 
-	while (!(status = sl_adapter_create_qp(rail->verbs, rail->adapter, attr, &lane->qp))) {
+	while (!(status = sl_adapter_create_qp(rail->verbs, rail->adapter, &attr, &lane->qp))) {
 		struct sl_verbs_lane *retired = sl_find_lane(rail, lane->qp->qp_num);
 
 		if (!retired) {
@@ -65,19 +70,24 @@ int sl_lane_open(struct sl_rail *base, const struct sl_lane_attr *attr, struct s
 	if (!base->up)
 		return -ENETDOWN;
 
+	size_t receives =
+		sl_own_receive_bytes(rail->verbs, rail->adapter, rail->receiver.packet_size);
 	struct sl_verbs_lane *lane = sl_alloc(rail->env, sizeof(*lane));
+	int status = lane ? sl_budget_take_lane(rail->verbs, rail->adapter,
+	                                        attr->receives ? receives : 0)
+	                  : -ENOMEM;
 
-	if (!lane)
-		return -ENOMEM;
+	if (status) {
+		sl_free(rail->env, lane);
+		return status;
+	}
 	*lane = (struct sl_verbs_lane){
 		.base = { .rail = base, .owner = attr->owner, .depth = rail->adapter->sq_depth },
 		.first_psn = sl_random(rail->env) & SL_24_BITS,
 		.mtu = rail->status.mtu,
 	};
 	sl_list_init(&lane->retiring);
-
-	int status = sl_receiver_add_lane(rail, lane, attr->receives);
-
+	status = sl_receiver_add_lane(rail, lane, attr->receives);
 	if (!status)
 		status = create_qp(rail, lane);
 	if (!status)
@@ -128,7 +138,9 @@ int sl_lane_connect(struct sl_lane *base, const struct sl_route *to,
 		.min_rnr_timer = config->rnr_timer,
 
 		.sq_psn = lane->first_psn,
-		.timeout = config->ack_timeout,
+		.timeout =
+			sl_config_or(config->ack_timeout,
+		                     rail->status.infiniband ? INFINIBAND_TIMEOUT : ROCE_TIMEOUT),
 		.retry_cnt = config->retry_count,
 		.rnr_retry = config->rnr_retry,
 		.max_rd_atomic =

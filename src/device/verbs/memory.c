@@ -34,7 +34,7 @@ static int access_flags(const struct sl_verbs *verbs, const struct sl_adapter *a
 		flags |= IBV_ACCESS_REMOTE_WRITE;
 	if (access & SL_ACCESS_REMOTE_ATOMIC && adapter->attr.atomic_cap != IBV_ATOMIC_NONE)
 		flags |= IBV_ACCESS_REMOTE_ATOMIC;
-	if (verbs->env->config.relaxed_ordering && !(access & SL_ACCESS_POLLED))
+	if (verbs->relaxed_ordering && !(access & SL_ACCESS_POLLED))
 		flags |= IBV_ACCESS_RELAXED_ORDERING;
 	return flags;
 }
@@ -67,7 +67,7 @@ static struct ibv_mr *register_on(struct sl_verbs *verbs, const struct sl_adapte
 		region = calls->reg_mr(adapter->pd, range->start, range->length, flags);
 		if (region) {
 			range->pinned += range->length;
-			verbs->pinned += range->length;
+			sl_budget_count(verbs, (ssize_t)range->length, range->own);
 		}
 	} else if (calls->prefetch) {
 		struct ibv_sge pages = { (uintptr_t)range->start, SL_MIN(range->length, INT32_MAX),
@@ -88,7 +88,7 @@ static void unpin(struct sl_verbs *verbs, struct registration *range)
 			verbs->calls.dereg_mr(range->regions[i]);
 		range->regions[i] = NULL;
 	}
-	verbs->pinned -= range->pinned;
+	sl_budget_count(verbs, -(ssize_t)range->pinned, range->own);
 	range->pinned = 0;
 }
 
@@ -106,24 +106,26 @@ static int pin(struct sl_verbs *verbs, struct registration *range)
 	for (unsigned i = 0; i < verbs->adapter_count; i++) {
 		const struct sl_adapter *adapter = &verbs->adapters[i];
 
-		if (!sl_adapter_is_alive(adapter) || range->regions[i] ||
+		if (!sl_adapter_is_alive(adapter) || adapter->standby || range->regions[i] ||
 		    (range->only && range->only != adapter))
 			continue;
 		range->regions[i] = register_on(verbs, adapter, range);
 
 		int status = range->regions[i] ? 0 : sl_verbs_errno();
 
-		if (status && !has_died(verbs, adapter, status)) {
-			unpin(verbs, range);
+		if (status && !has_died(verbs, adapter, status))
 			return status;
-		}
 	}
-	for (unsigned port = 0; port < verbs->base.port_count; port++) {
+	for (unsigned port = 0; port < verbs->base.port_count + verbs->adopting; port++) {
 		const struct ibv_mr *region =
 			range->regions[verbs->ports[port].adapter - verbs->adapters];
+		uint32_t lkey = region ? region->lkey : 0, rkey = region ? region->rkey : 0;
 
-		range->keys.lkey[port] = region ? region->lkey : 0;
-		range->keys.rkey[port] = region ? region->rkey : 0;
+		/* While a port is added, other threads read the keys of those in use. */
+		if (range->keys.lkey[port] != lkey || range->keys.rkey[port] != rkey) {
+			range->keys.lkey[port] = lkey;
+			range->keys.rkey[port] = rkey;
+		}
 	}
 	return 0;
 }
@@ -140,7 +142,9 @@ static int add_registration(struct sl_verbs *verbs, struct registration wanted,
 
 	int status = pin(verbs, range);
 
-	if (!status)
+	if (status)
+		unpin(verbs, range);
+	else
 		sl_list_append(&verbs->registrations, &range->node);
 	pthread_mutex_unlock(&verbs->memory_lock);
 	if (status)
@@ -183,7 +187,9 @@ int sl_memory_alloc_on(struct sl_verbs *verbs, const struct sl_adapter *only, si
 {
 	const struct sl_system *system = verbs->env->system;
 	size_t page = sysconf(_SC_PAGESIZE), size = sl_align_up(length, page);
-	void *start = size >= length ? system->alloc(system, size, page) : NULL;
+	bool allowed = !(access & SL_ACCESS_SPARE) ||
+	               sl_budget_allows_buffers(verbs, size * (only ? 1 : verbs->adapter_count));
+	void *start = allowed && size >= length ? system->alloc(system, size, page) : NULL;
 
 	if (!start)
 		return -ENOMEM;
@@ -244,13 +250,13 @@ int sl_memory_pin_all(struct sl_verbs *verbs)
 struct sl_advice sl_memory_advice(const struct sl_verbs *verbs, size_t length, int error)
 {
 	uint64_t limit = verbs->env->system->memory_limits(verbs->env->system).locked;
-	uint64_t needed = verbs->pinned + length * verbs->adapter_count;
+	uint64_t needed = verbs->env->system->locked->all + length * verbs->adapter_count;
 	struct sl_advice advice = { "" };
 
 	/* A limit of 0 gives EPERM. */
 	if (limit == UINT64_MAX || (error != -ENOMEM && error != -EPERM))
 		return advice;
-	/* Queues and other libraries lock memory too, so our own count may fall short. */
+	/* Other libraries lock memory too, so our own count may fall short. */
 	if (needed <= limit)
 		needed = limit + SL_MAX(length, SL_MIB);
 	snprintf(advice.text, sizeof(advice.text),

@@ -1,17 +1,21 @@
-/* port.c: chooses a port's GID and partition, and routes by LID or by GID. */
+/* port.c: chooses a port's GID, partition and traffic class, and routes by LID or by GID. */
 #include "device/verbs/port.h"
 
 #include <arpa/inet.h>
 #include <endian.h>
 #include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #define GID_BITS 128
 #define SUBNET_BITS 64
 /* An address handle holds the index in one byte. */
 #define GID_INDEX_LIMIT 256
-/* The top bit of a partition key tells a full member from a limited one. */
-#define PARTITION_MASK 0x7fff
+#define PARTITION_MASK (SL_FULL_MEMBER - 1)
+#define SETTING_SIZE 64
+#define MOST_LANES 4
 
 static const uint8_t ipv4_prefix[12] = { [10] = 0xff, [11] = 0xff };
 
@@ -92,28 +96,102 @@ static const char *choose_gid(const struct query *port, uint64_t wanted,
 	return NULL;
 }
 
+/* The first full membership, or else the first limited one, of the wanted partition or of any. */
 static const char *choose_partition(const struct query *port, uint64_t wanted,
                                     struct sl_port_status *status)
 {
-	if (wanted == SL_AUTO)
-		return NULL;
+	status->pkey = 0;
+	for (int index = 0; index < port->attr.pkey_tbl_len && !(status->pkey & SL_FULL_MEMBER);
+	     index++) {
+		__be16 entry;
 
-	bool found = false;
-
-	for (int index = 0; index < port->attr.pkey_tbl_len; index++) {
-		__be16 pkey;
-
-		if (port->calls->query_pkey(port->context, port->number, index, &pkey))
+		if (port->calls->query_pkey(port->context, port->number, index, &entry))
 			return "its partition table cannot be read";
-		if ((be16toh(pkey) ^ wanted) & PARTITION_MASK || !(wanted & PARTITION_MASK))
+
+		uint16_t pkey = be16toh(entry);
+
+		if (!(pkey & PARTITION_MASK) ||
+		    (wanted != SL_AUTO && (pkey ^ wanted) & PARTITION_MASK) ||
+		    (status->pkey && !(pkey & SL_FULL_MEMBER)))
 			continue;
-		found = true;
 		status->pkey_index = index;
-		/* Two limited members cannot talk, so look on for a full membership. */
-		if (be16toh(pkey) & ~PARTITION_MASK)
-			break;
+		status->pkey = pkey;
 	}
-	return found ? NULL : "it is not in the partition that SLUICE_PKEY names";
+	if (status->pkey)
+		return NULL;
+	return wanted == SL_AUTO ? "it is in no partition; ask the subnet manager's administrator"
+	                         : "it is not in the partition that SLUICE_PKEY names";
+}
+
+/* Both attributes are single bits. */
+static uint32_t speed_of(const struct ibv_port_attr *attr)
+{
+	static const uint8_t lanes[] = { 1, 4, 8, 12, 2, 1, 1, 1 };
+	static const uint32_t rates[] = { 2500, 5000, 10000, 10000, 14000, 25000, 50000, 100000 };
+
+	if (!attr->active_width || !attr->active_speed)
+		return 0;
+	return lanes[__builtin_ctz(attr->active_width)] * rates[__builtin_ctz(attr->active_speed)];
+}
+
+/* The file's first line, or an empty one. */
+static SL_PRINTF(3) void read_setting(const struct sl_env *env, char text[SETTING_SIZE],
+                                      const char *format, ...)
+{
+	char path[256];
+	va_list arguments;
+
+	va_start(arguments, format);
+	vsnprintf(path, sizeof(path), format, arguments);
+	va_end(arguments);
+	if (!env->system->read_file(env->system, path, text, SETTING_SIZE))
+		*text = '\0';
+	text[strcspn(text, "\n")] = '\0';
+}
+
+/* NVIDIA's drivers have a setting for the whole port. The other is the connection manager's, where
+ * 0 means that none was made. */
+static uint64_t system_traffic_class(const struct query *port, const struct sl_env *env)
+{
+	static const char global[] = "Global tclass=";
+	const char *device = port->context->device->name;
+	char text[SETTING_SIZE];
+	uint64_t class;
+
+	read_setting(env, text, "/sys/class/infiniband/%s/tc/%u/traffic_class", device,
+	             port->number);
+	if (!strncmp(text, global, strlen(global)) &&
+	    (class = strtoul(text + strlen(global), NULL, 10)) <= UINT8_MAX)
+		return class;
+	read_setting(env, text, "/sys/kernel/config/rdma_cm/%s/ports/%u/default_roce_tos", device,
+	             port->number);
+	class = strtoul(text, NULL, 10);
+	return class && class <= UINT8_MAX ? class : SL_AUTO;
+}
+
+/* A queue pair keeps to one link of a bond. */
+static uint64_t bonded_links(const struct query *port, const struct sl_env *env)
+{
+	char interface[SETTING_SIZE], text[SETTING_SIZE];
+
+	/* The first GID is the bond's own, even where ours is that of a VLAN on it. */
+	read_setting(env, interface, "/sys/class/infiniband/%s/ports/%u/gid_attrs/ndevs/0",
+	             port->context->device->name, port->number);
+	read_setting(env, text, "/sys/class/net/%s/bonding/ad_num_ports", interface);
+	return SL_MIN(SL_MAX(strtoul(text, NULL, 10), 1), MOST_LANES);
+}
+
+static void take_settings(const struct query *port, const struct sl_env *env,
+                          struct sl_port_status *status)
+{
+	uint64_t class = env->config.traffic_class;
+
+	if (class == SL_AUTO && !status->infiniband)
+		class = system_traffic_class(port, env);
+	status->has_traffic_class = class != SL_AUTO;
+	status->traffic_class = sl_config_or(class, 0);
+	status->bonded = status->infiniband ? 1 : bonded_links(port, env);
+	status->lanes = sl_config_or(env->config.qps_per_port, status->bonded);
 }
 
 static const char *find_fault(struct query *port, const struct sl_config *config,
@@ -121,31 +199,40 @@ static const char *find_fault(struct query *port, const struct sl_config *config
 {
 	if (port->calls->query_port_attr(port->context, port->number, &port->attr))
 		return "its state cannot be read";
+	status->infiniband = port->attr.link_layer != IBV_LINK_LAYER_ETHERNET;
+	status->down = true;
 	if (port->attr.state == IBV_PORT_INIT || port->attr.state == IBV_PORT_ARMED)
 		return "the port is not active yet; check that a subnet manager is running";
 	if (port->attr.state != IBV_PORT_ACTIVE && port->attr.state != IBV_PORT_ACTIVE_DEFER)
 		return "the port is down; check its cable, its switch and its network interface";
-	if (port->attr.active_mtu < IBV_MTU_512)
-		return "its MTU is below 512 bytes; raise the MTU of the link";
 
 	const char *fault = choose_gid(port, config->gid_index, status);
 
-	return fault ? fault : choose_partition(port, config->pkey, status);
+	if (fault)
+		return fault;
+	status->down = false;
+	if (port->attr.active_mtu < IBV_MTU_512)
+		return "its MTU is below 512 bytes; raise the MTU of the link";
+	return choose_partition(port, config->pkey, status);
 }
 
-void sl_port_examine(const struct sl_verbs_calls *calls, const struct sl_config *config,
+void sl_port_examine(const struct sl_verbs_calls *calls, const struct sl_env *env,
                      struct ibv_context *context, uint8_t number, struct sl_port_status *status)
 {
 	struct query port = { .calls = calls, .context = context, .number = number };
 	struct sl_port_status found = *status;
 
-	status->fault = find_fault(&port, config, &found);
+	status->fault = find_fault(&port, &env->config, &found);
+	status->infiniband = found.infiniband;
+	status->down = found.down;
 	if (status->fault)
 		return;
 	found.fault = NULL;
-	found.address.lid = sl_port_is_infiniband(&found.address) ? port.attr.lid : 0;
+	found.address.lid = found.infiniband ? port.attr.lid : 0;
 	found.mtu = port.attr.active_mtu;
 	found.max_transfer = port.attr.max_msg_sz;
+	found.speed = speed_of(&port.attr);
+	take_settings(&port, env, &found);
 	*status = found;
 }
 
@@ -163,11 +250,10 @@ void sl_port_gid_text(const struct sl_rail_address *address, char text[SL_GID_TE
 
 static int common_bits(const uint8_t *one, const uint8_t *other)
 {
-	int bits = 0;
-
-	while (bits < GID_BITS && !((one[bits / 8] ^ other[bits / 8]) & (0x80 >> bits % 8)))
-		bits++;
-	return bits;
+	for (int at = 0; at < GID_BITS / 8; at++)
+		if (one[at] != other[at])
+			return 8 * at + __builtin_clz(one[at] ^ other[at]) - 24;
+	return GID_BITS;
 }
 
 static bool share_a_protocol(const struct sl_rail_address *local,
@@ -187,7 +273,9 @@ int sl_port_affinity(const struct sl_rail *rail, const struct sl_rail_address *r
 	const struct sl_rail_address *local = &rail->address;
 	int bits = common_bits(local->gid, remote->gid);
 
-	if (!share_a_protocol(local, remote))
+	/* Another InfiniBand subnet lies behind a router, whose LID only a path record gives. */
+	if (!share_a_protocol(local, remote) ||
+	    (sl_port_is_infiniband(local) && bits < SUBNET_BITS))
 		return -1;
 	/* Past its subnet prefix a GID is a serial number, which says nothing about cabling. */
 	return bits == GID_BITS || is_ipv4(local->gid) ? bits : SL_MIN(bits, SUBNET_BITS);
@@ -204,13 +292,12 @@ struct ibv_ah_attr sl_port_path(const struct sl_config *config, uint8_t number,
 		.port_num = number,
 	};
 
-	if (local->kind == SL_PORT_INFINIBAND && remote->kind == SL_PORT_INFINIBAND &&
-	    common_bits(local->gid, remote->gid) >= SUBNET_BITS)
+	if (local->kind == SL_PORT_INFINIBAND && remote->kind == SL_PORT_INFINIBAND)
 		return path;
 	path.is_global = 1;
 	memcpy(path.grh.dgid.raw, remote->gid, sizeof(remote->gid));
 	path.grh.sgid_index = status->gid_index;
 	path.grh.hop_limit = config->hop_limit;
-	path.grh.traffic_class = config->traffic_class;
+	path.grh.traffic_class = status->traffic_class;
 	return path;
 }

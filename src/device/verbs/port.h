@@ -16,6 +16,8 @@ enum sl_port_kind {
 };
 
 #define SL_GID_TEXT_SIZE 46
+/* The top bit of a partition key. Two members that lack it cannot talk. */
+#define SL_FULL_MEMBER 0x8000
 
 struct sl_port_status {
 	/* Why the port cannot carry traffic, in static words; NULL while it can. */
@@ -23,18 +25,32 @@ struct sl_port_status {
 	struct sl_rail_address address; /* without a queue pair number */
 	uint8_t gid_index;
 	uint8_t mtu; /* enum ibv_mtu */
-	uint16_t pkey_index;
+	uint8_t traffic_class;
+	uint8_t bonded,
+		lanes; /* the links under it, and the lanes to each peer that use them all */
+	uint16_t pkey_index, pkey;
 	uint32_t max_transfer;
+	uint32_t speed; /* Mb/s */
+	bool has_traffic_class;
+	/* These two hold with a fault too. */
+	bool infiniband;
+	bool down; /* it waits for a cable, a subnet manager or an address */
 };
 
 /* Updates `status`, which is zeroed at first. A port keeps its GID while it has it, and takes no
  * worse a kind in its place. With a fault, the other fields keep their last good values. */
-void sl_port_examine(const struct sl_verbs_calls *calls, const struct sl_config *config,
+void sl_port_examine(const struct sl_verbs_calls *calls, const struct sl_env *env,
                      struct ibv_context *context, uint8_t number, struct sl_port_status *status);
 
 static inline bool sl_port_is_infiniband(const struct sl_rail_address *address)
 {
 	return address->kind == SL_PORT_INFINIBAND || address->kind == SL_PORT_INFINIBAND_GLOBAL;
+}
+
+/* Beside one twice as fast a port still helps. One that is slower is mostly for management. */
+static inline bool sl_port_is_slow(uint32_t speed, uint32_t fastest)
+{
+	return speed < fastest / 2;
 }
 
 const char *sl_port_kind_name(const struct sl_rail_address *address);

@@ -25,6 +25,11 @@ void sl_verbs_close_rail(struct sl_rail *base)
 	sl_datagrams_close(rail);
 	sl_receiver_close(rail);
 	sl_cq_close(&rail->send_cq);
+	if (rail->thread_domain) {
+		rail->calls->dealloc_pd(rail->pd);
+		rail->calls->dealloc_td(rail->thread_domain);
+	}
+	sl_budget_count(rail->verbs, -(ssize_t)rail->queue_bytes, true);
 	if (rail->channel) {
 		rail->calls->destroy_comp_channel(rail->channel);
 	} else {
@@ -34,10 +39,31 @@ void sl_verbs_close_rail(struct sl_rail *base)
 	sl_free(rail->env, rail);
 }
 
-static int open_queues(struct sl_verbs_rail *rail)
+static void open_thread_domain(struct sl_verbs_rail *rail)
+{
+	struct ibv_context *context = rail->adapter->context;
+	struct ibv_parent_domain_init_attr attr = {
+		.pd = rail->adapter->pd,
+		.td = rail->calls->alloc_td(context, &(struct ibv_td_init_attr){ 0 })
+	};
+
+	rail->pd = attr.td ? rail->calls->alloc_parent_domain(context, &attr) : NULL;
+	if (rail->pd) {
+		rail->thread_domain = attr.td;
+		return;
+	}
+	if (attr.td)
+		rail->calls->dealloc_td(attr.td);
+	rail->pd = attr.pd;
+}
+
+static int open_queues(struct sl_verbs_rail *rail, uint64_t endpoint)
 {
 	int status = sl_channel_open(rail, &rail->channel);
 
+	/* Ids are random, so a node's ranks spread over the adapter's interrupts. */
+	rail->vector = endpoint % SL_MAX(rail->adapter->context->num_comp_vectors, 1);
+	open_thread_domain(rail);
 	if (!status)
 		status = sl_cq_open(rail, &rail->send_cq, rail->base.cq_depth, rail->channel);
 	if (!status)
@@ -48,7 +74,7 @@ static int open_queues(struct sl_verbs_rail *rail)
 		return status;
 	rail->base.wake_fd = rail->channel->fd;
 	rail->post_send = rail->adapter->context->ops.post_send;
-	rail->sends.poll = rail->adapter->context->ops.poll_cq;
+	rail->sends.poll = rail->send_cq.poll;
 	rail->sends.cq = rail->send_cq.cq;
 	rail->inline_write.opcode = IBV_WR_RDMA_WRITE;
 	rail->inline_write.sg_list = &rail->inline_data;
@@ -75,7 +101,7 @@ static int open_without_queues(struct sl_verbs_rail *rail)
 	return SL_MIN(0, SL_MIN(rail->base.control_fd, rail->base.wake_fd));
 }
 
-static int set_up(struct sl_verbs_rail *rail)
+static int set_up(struct sl_verbs_rail *rail, uint64_t endpoint)
 {
 	const struct sl_adapter *adapter = rail->adapter;
 	struct sl_rail *base = &rail->base;
@@ -94,9 +120,13 @@ static int set_up(struct sl_verbs_rail *rail)
 	pthread_mutex_lock(&rail->verbs->status_lock);
 	sl_rail_set_status(rail, &rail->port->status);
 	alive = sl_adapter_is_alive(adapter);
+	base->max_datagram = SL_MAX(128U << rail->status.mtu, SL_DATAGRAM_MIN);
+	base->connections = sl_budget_connections(
+		rail->verbs, rail->port,
+		sl_own_receive_bytes(rail->verbs, adapter, rail->receiver.packet_size));
 	pthread_mutex_unlock(&rail->verbs->status_lock);
 
-	return alive ? open_queues(rail) : open_without_queues(rail);
+	return alive ? open_queues(rail, endpoint) : open_without_queues(rail);
 }
 
 int sl_verbs_open_rail(struct sl_domain *domain, unsigned port, const struct sl_rail_attr *attr,
@@ -114,7 +144,7 @@ int sl_verbs_open_rail(struct sl_domain *domain, unsigned port, const struct sl_
 		rail->adapter = rail->port->adapter;
 		rail->base.port = port;
 		rail->receiver.packet_size = attr->packet_size;
-		status = set_up(rail);
+		status = set_up(rail, attr->endpoint);
 		if (!status) {
 			*opened = &rail->base;
 			return 0;

@@ -12,21 +12,25 @@
 #define SL_VERBS_BATCH 16
 /* Each receive CQ is four times the one before, so this many outgrow any adapter. */
 #define SL_RECEIVE_CQS 10
-#define SL_LANE_BUCKETS 4096
+#define SL_STOCK_PARTS 8
+#define SL_LANE_BUCKETS 1024
 /* A send's wr_id is its number on the lane, with this bit if a completion was asked for. */
 #define SL_WR_SIGNALLED (UINT64_C(1) << 32)
 
 struct sl_verbs_rail;
 
+typedef int sl_poller(struct ibv_cq *cq, int count, struct ibv_wc *entries);
+
 struct sl_cq {
 	struct ibv_cq *cq; /* its cq_context points here */
+	sl_poller *poll;
 	struct sl_verbs_rail *rail;
 	uint32_t size, room; /* room: of a receive CQ, the entries not promised to a lane */
 };
 
 /* Completions that were polled and are not all handled yet. */
 struct sl_batch {
-	int (*poll)(struct ibv_cq *cq, int count, struct ibv_wc *entries);
+	sl_poller *poll;
 	struct ibv_cq *cq;
 	struct ibv_wc *next, *end;
 	struct ibv_wc entries[SL_VERBS_BATCH];
@@ -37,6 +41,12 @@ struct sl_buffers {
 	uint8_t *memory;
 	struct sl_keys *keys;
 	uint32_t count, size; /* they start on cache lines */
+};
+
+/* Receive buffers of one size, which double with the load. */
+struct sl_stock {
+	struct sl_buffers parts[SL_STOCK_PARTS];
+	uint32_t part_count, count, most;
 };
 
 struct sl_verbs_lane {
@@ -74,7 +84,7 @@ struct sl_receiver {
 	struct sl_verbs_lane *holder;
 
 	struct ibv_srq *srq; /* its srq_context points to the rail */
-	struct sl_buffers shared;
+	struct sl_stock shared;
 	uint64_t *spent; /* shared buffers that wait to be posted again */
 	uint32_t spent_count, refill_at;
 
@@ -99,10 +109,16 @@ struct sl_verbs_rail {
 	const struct sl_env *env;
 	const struct sl_verbs_calls *calls;
 	struct sl_adapter *adapter;
+	/* With a thread domain, the driver takes no lock for the rail's queues. */
+	struct ibv_td *thread_domain;
+	struct ibv_pd *pd;
+	unsigned vector;    /* the interrupt that its completions raise */
+	size_t queue_bytes; /* that the driver has locked for all but its lanes */
 	struct sl_port *port;
 	struct sl_port_status status; /* as last reported */
 	uint64_t next_refresh;
 	atomic_bool failed;               /* a CQ or the SRQ, until a resume */
+	atomic_bool srq_low;              /* the SRQ has nearly run out */
 	atomic_bool lane_failed;          /* some lane's `failure` may be unreported */
 	struct ibv_comp_channel *channel; /* NULL on a rail opened after its adapter died */
 	struct sl_datagrams *datagrams;
@@ -163,11 +179,31 @@ int sl_qp_init(struct sl_verbs_rail *rail, struct ibv_qp *qp, uint32_t qkey);
 /* For the transitions that take no attributes. */
 int sl_qp_move(struct sl_verbs_rail *rail, struct ibv_qp *qp, enum ibv_qp_state state);
 int sl_buffers_alloc(struct sl_verbs_rail *rail, struct sl_buffers *buffers, uint32_t count,
-                     uint32_t size);
+                     uint32_t size, unsigned access);
 int sl_buffers_post(struct sl_verbs_rail *rail, const struct sl_buffers *buffers, struct ibv_qp *qp,
                     uint64_t buffer);
 int sl_buffers_post_all(struct sl_verbs_rail *rail, const struct sl_buffers *buffers,
                         struct ibv_qp *qp);
+
+/* Counts what the driver locks for a queue of so many entries, until the rail closes. */
+void sl_queue_count(struct sl_verbs_rail *rail, uint32_t entries, uint32_t entry_size);
+/* The buffers that fit in a part of the locked-memory limit, within bounds. */
+uint32_t sl_buffers_within(const struct sl_verbs_rail *rail, uint32_t size, unsigned parts,
+                           uint32_t least, uint32_t most);
+int sl_stock_open(struct sl_verbs_rail *rail, struct sl_stock *stock, uint32_t count,
+                  uint32_t size);
+/* Returns the new buffers, or NULL. */
+const struct sl_buffers *sl_stock_double(struct sl_verbs_rail *rail, struct sl_stock *stock);
+void sl_stock_close(struct sl_verbs_rail *rail, struct sl_stock *stock);
+
+static inline const struct sl_buffers *sl_stock_part(const struct sl_stock *stock, uint64_t buffer)
+{
+	const struct sl_buffers *part = stock->parts;
+
+	while (buffer < sl_buffer_at(part, 0) || buffer >= sl_buffer_at(part, part->count))
+		part++;
+	return part;
+}
 
 /* datagram.c */
 int sl_datagrams_open(struct sl_verbs_rail *rail);
@@ -175,13 +211,19 @@ void sl_datagrams_close(struct sl_verbs_rail *rail);
 /* Restarts the queue pair, under its old number, if it failed or if the port's status `changed`. */
 void sl_datagrams_recover(struct sl_verbs_rail *rail, bool changed);
 int sl_datagram_send(struct sl_rail *base, const struct sl_route *to, const void *data,
-                     size_t length, bool introduce);
+                     size_t length, unsigned flags);
+void sl_datagrams_listen(struct sl_rail *base, bool polling);
 size_t sl_datagram_receive(struct sl_rail *base, uint8_t data[SL_DATAGRAM_MAX]);
 
 /* receive.c */
 int sl_receiver_open(struct sl_verbs_rail *rail);
 void sl_receiver_close(struct sl_verbs_rail *rail);
 void sl_receiver_refill(struct sl_verbs_rail *rail);
+void sl_receiver_deepen(struct sl_verbs_rail *rail);
+bool sl_adapter_shares_receives(const struct sl_verbs *verbs, const struct sl_adapter *adapter);
+/* What a lane for messages takes for receives of its own. */
+size_t sl_own_receive_bytes(const struct sl_verbs *verbs, const struct sl_adapter *adapter,
+                            size_t packet_size);
 /* Finds a new lane a CQ with room, and its own buffers if there is no SRQ. */
 int sl_receiver_add_lane(struct sl_verbs_rail *rail, struct sl_verbs_lane *lane, uint32_t receives);
 
@@ -199,7 +241,7 @@ void sl_lane_close(struct sl_lane *base);
 bool sl_retire_lanes(struct sl_verbs_rail *rail);
 
 /* events.c */
-int sl_verbs_event_fd(struct sl_domain *domain, unsigned port);
+int sl_verbs_event_fd(struct sl_domain *domain, unsigned index);
 bool sl_verbs_read_events(struct sl_domain *domain);
 void sl_lane_fail(struct sl_verbs_lane *lane, const char *cause);
 bool sl_rail_next_event(struct sl_rail *base, struct sl_rail_event *event);

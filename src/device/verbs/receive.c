@@ -10,6 +10,10 @@
 
 #define USUAL_SRQ_DEPTH 512
 #define LEAST_SRQ_DEPTH 8
+#define GREATEST_SRQ_DEPTH 4095
+#define SRQ_ENTRY_SIZE 32
+#define RETRY_FOR_EVER 7
+#define RECEIVES_FOR_UPDATES 4
 /* Two endpoints on two rails then take a quarter of the locked-memory limit. */
 #define SHARE_OF_LIMIT 16
 #define FIRST_CQ_SIZE 256
@@ -23,10 +27,11 @@ SL_NOINLINE void sl_receiver_refill(struct sl_verbs_rail *rail)
 
 	while (receiver->spent_count) {
 		uint32_t count = SL_MIN(receiver->spent_count, SL_VERBS_BATCH);
-		uint32_t lkey = receiver->shared.keys->lkey[rail->base.port];
 
 		for (uint32_t i = 0; i < count; i++) {
 			uint64_t buffer = receiver->spent[receiver->spent_count - 1 - i];
+			uint32_t lkey = sl_stock_part(&receiver->shared, buffer)
+			                        ->keys->lkey[rail->base.port];
 
 			entries[i] = (struct ibv_sge){ buffer, receiver->packet_size, lkey };
 			chain[i] = (struct ibv_recv_wr){ buffer, &chain[i + 1], &entries[i], 1 };
@@ -51,56 +56,102 @@ static int add_cq(struct sl_verbs_rail *rail, uint32_t size)
 	return status;
 }
 
-static uint32_t srq_depth(const struct sl_verbs_rail *rail)
+static void add_buffers(struct sl_verbs_rail *rail, const struct sl_buffers *buffers)
 {
-	uint64_t limit = rail->env->system->memory_limits(rail->env->system).locked;
-	uint64_t fits =
-		limit / SHARE_OF_LIMIT / sl_align_up(rail->receiver.packet_size, SL_CACHE_LINE);
+	struct sl_receiver *receiver = &rail->receiver;
 
-	return sl_config_or(rail->env->config.srq_depth,
-	                    SL_MAX(LEAST_SRQ_DEPTH, SL_MIN(fits, USUAL_SRQ_DEPTH)));
+	for (uint32_t left = buffers->count; left;)
+		receiver->spent[receiver->spent_count++] = sl_buffer_at(buffers, --left);
+	sl_receiver_refill(rail);
+	/* An adapter that cannot tell when the queue runs low leaves it as it is. */
+	if (receiver->shared.count < receiver->shared.most)
+		rail->calls->modify_srq(
+			receiver->srq,
+			&(struct ibv_srq_attr){ .srq_limit = receiver->shared.count / 8 + 1 },
+			IBV_SRQ_LIMIT);
 }
 
-/* The buffers that wait for their batch to fill come on top of the depth. */
+void sl_receiver_deepen(struct sl_verbs_rail *rail)
+{
+	const struct sl_buffers *more = sl_stock_double(rail, &rail->receiver.shared);
+
+	if (more)
+		add_buffers(rail, more);
+}
+
+/* Few adapters can resize an SRQ, so it is made for the most buffers that it may come to hold.
+ * Those that wait for their batch to fill come on top of the depth. */
 static int open_srq(struct sl_verbs_rail *rail)
 {
 	struct sl_receiver *receiver = &rail->receiver;
 	const struct ibv_device_attr *limits = &rail->adapter->attr;
-	uint32_t most = SL_MIN(limits->max_srq_wr, limits->max_cqe);
-	uint32_t depth = SL_MIN(srq_depth(rail), most);
+	uint64_t wanted = rail->env->config.srq_depth;
+	uint32_t size = receiver->packet_size, most = SL_MIN(limits->max_srq_wr, limits->max_cqe);
+	uint32_t depth =
+		SL_MIN(sl_config_or(wanted, sl_buffers_within(rail, size, SHARE_OF_LIMIT,
+	                                                      LEAST_SRQ_DEPTH, USUAL_SRQ_DEPTH)),
+	               most);
 	uint32_t count = SL_MIN(depth + SL_MIN(depth / 4, SL_VERBS_BATCH - 1), most);
-	struct ibv_srq_init_attr attr = { .srq_context = rail,
-		                          .attr = { .max_wr = count, .max_sge = 1 } };
 
-	receiver->srq = rail->calls->create_srq(rail->adapter->pd, &attr);
+	most = wanted == SL_AUTO ? sl_buffers_within(rail, size, SHARE_OF_LIMIT / 2, count,
+	                                             SL_MIN(most, GREATEST_SRQ_DEPTH))
+	                         : count;
+
+	struct ibv_srq_init_attr attr = { .srq_context = rail,
+		                          .attr = { .max_wr = most, .max_sge = 1 } };
+
+	receiver->srq = rail->calls->create_srq(rail->pd, &attr);
 	if (!receiver->srq)
 		return sl_verbs_errno();
+	sl_queue_count(rail, most, SRQ_ENTRY_SIZE);
+	receiver->shared.most = most;
 	receiver->refill_at = count - depth + 1;
-	receiver->spent = sl_alloc(rail->env, count * sizeof(*receiver->spent));
+	receiver->spent = sl_alloc(rail->env, most * sizeof(*receiver->spent));
 
-	int status = receiver->spent ? add_cq(rail, count) : -ENOMEM;
+	int status = receiver->spent ? add_cq(rail, most) : -ENOMEM;
 
 	if (!status)
-		status = sl_buffers_alloc(rail, &receiver->shared, count, receiver->packet_size);
+		status = sl_stock_open(rail, &receiver->shared, count, size);
 	if (status)
 		return status;
-	while (count)
-		receiver->spent[receiver->spent_count++] = sl_buffer_at(&receiver->shared, --count);
-	sl_receiver_refill(rail);
+	add_buffers(rail, receiver->shared.parts);
 	return receiver->spent_count ? -ENOMEM : 0;
+}
+
+bool sl_adapter_shares_receives(const struct sl_verbs *verbs, const struct sl_adapter *adapter)
+{
+	return verbs->env->config.srq && adapter->attr.max_srq > 0 && adapter->attr.max_srq_wr > 0;
+}
+
+/* Most of the receives that a peer could fill are for credit updates, of which it seldom has more
+ * than two unread. Where the adapter repeats for ever, a further one merely waits. */
+static uint32_t own_receives(const struct sl_config *config, uint32_t could_fill)
+{
+	return config->rnr_retry == RETRY_FOR_EVER
+	               ? SL_MIN(could_fill, config->credits + RECEIVES_FOR_UPDATES)
+	               : could_fill;
+}
+
+size_t sl_own_receive_bytes(const struct sl_verbs *verbs, const struct sl_adapter *adapter,
+                            size_t packet_size)
+{
+	const struct sl_config *config = &verbs->env->config;
+
+	if (sl_adapter_shares_receives(verbs, adapter))
+		return 0;
+	return packet_size * own_receives(config, sl_lane_receives(config));
 }
 
 int sl_receiver_open(struct sl_verbs_rail *rail)
 {
 	struct sl_receiver *receiver = &rail->receiver;
-	const struct ibv_device_attr *limits = &rail->adapter->attr;
 	int status = -EOPNOTSUPP;
 
-	if (rail->env->config.srq && limits->max_srq > 0 && limits->max_srq_wr > 0)
+	if (sl_adapter_shares_receives(rail->verbs, rail->adapter))
 		status = open_srq(rail);
 	if (status == -EOPNOTSUPP && !receiver->srq)
-		status = add_cq(rail, SL_MIN(FIRST_CQ_SIZE, limits->max_cqe));
-	receiver->batch.poll = rail->adapter->context->ops.poll_cq;
+		status = add_cq(rail, SL_MIN(FIRST_CQ_SIZE, rail->adapter->attr.max_cqe));
+	receiver->batch.poll = receiver->cqs[0].poll;
 	receiver->batch.cq = receiver->cqs[0].cq;
 	return status;
 }
@@ -113,7 +164,7 @@ void sl_receiver_close(struct sl_verbs_rail *rail)
 		rail->calls->destroy_srq(receiver->srq);
 	for (unsigned i = 0; i < receiver->cq_count; i++)
 		sl_cq_close(&receiver->cqs[i]);
-	sl_verbs_free(&rail->verbs->base, receiver->shared.memory, receiver->shared.keys);
+	sl_stock_close(rail, &receiver->shared);
 	sl_free(rail->env, receiver->spent);
 }
 
@@ -126,7 +177,7 @@ static int poll_each(struct ibv_cq *first, int wanted, struct ibv_wc *entries)
 	receiver->turn++;
 	for (unsigned i = 0; i < receiver->cq_count && found < wanted; i++) {
 		struct sl_cq *cq = &receiver->cqs[(receiver->turn + i) % receiver->cq_count];
-		int count = ibv_poll_cq(cq->cq, wanted - found, entries + found);
+		int count = cq->poll(cq->cq, wanted - found, entries + found);
 
 		if (count < 0)
 			return count;
@@ -162,13 +213,14 @@ int sl_receiver_add_lane(struct sl_verbs_rail *rail, struct sl_verbs_lane *lane,
 	lane->shares_receives = receiver->srq && receives;
 	if (receiver->srq || !receives)
 		return 0;
+	receives = own_receives(&rail->env->config, receives);
 	while (cq < end && cq->room < receives)
 		cq++;
 
 	int status = cq == end ? grow(rail, receives) : 0;
 
 	if (!status)
-		status = sl_buffers_alloc(rail, &lane->buffers, receives, receiver->packet_size);
+		status = sl_buffers_alloc(rail, &lane->buffers, receives, receiver->packet_size, 0);
 	if (status)
 		return status;
 	lane->receive_cq = cq;

@@ -131,6 +131,7 @@ static SL_COLD void describe_failure(struct sl_verbs_lane *lane, const struct ib
 	completion->failure = sl_wc_status_text(entry->status);
 	completion->status = entry->status == IBV_WC_REM_ACCESS_ERR  ? -EACCES
 	                     : entry->status == IBV_WC_RETRY_EXC_ERR ? -ETIMEDOUT
+	                     : entry->status == IBV_WC_WR_FLUSH_ERR  ? -ECANCELED
 	                                                             : -EIO;
 }
 

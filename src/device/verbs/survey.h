@@ -18,6 +18,18 @@ struct sl_port_report {
 	const char *link; /* static: "InfiniBand", "RoCE v2" or "RoCE v1" */
 	char gid[46];
 	unsigned gid_index, lid, mtu; /* the MTU is in bytes */
+	unsigned speed;               /* Mb/s */
+	unsigned pkey, traffic_class, lanes, bonded;
+	bool has_traffic_class; /* from the knob or from the system */
+
+	bool infiniband;
+	bool down;    /* it may come up */
+	bool awaited; /* and will then be used */
+	bool slow;    /* beside the others */
+	unsigned max_qp;
+	/* Of a port in use. */
+	unsigned max_inline, connections;
+	bool declares_operations, shares_receives;
 
 	enum sl_distance distance;
 	int rail;                         /* its place among the ports in use, or -1 */
@@ -26,6 +38,8 @@ struct sl_port_report {
 
 struct sl_survey {
 	unsigned count;
+	unsigned sharers; /* the ranks among which each adapter is divided */
+	bool relaxed_ordering;
 	struct sl_port_report ports[SL_SURVEY_MAX];
 };
 

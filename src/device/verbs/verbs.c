@@ -1,6 +1,7 @@
 /* verbs.c: the device's table; opens, suspends, resumes and closes a context's ports. */
 #include <stdio.h>
 
+#include "base/tuning.h"
 #include "device/verbs/rail.h"
 
 /* Older kernels would give the parent a copy of a registered page that it writes after a fork.
@@ -17,13 +18,13 @@ static void protect_from_fork(struct sl_verbs *verbs)
 		        "registered memory first; set RDMAV_FORK_SAFE=1 if the program forks");
 }
 
-static void lock_all(struct sl_verbs *verbs)
+void sl_verbs_lock_all(struct sl_verbs *verbs)
 {
 	pthread_mutex_lock(&verbs->memory_lock);
 	pthread_mutex_lock(&verbs->status_lock);
 }
 
-static void unlock_all(struct sl_verbs *verbs)
+void sl_verbs_unlock_all(struct sl_verbs *verbs)
 {
 	pthread_mutex_unlock(&verbs->status_lock);
 	pthread_mutex_unlock(&verbs->memory_lock);
@@ -59,6 +60,9 @@ static int open_surveyed(const struct sl_env *env, struct sl_survey *survey,
 	}
 	verbs->base.ops = &sl_verbs_device;
 	verbs->env = env;
+	verbs->relaxed_ordering =
+		sl_config_or(env->config.relaxed_ordering, sl_gains_from_relaxed_ordering());
+	sl_budget_open(verbs);
 	pthread_mutex_init(&verbs->memory_lock, NULL);
 	pthread_mutex_init(&verbs->status_lock, NULL);
 	sl_list_init(&verbs->registrations);
@@ -77,6 +81,29 @@ static int open_surveyed(const struct sl_env *env, struct sl_survey *survey,
 	return status;
 }
 
+static void report_adapters(const struct sl_verbs *verbs, struct sl_survey *survey)
+{
+	const struct sl_config *config = &verbs->env->config;
+
+	survey->sharers = verbs->sharers;
+	survey->relaxed_ordering = verbs->relaxed_ordering;
+	for (struct sl_port_report *report = survey->ports; report < survey->ports + survey->count;
+	     report++) {
+		const struct sl_port *port = report->rail < 0 ? NULL : &verbs->ports[report->rail];
+
+		if (!port)
+			continue;
+		report->max_inline = port->adapter->max_inline;
+		report->declares_operations = port->adapter->declares_operations;
+		report->shares_receives = sl_adapter_shares_receives(verbs, port->adapter);
+		report->connections = sl_budget_connections(
+			verbs, port,
+			sl_own_receive_bytes(
+				verbs, port->adapter,
+				sl_config_or(config->vbuf_size, sl_verbs_device.vbuf_size)));
+	}
+}
+
 int sl_verbs_survey(const struct sl_env *env, struct sl_survey *survey, char *why, size_t why_size)
 {
 	struct sl_verbs *verbs;
@@ -84,9 +111,11 @@ int sl_verbs_survey(const struct sl_env *env, struct sl_survey *survey, char *wh
 
 	survey->count = 0;
 	status = open_surveyed(env, survey, &verbs, why, why_size);
-	if (!status)
-		close_domain(&verbs->base);
-	return status;
+	if (status)
+		return status;
+	report_adapters(verbs, survey);
+	close_domain(&verbs->base);
+	return 0;
 }
 
 static void log_port(const struct sl_env *env, const struct sl_port_report *port)
@@ -131,9 +160,9 @@ static void suspend(struct sl_domain *domain)
 {
 	struct sl_verbs *verbs = sl_verbs(domain);
 
-	lock_all(verbs);
+	sl_verbs_lock_all(verbs);
 	close_adapters(verbs);
-	unlock_all(verbs);
+	sl_verbs_unlock_all(verbs);
 }
 
 /* An adapter that has gone meanwhile only costs its rails, as if it had died in use. */
@@ -165,7 +194,7 @@ static int resume(struct sl_domain *domain)
 {
 	struct sl_verbs *verbs = sl_verbs(domain);
 
-	lock_all(verbs);
+	sl_verbs_lock_all(verbs);
 
 	int status = reopen_adapters(verbs);
 
@@ -173,7 +202,7 @@ static int resume(struct sl_domain *domain)
 		status = sl_memory_pin_all(verbs);
 	if (status)
 		close_adapters(verbs);
-	for (unsigned i = 0; i < verbs->base.port_count && !status; i++) {
+	for (unsigned i = 0; i < verbs->port_total && !status; i++) {
 		struct sl_port *port = &verbs->ports[i];
 		struct sl_rail_address last = port->status.address;
 
@@ -184,7 +213,7 @@ static int resume(struct sl_domain *domain)
 		if (port->status.fault)
 			port->status.address = last;
 	}
-	unlock_all(verbs);
+	sl_verbs_unlock_all(verbs);
 	return status;
 }
 
@@ -216,6 +245,7 @@ const struct sl_device sl_verbs_device = {
 	.report_refusal = sl_verbs_report_refusal,
 	.send_datagram = sl_datagram_send,
 	.receive_datagram = sl_datagram_receive,
+	.listen = sl_datagrams_listen,
 	.affinity = sl_port_affinity,
 	.open_lane = sl_lane_open,
 	.connect_lane = sl_lane_connect,

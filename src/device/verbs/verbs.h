@@ -16,6 +16,9 @@ struct sl_adapter {
 	struct ibv_device_attr attr;
 	uint32_t sq_depth, max_inline, max_sge; /* what a queue pair was seen to accept */
 	uint32_t on_demand; /* the RC operations that may fault pages in; 0 unless SLUICE_ODP */
+	bool declares_operations; /* so its send queues have no room for any others */
+	bool standby;             /* none of its ports is in use yet, and nothing is registered */
+	atomic_uint lanes;        /* of the context, retiring ones too */
 	atomic_bool dead;
 };
 
@@ -32,12 +35,18 @@ struct sl_verbs {
 	struct sl_topology *topology; /* NULL where all adapters are equally near */
 	unsigned adapter_count;
 	struct sl_adapter adapters[SL_MAX_PORTS];
+	/* Those in use, and then up to `port_total` those that are awaited. */
 	struct sl_port ports[SL_MAX_PORTS];
+	unsigned port_total;
+	bool adopting;  /* the first awaited port, which alone among them gets keys */
+	uint32_t speed; /* of the fastest port at the start */
+	bool relaxed_ordering;
+	uint64_t lockable; /* bytes, by the process */
+	unsigned sharers;  /* the processes among which an adapter is divided */
 
 	/* Adapters are opened and closed under both locks, taken in this order. */
 	pthread_mutex_t memory_lock, status_lock;
 	struct sl_list registrations;
-	atomic_size_t pinned; /* bytes that count against the locked-memory limit */
 };
 
 static inline struct sl_verbs *sl_verbs(struct sl_domain *domain)
@@ -71,11 +80,33 @@ int sl_adapter_open(struct sl_verbs *verbs, struct sl_adapter *adapter, char why
 void sl_adapter_close(struct sl_verbs *verbs, struct sl_adapter *adapter);
 /* Says why ibv_open_device failed with the negative `error`. */
 void sl_adapter_explain_open(int error, char why[SL_REASON_SIZE]);
-/* Creates a queue pair with one entry to a receive, and the adapter's limits if it is RC. */
+/* Creates a queue pair with one entry to a receive, and the adapter's limits if it is RC. `attr`
+ * comes back with what the driver granted. */
 int sl_adapter_create_qp(const struct sl_verbs *verbs, const struct sl_adapter *adapter,
-                         struct ibv_qp_init_attr attr, struct ibv_qp **qp);
+                         struct ibv_qp_init_attr_ex *attr, struct ibv_qp **qp);
+/* Stops registering memory with the adapter, unless one of its ports is in use. */
+void sl_adapter_stand_by(const struct sl_verbs *verbs, struct sl_adapter *adapter);
 /* Reads the port's status anew. The caller holds the status lock. */
 void sl_port_refresh(struct sl_verbs *verbs, struct sl_port *port);
+
+/* standby.c: takes the awaited ports that have come up into use. Returns whether there were any. */
+bool sl_adopt_ports(struct sl_verbs *verbs);
+
+/* verbs.c */
+void sl_verbs_lock_all(struct sl_verbs *verbs);
+void sl_verbs_unlock_all(struct sl_verbs *verbs);
+
+/* budget.c: the process's locked memory, and its share of each adapter's queue pairs. */
+void sl_budget_open(struct sl_verbs *verbs);
+/* Counts bytes that were locked, or with a negative number unlocked. */
+void sl_budget_count(const struct sl_verbs *verbs, ssize_t bytes, bool own);
+bool sl_budget_allows_buffers(const struct sl_verbs *verbs, size_t bytes);
+/* For a lane with so many bytes of its own receives: 0, -ENOSPC or -ENOMEM. */
+int sl_budget_take_lane(const struct sl_verbs *verbs, struct sl_adapter *adapter, size_t receives);
+void sl_budget_return_lane(const struct sl_verbs *verbs, struct sl_adapter *adapter);
+/* The peers to which an endpoint can afford lanes on this port. */
+uint32_t sl_budget_connections(const struct sl_verbs *verbs, const struct sl_port *port,
+                               size_t receives);
 
 /* memory.c */
 int sl_verbs_register(struct sl_domain *domain, void *start, size_t length, unsigned access,
@@ -92,6 +123,7 @@ int sl_memory_alloc_on(struct sl_verbs *verbs, const struct sl_adapter *only, si
                        unsigned access, uint8_t **memory, struct sl_keys **keys);
 /* For a suspend and a resume; the caller holds the memory lock. Pinning logs a failure. */
 void sl_memory_unpin_all(struct sl_verbs *verbs);
+/* After a failure, what is pinned stays so. */
 int sl_memory_pin_all(struct sl_verbs *verbs);
 /* "; " and the cure if the locked-memory limit can explain why `length` more bytes met `error`,
  * and otherwise empty. */

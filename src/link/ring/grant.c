@@ -1,6 +1,7 @@
 #include "link/ring/grant.h"
 
 #include "link/internal.h"
+#include "link/ring/recall.h"
 #include "link/ring/widen.h"
 #include "link/send.h"
 
@@ -24,42 +25,22 @@ static unsigned placement_of(const struct sl_peer *peer)
 	return SL_PLACED_IN_ORDER;
 }
 
-static struct sl_wire_ring describe(const struct sl_ring_store *store, struct sl_ring_shape shape)
-{
-	struct sl_wire_ring ring = { .address = store->memory.remote,
-		                     .slots = shape.slots,
-		                     .slot_size = store->slot_size,
-		                     .placement = shape.placement };
-
-	if (store->memory.keys)
-		memcpy(ring.rkey, store->memory.keys->rkey, sizeof(ring.rkey));
-	return ring;
-}
-
-/* The placement is that of the present lanes, which changes only while the ring is empty. */
-void sl_ring_describe(struct sl_peer *peer, struct sl_wire_ring *ring)
-{
-	peer->reader.shape.placement = (uint8_t)placement_of(peer);
-	*ring = describe(peer->reader.store, peer->reader.shape);
-}
-
 struct sl_ring_store *sl_ring_take_store(struct sl_ring_store *stores, unsigned count,
                                          const struct sl_vbuf_pool *pool, uint16_t slot_size,
                                          bool may_allocate)
 {
 	for (struct sl_ring_store *store = stores; store < stores + count; store++) {
-		if (store->taken ||
-		    (store->pool && (store->pool != pool || store->slot_size != slot_size)))
+		if (store->taken || (store->pool && store->slot_size < slot_size))
 			continue;
 		if (!store->pool &&
 		    (!may_allocate ||
 		     sl_memory_alloc(pool->source, sl_pool_ring_bytes(pool, slot_size),
 		                     SL_ACCESS_LOCAL_WRITE | SL_ACCESS_REMOTE_WRITE |
-		                             SL_ACCESS_POLLED,
+		                             SL_ACCESS_POLLED | SL_ACCESS_SPARE,
 		                     &store->memory)))
 			return NULL;
+		store->slot_size = store->pool ? store->slot_size : slot_size;
 		store->pool = pool;
-		store->slot_size = slot_size;
 		store->taken = true;
 		return store;
 	}
@@ -69,9 +50,23 @@ struct sl_ring_store *sl_ring_take_store(struct sl_ring_store *stores, unsigned 
 void sl_ring_offer(struct sl_link *link, struct sl_peer *peer, struct sl_request *request,
                    const struct sl_ring_store *store)
 {
-	request->out.header.ring = describe(store, peer->reader.shape);
-	sl_link_make_internal(peer, request, SL_MESSAGE_RING, 0);
+	struct sl_wire_ring *ring = &request->out.header.ring;
+
+	*ring = (struct sl_wire_ring){ .address = store->memory.remote,
+		                       .slots = peer->reader.shape.slots,
+		                       .slot_size = store->slot_size,
+		                       .placement = peer->reader.shape.placement };
+	if (store->memory.keys)
+		memcpy(ring->rkey, store->memory.keys->rkey, sizeof(ring->rkey));
+	sl_link_make_internal(peer, request, SL_MESSAGE_RING, peer->epoch);
 	sl_link_send(link, peer, request);
+}
+
+static struct sl_ring_store *take_first_store(struct sl_link *link, const struct sl_peer *peer)
+{
+	return sl_ring_take_store(link->ring_store + (peer->pool - link->pools) * SL_MAX_RINGS,
+	                          link->env->config.ring_peers, peer->pool,
+	                          sl_pool_slot_size(peer->pool), true);
 }
 
 void sl_ring_grant(struct sl_link *link, struct sl_peer *peer)
@@ -87,16 +82,20 @@ void sl_ring_grant(struct sl_link *link, struct sl_peer *peer)
 	peer->channel_packets = 0;
 	/* To the reader of a ring that an adapter writes, a damaged frame looks like one still
 	 * landing. */
-	if (!slots || link->ring_count >= most || !peer->up || link->paused ||
+	if (!slots || !peer->up || sl_peer_on_datagrams(peer) || link->paused ||
 	    !sl_peer_can(peer, peer->crc ? SL_CAP_MAPPED : SL_CAP_MAPPED | SL_CAP_RDMA))
 		return;
 	request = sl_request_new(link->attr.requests);
 	if (!request)
 		return;
-	store = sl_ring_take_store(link->ring_store, config->ring_peers, peer->pool,
-	                           sl_pool_slot_size(peer->pool), true);
+	store = link->ring_count < most ? take_first_store(link, peer) : NULL;
 	if (!store) {
 		sl_request_free(link->attr.requests, request);
+		/* Only one that has earned a ring twice within a tick is busier than a quiet one.
+		 */
+		if (peer->ring_missed_at == link->ticks + 1)
+			sl_ring_recall_one(link, NULL, 0);
+		peer->ring_missed_at = link->ticks + 1;
 		return;
 	}
 	peer->reader = (struct sl_ring_reader){
@@ -104,6 +103,7 @@ void sl_ring_grant(struct sl_link *link, struct sl_peer *peer)
 		.base = store->memory.base,
 		.shape = sl_ring_shape(slots, store->slot_size, placement_of(peer)),
 		.by_immediate = for_sleeper != 0,
+		.taken_at_tick = peer->credits.taken - config->ring_after,
 	};
 	sl_ring_reset(&peer->reader, peer->credits.consumed.slots);
 	peer->credits.threshold.slots = sl_credits_threshold(slots);
@@ -128,45 +128,39 @@ void sl_ring_revoke(struct sl_link *link, struct sl_peer *peer)
 	peer->reader.store = peer->reader.wider = NULL;
 }
 
-const char *sl_ring_adopt(struct sl_link *link, struct sl_peer *peer,
-                          const struct sl_wire_ring *ring)
-{
-	struct sl_ring_writer writer = { .base = ring->address }, old = peer->writer;
-	bool mapped = sl_peer_can(peer, SL_CAP_MAPPED);
-	const char *flaw = sl_wire_ring_check(ring);
-
-	if (flaw)
-		return flaw;
-	writer.shape = sl_ring_shape(ring->slots, ring->slot_size, ring->placement);
-	memcpy(writer.rkey, ring->rkey, sizeof(writer.rkey));
-	if (mapped)
-		writer.base = (uintptr_t)sl_lane_reach(sl_peer_lane(peer), ring->address,
-		                                       sl_ring_bytes(writer.shape));
-	if (!writer.base || mapped != (ring->placement == SL_PLACED_HEAD_LAST) ||
-	    (old.shape.slots && (old.shape.slots != ring->slots ||
-	                         (mapped ? writer.shape.capacity <= old.shape.capacity
-	                                 : writer.shape.capacity != old.shape.capacity))))
-		return "a ring that cannot be used";
-	writer.updates = old.updates;
-	peer->writer = writer;
-	peer->credits.limit.slots = ring->slots;
-	/* This voids any update in the mailbox, which frames could otherwise pass without end. */
-	if (mapped)
-		sl_emit_mapped_update(link, peer);
-	if (mapped && old.shape.slots)
-		sl_ring_leave(peer, &old);
-	sl_peer_make_ready(link, peer);
-	return NULL;
-}
-
 const char *sl_ring_take_grant(struct sl_link *link, struct sl_peer *peer,
                                const struct sl_message *message)
 {
+	struct sl_ring_writer writer = { .updates = peer->writer.updates }, old = peer->writer;
+	bool mapped = sl_peer_can(peer, SL_CAP_MAPPED), has_one = peer->credits.limit.slots;
 	struct sl_wire_ring ring;
+	const char *flaw;
 
-	/* A handshake that came between has brought the ring, with newer keys. */
-	if (peer->writer.shape.slots && !sl_peer_can(peer, SL_CAP_MAPPED))
+	if (message->fixed.word != peer->epoch)
 		return NULL;
 	memcpy(&ring, message->header, sizeof(ring));
-	return sl_ring_adopt(link, peer, &ring);
+	flaw = sl_wire_ring_check(&ring);
+	if (flaw)
+		return flaw;
+	writer.shape = sl_ring_shape(ring.slots, ring.slot_size, ring.placement);
+	memcpy(writer.rkey, ring.rkey, sizeof(writer.rkey));
+	writer.base = mapped ? (uintptr_t)sl_lane_reach(sl_peer_lane(peer), ring.address,
+	                                                sl_ring_bytes(writer.shape))
+	                     : ring.address;
+	if (!writer.base || !sl_peer_first_path(peer) ||
+	    mapped != (ring.placement == SL_PLACED_HEAD_LAST) ||
+	    (has_one && (!mapped || old.shape.slots != ring.slots ||
+	                 writer.shape.capacity <= old.shape.capacity)))
+		return "a ring that cannot be used";
+	peer->writer = writer;
+	peer->credits.limit.slots = ring.slots;
+	/* Frames could pass an update in the mailbox without end, so it moves to the ring. */
+	if (mapped) {
+		sl_lane_send_update(sl_peer_lane(peer), 0);
+		sl_emit_mapped_update(link, peer);
+	}
+	if (has_one)
+		sl_ring_leave(peer, &old);
+	sl_peer_make_ready(link, peer);
+	return NULL;
 }

@@ -20,7 +20,7 @@ static inline size_t sl_pool_ring_bytes(const struct sl_vbuf_pool *pool, unsigne
 /* The slots that a sleeper's ring gets out of its credits, or 0 if it needs none. */
 unsigned sl_ring_sleeper_slots(const struct sl_peer *peer, bool reader_may_sleep);
 
-/* One of `count` stores, or NULL. */
+/* One of `count` stores whose slots are at least that wide, or NULL. */
 struct sl_ring_store *sl_ring_take_store(struct sl_ring_store *stores, unsigned count,
                                          const struct sl_vbuf_pool *pool, uint16_t slot_size,
                                          bool may_allocate);
@@ -29,12 +29,10 @@ void sl_ring_offer(struct sl_link *link, struct sl_peer *peer, struct sl_request
                    const struct sl_ring_store *store);
 
 void sl_ring_grant(struct sl_link *link, struct sl_peer *peer);
-void sl_ring_describe(struct sl_peer *peer, struct sl_wire_ring *ring);
+/* Stops polling its ring, whose store is then free for another. */
 void sl_ring_revoke(struct sl_link *link, struct sl_peer *peer);
 
-/* From a handshake, and from SL_MESSAGE_RING. Each returns NULL, or what is wrong with the ring. */
-const char *sl_ring_adopt(struct sl_link *link, struct sl_peer *peer,
-                          const struct sl_wire_ring *ring);
+/* Returns NULL, or what is wrong with the ring. */
 const char *sl_ring_take_grant(struct sl_link *link, struct sl_peer *peer,
                                const struct sl_message *message);
 

@@ -55,6 +55,9 @@ struct sl_ring_reader {
 	struct sl_ring_store *wider;
 	uint32_t misfits;
 	uint16_t longest_misfit;
+	uint64_t taken_at_tick;
+	bool quiet; /* during the last whole tick */
+	bool recalled;
 };
 
 struct sl_ring_shape sl_ring_shape(unsigned slots, unsigned slot_size, unsigned placement);

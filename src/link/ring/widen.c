@@ -1,6 +1,7 @@
 #include "link/ring/widen.h"
 
 #include "link/ring/grant.h"
+#include "link/ring/recall.h"
 #include "link/ring/write.h"
 
 /* A wide slot holds a power of two of payload, with its headers. */
@@ -12,7 +13,7 @@
 static struct sl_ring_store *take_wide_store(struct sl_link *link, const struct sl_peer *peer,
                                              uint16_t slot_size)
 {
-	struct sl_ring_store *stores = link->ring_store + SL_MAX_RINGS;
+	struct sl_ring_store *stores = link->ring_store + (size_t)SL_DEVICE_COUNT * SL_MAX_RINGS;
 	size_t bytes = sl_pool_ring_bytes(peer->pool, slot_size);
 
 	for (unsigned i = 0; i < SL_MAX_WIDE_RINGS && stores[i].pool; i++)
@@ -34,10 +35,12 @@ static SL_COLD void widen(struct sl_link *link, struct sl_peer *peer)
 	if (!request)
 		return;
 	ring->wider = take_wide_store(link, peer, (uint16_t)(payload + HEADROOM));
-	if (ring->wider)
+	if (ring->wider) {
 		sl_ring_offer(link, peer, request, ring->wider);
-	else
-		sl_request_free(link->attr.requests, request);
+		return;
+	}
+	sl_request_free(link->attr.requests, request);
+	sl_ring_recall_one(link, peer->pool, payload + HEADROOM);
 }
 
 /* The pieces of a long message go through vbufs in any case. */
@@ -55,8 +58,8 @@ void sl_ring_count_misfit(struct sl_link *link, const struct sl_packet *packet)
 	struct sl_ring_reader *ring = &peer->reader;
 	uint32_t length = sl_head_length(packet->head);
 
-	if (ring->wider || link->oversubscribed || length <= ring->shape.capacity ||
-	    length > SL_WIDEST_BODY || is_piece(packet))
+	if (ring->wider || ring->recalled || link->oversubscribed ||
+	    length <= ring->shape.capacity || length > SL_WIDEST_BODY || is_piece(packet))
 		return;
 	ring->longest_misfit = (uint16_t)SL_MAX(ring->longest_misfit, length);
 	if (++ring->misfits == MISFITS * link->env->config.ring_after)

@@ -65,6 +65,7 @@ void check_synchronous(void);
 void check_mix(void);
 /* collectives.c */
 void check_collectives(void);
+void check_shifting(void);
 /* windows.c */
 void check_windows(void);
 void check_passive_target(void);

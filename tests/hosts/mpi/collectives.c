@@ -1,7 +1,8 @@
 /* Collectives, on the world and on communicators cut from it. */
-#include "checked.h"
+#include "window.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 static void move_blocks(MPI_Comm comm, int me, int members, size_t len)
 {
@@ -63,4 +64,38 @@ void check_collectives(void)
 	MPI_Comm_split(WORLD, ranks > 2 ? rank % 2 : 0, -rank, &half);
 	exercise(half);
 	MPI_Comm_free(&half);
+}
+
+/* Each rank is busy with one partner after another, for ms= each, with an all-to-all in between. */
+void check_shifting(void)
+{
+	struct window window = window_open(WINDOW_CREATED);
+	char out[256], in[256];
+
+	MPI_Win_lock_all(0, window.win);
+	for (int turn = 1; turn <= setting("turns", 4); turn++) {
+		int partner = rank ^ (1 + (turn - 1) % (ranks - 1)), over[2] = { 0 };
+		double end = MPI_Wtime() + setting("ms", 600) / 1e3;
+
+		CHECK(partner < ranks, "the number of ranks is no power of two");
+		move_blocks(WORLD, rank, ranks, turn % 2 ? 100 : 20 * KIB);
+		for (long round = 0; !over[0] || !over[1]; round++) {
+			over[0] = round >= setting("rounds", 40) && MPI_Wtime() > end;
+			fill(out, sizeof(out), seed_of(rank, round));
+			out[0] = (char)over[0];
+			MPI_Sendrecv(out, sizeof(out), MPI_BYTE, partner, 0, in, sizeof(in),
+			             MPI_BYTE, partner, 0, WORLD, MPI_STATUS_IGNORE);
+			over[1] = in[0] != 0;
+			fill(out, sizeof(out), seed_of(partner, round));
+			CHECK(!memcmp(in + 1, out + 1, sizeof(in) - 1), "round %ld is wrong",
+			      round);
+			if (round % 16 == 0)
+				window_put_and_get(&window, partner, round % 32 ? 100 : 30 * KIB,
+				                   seed_of(rank, round));
+		}
+		CHECK(window_increment(&window, partner) == turn - 1, "the counter is wrong");
+		MPI_Barrier(WORLD);
+	}
+	MPI_Win_unlock_all(window.win);
+	window_close(&window);
 }

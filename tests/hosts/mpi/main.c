@@ -21,6 +21,7 @@ static const struct scenario {
 	{ "synchronous", check_synchronous },
 	{ "mix", check_mix },
 	{ "collectives", check_collectives },
+	{ "shifting", check_shifting },
 	{ "windows", check_windows },
 	{ "passive-target", check_passive_target },
 	{ "counter", check_counter },

@@ -153,6 +153,15 @@ static void connect_peers(unsigned first, unsigned last, const struct sim_profil
 	}
 }
 
+/* The queue for datagrams is polled only for a while after one has carried a packet. */
+static void let_datagrams_end(void)
+{
+	for (unsigned round = 0; round < 10; round++) {
+		sim_sleep(100 * SL_MILLISECOND);
+		pass_message(1);
+	}
+}
+
 int main(int argc, char **argv)
 {
 	const struct sim_profile *profile = NULL;
@@ -168,14 +177,18 @@ int main(int argc, char **argv)
 	sim_fabric_reset();
 	open_node(0, profile);
 	connect_peers(1, 1, profile);
+	count(EMPTY_POLL, "poll-datagrams");
+	let_datagrams_end();
 	count(SEND, "send");
 	count(INJECT, "inject");
 	count(RECEIVE, "receive");
 	count(EMPTY_POLL, "poll-1");
 	if (argc > 2) {
 		connect_peers(2, 64, profile);
+		let_datagrams_end();
 		count(EMPTY_POLL, "poll-64");
 		connect_peers(65, MOST_PEERS, profile);
+		let_datagrams_end();
 		count(EMPTY_POLL, "poll-1023");
 	}
 	return 0;

@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "fabric/objects.h"
 #include "world/descriptor.h"
@@ -28,6 +29,7 @@ void sim_host_init(struct sim_host *host, unsigned number, const struct sim_prof
 		                   .profile = profile,
 		                   .port_count = ports,
 		                   .adapter_count = ports / ports_per_adapter };
+	memcpy(host->pkeys, profile->pkeys, sizeof(host->pkeys));
 	for (unsigned i = 0; i < host->adapter_count; i++) {
 		struct sim_adapter *adapter = &host->adapters[i];
 
@@ -35,6 +37,7 @@ void sim_host_init(struct sim_host *host, unsigned number, const struct sim_prof
 		adapter->device.node_type = IBV_NODE_CA;
 		adapter->device.transport_type = IBV_TRANSPORT_IB;
 		adapter->host = host;
+		adapter->max_qp = profile->max_qp;
 		adapter->ports = &host->ports[i * ports_per_adapter];
 		adapter->port_count = ports_per_adapter;
 		sl_list_init(&adapter->contexts);
@@ -46,7 +49,10 @@ void sim_host_init(struct sim_host *host, unsigned number, const struct sim_prof
 		port->number = 1 + i % ports_per_adapter;
 		port->network = i;
 		port->ipv4_index = profile->uneven ? sim_between(2, SIM_GID_TABLE - 2) : 2;
-		port->mtu = profile->uneven ? sim_between(IBV_MTU_512, IBV_MTU_4096) : IBV_MTU_4096;
+		port->mtu = profile->uneven ? sim_between(IBV_MTU_512, IBV_MTU_4096) : profile->mtu;
+		/* Four lanes of EDR. */
+		port->width = 2;
+		port->speed = 32;
 	}
 }
 
@@ -76,8 +82,30 @@ void *sim_object_new(const struct sim_kind *kind, size_t size, struct ibv_contex
 	return object;
 }
 
+void *sim_object_at_cost(const struct sim_kind *kind, size_t size, struct ibv_context *context,
+                         struct sim_cost cost)
+{
+	struct sim_process *process = sim.process;
+	struct sim_object *object;
+
+	if (process->locked_bytes + cost.locked > process->lockable) {
+		errno = ENOMEM;
+		return NULL;
+	}
+	object = sim_object_new(kind, size, context);
+	if (!object)
+		return NULL;
+	object->cost = cost;
+	process->locked_bytes += cost.locked;
+	process->driver_bytes += cost.locked + cost.other;
+	sim_note_peak(process);
+	return object;
+}
+
 static void discard(struct sim_object *object)
 {
+	object->process->locked_bytes -= object->cost.locked;
+	object->process->driver_bytes -= object->cost.locked + object->cost.other;
 	object->kind->dismantle(object);
 	sl_list_unlink(&object->link);
 	free(object);
@@ -116,27 +144,30 @@ void sim_fabric_unplug(struct sim_process *process)
 	}
 }
 
-void sim_raise_event(struct sim_context *context, enum ibv_event_type type, struct sim_qp *qp,
-                     int port)
+void sim_raise_event(struct sim_context *context, enum ibv_event_type type, void *element, int port)
 {
 	struct event *event = sim_zalloc(sizeof(*event));
 
 	event->verbs.event_type = type;
-	if (qp)
-		event->verbs.element.qp = &qp->verbs;
+	if (type == IBV_EVENT_SRQ_LIMIT_REACHED)
+		event->verbs.element.srq = &((struct sim_srq *)element)->verbs;
+	else if (element)
+		event->verbs.element.qp = &((struct sim_qp *)element)->verbs;
 	else
 		event->verbs.element.port_num = port;
 	sl_list_append(&context->events, &event->link);
 	sim_descriptor_raise(context->verbs.async_fd);
 }
 
-static struct sim_qp *subject(const struct ibv_async_event *event)
+static struct sim_object *subject(const struct ibv_async_event *event)
 {
 	switch (event->event_type) {
 	case IBV_EVENT_QP_FATAL:
 	case IBV_EVENT_QP_ACCESS_ERR:
 	case IBV_EVENT_QP_LAST_WQE_REACHED:
-		return SIM(qp, event->element.qp);
+		return &SIM(qp, event->element.qp)->object;
+	case IBV_EVENT_SRQ_LIMIT_REACHED:
+		return &SIM(srq, event->element.srq)->object;
 	default:
 		return NULL;
 	}
@@ -150,12 +181,12 @@ static void drop_event(struct sim_context *context, struct event *event)
 		sim_descriptor_lower(context->verbs.async_fd);
 }
 
-void sim_drop_events(struct sim_context *context, const struct sim_qp *qp)
+void sim_drop_events(struct sim_context *context, const void *element)
 {
 	sl_list_each_safe (node, &context->events) {
 		struct event *event = SL_OWNER(node, struct event, link);
 
-		if (subject(&event->verbs) == qp)
+		if (subject(&event->verbs) == element)
 			drop_event(context, event);
 	}
 }
@@ -174,15 +205,14 @@ static int get_async_event(struct ibv_context *verbs, struct ibv_async_event *re
 	*result = event->verbs;
 	drop_event(context, event);
 	if (subject(result))
-		subject(result)->object.unacknowledged++;
+		subject(result)->unacknowledged++;
 	return 0;
 }
 
 static void ack_async_event(struct ibv_async_event *event)
 {
 	if (subject(event))
-		sim_require(subject(event)->object.unacknowledged--,
-		            "an event is acknowledged twice");
+		sim_require(subject(event)->unacknowledged--, "an event is acknowledged twice");
 }
 
 void sim_adapter_fail(struct sim_adapter *adapter)
@@ -259,7 +289,7 @@ static struct ibv_context *open_device(struct ibv_device *device)
 	sl_list_append(&adapter->contexts, &context->in_adapter);
 	context->verbs.device = device;
 	context->verbs.async_fd = sim_descriptor_open(sim.process);
-	context->verbs.num_comp_vectors = 1;
+	context->verbs.num_comp_vectors = SIM_VECTORS;
 	context->verbs.ops.post_send = sim_post_send;
 	context->verbs.ops.post_recv = sim_post_recv;
 	context->verbs.ops.post_srq_recv = sim_post_srq_recv;
@@ -280,21 +310,21 @@ static int query_device(struct ibv_context *context, struct ibv_device_attr *att
 	*attr = (struct ibv_device_attr){
 		.fw_ver = "simulated",
 		.max_mr_size = UINT64_MAX,
-		.max_qp = 1 << 20,
-		.max_qp_wr = SIM_MAX_QUEUE,
+		.max_qp = (int)profile->max_qp,
+		.max_qp_wr = (int)profile->max_qp_wr,
 		.max_sge = (int)profile->max_sge,
 		.max_sge_rd = (int)profile->max_sge,
 		.max_cq = 1 << 20,
-		.max_cqe = SIM_MAX_CQE,
+		.max_cqe = (int)profile->max_cqe,
 		.max_mr = 1 << 20,
 		.max_pd = 1 << 20,
-		.max_ah = 1 << 20,
+		.max_ah = (int)profile->max_ah,
 		.max_qp_rd_atom = (int)profile->max_reads,
 		.max_qp_init_rd_atom = (int)profile->max_reads,
 		.atomic_cap = profile->atomics,
-		.max_srq = profile->no_srq ? 0 : 1 << 10,
-		.max_srq_wr = profile->no_srq ? 0 : SIM_MAX_QUEUE,
-		.max_srq_sge = !profile->no_srq,
+		.max_srq = profile->max_srq_wr ? 1 << 10 : 0,
+		.max_srq_wr = (int)profile->max_srq_wr,
+		.max_srq_sge = !!profile->max_srq_wr,
 		.max_pkeys = SIM_PKEY_TABLE,
 		.phys_port_cnt = SIM(context, context)->adapter->port_count,
 	};
@@ -341,7 +371,13 @@ const struct sl_verbs_calls sim_verbs = {
 	.ack_cq_events = sim_ack_cq_events,
 	.create_srq = sim_create_srq,
 	.destroy_srq = sim_destroy_srq,
+	.modify_srq = sim_modify_srq,
 	.create_qp = sim_create_qp,
+	.create_qp_ex = sim_create_qp_ex,
+	.create_cq_ex = sim_create_cq_ex,
+	.alloc_td = sim_alloc_td,
+	.dealloc_td = sim_dealloc_td,
+	.alloc_parent_domain = sim_alloc_parent_domain,
 	.modify_qp = sim_modify_qp,
 	.query_qp = sim_query_qp,
 	.destroy_qp = sim_destroy_qp,

@@ -87,13 +87,17 @@ struct ibv_cq *sim_create_cq(struct ibv_context *context, int entries, void *cq_
 	static const struct sim_kind kind = { "completion queue", dismantle_cq };
 	struct sim_cq *cq;
 
-	sim_require(entries > 0 && entries <= SIM_MAX_CQE && !vector &&
+	sim_require(entries > 0 && (uint32_t)entries <= sim_profile_of(context)->max_cqe &&
+	                    vector >= 0 && vector < SIM_VECTORS &&
 	                    (!channel || channel->context == context),
 	            "a completion queue of %d entries, its vector or its channel is invalid",
 	            entries);
-	cq = sim_object_new(&kind, sizeof(*cq), context);
+	cq = sim_object_at_cost(&kind, sizeof(*cq), context,
+	                        (struct sim_cost){ 64 * (size_t)entries, 0 });
 	if (!cq)
 		return NULL;
+	if (channel)
+		SIM(context, context)->adapter->vectors_used |= 1U << vector;
 	cq->verbs.context = context;
 	cq->verbs.channel = channel;
 	cq->verbs.cq_context = cq_context;
@@ -191,6 +195,65 @@ int sim_poll_cq(struct ibv_cq *verbs, int capacity, struct ibv_wc *completions)
 	if (count)
 		sim_stir(cq->object.process);
 	return count;
+}
+
+static int next_poll(struct ibv_cq_ex *extended)
+{
+	struct sim_cq *cq = SIM(cq, ibv_cq_ex_to_cq(extended));
+
+	if (!sim_poll_cq(&cq->verbs, 1, &cq->current))
+		return ENOENT;
+	extended->wr_id = cq->current.wr_id;
+	extended->status = cq->current.status;
+	return 0;
+}
+
+static int start_poll(struct ibv_cq_ex *extended, SL_UNUSED struct ibv_poll_cq_attr *attr)
+{
+	struct sim_cq *cq = SIM(cq, ibv_cq_ex_to_cq(extended));
+
+	sim_require(!cq->polling, "a poll starts before the last has ended");
+	cq->polling = !next_poll(extended);
+	return cq->polling ? 0 : ENOENT;
+}
+
+static void end_poll(struct ibv_cq_ex *extended)
+{
+	struct sim_cq *cq = SIM(cq, ibv_cq_ex_to_cq(extended));
+
+	sim_require(cq->polling, "a poll ends that found nothing");
+	cq->polling = false;
+}
+
+#define READER(type, field)                                               \
+	static type read_##field(struct ibv_cq_ex *extended)              \
+	{                                                                 \
+		return SIM(cq, ibv_cq_ex_to_cq(extended))->current.field; \
+	}
+READER(enum ibv_wc_opcode, opcode)
+READER(uint32_t, byte_len)
+READER(uint32_t, qp_num)
+READER(__be32, imm_data)
+
+struct ibv_cq_ex *sim_create_cq_ex(struct ibv_context *context, struct ibv_cq_init_attr_ex *attr)
+{
+	struct ibv_cq_ex *cq;
+
+	errno = EOPNOTSUPP;
+	if (!sim_profile_of(context)->thread_domains)
+		return NULL;
+	cq = (struct ibv_cq_ex *)sim_create_cq(context, (int)attr->cqe, attr->cq_context,
+	                                       attr->channel, (int)attr->comp_vector);
+	if (!cq)
+		return NULL;
+	cq->start_poll = start_poll;
+	cq->next_poll = next_poll;
+	cq->end_poll = end_poll;
+	cq->read_opcode = read_opcode;
+	cq->read_byte_len = attr->wc_flags & IBV_WC_EX_WITH_BYTE_LEN ? read_byte_len : NULL;
+	cq->read_qp_num = attr->wc_flags & IBV_WC_EX_WITH_QP_NUM ? read_qp_num : NULL;
+	cq->read_imm_data = attr->wc_flags & IBV_WC_EX_WITH_IMM ? read_imm_data : NULL;
+	return cq;
 }
 
 int sim_notify_cq(struct ibv_cq *verbs, int solicited_only)

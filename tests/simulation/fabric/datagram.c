@@ -5,6 +5,8 @@
 
 #include "fabric/objects.h"
 
+#define HANDLE_BYTES 96
+
 struct datagram {
 	struct sim_timer timer;
 	struct sl_list link;
@@ -20,7 +22,10 @@ static struct sl_list under_way = { &under_way, &under_way };
 
 static void dismantle_ah(struct sim_object *object)
 {
-	SIM(pd, ((struct sim_ah *)object)->verbs.pd)->object.users--;
+	struct sim_ah *ah = (struct sim_ah *)object;
+
+	SIM(pd, ah->verbs.pd)->object.users--;
+	ah->path.port->adapter->handles--;
 }
 
 struct ibv_ah *sim_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
@@ -30,9 +35,14 @@ struct ibv_ah *sim_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
 	struct sim_ah *ah;
 
 	errno = sim_path_resolve(&path, pd->context, attr);
-	ah = errno ? NULL : sim_object_new(&kind, sizeof(*ah), pd->context);
+	if (!errno && path.port->adapter->handles == sim_profile_of(pd->context)->max_ah)
+		errno = ENOMEM;
+	ah = errno ? NULL
+	           : sim_object_at_cost(&kind, sizeof(*ah), pd->context,
+	                                (struct sim_cost){ 0, HANDLE_BYTES });
 	if (!ah)
 		return NULL;
+	path.port->adapter->handles++;
 	ah->verbs.context = pd->context;
 	ah->verbs.pd = pd;
 	ah->path = path;
@@ -71,14 +81,16 @@ static void arrive(struct sim_timer *timer)
 		.solicited = datagram->solicited,
 	};
 
+	sim.tallies.datagram_overflow +=
+		qp && qp->verbs.state == IBV_QPS_RTS && !sim_has_receive(qp);
 	if (qp && (qp->verbs.state == IBV_QPS_RTR || qp->verbs.state == IBV_QPS_RTS) &&
 	    qp->qkey == datagram->qkey && sim_has_receive(qp)) {
 		sim.tallies.datagram_reordered += datagram->link.previous != &under_way &&
 		                                  earlier->from == datagram->from &&
 		                                  earlier->to == datagram->to;
 		sim_trace("rank %lu gets a datagram of %lu from rank %lu on network %lu",
-		          qp->object.process->number, datagram->length, datagram->sender->number,
-		          qp->path.port->network);
+		          qp->object.process->number, datagram->length,
+		          datagram->sender ? datagram->sender->number : 0, qp->path.port->network);
 		if (sim_fabric.on_datagram)
 			sim_fabric.on_datagram(datagram->sender, qp->object.process, datagram->data,
 			                       datagram->length);
@@ -110,6 +122,20 @@ static void launch(const struct sim_qp *qp, const struct ibv_send_wr *wr,
 	sim_timer_set(&datagram->timer, delay);
 }
 
+void sim_inject_datagram(uint32_t qp_number, const void *data, uint32_t length, bool solicited)
+{
+	struct datagram *datagram = sim_zalloc(sizeof(*datagram) + length);
+
+	*datagram = (struct datagram){ .timer = { .fire = arrive, .hardware = true },
+		                       .to = qp_number,
+		                       .qkey = sim_find_qp(qp_number)->qkey,
+		                       .length = length,
+		                       .solicited = solicited };
+	memcpy(datagram->data, data, length);
+	sl_list_append(&under_way, &datagram->link);
+	sim_timer_set(&datagram->timer, 2 * SL_MICROSECOND + sim_jitter());
+}
+
 void sim_send_datagram(struct sim_qp *qp, const struct ibv_send_wr *wr,
                        const struct sim_request *request)
 {
@@ -124,8 +150,10 @@ void sim_send_datagram(struct sim_qp *qp, const struct ibv_send_wr *wr,
 	            length);
 	sim_trace("rank %lu sends a datagram of %lu to qp %lu on network %lu", sim.process->number,
 	          length, wr->wr.ud.remote_qpn, path->port->network);
+	if (!peer && sim_fabric.on_stray)
+		sim_fabric.on_stray(wr->wr.ud.remote_qpn, request->data, length);
 	if (!peer || peer->verbs.qp_type != IBV_QPT_UD || !peer->path.port ||
-	    peer->pkey_index != qp->pkey_index || length > 128U << peer->path.port->mtu ||
+	    !sim_share_a_partition(qp, peer) || length > 128U << peer->path.port->mtu ||
 	    !sim_path_reaches(path, peer->path.port))
 		return;
 	if (sim_one_in(sim_fabric.weather.datagram_odds)) {

@@ -18,7 +18,13 @@ void sim_forget_regions(void)
 
 static void dismantle_pd(struct sim_object *object)
 {
-	SIM(context, ((struct sim_pd *)object)->verbs.context)->object.users--;
+	struct sim_pd *pd = (struct sim_pd *)object;
+
+	SIM(context, pd->verbs.context)->object.users--;
+	if (!pd->td)
+		return;
+	SIM(td, pd->td)->object.users--;
+	SIM(pd, pd->base)->object.users--;
 }
 
 struct ibv_pd *sim_alloc_pd(struct ibv_context *context)
@@ -29,6 +35,7 @@ struct ibv_pd *sim_alloc_pd(struct ibv_context *context)
 	if (!pd)
 		return NULL;
 	pd->verbs.context = context;
+	pd->base = &pd->verbs;
 	SIM(context, context)->object.users++;
 	return &pd->verbs;
 }
@@ -38,10 +45,55 @@ int sim_dealloc_pd(struct ibv_pd *pd)
 	return sim_object_destroy(&SIM(pd, pd)->object);
 }
 
+static void dismantle_td(struct sim_object *object)
+{
+	SIM(context, ((struct sim_td *)object)->verbs.context)->object.users--;
+}
+
+struct ibv_td *sim_alloc_td(struct ibv_context *context, SL_UNUSED struct ibv_td_init_attr *attr)
+{
+	static const struct sim_kind kind = { "thread domain", dismantle_td };
+	struct sim_td *td;
+
+	errno = EOPNOTSUPP;
+	td = sim_profile_of(context)->thread_domains ? sim_object_new(&kind, sizeof(*td), context)
+	                                             : NULL;
+	if (!td)
+		return NULL;
+	td->verbs.context = context;
+	SIM(context, context)->object.users++;
+	return &td->verbs;
+}
+
+int sim_dealloc_td(struct ibv_td *td)
+{
+	return sim_object_destroy(&SIM(td, td)->object);
+}
+
+struct ibv_pd *sim_alloc_parent_domain(struct ibv_context *context,
+                                       struct ibv_parent_domain_init_attr *attr)
+{
+	struct ibv_pd *pd = sim_alloc_pd(context);
+
+	if (!pd)
+		return NULL;
+	SIM(pd, pd)->base = attr->pd;
+	SIM(pd, pd)->td = attr->td;
+	SIM(pd, attr->pd)->object.users++;
+	SIM(td, attr->td)->object.users++;
+	return pd;
+}
+
+static size_t pinned_by(size_t length, int access)
+{
+	return access & IBV_ACCESS_ON_DEMAND ? 0 : length;
+}
+
 static void dismantle_mr(struct sim_object *object)
 {
 	struct ibv_mr *mr = &((struct sim_mr *)object)->verbs;
 
+	object->process->locked_bytes -= pinned_by(mr->length, ((struct sim_mr *)object)->access);
 	sim_place_into((struct sim_mr *)object);
 	regions.items[mr->handle] = NULL;
 	SIM(pd, mr->pd)->object.users--;
@@ -64,7 +116,8 @@ struct ibv_mr *sim_reg_mr(struct ibv_pd *pd, void *start, size_t length, int acc
 		errno = EFAULT;
 		return NULL;
 	}
-	if (sim_refuses(sim.process, sim.process->registration_odds)) {
+	if (sim_refuses(sim.process, sim.process->registration_odds) ||
+	    sim.process->locked_bytes + pinned_by(length, access) > sim.process->lockable) {
 		sim_tally(registration_refused);
 		errno = ENOMEM;
 		return NULL;
@@ -74,6 +127,7 @@ struct ibv_mr *sim_reg_mr(struct ibv_pd *pd, void *start, size_t length, int acc
 		return NULL;
 	index = sim_table_add(&regions, mr);
 	sim.process->registrations++;
+	sim.process->locked_bytes += pinned_by(length, access);
 	sim.process->registered_bytes += length;
 	mr->access = access;
 	sl_list_init(&mr->unplaced);
@@ -104,7 +158,7 @@ static struct sim_mr *find(struct ibv_pd *pd, uint32_t key, unsigned kind, uint6
 
 	if (!mr)
 		*why = "names no region";
-	else if (mr->verbs.pd != pd)
+	else if (mr->verbs.pd != SIM(pd, pd)->base)
 		*why = "belongs to another protection domain";
 	else if (offset > mr->verbs.length || length > mr->verbs.length - offset)
 		*why = "does not cover the range";

@@ -5,11 +5,8 @@
 #include "fabric/fabric.h"
 
 #define SIM_MAX_SGE 8
-#define SIM_MAX_QUEUE 32768
-#define SIM_MAX_CQE (1 << 22)
 #define SIM_GRH_SIZE 40
 #define SIM_GID_TABLE 12
-#define SIM_PKEY_TABLE 2
 
 /* The first member of every object. */
 struct sim_object {
@@ -18,6 +15,7 @@ struct sim_object {
 	const struct sim_kind *kind;
 	unsigned users;          /* objects, or requests in flight, that depend on it */
 	unsigned unacknowledged; /* events that were read */
+	struct sim_cost cost;
 };
 
 struct sim_kind {
@@ -40,6 +38,13 @@ struct sim_context {
 struct sim_pd {
 	struct sim_object object;
 	struct ibv_pd verbs;
+	struct ibv_pd *base; /* itself, unless it is a parent domain */
+	struct ibv_td *td;
+};
+
+struct sim_td {
+	struct sim_object object;
+	struct ibv_td verbs;
 };
 
 struct sim_mr {
@@ -63,7 +68,12 @@ struct sim_cqe {
 
 struct sim_cq {
 	struct sim_object object;
-	struct ibv_cq verbs;
+	union {
+		struct ibv_cq verbs;
+		struct ibv_cq_ex extended;
+	};
+	struct ibv_wc current; /* of an extended poll */
+	bool polling;
 	struct sim_cqe *entries; /* a ring that grows up to verbs.cqe */
 	uint32_t capacity, first, count;
 	uint32_t visible; /* the rest are late */
@@ -91,13 +101,14 @@ struct sim_receive {
 
 struct sim_receive_queue {
 	struct sim_receive *ring;
-	uint32_t depth, first, count;
+	uint32_t depth, capacity, first, count; /* the ring grows up to the depth */
 };
 
 struct sim_srq {
 	struct sim_object object;
 	struct ibv_srq verbs;
 	struct sim_receive_queue queue;
+	uint32_t limit; /* armed, or 0 */
 };
 
 /* Where packets go, and which of its addresses the sending port had. */
@@ -137,6 +148,7 @@ struct sim_qp {
 	struct sim_object object;
 	struct ibv_qp verbs;
 	struct ibv_qp_cap cap;
+	uint64_t operations; /* that were declared, or 0 */
 	struct sim_path path;
 	struct sim_receive_queue receives;
 	struct sim_request *first, *undelivered, *last;
@@ -158,10 +170,13 @@ struct sim_qp {
 void *sim_object_new(const struct sim_kind *kind, size_t size, struct ibv_context *context);
 /* Fails the run where the real call would fail or hang. Returns 0. */
 int sim_object_destroy(struct sim_object *object);
-/* `qp` is NULL for an event of a port or of the device. */
-void sim_raise_event(struct sim_context *context, enum ibv_event_type type, struct sim_qp *qp,
+/* The same for one that its driver holds memory for, which the locked-memory limit may refuse. */
+void *sim_object_at_cost(const struct sim_kind *kind, size_t size, struct ibv_context *context,
+                         struct sim_cost cost);
+/* `element` is a queue pair or an SRQ, or NULL for an event of a port or of the device. */
+void sim_raise_event(struct sim_context *context, enum ibv_event_type type, void *element,
                      int port);
-void sim_drop_events(struct sim_context *context, const struct sim_qp *qp);
+void sim_drop_events(struct sim_context *context, const void *element);
 /* The start of each call on the data path. */
 void sim_overlap(void);
 
@@ -184,11 +199,16 @@ int sim_query_pkey(struct ibv_context *context, uint8_t port, int index, __be16 
 int sim_path_resolve(struct sim_path *path, struct ibv_context *context,
                      const struct ibv_ah_attr *attr);
 bool sim_path_reaches(const struct sim_path *path, const struct sim_port *to);
+bool sim_share_a_partition(const struct sim_qp *one, const struct sim_qp *other);
 uint16_t sim_port_lid(const struct sim_port *port);
 
 /* memory.c */
 struct ibv_pd *sim_alloc_pd(struct ibv_context *context);
 int sim_dealloc_pd(struct ibv_pd *pd);
+struct ibv_td *sim_alloc_td(struct ibv_context *context, struct ibv_td_init_attr *attr);
+int sim_dealloc_td(struct ibv_td *td);
+struct ibv_pd *sim_alloc_parent_domain(struct ibv_context *context,
+                                       struct ibv_parent_domain_init_attr *attr);
 struct ibv_mr *sim_reg_mr(struct ibv_pd *pd, void *start, size_t length, int access);
 int sim_dereg_mr(struct ibv_mr *mr);
 int sim_prefetch(struct ibv_pd *pd, enum ibv_advise_mr_advice advice, struct ibv_sge *range);
@@ -210,6 +230,7 @@ struct ibv_comp_channel *sim_create_channel(struct ibv_context *context);
 int sim_destroy_channel(struct ibv_comp_channel *channel);
 struct ibv_cq *sim_create_cq(struct ibv_context *context, int entries, void *cq_context,
                              struct ibv_comp_channel *channel, int vector);
+struct ibv_cq_ex *sim_create_cq_ex(struct ibv_context *context, struct ibv_cq_init_attr_ex *attr);
 int sim_destroy_cq(struct ibv_cq *cq);
 int sim_poll_cq(struct ibv_cq *verbs, int capacity, struct ibv_wc *completions);
 int sim_notify_cq(struct ibv_cq *verbs, int solicited_only);
@@ -221,10 +242,10 @@ void sim_cq_purge(struct ibv_cq *verbs, uint32_t qp_number);
 
 /* receive.c */
 struct ibv_srq *sim_create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr *attr);
+int sim_modify_srq(struct ibv_srq *verbs, struct ibv_srq_attr *attr, int mask);
 int sim_destroy_srq(struct ibv_srq *srq);
 int sim_post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *list, struct ibv_recv_wr **bad);
 int sim_post_recv(struct ibv_qp *qp, struct ibv_recv_wr *list, struct ibv_recv_wr **bad);
-void sim_receives_init(struct sim_receive_queue *queue, uint32_t depth);
 void sim_discard_receives(struct sim_receive_queue *queue);
 bool sim_has_receive(const struct sim_qp *qp);
 /* Uses the next receive: stores `length` bytes at `offset` in it, and completes it as `entry`. */
@@ -234,6 +255,7 @@ void sim_flush_receives(struct sim_qp *qp);
 
 /* queue_pair.c */
 struct ibv_qp *sim_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *attr);
+struct ibv_qp *sim_create_qp_ex(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr);
 int sim_modify_qp(struct ibv_qp *verbs, struct ibv_qp_attr *attr, int mask);
 int sim_query_qp(struct ibv_qp *verbs, struct ibv_qp_attr *attr, int mask,
                  struct ibv_qp_init_attr *init);

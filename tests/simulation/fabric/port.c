@@ -77,6 +77,8 @@ int sim_query_port(struct ibv_context *context, uint8_t number, struct ibv_port_
 	attr->state = port->down ? IBV_PORT_DOWN : IBV_PORT_ACTIVE;
 	attr->max_mtu = IBV_MTU_4096;
 	attr->active_mtu = port->mtu;
+	attr->active_width = port->width;
+	attr->active_speed = port->speed;
 	attr->gid_tbl_len = SIM_GID_TABLE;
 	attr->pkey_tbl_len = SIM_PKEY_TABLE;
 	attr->max_msg_sz = profile->max_message;
@@ -97,9 +99,19 @@ int sim_query_gid(struct ibv_context *context, uint32_t port, uint32_t index,
 
 int sim_query_pkey(struct ibv_context *context, uint8_t port, int index, __be16 *pkey)
 {
-	sim_find_port(context, port);
-	*pkey = htobe16(index ? 0x8001 : 0xffff);
-	return index >= 0 && index < SIM_PKEY_TABLE ? 0 : -1;
+	if (index < 0 || index >= SIM_PKEY_TABLE)
+		return -1;
+	*pkey = htobe16(sim_find_port(context, port)->adapter->host->pkeys[index]);
+	return 0;
+}
+
+/* Two limited members of a partition do not reach each other. */
+bool sim_share_a_partition(const struct sim_qp *one, const struct sim_qp *other)
+{
+	unsigned first = one->path.port->adapter->host->pkeys[one->pkey_index];
+	unsigned second = other->path.port->adapter->host->pkeys[other->pkey_index];
+
+	return first & 0x7fff && !((first ^ second) & 0x7fff) && (first | second) & 0x8000;
 }
 
 int sim_path_resolve(struct sim_path *path, struct ibv_context *context,

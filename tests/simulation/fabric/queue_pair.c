@@ -52,27 +52,44 @@ static void dismantle(struct sim_object *object)
 	free(qp->receives.ring);
 	sim_drop_events(SIM(context, qp->verbs.context), qp);
 	count_use(&qp->verbs, -1);
+	SIM(context, qp->verbs.context)->adapter->queue_pairs--;
 	queue_pairs.items[qp->verbs.qp_num - FIRST_NUMBER] = NULL;
 }
 
-struct ibv_qp *sim_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *attr)
+static struct ibv_qp *create(struct ibv_pd *pd, struct ibv_qp_init_attr *attr, uint64_t operations)
 {
 	static const struct sim_kind kind = { "queue pair", dismantle };
 	const struct sim_profile *profile = sim_profile_of(pd->context);
+	struct sim_adapter *adapter = SIM(context, pd->context)->adapter;
+	struct sim_cost cost;
 	struct sim_qp *qp;
 
 	sim_require(attr->qp_type == IBV_QPT_RC || attr->qp_type == IBV_QPT_UD,
 	            "a queue pair is neither RC nor UD");
 	sim_require(attr->send_cq->context == pd->context && attr->recv_cq->context == pd->context,
 	            "a queue pair has a completion queue of another device");
+	if (profile->trims_inline)
+		attr->cap.max_inline_data = SL_MIN(attr->cap.max_inline_data, profile->max_inline);
 	if (attr->cap.max_inline_data > profile->max_inline ||
-	    attr->cap.max_send_sge > profile->max_sge || attr->cap.max_send_wr > SIM_MAX_QUEUE) {
+	    attr->cap.max_send_sge > SL_MIN(profile->max_sge, SIM_MAX_SGE) ||
+	    SL_MAX(attr->cap.max_send_wr, attr->cap.max_recv_wr) > profile->max_qp_wr) {
 		errno = EINVAL;
 		return NULL;
 	}
-	qp = sim_object_new(&kind, sizeof(*qp), pd->context);
+	if (adapter->queue_pairs >= adapter->max_qp) {
+		sim_tally(queue_pairs_exhausted);
+		errno = ENOMEM;
+		return NULL;
+	}
+	cost = profile->send_queue_cost(&attr->cap, attr->qp_type, operations);
+	cost.locked += 16 * (size_t)attr->cap.max_recv_wr;
+	cost.other += 8 * (size_t)attr->cap.max_recv_wr;
+	qp = sim_object_at_cost(&kind, sizeof(*qp), pd->context, cost);
 	if (!qp)
 		return NULL;
+	adapter->queue_pairs++;
+	adapter->most_queue_pairs = SL_MAX(adapter->most_queue_pairs, adapter->queue_pairs);
+	qp->operations = operations;
 	qp->verbs = (struct ibv_qp){
 		.context = pd->context,
 		.qp_context = attr->qp_context,
@@ -91,9 +108,27 @@ struct ibv_qp *sim_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *attr)
 	qp->place = (struct sim_timer){ .fire = sim_place_some, .hardware = true };
 	sl_list_init(&qp->unplaced);
 	if (!attr->srq)
-		sim_receives_init(&qp->receives, attr->cap.max_recv_wr);
+		qp->receives.depth = attr->cap.max_recv_wr;
 	count_use(&qp->verbs, 1);
 	return &qp->verbs;
+}
+
+struct ibv_qp *sim_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *attr)
+{
+	return create(pd, attr, 0);
+}
+
+struct ibv_qp *sim_create_qp_ex(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr)
+{
+	const struct sim_profile *profile = sim_profile_of(context);
+
+	sim_require(attr->comp_mask == (IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS),
+	            "a queue pair is made with attributes that the simulator does not keep");
+	errno = EOPNOTSUPP;
+	if (!profile->extended || (profile->atomics == IBV_ATOMIC_NONE &&
+	                           attr->send_ops_flags & IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD))
+		return NULL;
+	return create(attr->pd, (struct ibv_qp_init_attr *)attr, attr->send_ops_flags);
 }
 
 int sim_destroy_qp(struct ibv_qp *qp)

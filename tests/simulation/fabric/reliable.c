@@ -16,7 +16,7 @@ static struct sim_qp *responder(const struct sim_qp *qp)
 
 	if (!peer || (peer->verbs.state != IBV_QPS_RTR && peer->verbs.state != IBV_QPS_RTS) ||
 	    peer->peer_number != qp->verbs.qp_num || peer->receive_psn != qp->send_psn ||
-	    peer->pkey_index != qp->pkey_index || peer->path.gid_type != qp->path.gid_type ||
+	    !sim_share_a_partition(qp, peer) || peer->path.gid_type != qp->path.gid_type ||
 	    !sim_path_reaches(&qp->path, peer->path.port))
 		return NULL;
 	if (sim_fabric.handshakes_lie &&

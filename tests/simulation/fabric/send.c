@@ -33,6 +33,9 @@ static uint32_t check_request(const struct sim_qp *qp, const struct ibv_send_wr 
 	sim_require(wr->opcode <= IBV_WR_ATOMIC_FETCH_AND_ADD &&
 	                    (uint32_t)wr->num_sge <= qp->cap.max_send_sge,
 	            "rank %u posts opcode %d with %d entries", rank, wr->opcode, wr->num_sge);
+	/* Each operation's flag is the bit of its opcode. */
+	sim_require(!qp->operations || qp->operations >> wr->opcode & 1,
+	            "rank %u posts opcode %d, which it did not declare", rank, wr->opcode);
 	for (int i = 0; i < wr->num_sge; i++)
 		length += wr->sg_list[i].length;
 	sim_require(length <= profile->max_message, "rank %u posts %ju bytes, above max_msg_sz",

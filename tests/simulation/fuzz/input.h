@@ -10,8 +10,11 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* Every kind of simulated adapter, and then shared memory. */
-#define FUZZ_DEVICES 6
+/* Five kinds of simulated adapter with lanes, two with datagrams alone, one on which lanes are
+ * earned, and then shared memory. */
+#define FUZZ_DEVICES 9
+#define FUZZ_DATAGRAMS 5
+#define FUZZ_EARNING 7
 #define FUZZ_SHM (FUZZ_DEVICES - 1)
 
 enum fuzz_side {
@@ -31,6 +34,7 @@ enum fuzz_option {
 
 /* A patch is a 16-bit offset and four bytes to flip there. */
 #define FUZZ_PATCH_SIZE 6
+#define FUZZ_HEADER_MAX sizeof(struct sl_wire_rts)
 
 enum fuzz_step {
 	FUZZ_RUN,             /* rounds: both sides advance */

@@ -145,14 +145,21 @@ void lies_patch_handshake(unsigned which, struct patch patch)
 }
 
 static int send_datagram(struct sl_rail *rail, const struct sl_route *to, const void *data,
-                         size_t length, bool introduce)
+                         size_t length, unsigned flags)
 {
-	struct sl_handshake copy;
+	bool packet = ((const struct sl_handshake *)data)->type == SL_DATAGRAM_TYPE;
+	size_t proven = packet ? offsetof(struct sl_wire_datagram, proof)
+	                       : offsetof(struct sl_handshake, proof);
+	uint8_t copy[SL_DATAGRAM_MAX];
 
-	memcpy(&copy, data, length);
-	if (apply_due(&handshakes, &copy, length))
-		copy.proof = sl_handshake_proof(&copy, rig.endpoints[LIAR]->link.identity.secret);
-	return honest_ops->send_datagram(rail, to, &copy, length, introduce);
+	memcpy(copy, data, length);
+	if (apply_due(packet ? &packets : &handshakes, copy, length)) {
+		uint64_t proof =
+			sl_wire_proof(rig.endpoints[LIAR]->link.identity.secret, copy, proven);
+
+		memcpy(copy + proven, &proof, sizeof(proof));
+	}
+	return honest_ops->send_datagram(rail, to, copy, length, flags);
 }
 
 void lies_send_immediate(uint32_t value)
@@ -162,7 +169,7 @@ void lies_send_immediate(uint32_t value)
 	struct sl_peer *victim = rig_peer(LIAR);
 
 	if (rig.on_shm || !victim || !sl_peer_can_send(&rig_enter(LIAR)->link, victim) ||
-	    !sl_sendq_clear(sl_peer_first_path(victim)))
+	    sl_peer_on_datagrams(victim) || !sl_sendq_clear(sl_peer_first_path(victim)))
 		return;
 	work.flags = (uint8_t)sl_sendq_signal(sl_peer_first_path(victim), 1, true);
 	sl_verbs_post(sl_peer_lane(victim), &chain, 1);

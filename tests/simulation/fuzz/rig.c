@@ -114,6 +114,9 @@ void rig_open(unsigned device, unsigned options)
 		sim_rank_init(rank, side, &hosts[side]);
 		rank->process.on_log = log_on_fabric;
 		choose_settings(rank, options);
+		sim_rank_set(rank, "CONNECT_AFTER=%d", device == FUZZ_EARNING ? 3 : 0);
+		sim_rank_set(rank, "CONNECTIONS=%d",
+		             device < FUZZ_DATAGRAMS || device == FUZZ_EARNING);
 		rig_enter(side);
 		sim_require(!(rig.on_shm ? open_on_shm(side, &attr) : sim_rank_open(rank, &attr)),
 		            "cannot open an endpoint");

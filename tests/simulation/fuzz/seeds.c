@@ -11,7 +11,7 @@
 #include "world/world.h"
 
 struct step {
-	uint8_t length, bytes[8 + SL_RMA_HEADER_SIZE];
+	uint8_t length, bytes[8 + FUZZ_HEADER_MAX];
 };
 
 #define STEP(...)                                   \
@@ -27,7 +27,7 @@ struct step {
 #define SMALL 8
 #define PACKETIZED 144
 #define LARGE 220
-#define LANE_MTU offsetof(struct sl_handshake, lane[0].address.mtu)
+#define LANE_MTU offsetof(struct sl_handshake, lane[0].mtu)
 
 static const struct step greeting[] = {
 	STEP(FUZZ_SEND, LIAR, SMALL, 3),
@@ -61,7 +61,7 @@ static const struct step conversations[][8] = {
 static struct step draw_lie(uint64_t *random)
 {
 	uint64_t choice = sim_next(random), bits = sim_next(random);
-	uint8_t flip = (uint8_t)(1U << bits % 8), at = (uint8_t)((bits >> 8) % 72);
+	uint8_t flip = (uint8_t)(1U << bits % 8), at = (uint8_t)((bits >> 8) % 104);
 	uint8_t which = (uint8_t)((bits >> 16) % 4), type = (uint8_t)(bits >> 24);
 
 	switch (choice % 8) {
@@ -111,7 +111,7 @@ int main(int argc, char **argv)
 	uint64_t random = 1;
 
 	alarm(200);
-	for (unsigned number = 0; number < 800; number++) {
+	for (unsigned number = 0; number < 1200; number++) {
 		uint8_t seed[256];
 		size_t size = compose(seed, number, &random);
 		char path[4096];

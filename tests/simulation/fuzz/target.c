@@ -163,7 +163,7 @@ static void add_false_address(void)
 /* The liar's link numbers and seals it like any other. */
 static void send_made_up_message(void)
 {
-	_Alignas(uint64_t) uint8_t header[SL_RMA_HEADER_SIZE];
+	_Alignas(uint64_t) uint8_t header[FUZZ_HEADER_MAX];
 	uint8_t payload[UINT8_MAX] = { 0 };
 	struct sl_buffer buffer = { .bytes = payload, .length = sizeof(payload) };
 	struct sl_passing message = { .header = header, .buffer = &buffer };
@@ -180,7 +180,7 @@ static void send_made_up_message(void)
 
 static void send_handshake(unsigned type)
 {
-	if (rig_peer(LIAR) && rig_peer(LIAR)->connection)
+	if (rig_peer(LIAR) && rig_peer(LIAR)->wanted)
 		sl_handshake_send(&rig_enter(LIAR)->link, rig_peer(LIAR), type,
 		                  (struct sl_pair){ 0 });
 }

@@ -5,7 +5,7 @@
 
 #include "node/objects.h"
 
-#define ARENA_SIZE (256 * SL_MIB)
+#define ARENA_SIZE (8192 * SL_MIB)
 /* A file cannot move, so it has room to grow this far. */
 #define LEAST_ROOM SL_MIB
 

@@ -184,7 +184,7 @@ static int allowed_cpus(pid_t pid, size_t size, cpu_set_t *cpus)
 {
 	sim_require(!pid && size == sizeof(*cpus), "a rank asks for the CPUs of another");
 	CPU_ZERO(cpus);
-	for (int i = 0; i < (sim.process->yields_in_vain ? 1 : 64); i++)
+	for (int i = 0; i < (sim.process->yields_in_vain ? 1 : SIM_NODE_PROCESSES); i++)
 		CPU_SET(i, cpus);
 	return 0;
 }

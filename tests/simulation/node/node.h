@@ -9,7 +9,7 @@
 #include "device/shm/calls.h"
 #include "world/process.h"
 
-#define SIM_NODE_PROCESSES 8
+#define SIM_NODE_PROCESSES 96
 
 /* Odds are one in so many; all zero is a prompt and peaceful node. */
 struct sim_node {

@@ -4,12 +4,13 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "rank.h"
 #include "wire/address.h"
 #include "world/task.h"
 
-#define RANKS_MAX 2047
+#define RANKS_MAX 2048
+#define CROWD_MAX 1000000
 #define WINDOW 32
+#define OPERATION_TIME 200 /* ns */
 #define LARGE 20000
 #define TIMEOUT (300 * SL_SECOND)
 
@@ -42,6 +43,7 @@ struct member {
 	struct slot *slots; /* WINDOW for sends, and then WINDOW for receives */
 };
 
+static const struct sim_scale *options;
 static const struct pattern *pattern;
 static struct member *members;
 static unsigned size, finished, closed;
@@ -175,6 +177,8 @@ static void exchange(struct member *member)
 			              &received[checked % WINDOW]);
 		if (count <= 0)
 			sim_idle(&member->rank.process, SL_SECOND);
+		else
+			sim_sleep((uint64_t)count * OPERATION_TIME);
 	}
 }
 
@@ -205,27 +209,34 @@ static void forbid_errors(struct sim_process *process, const char *line)
 	sim_require(!strstr(line, "] error: "), "%s", line);
 }
 
-static void open_member(struct member *member, unsigned number, bool starved)
+void sim_scale_open(const struct sim_scale *scale, struct sim_rank *rank, unsigned number,
+                    struct sim_host *host)
 {
-	struct sim_rank *rank = &member->rank;
+	static const char *const starved[] = { "CREDITS=2",  "SQ_DEPTH=4",  "CQ_DEPTH=16",
+		                               "VBUF_MAX=8", "SRQ_DEPTH=4", "RING_SLOTS=0" };
 
-	sim_host_init(&member->host, number, &sim_profiles[0], 1, 1);
-	member->host.ports[0].latency = SL_MICROSECOND;
-	sim_rank_init(rank, number, &member->host);
-	rank->process.on_log = forbid_errors;
-	rank->service_lag = 20 * SL_MICROSECOND;
-	if (starved) {
-		sim_rank_set(rank, "CREDITS=2");
-		sim_rank_set(rank, "SQ_DEPTH=4");
-		sim_rank_set(rank, "CQ_DEPTH=16");
-		sim_rank_set(rank, "VBUF_MAX=8");
-		sim_rank_set(rank, "SRQ_DEPTH=4");
-		sim_rank_set(rank, "RING_SLOTS=0");
+	if (!host->profile) {
+		sim_host_init(host, number / scale->per_node, sim_profile(scale->profile), 1, 1);
+		host->ports[0].latency = SL_MICROSECOND;
 	}
+	sim_rank_init(rank, number, host);
+	rank->process.on_log = forbid_errors;
+	rank->process.cpus = scale->per_node;
+	rank->service_lag = 20 * SL_MICROSECOND;
+	for (size_t i = 0; scale->starved && i < SL_COUNT(starved); i++)
+		sim_rank_set(rank, "%s", starved[i]);
+	for (const char *const *setting = scale->settings; *setting; setting++)
+		sim_rank_set(rank, "%s", *setting);
 	sim.process = &rank->process;
 	sim_require(!sim_rank_open(rank, NULL), "rank %u cannot open", number);
-	sluice_endpoint_address(rank->endpoint, member->address);
-	member->opened_bytes = rank->process.bytes;
+}
+
+static void open_member(struct member *member, unsigned number)
+{
+	sim_scale_open(options, &member->rank, number,
+	               &members[number - number % options->per_node].host);
+	sluice_endpoint_address(member->rank.endpoint, member->address);
+	member->opened_bytes = member->rank.process.bytes;
 }
 
 static void await_all(const unsigned *count, const char *what)
@@ -236,33 +247,66 @@ static void await_all(const unsigned *count, const char *what)
 		            "deadlock: only %u of %u ranks have %s", *count, size, what);
 }
 
+static uint64_t total_of(const char *name, unsigned ranks)
+{
+	uint64_t total = 0, value;
+
+	for (unsigned i = 0; i < ranks; i++) {
+		sim.process = &members[i].rank.process;
+		sluice_statistic(members[i].rank.endpoint, name, &value);
+		total += value;
+	}
+	return total;
+}
+
+static void report_adapters(void)
+{
+	const struct sim_adapter *fullest = members[0].host.adapters;
+	size_t most = 0;
+
+	for (unsigned i = 0; i < size; i += options->per_node)
+		if (members[i].host.adapters->most_queue_pairs > fullest->most_queue_pairs)
+			fullest = members[i].host.adapters;
+	printf("%ju messages went as datagrams, with %ju retransmits, %ju connections and %ju "
+	       "evictions\n",
+	       (uintmax_t)total_of("sent_datagram", size), (uintmax_t)total_of("retransmits", size),
+	       (uintmax_t)total_of("connections", size) / 2,
+	       (uintmax_t)total_of("evictions", size) / 2);
+	for (unsigned i = 0; i < size; i++)
+		most = SL_MAX(most, members[i].rank.process.peak_bytes);
+	printf("no rank has held more than %zu bytes, its driver's included\n", most);
+	printf("the fullest adapter had %u queue pairs of its %u\n", fullest->most_queue_pairs,
+	       fullest->max_qp);
+	sim_require(!sim.tallies.queue_pairs_exhausted, "an adapter ran out of queue pairs");
+}
+
 /* The hub of a starved star keeps no message and no ring, and its pool cannot grow. All that it has
  * gained is what its peers cost. */
-static void report_memory(bool starved)
+static void report_memory(void)
 {
-	const struct member *member = &members[0];
-	size_t bytes = member->rank.process.bytes;
-	uint64_t connections = 0, rings = 0;
+	const struct sim_process *process = &members[0].rank.process;
+	uint64_t connections = total_of("connections", 1);
+	size_t bytes = process->bytes;
 
-	sluice_statistic(member->rank.endpoint, "connections", &connections);
-	sluice_statistic(member->rank.endpoint, "rings", &rings);
-	printf("rank 0 holds %zu bytes when open, and %zu with %ju connections and %ju rings\n",
-	       member->opened_bytes, bytes, (uintmax_t)connections, (uintmax_t)rings);
-	if (!starved || pattern->targets != all_at_root || size < 256)
+	printf("rank 0 holds %zu bytes when open, and %zu with %ju connections and %ju rings; its "
+	       "driver holds %zu\n",
+	       members[0].opened_bytes, bytes, (uintmax_t)connections,
+	       (uintmax_t)total_of("rings", 1), process->driver_bytes);
+	if (!options->starved || pattern->targets != all_at_root || size < 256)
 		return;
-	sim_require(connections == size - 1, "the hub is not connected to every rank");
-	bytes = (bytes - member->opened_bytes) / connections;
-	printf("a connected peer without a ring costs %zu bytes\n", bytes);
+	bytes = (bytes - members[0].opened_bytes) / (size - 1);
+	printf("a %s costs %zu bytes\n",
+	       connections == size - 1 ? "connected peer without a ring" : "peer", bytes);
 	sim_require(bytes <= CONNECTED_PEER_MAX, "that is above %d", CONNECTED_PEER_MAX);
 }
 
-static void run_pattern(bool starved)
+static void run_pattern(void)
 {
 	members = sim_zalloc(size * sizeof(*members));
 	for (unsigned i = 0; i < size; i++) {
 		struct member *member = &members[i];
 
-		open_member(member, i, starved);
+		open_member(member, i);
 		member->peers = sim_zalloc(size * sizeof(*member->peers));
 		member->arrived = sim_zalloc(size * sizeof(*member->arrived));
 		member->slots = sim_zalloc(2 * WINDOW * sizeof(*member->slots));
@@ -271,9 +315,10 @@ static void run_pattern(bool starved)
 	}
 	await_all(&finished, "finished");
 	printf("%s%s: %u ranks exchanged %ju messages in %.3f virtual seconds\n", pattern->name,
-	       starved ? ", starved" : "", size, (uintmax_t)delivered,
+	       options->starved ? ", starved" : "", size, (uintmax_t)delivered,
 	       (double)sim.now / SL_SECOND - 1);
-	report_memory(starved);
+	report_adapters();
+	report_memory();
 	closing = true;
 	for (unsigned i = 0; i < size; i++)
 		sim_stir(&members[i].rank.process);
@@ -289,7 +334,7 @@ static void fill_address_table(unsigned count)
 	struct sl_address address;
 	size_t worst = 0;
 
-	open_member(member, 0, false);
+	open_member(member, 0);
 	memcpy(&address, member->address, sizeof(address));
 	for (unsigned pass = 0; pass < 2; pass++) {
 		uint64_t names = 0;
@@ -316,20 +361,28 @@ static void fill_address_table(unsigned count)
 	sim_rank_close_context(rank);
 }
 
-bool sim_run_scale(const char *name, uint64_t ranks, bool starved, uint64_t seed)
+bool sim_run_scale(const struct sim_scale *scale)
 {
-	sim_begin(seed);
+	uint64_t ranks = scale->ranks;
+
+	options = scale;
+	sim_fabric.spares_receives = ranks > 1024;
+	sim_begin(scale->seed);
 	sim_fabric.weather = (struct sim_weather){
 		.jitter = 2 * SL_MICROSECOND, .tear_odds = 8, .late_odds = 50, .datagram_odds = 200
 	};
-	if (!strcmp(name, "addresses") && ranks <= UINT32_MAX) {
+	if (!strcmp(scale->pattern, "addresses") && ranks <= UINT32_MAX) {
 		fill_address_table(ranks ? ranks : 100000);
 		return true;
 	}
+	if (!strcmp(scale->pattern, "crowd") && ranks <= CROWD_MAX) {
+		sim_run_crowd(scale, ranks ? ranks : 100000);
+		return true;
+	}
 	for (pattern = patterns; pattern < patterns + SL_COUNT(patterns); pattern++) {
-		if (!strcmp(name, pattern->name) && ranks <= RANKS_MAX) {
+		if (!strcmp(scale->pattern, pattern->name) && ranks <= RANKS_MAX) {
 			size = ranks ? ranks : 1024;
-			run_pattern(starved);
+			run_pattern();
 			return true;
 		}
 	}

@@ -3,6 +3,7 @@
  * Outages are short enough, even end to end, to be ridden out. Only network 0 suffers for good, and
  * only when there is another.
  */
+#include "transport/endpoint.h"
 #include "workload/workload.h"
 
 #define OUTAGE_MAX (8 * SL_SECOND)
@@ -105,8 +106,21 @@ static void kill_player(struct sim_player *player)
 	sim_poke_all();
 }
 
-/* For longer than the outage limit: a peer whose adapter answers is not dead. One that has yet to
- * answer a handshake has nothing to show for itself, so then the stop is short. */
+static bool has_lanes_to_all(const struct sim_player *player)
+{
+	const struct sl_link *link = player->rank.endpoint ? &player->rank.endpoint->link : NULL;
+
+	for (uint32_t i = 0; link && i < link->table.count; i++) {
+		const struct sl_peer *peer = link->table.peers[i];
+
+		if (!peer || !(peer->self || (peer->up && sl_peer_first_path(peer))))
+			return false;
+	}
+	return link;
+}
+
+/* For longer than the outage limit: a peer whose adapter answers is not dead. One without lanes has
+ * nothing to show for itself, so then the stop is short. */
 static void stop_player(struct sim_player *player)
 {
 	uint64_t duration = 2 * sim_run.outage_limit;
@@ -115,7 +129,11 @@ static void stop_player(struct sim_player *player)
 		if (other != player && !(sim_run.streams[other->number][player->number].received &&
 		                         sim_run.streams[player->number][other->number].received))
 			duration = 3 * SL_SECOND;
-	if (sim_run.rail_faults || sim_run.pauses || sim_run.refusals || sim_run.one_sided)
+	sim_each_player (other)
+		if (!has_lanes_to_all(other))
+			duration = 3 * SL_SECOND;
+	if (sim_run.rail_faults || sim_run.pauses || sim_run.refusals || sim_run.one_sided ||
+	    sim_run.small_pools)
 		duration = 3 * SL_SECOND;
 	sim_tally(peer_stopped);
 	sim.tallies.shm_peer_stopped += sim_has_neighbour(player);
@@ -127,6 +145,9 @@ void sim_faults_begin(void)
 {
 	outage_count = 0;
 	last_activity = 0;
+	for (unsigned i = 0; sim_run.scarce && i < sim_run.count; i++)
+		sim_run.hosts[i].adapters[0].max_qp =
+			sim_run.hosts[i].adapters[0].queue_pairs + sim_below(4);
 	until_rail_fault = sim_run.rail_faults ? some_steps() : 0;
 	until_kill = sim_run.kills ? some_steps() : 0;
 	until_stop = sim_run.stops ? some_steps() : 0;

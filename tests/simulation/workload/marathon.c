@@ -141,5 +141,6 @@ void sim_run_marathon(struct sim_player *player)
 		sim_advance(player, SL_MILLISECOND);
 	sim.tallies.marathon_on_shm += sim_run.marathon == SIM_MARATHON_SHM;
 	sim.tallies.marathon_on_verbs += sim_run.marathon == SIM_MARATHON_VERBS;
+	sim.tallies.marathon_on_datagrams += sim_run.marathon == SIM_MARATHON_DATAGRAMS;
 	sim.tallies.marathon_round_robin += held_up;
 }

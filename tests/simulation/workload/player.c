@@ -109,6 +109,8 @@ int sim_poll(struct sim_player *player)
 	                    sizeof(completions[0]));
 	sim_require(count >= 0, "rank %u cannot poll: %s", player->number, strerror(-count));
 	sim_rank_audit(&player->rank);
+	sim.tallies.peer_rested += player->rank.endpoint->link.table.count &&
+	                           player->rank.endpoint->link.table.resting[0];
 	for (const struct sluice_completion *completion = completions;
 	     completion < completions + count; completion++) {
 		struct sim_operation *operation = completion->context;

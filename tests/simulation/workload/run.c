@@ -12,7 +12,7 @@
 #define SETTLING_TIME (4 * SL_SECOND)
 #define SILENCE (6 * SL_SECOND)
 /* Prime to the number of kinds, so that a thorough series has each. */
-#define MARATHON_EVERY 500
+#define MARATHON_EVERY 499
 
 struct sim_run sim_run;
 struct sl_stats sim_statistics;
@@ -165,7 +165,7 @@ static void let_pass(uint64_t duration)
 
 static void check_silence(void)
 {
-	unsigned most;
+	unsigned most, most_probes;
 
 	/* Whoever has left is sought until the outage limit. */
 	sim_each_player (player)
@@ -177,7 +177,11 @@ static void check_silence(void)
 	/* After trouble, a missing rail is sought, and taken up with one more handshake. The new
 	 * connection then adds its one-sided lanes with another. */
 	most = sim_run.calm ? 0 : 4 * sim_run.count * sim_run.count;
-	sim_require(!sim_run.transfers && !(sim_run.calm && sim_run.probes) &&
+	/* A peer that is awaited and has no lanes is asked for an echo on each rail, every 2 s. */
+	most_probes = sim_run.small_pools || sim_run.marathon == SIM_MARATHON_DATAGRAMS
+	                      ? 4 * 2 * sim_run.networks * sim_run.count * (sim_run.count - 1)
+	                      : 0;
+	sim_require(!sim_run.transfers && (!sim_run.calm || sim_run.probes <= most_probes) &&
 	                    sim_run.handshakes <= most && sim_run.extensions <= most,
 	            "a quiet system made %ju transfers, %ju probes and %ju handshakes",
 	            (uintmax_t)sim_run.transfers, (uintmax_t)sim_run.probes,

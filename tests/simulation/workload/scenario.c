@@ -1,5 +1,6 @@
 /* Draws a run from its seed: the machines, the weather, the faults and each rank's knobs. */
 #include <stdio.h>
+#include <string.h>
 
 #include "workload/workload.h"
 
@@ -26,6 +27,7 @@ static void choose_features(void)
 		run->actions = SL_MAX(run->actions * 2 / 3, 1);
 	}
 	run->calm = sim_one_in(4);
+	run->small_pools = sim_one_in(2) && !run->marathon;
 	if (run->marathon) {
 		run->count = run->networks = 2;
 		run->devices = run->marathon == SIM_MARATHON_SHM ? SIM_SHM_ALONE : SIM_VERBS_ALONE;
@@ -35,6 +37,9 @@ static void choose_features(void)
 	if (run->calm)
 		return;
 	run->away = sim_one_in(2);
+	run->naps = sim_one_in(run->count > 2 ? 2 : 8);
+	run->churn = run->naps && run->small_pools && run->count > 2 && sim_one_in(3);
+	run->one_sided |= run->churn;
 	run->refusals = sim_one_in(5);
 	run->pauses = sim_one_in(6);
 	/* Only a buffer that gets registered is promised an error, so nothing may turn to copying.
@@ -44,6 +49,7 @@ static void choose_features(void)
 	run->kills = sim_one_in(run->devices == SIM_SHM_ALONE || run->pauses ? 3 : 8);
 	run->stops = sim_one_in(run->devices == SIM_SHM_ALONE ? 5 : 10);
 	run->floods = run->devices != SIM_VERBS_ALONE && sim_one_in(8);
+	run->scarce = !run->pauses && sim_one_in(12);
 	run->flips = run->crc && sim_one_in(2);
 	if (!run->rail_faults && !run->refusals && !run->pauses)
 		run->outage_limit = 15 * SL_SECOND;
@@ -53,6 +59,9 @@ static void choose_weather(void)
 {
 	struct sim_weather *weather = &sim_fabric.weather;
 
+	/* Some are then held up for a whole lap of the counters. */
+	if (sim_run.marathon == SIM_MARATHON_DATAGRAMS)
+		weather->datagram_odds = 500;
 	if (sim_run.marathon)
 		return;
 	weather->jitter = sim_pick(0, 1, 4, 50) * SL_MICROSECOND;
@@ -93,6 +102,9 @@ static const struct sim_profile *choose_profile(const struct sim_profile *like)
 static void choose_hosts(void)
 {
 	const struct sim_profile *usual = choose_profile(NULL);
+	/* Where the default partition is limited, the ranks are full members of another. */
+	static const uint16_t limited[SIM_PKEY_TABLE] = { 0x7fff, 0, 0x0002, 0x8001 };
+	const uint16_t *pkeys = usual->infiniband && sim_one_in(4) ? limited : usual->pkeys;
 	unsigned ports = sim_run.networks;
 	bool mixed = sim_one_in(4), crossed = sim_one_in(3) && !sim_run.marathon;
 	const unsigned sharing_odds[] = { [SIM_VERBS_ALONE] = sim_run.marathon ? 0 : 8,
@@ -105,6 +117,7 @@ static void choose_hosts(void)
 
 		sim_host_init(host, player->number, mixed ? choose_profile(usual) : usual, ports,
 		              sim_one_in(4) ? ports : 1);
+		memcpy(host->pkeys, pkeys, sizeof(host->pkeys));
 		for (unsigned i = 0; i < ports; i++) {
 			host->ports[i].network = swapped && i < 2 ? 1 - i : i;
 			host->ports[i].latency =
@@ -154,7 +167,12 @@ static void choose_knobs(struct sim_rank *rank)
 	SET_WORD("RELAXED_ORDERING", "off", "off", "on");
 	SET_NUMBER("SQ_DEPTH", 4, 4, 5, 16, 128);
 	SET_NUMBER("CQ_DEPTH", 16, 16, 17, 256);
-	SET_NUMBER("SRQ_DEPTH", 4, 16, 64);
+	SET_WORD("SRQ_DEPTH", "4", "16", "64", "auto");
+	SET_NUMBER("CONNECT_AFTER", 0, 0, 1, 1, sim_run.churn ? 1 : 4, sim_run.churn ? 1 : 16);
+	if (sim_run.churn)
+		SET_WORD("CONNECTIONS", "1");
+	else if (sim_run.small_pools)
+		SET_WORD("CONNECTIONS", "0", "1", "1", "1", "2", "auto");
 	SET_NUMBER("INLINE_SIZE", 0, 32, 128, 128, 1024);
 	SET_NUMBER("QPS_PER_PORT", 1, 1, 1, 2, 4);
 	SET_WORD("RAIL_POLICY", "fixed", "round_robin");
@@ -185,6 +203,10 @@ static void choose_habits(struct sim_player *player)
 	rank->service_lag = sim_pick(1, 50, sim_run.calm ? 200 : 20000) * SL_MICROSECOND;
 	rank->audits_service = true;
 	rank->process.no_fence = sim_one_in(8);
+	rank->process.no_watcher = !sim_run.unmapped && sim_one_in(16);
+	/* Buffers start few under a low limit, and so have to grow. */
+	if (!sim_run.calm && sim_one_in(2))
+		rank->process.reported_lockable = sim_pick(64, 256) * SL_KIB;
 }
 
 static void choose_shm(struct sim_player *player)
@@ -220,6 +242,9 @@ static void suit_marathon(struct sim_player *player)
 	struct sim_rank *rank = &player->rank;
 	bool held_up = sim_run.marathon == SIM_MARATHON_ROUND_ROBIN;
 
+	sim_rank_set(rank, "CONNECT_AFTER=0");
+	if (sim_run.marathon == SIM_MARATHON_DATAGRAMS)
+		sim_rank_set(rank, "CONNECTIONS=0");
 	player->credits = 32;
 	player->ring_slots = 16;
 	sim_rank_set(rank, "CREDITS=%u", player->credits);
@@ -277,6 +302,7 @@ void sim_choose_scenario(void)
 			atomics_choice %= 2;
 	sim_run.adapter_atomics = atomics_choice != 1;
 	sim_run.needs_first_ports = atomics_choice == 2 && sim_run.one_sided;
+	sim_run.scarce &= !sim_run.needs_first_ports;
 	sim_each_player (player) {
 		struct sim_rank *rank = &player->rank;
 		uint64_t random = sim.random;
@@ -301,7 +327,7 @@ void sim_choose_scenario(void)
 			sim_rank_set(rank, "RNDV=%s", by_put ? "put" : "get");
 		if (sim_run.capped)
 			SET_NUMBER("UNEXPECTED_MESSAGES", 16, 16, 40);
-		if (other_partition)
+		if (other_partition && sim_run.hosts[0].pkeys[1] == 0x8001)
 			sim_rank_set(rank, "PKEY=0x8001");
 		if (sim_fabric.receives_backed) {
 			sim_rank_set(rank, "SRQ=off");

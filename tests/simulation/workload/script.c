@@ -99,6 +99,23 @@ static void cancel_one(struct sim_player *player)
 		sim_cancel(player, SL_OWNER(node, struct sim_receive_record, operation.pending));
 }
 
+/* Falls quiet, and then gets busy with a peer that may be a new one. One-sided operations may go on
+ * meanwhile, of which their target sees nothing. */
+static void nap(struct sim_player *player)
+{
+	bool restless = sim_run.churn && sim_one_in(2);
+	unsigned target = some_peer(player);
+
+	sim_tally(napped);
+	for (uint64_t laps = sim_pick(3, 3, 17); laps; laps--) {
+		if (restless)
+			sim_one_sided(player, target);
+		for (uint64_t end = sim.now + 150 * SL_MILLISECOND; sim.now < end;)
+			sim_advance(player, SL_MAX(end - sim.now, SL_MILLISECOND));
+	}
+	flood(player);
+}
+
 static void act(struct sim_player *player)
 {
 	unsigned choice = sim_below(100);
@@ -121,6 +138,8 @@ static void act(struct sim_player *player)
 		for (unsigned count = sim_pick(1, 1, 2, 6), target = some_peer(player); count;
 		     count--)
 			sim_one_sided(player, target);
+	else if (choice >= 95 && sim_run.naps)
+		nap(player);
 	else
 		sim_advance(player, sim_spread(100 * SL_MICROSECOND));
 }

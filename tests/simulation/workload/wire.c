@@ -4,51 +4,83 @@
 #include <string.h>
 
 #include "credit/credit.h"
-#include "wire/handshake.h"
+#include "wire/datagram.h"
 #include "workload/workload.h"
 
 #define MARK_SIZE 8
 
+enum way {
+	UNSEEN,
+	BY_CHANNEL,
+	BY_RING
+};
+
 /* One direction between two players. */
 struct account {
-	union sl_counts spent;
-	union sl_counts returned; /* the most that the receiver has put on the wire */
-	bool counted[1 << 12];    /* by the low bits of a sequence number, which a replay repeats */
+	uint16_t
+		returned; /* the most that the receiver has put on the wire, as a sequence number */
+	uint8_t ways[1 << 12]; /* by the low bits of a sequence number; a replay may change one */
 	bool greeted;
 };
 
 static struct account accounts[SIM_PLAYERS_MAX][SIM_PLAYERS_MAX];
 static const struct sim_message *marked;
 
-static void note_return(struct account *account, union sl_counts tally)
+static uint8_t *way_of(struct account *account, uint16_t sequence)
 {
-	if (sl_sequence_before(account->returned.credits, tally.credits))
-		account->returned.credits = tally.credits;
-	if (sl_sequence_before(account->returned.slots, tally.slots))
-		account->returned.slots = tally.slots;
+	return &account->ways[sequence % SL_COUNT(account->ways)];
 }
 
-static void note_packet(const struct sim_transfer *transfer, uint16_t sequence, bool by_ring)
+static void note_return(struct account *account, union sl_counts tally)
+{
+	/* A late datagram can be so old that its count looks new. */
+	if ((uint16_t)(sl_counts_sequence(tally) - account->returned) > SL_WINDOW_MAX)
+		return;
+	while (sl_sequence_before(account->returned, sl_counts_sequence(tally)))
+		*way_of(account, account->returned++) = UNSEEN;
+}
+
+static void note_packet(const struct sim_transfer *transfer, uint16_t sequence, enum way way)
 {
 	const struct sim_player *to = &sim_run.players[transfer->to->number];
 	struct account *account = &accounts[transfer->from->number][to->number];
-	unsigned index = sequence % SL_COUNT(account->counted);
-	int16_t credits, slots;
+	unsigned count = 0;
 
-	if (account->counted[index])
+	if (sl_sequence_before(sequence, account->returned))
 		return;
-	account->counted[index] = true;
-	account->counted[index ^ SL_COUNT(account->counted) / 2] = false;
+	*way_of(account, sequence) = way;
 	sim.tallies.sequence_wrapped += !sequence;
-	account->spent.credits += !by_ring;
-	account->spent.slots += by_ring;
-	credits = (int16_t)(account->spent.credits - account->returned.credits);
-	slots = (int16_t)(account->spent.slots - account->returned.slots);
-	sim_require(credits <= (int)to->credits && slots <= (int)to->ring_slots,
-	            "rank %u sends beyond its credits: rank %u has %d packets and %d ring frames "
-	            "to take",
-	            transfer->from->number, to->number, credits, slots);
-	sim.tallies.last_credit_spent += credits == (int)to->credits;
+	for (uint16_t at = account->returned; !sl_sequence_before(sequence, at); at++)
+		count += *way_of(account, at) == way;
+	sim_require(count <= (way == BY_RING ? to->ring_slots : to->credits),
+	            "rank %u sends beyond its credits: rank %u has %u %s to take",
+	            transfer->from->number, to->number, count,
+	            way == BY_RING ? "ring frames" : "packets");
+	sim.tallies.last_credit_spent += way == BY_CHANNEL && count == to->credits;
+}
+
+static void damage(unsigned from, unsigned to, uint8_t *data, size_t length)
+{
+	uint8_t *found = marked ? memmem(data, length, marked->payload, MARK_SIZE) : NULL;
+
+	if (!found)
+		return;
+	sim_trace("a bit of operation %lu is flipped", marked->operation.number);
+	*(found + sim_below(MARK_SIZE)) ^= 1 << sim.now % 8;
+	sim_run.streams[from][to].damaged = true;
+	sim_run.flips_done++;
+	marked = NULL;
+}
+
+static void note_messages(const uint8_t *packet, uint32_t length)
+{
+	struct sl_message message;
+
+	if (length > SL_HEAD_SIZE && sl_message_parse(packet + SL_HEAD_SIZE, length - SL_HEAD_SIZE,
+	                                              SL_MESSAGE_TYPES - 1, &message)) {
+		sim.tallies.short_header_seen += message.fixed.type == SL_MESSAGE_SHORT;
+		sim.tallies.eviction_refused += message.fixed.type == SL_MESSAGE_KEEP;
+	}
 }
 
 static void on_post(const struct sim_transfer *transfer)
@@ -67,8 +99,8 @@ static void on_post(const struct sim_transfer *transfer)
 	note_return(&accounts[transfer->to->number][transfer->from->number], sl_head_ack(head));
 	if (!sl_head_length(head))
 		return;
-	note_packet(transfer, sl_head_sequence(head), !is_send);
-	sim.tallies.short_header_seen += transfer->data[SL_HEAD_SIZE] == SL_MESSAGE_SHORT;
+	note_packet(transfer, sl_head_sequence(head), is_send ? BY_CHANNEL : BY_RING);
+	note_messages(transfer->data, transfer->length);
 }
 
 static void on_datagram(struct sim_process *from, struct sim_process *to, uint8_t *data,
@@ -78,7 +110,15 @@ static void on_datagram(struct sim_process *from, struct sim_process *to, uint8_
 	struct account *back = &accounts[to->number][from->number];
 
 	memcpy(&handshake, data, SL_MIN(length, sizeof(handshake)));
-	if (handshake.type == SL_HANDSHAKE_PROBE || handshake.type == SL_HANDSHAKE_ECHO) {
+	if (handshake.type == SL_DATAGRAM_TYPE) {
+		struct sl_wire_datagram header;
+
+		memcpy(&header, data, sizeof(header));
+		sim_run.transfers++;
+		note_return(back, sl_head_ack(header.update.head));
+		if (sim_run.flips)
+			damage(from->number, to->number, data, length);
+	} else if (handshake.type == SL_HANDSHAKE_PROBE || handshake.type == SL_HANDSHAKE_ECHO) {
 		sim_run.probes++;
 	} else {
 		bool extends = handshake.type == SL_HANDSHAKE_EXTEND ||
@@ -97,17 +137,9 @@ static void on_datagram(struct sim_process *from, struct sim_process *to, uint8_
 
 static void on_delivery(const struct sim_transfer *transfer)
 {
-	uint8_t *found = marked && transfer->to ? memmem(transfer->data, transfer->length,
-	                                                 marked->payload, MARK_SIZE)
-	                                        : NULL;
-
-	if (!found)
-		return;
-	sim_trace("a bit of operation %lu is flipped", marked->operation.number);
-	*(found + sim_below(MARK_SIZE)) ^= 1 << sim.now % 8;
-	sim_run.streams[transfer->from->number][transfer->to->number].damaged = true;
-	sim_run.flips_done++;
-	marked = NULL;
+	if (transfer->to)
+		damage(transfer->from->number, transfer->to->number, transfer->data,
+		       transfer->length);
 }
 
 void sim_mark_for_damage(const struct sim_message *message)
@@ -132,8 +164,7 @@ void sim_watch_wire(void)
 	sim_each_player (from)
 		sim_each_player (to)
 			accounts[from->number][to->number] =
-				(struct account){ .spent = SL_COUNTS_START,
-				                  .returned = SL_COUNTS_START };
+				(struct account){ .returned = sl_counts_sequence(SL_COUNTS_START) };
 	marked = NULL;
 	sim_node.on_datagram = on_node_datagram;
 	sim_node.on_transfer = on_node_transfer;

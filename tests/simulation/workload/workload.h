@@ -127,7 +127,8 @@ enum sim_marathon {
 	SIM_MARATHON_SHM,
 	SIM_MARATHON_VERBS,
 	SIM_MARATHON_ROUND_ROBIN,
-	SIM_MARATHON_KINDS = SIM_MARATHON_ROUND_ROBIN
+	SIM_MARATHON_DATAGRAMS,
+	SIM_MARATHON_KINDS = SIM_MARATHON_DATAGRAMS
 };
 
 struct sim_run {
@@ -151,6 +152,10 @@ struct sim_run {
 	bool calm; /* nothing is lost or refused, and nobody is away */
 	bool refusals, one_sided, pauses, away, tricky, crc, unmapped, last_first;
 	bool sleepers;
+	bool naps;   /* players fall quiet for long enough to lose rings and lanes */
+	bool scarce; /* the adapters run out of queue pairs */
+	bool small_pools;
+	bool churn;    /* evictions meet one-sided operations */
 	bool capped;   /* few messages may be unmatched */
 	bool warms_up; /* the scripts start once the connections are up */
 	unsigned rail_faults;

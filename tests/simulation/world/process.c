@@ -72,6 +72,7 @@ static void *allocate(const struct sl_system *system, size_t size, size_t alignm
 	block->size = size;
 	sl_list_append(&process->blocks, &block->link);
 	process->bytes += size;
+	sim_note_peak(process);
 	return memset(block + 1, 0xa5, SL_MIN(size, JUNK_MAX));
 }
 
@@ -144,12 +145,43 @@ static bool yield(const struct sl_system *system)
 	return !sim_process_of(system)->yields_in_vain;
 }
 
+static unsigned cpu_count(const struct sl_system *system)
+{
+	return sim_process_of(system)->cpus;
+}
+
+static bool read_file(const struct sl_system *system, const char *path, char *text, size_t size)
+{
+	for (const char *const *file = sim_process_of(system)->files; file && *file; file += 2)
+		if (!strcmp(*file, path))
+			return snprintf(text, size, "%s", file[1]) > 0;
+	return false;
+}
+
+static struct sl_memory_limits memory_limits(const struct sl_system *system)
+{
+	const struct sim_process *process = sim_process_of(system);
+	struct sl_memory_limits limits = isolated_limits(system);
+
+	limits.locked = SL_MIN(process->lockable, process->reported_lockable);
+	limits.privileged = process->reported_lockable < process->lockable;
+	return limits;
+}
+
+static int open_watcher(struct sl_watcher *watcher)
+{
+	return sim.process && sim.process->no_watcher ? -EPERM : isolated_open(watcher);
+}
+
 void sim_process_init(struct sim_process *process, unsigned number, struct sim_host *host,
                       const struct sl_verbs_calls *verbs)
 {
 	*process = (struct sim_process){ .number = number,
 		                         .host = host,
 		                         .machine = number,
+		                         .cpus = 1,
+		                         .lockable = UINT64_MAX,
+		                         .reported_lockable = UINT64_MAX,
 		                         .refusals_end = SL_NEVER,
 		                         .last_activity = sim.now };
 	process->system = (struct sl_system){
@@ -169,6 +201,13 @@ void sim_process_init(struct sim_process *process, unsigned number, struct sim_h
 		.verbs = verbs,
 	};
 	isolate(&process->system);
+	process->memory = *process->system.memory;
+	process->memory.open_watcher = open_watcher;
+	process->system.memory = &process->memory;
+	process->system.cpu_count = cpu_count;
+	process->system.read_file = read_file;
+	process->system.memory_limits = memory_limits;
+	process->system.locked = &process->locked;
 	sim_descriptor_calls(&process->system);
 	sl_list_init(&process->blocks);
 	sl_list_init(&process->objects);
@@ -179,6 +218,8 @@ void sim_process_check_clean(const struct sim_process *process)
 	sim_require(sl_list_empty(&process->blocks),
 	            "rank %u leaked %zu bytes, first a block of %zu", process->number,
 	            process->bytes, SL_OWNER(process->blocks.next, struct block, link)->size);
+	sim_require(!process->locked.all && !process->locked.own,
+	            "rank %u still counts locked memory", process->number);
 	sim_require(!process->descriptors, "rank %u leaked %u descriptors", process->number,
 	            process->descriptors);
 	sim_require(!process->mappings, "rank %u leaked %u mappings", process->number,

@@ -4,6 +4,7 @@
 
 #include "base/list.h"
 #include "base/system.h"
+#include "memory/calls.h"
 #include "world/world.h"
 
 struct sim_host;
@@ -18,7 +19,12 @@ struct sim_process {
 	unsigned registration_odds; /* and one registration in so many */
 	uint64_t registrations, registered_bytes; /* in all its life */
 	uint64_t refusals_end;                    /* from then on, neither does */
-	bool no_fence;                            /* the kernel refuses fence_threads */
+	unsigned cpus;                            /* of its node */
+	uint64_t lockable;                        /* RLIMIT_MEMLOCK */
+	uint64_t reported_lockable; /* the same for a privileged process, which it does not bind */
+	const char *const *files; /* paths and their contents in turn, up to a NULL; may be NULL */
+	bool no_watcher;          /* the kernel refuses userfaultfd */
+	bool no_fence;            /* the kernel refuses fence_threads */
 	bool no_cross_reads, no_cross_writes;
 	bool own_pids;       /* it has a pid namespace to itself */
 	bool yields_in_vain; /* as in a scheduling group of its own */
@@ -30,9 +36,13 @@ struct sim_process {
 	/* Called whenever one of its tasks has had a turn; may be NULL. */
 	void (*after_turn)(struct sim_process *process);
 
-	struct sl_list blocks;  /* what it has allocated */
-	struct sl_list objects; /* what it holds of its adapters, oldest first */
-	size_t bytes;
+	struct sl_list blocks;      /* what it has allocated */
+	struct sl_list objects;     /* what it holds of its adapters, oldest first */
+	size_t bytes, driver_bytes; /* Sluice's own, and what drivers hold for it */
+	size_t peak_bytes;          /* of the two together */
+	size_t locked_bytes;
+	struct sl_locked_memory locked; /* by Sluice's count */
+	struct sl_memory_calls memory;
 	unsigned descriptors, mappings;
 	void *cookie;
 
@@ -59,6 +69,11 @@ void sim_stir(struct sim_process *process);
 #define SIM_UNMAPPED_SIZE (16 * SL_MIB)
 void *sim_unmapped(void);
 bool sim_is_mapped(const void *start, size_t length);
+
+static inline void sim_note_peak(struct sim_process *process)
+{
+	process->peak_bytes = SL_MAX(process->peak_bytes, process->bytes + process->driver_bytes);
+}
 
 static inline bool sim_refuses(const struct sim_process *process, unsigned odds)
 {

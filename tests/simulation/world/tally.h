@@ -23,6 +23,9 @@
 	X(allocation_refused)         \
 	X(registration_refused)       \
 	X(resource_refused)           \
+	X(queue_pairs_exhausted)      \
+	X(srq_ran_low)                \
+	X(datagram_overflow)          \
 	X(port_down)                  \
 	X(port_mute)                  \
 	X(address_changed)            \
@@ -58,6 +61,7 @@
 	X(shm_connect_refused)   \
 	X(marathon_on_shm)       \
 	X(marathon_on_verbs)     \
+	X(marathon_on_datagrams) \
 	X(marathon_round_robin)  \
 	X(open_refused)          \
 	X(call_refused)          \
@@ -90,6 +94,9 @@
 	X(killed_while_paused)   \
 	X(peer_stopped)          \
 	X(death_reported)        \
+	X(napped)                \
+	X(peer_rested)           \
+	X(eviction_refused)      \
 	X(slept)                 \
 	X(paused)                \
 	X(bit_flip_caught)       \

@@ -211,6 +211,8 @@ static int send_to_host(unsigned host)
 UNIT_TEST(address_handles_are_kept_and_bounded)
 {
 	bed_begin(1, 1, NULL);
+	/* So many share the adapter that each gets the fewest. */
+	bed.process.cpus = bed.profile->max_ah / 100;
 	bed.calls.create_ah = count_handle;
 	bed.calls.destroy_ah = uncount_handle;
 	open_both();

@@ -24,7 +24,7 @@ static void deliver(void)
 /* Another datagram arrives just before each look at the queue. Sluice sends no empty ones. */
 static int poll_in_flood(struct ibv_cq *cq, int count, struct ibv_wc *entries)
 {
-	bool ours = cq->channel && cq->channel->fd == bed.far.rail->control_fd;
+	bool ours = bed.far.rail && cq->channel && cq->channel->fd == bed.far.rail->control_fd;
 
 	if (ours && flood) {
 		flood--;
@@ -36,25 +36,33 @@ static int poll_in_flood(struct ibv_cq *cq, int count, struct ibv_wc *entries)
 	return count;
 }
 
+static struct ibv_context *open_flooded(struct ibv_device *device)
+{
+	struct ibv_context *context = sim_verbs.open_device(device);
+
+	poll_cq = context->ops.poll_cq;
+	context->ops.poll_cq = poll_in_flood;
+	return context;
+}
+
 UNIT_TEST(empty_datagrams_do_not_hold_the_reader)
 {
 	uint8_t data[SL_DATAGRAM_MAX];
-	struct ibv_context_ops *ops;
 	struct sl_rail *far;
 
-	bed_open(NULL);
+	bed_begin(1, 1, NULL);
+	bed.calls.open_device = open_flooded;
+	assert_int_equal(bed_open_end(&bed.near) | bed_open_end(&bed.far), 0);
 	far = bed.far.rail;
-	ops = &sl_verbs_rail(far)->adapter->context->ops;
-	poll_cq = ops->poll_cq;
-	ops->poll_cq = poll_in_flood;
 	flood = FLOOD;
-	assert_int_equal(far->ops->receive_datagram(far, data), 0);
+	assert_int_equal(far->ops->receive_datagram(far, data), 1);
+	assert_int_equal(*data, 0);
 	assert_in_range(flood, FLOOD / 2, FLOOD);
 	assert_true(bed_is_readable(far->control_fd));
 	flood = 0;
+	far->ops->listen(far, false);
 	assert_int_equal(far->ops->receive_datagram(far, data), 0);
 	assert_false(bed_is_readable(far->control_fd));
-	ops->poll_cq = poll_cq;
 	deliver();
 	assert_true(bed_is_readable(far->control_fd));
 	assert_int_equal(far->ops->receive_datagram(far, data), 1);
@@ -108,6 +116,6 @@ int main(void)
 		cmocka_unit_test(the_service_thread_comes_back_for_the_rest),
 	};
 
-	bed.profile = &sim_profiles[0];
+	bed.profile = sim_profile("no-inline");
 	return UNIT_RUN(tests);
 }

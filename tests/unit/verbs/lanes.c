@@ -36,19 +36,22 @@ UNIT_TEST(a_burst_of_datagrams_arrives_whole)
 	struct sl_rail *near = bed.near.rail, *far = bed.far.rail;
 	struct sl_route to = bed_route(&bed.far);
 
+	size_t size = SL_MIN(near->max_datagram, far->max_datagram);
+
 	for (int round = 0; round < 3; round++) {
 		bool seen[BURST] = { 0 };
 
+		far->ops->listen(far, false);
 		assert_int_equal(far->ops->receive_datagram(far, data), 0);
 		for (int i = 0; i < BURST; i++) {
 			memset(data, i, sizeof(data));
-			bed_until(!near->ops->send_datagram(near, &to, data, sizeof(data), false));
+			bed_until(!near->ops->send_datagram(near, &to, data, size, false));
 		}
 		bed_until(bed_is_readable(far->control_fd));
 		for (int i = 0; i < BURST; i++) {
-			bed_until(far->ops->receive_datagram(far, data) == sizeof(data));
+			bed_until(far->ops->receive_datagram(far, data) == size);
 			memset(expected, data[0], sizeof(expected));
-			assert_memory_equal(data, expected, sizeof(data));
+			assert_memory_equal(data, expected, size);
 			assert_false(seen[data[0]]);
 			seen[data[0]] = true;
 		}

@@ -10,8 +10,7 @@ static struct sl_survey survey;
 static void begin(const char *profile, unsigned ports, unsigned ports_per_adapter,
                   const char *const *settings)
 {
-	for (bed.profile = sim_profiles; strcmp(bed.profile->name, profile) != 0;)
-		bed.profile++;
+	bed.profile = sim_profile(profile);
 	bed_begin(ports, ports_per_adapter, settings);
 }
 
@@ -42,7 +41,7 @@ static void assert_refused(const char *cause)
 
 UNIT_TEST(active_ports_are_taken_or_the_named_ones)
 {
-	begin("infiniband", 4, 2, NULL);
+	begin("mlx5-infiniband", 4, 2, NULL);
 	bed.host.ports[1].down = true;
 	assert_rails(0, -1, 1, 2);
 	assert_contains(survey.ports[1].passed_over, "down");
@@ -50,30 +49,30 @@ UNIT_TEST(active_ports_are_taken_or_the_named_ones)
 	assert_string_equal(survey.ports[0].firmware, "simulated");
 	assert_int_equal(survey.ports[0].mtu, 4096);
 
-	begin("infiniband", 4, 2, UNIT_SETTINGS("SLUICE_DEVICES=SIM1,sim0:2,sim1:1"));
+	begin("mlx5-infiniband", 4, 2, UNIT_SETTINGS("SLUICE_DEVICES=SIM1,sim0:2,sim1:1"));
 	assert_rails(-1, 2, 0, 1);
 	assert_contains(survey.ports[0].passed_over, "SLUICE_DEVICES");
 }
 
 UNIT_TEST(what_is_missing_is_named)
 {
-	begin("roce", 1, 1, UNIT_SETTINGS("SLUICE_DEVICES=mlx5_7"));
+	begin("uneven", 1, 1, UNIT_SETTINGS("SLUICE_DEVICES=mlx5_7"));
 	assert_refused("mlx5_7, which does not exist; this host has [sim0 port 1");
-	begin("roce", 1, 1, UNIT_SETTINGS("SLUICE_DEVICES=sim0:2"));
+	begin("uneven", 1, 1, UNIT_SETTINGS("SLUICE_DEVICES=sim0:2"));
 	assert_refused("sim0:2, which does not exist");
-	begin("roce", 2, 1, UNIT_SETTINGS("SLUICE_DEVICES=sim0,sim1"));
+	begin("uneven", 2, 1, UNIT_SETTINGS("SLUICE_DEVICES=sim0,sim1"));
 	bed.host.ports[1].down = true;
 	assert_refused("sim1 port 1: the port is down");
-	begin("roce", 0, 1, NULL);
+	begin("uneven", 0, 1, NULL);
 	assert_refused("no RDMA adapter was found");
-	begin("roce", 1, 1, UNIT_SETTINGS("SLUICE_GID_INDEX=200"));
+	begin("uneven", 1, 1, UNIT_SETTINGS("SLUICE_GID_INDEX=200"));
 	assert_refused("SLUICE_GID_INDEX");
-	begin("infiniband", 1, 1, UNIT_SETTINGS("SLUICE_PKEY=0x8002"));
+	begin("mlx5-infiniband", 1, 1, UNIT_SETTINGS("SLUICE_PKEY=0x8002"));
 	assert_refused("SLUICE_PKEY");
-	begin("roce", 1, 1, NULL);
+	begin("uneven", 1, 1, NULL);
 	bed.host.ports[0].mtu = IBV_MTU_256;
 	assert_refused("MTU");
-	begin("roce", 1, 1, NULL);
+	begin("uneven", 1, 1, NULL);
 	bed.host.adapters[0].device.transport_type = IBV_TRANSPORT_IWARP;
 	assert_refused("sim0 port 1: it is an iWARP device");
 }
@@ -97,16 +96,16 @@ static struct ibv_context *deny(struct ibv_device *device)
 
 UNIT_TEST(a_device_that_cannot_serve_is_refused_by_name)
 {
-	begin("roce", 1, 1, NULL);
+	begin("uneven", 1, 1, NULL);
 	bed.calls.create_qp = first_adapter_lacks;
 	lacking = IBV_QPT_RC;
 	assert_refused("sim0 port 1: it offers no reliable connections (RC)");
-	begin("roce", 4, 2, NULL);
+	begin("uneven", 4, 2, NULL);
 	bed.calls.create_qp = first_adapter_lacks;
 	lacking = IBV_QPT_UD;
 	assert_rails(-1, -1, 0, 1);
 	assert_contains(survey.ports[1].passed_over, "no datagrams (UD)");
-	begin("roce", 1, 1, NULL);
+	begin("uneven", 1, 1, NULL);
 	bed.calls.open_device = deny;
 	assert_refused("/dev/infiniband");
 }
@@ -122,7 +121,7 @@ static int first_is_ethernet(struct ibv_context *context, uint8_t port, struct i
 
 UNIT_TEST(infiniband_is_preferred_to_ethernet)
 {
-	begin("infiniband", 4, 1, NULL);
+	begin("mlx5-infiniband", 4, 1, NULL);
 	bed.calls.query_port_attr = first_is_ethernet;
 	assert_rails(-1, 0, 1, 2);
 	assert_contains(survey.ports[0].passed_over, "InfiniBand is preferred");
@@ -145,7 +144,7 @@ static int list_gids(struct ibv_context *context, uint32_t port, uint32_t index,
 
 static void begin_with_gids(unsigned count, const char *const *settings)
 {
-	begin("roce", 1, 1, settings);
+	begin("uneven", 1, 1, settings);
 	bed.calls.query_gid_entry = list_gids;
 	gid_count = count;
 }
@@ -189,7 +188,7 @@ UNIT_TEST(a_rail_is_likeliest_to_reach_its_own_network)
 	for (unsigned i = 0; i < 2; i++) {
 		struct sl_rail *second;
 
-		begin(i ? "roce" : "infiniband", 2, 1, NULL);
+		begin(i ? "uneven" : "mlx5-infiniband", 2, 1, NULL);
 		assert_int_equal(bed_open_end(&bed.near), 0);
 		assert_int_equal(sl_verbs_open_rail(bed.near.verbs, 1, &bed_rail_attr, &second), 0);
 
@@ -199,7 +198,8 @@ UNIT_TEST(a_rail_is_likeliest_to_reach_its_own_network)
 		neighbour.gid[15] ^= 3;
 		assert_true(first->ops->affinity(first, &neighbour) >
 		            second->ops->affinity(second, &neighbour));
-		assert_true(second->ops->affinity(second, &neighbour) >= 0);
+		/* Ethernet is routed, and InfiniBand is not. */
+		assert_int_equal(second->ops->affinity(second, &neighbour) >= 0, i);
 		assert_true(first->ops->affinity(first, &other_link) < 0);
 		other_link = neighbour;
 		second->ops->close(second);
@@ -227,12 +227,13 @@ UNIT_TEST(knobs_reach_the_adapter)
 {
 	const struct ibv_qp_attr *ready = &at_state[IBV_QPS_RTR], *sending = &at_state[IBV_QPS_RTS];
 
-	connect_recorded("roce", UNIT_SETTINGS("SLUICE_TRAFFIC_CLASS=106", "SLUICE_SERVICE_LEVEL=3",
-	                                       "SLUICE_PKEY=0x0001", "SLUICE_GID_INDEX=1",
-	                                       "SLUICE_HOP_LIMIT=9", "SLUICE_ACK_TIMEOUT=19",
-	                                       "SLUICE_RETRY_COUNT=2", "SLUICE_RNR_TIMER=5",
-	                                       "SLUICE_RNR_RETRY=4", "SLUICE_READS_IN_FLIGHT=33",
-	                                       "SLUICE_INLINE_SIZE=40", "SLUICE_CQ_DEPTH=16"));
+	connect_recorded("uneven",
+	                 UNIT_SETTINGS("SLUICE_TRAFFIC_CLASS=106", "SLUICE_SERVICE_LEVEL=3",
+	                               "SLUICE_PKEY=0x0001", "SLUICE_GID_INDEX=1",
+	                               "SLUICE_HOP_LIMIT=9", "SLUICE_ACK_TIMEOUT=19",
+	                               "SLUICE_RETRY_COUNT=2", "SLUICE_RNR_TIMER=5",
+	                               "SLUICE_RNR_RETRY=4", "SLUICE_READS_IN_FLIGHT=33",
+	                               "SLUICE_INLINE_SIZE=40", "SLUICE_CQ_DEPTH=16"));
 	assert_int_equal(ready->ah_attr.grh.traffic_class, 106);
 	assert_int_equal(ready->ah_attr.sl, 3);
 	assert_int_equal(at_state[IBV_QPS_INIT].pkey_index, 1);
@@ -248,7 +249,7 @@ UNIT_TEST(knobs_reach_the_adapter)
 	assert_int_equal(bed.near.rail->cq_depth, 16);
 	bed_end();
 
-	connect_recorded("infiniband", UNIT_SETTINGS("SLUICE_INLINE_SIZE=1024"));
+	connect_recorded("mlx5-infiniband", UNIT_SETTINGS("SLUICE_INLINE_SIZE=1024"));
 	assert_false(ready->ah_attr.is_global);
 	assert_int_equal(ready->ah_attr.dlid, bed.near.rail->address.lid);
 	assert_in_range(bed.near.rail->max_inline, bed.profile->max_inline - 31,
@@ -281,13 +282,13 @@ static int flags_for(const char *profile, const char *setting, unsigned access)
 
 UNIT_TEST(polled_memory_is_never_relaxed_or_paged)
 {
-	assert_int_equal(flags_for("infiniband", NULL, 0), 0);
-	assert_int_equal(flags_for("infiniband", "SLUICE_ODP=on", 0), IBV_ACCESS_ON_DEMAND);
-	assert_int_equal(flags_for("infiniband", "SLUICE_ODP=on", SL_ACCESS_POLLED), 0);
-	assert_int_equal(flags_for("roce", "SLUICE_ODP=on", 0), 0);
-	assert_int_equal(flags_for("roce", "SLUICE_RELAXED_ORDERING=on", 0),
+	assert_int_equal(flags_for("mlx5-infiniband", NULL, 0), 0);
+	assert_int_equal(flags_for("mlx5-infiniband", "SLUICE_ODP=on", 0), IBV_ACCESS_ON_DEMAND);
+	assert_int_equal(flags_for("mlx5-infiniband", "SLUICE_ODP=on", SL_ACCESS_POLLED), 0);
+	assert_int_equal(flags_for("uneven", "SLUICE_ODP=on", 0), 0);
+	assert_int_equal(flags_for("uneven", "SLUICE_RELAXED_ORDERING=on", 0),
 	                 IBV_ACCESS_RELAXED_ORDERING);
-	assert_int_equal(flags_for("roce", "SLUICE_RELAXED_ORDERING=on", SL_ACCESS_POLLED), 0);
+	assert_int_equal(flags_for("uneven", "SLUICE_RELAXED_ORDERING=on", SL_ACCESS_POLLED), 0);
 }
 
 static enum ibv_fork_status fork_is_unsafe(void)
@@ -303,7 +304,7 @@ static int too_late(void)
 
 UNIT_TEST(fork_is_made_safe_first_or_warned_of)
 {
-	begin("roce", 1, 1, NULL);
+	begin("uneven", 1, 1, NULL);
 	bed.calls.is_fork_initialized = fork_is_unsafe;
 	bed.calls.fork_init = too_late;
 	assert_int_equal(bed_open_end(&bed.near), 0);
