@@ -1,11 +1,6 @@
 # shellcheck shell=bash disable=SC2154 # The runner sets the rest.
 # Two hosts with two rails that are shaped, delayed, cut and mended.
 
-on_both() {
-    "$@"
-    node-sh node2 "$@"
-}
-
 mend_rails() {
     local rail
     for rail in rail0 rail1; do
@@ -27,9 +22,17 @@ has_carried() {
     (($(bytes_on "$1") > $2))
 }
 
-# back_in_use RAIL: it carries more than probes would within 5 s.
+# Seconds in which traffic must go on after a rail is cut or mended. Only a quiet machine can show
+# that it takes 5, so that is left to the soak.
+patience=40
+
+promptly() {
+    patience=5 "$@"
+}
+
+# back_in_use RAIL: it carries more than probes would.
 back_in_use() {
-    wait_until 5 has_carried "$1" $(($(bytes_on "$1") + 65536))
+    wait_until $patience has_carried "$1" $(($(bytes_on "$1") + 65536))
 }
 
 # Unshaped, a rail's speed is whatever the guests' scheduler gives it.
@@ -85,10 +88,10 @@ pull_each_rail() {
     local rail
     for rail in rail0 rail1; do
         ip link set $rail down
-        stream_advances 5
+        stream_advances $patience
         ip link set $rail up
         back_in_use $rail
-        stream_advances 5
+        stream_advances $patience
     done
 }
 
@@ -96,7 +99,7 @@ lose_one_direction() {
     local rail
     for rail in rail0 rail1; do
         disturb $rail loss 100%
-        stream_advances 10
+        stream_advances $((2 * patience))
         tc qdisc del dev $rail root
         back_in_use $rail
     done
@@ -127,7 +130,7 @@ outage() {
     ip link set rail0 down
     sleep "$2"
     ip link set rail0 up
-    stream_advances 15
+    stream_advances $((3 * patience))
     stop_stream
     expect_stats 'bytes_rxe0 == bytes_verbs'
 }
@@ -147,8 +150,8 @@ with_rails slow-rail-helps soak=yes mending slow_rail_still_helps
 with_rails recovered-rail soak=yes mending recovered_rail_is_used_again
 with_rails delayed-rail mending delayed_rail
 with_rails failover mending failover mpich pull_each_rail
-with_rails failover-lossy soak=yes mending failover mpich pull_each_rail lose_one_direction lose_one_percent
-with_rails failover-openmpi5 soak=yes mending failover openmpi5 pull_each_rail lose_one_direction lose_one_percent
-with_rails failover-often soak=yes timeout=900 mending failover mvapich pull_each_rail{,,,,} lose_one_direction{,,}
+with_rails failover-lossy soak=yes mending promptly failover mpich pull_each_rail lose_one_direction lose_one_percent
+with_rails failover-openmpi5 soak=yes mending promptly failover openmpi5 pull_each_rail lose_one_direction lose_one_percent
+with_rails failover-often soak=yes timeout=900 mending promptly failover mvapich pull_each_rail{,,,,} lose_one_direction{,,}
 with_rails outage mending outage mpich 4
-with_rails long-outage soak=yes mending outage mpich 10
+with_rails long-outage soak=yes mending promptly outage mpich 10
