@@ -20,6 +20,20 @@ static const struct {
 	{ "provider", sl_probe_provider },
 };
 
+static const struct {
+	const char *name;
+	sl_port_probe *run;
+} port_probes[] = {
+	{ "port", sl_probe_unused },
+	{ "partition of", sl_probe_partition },
+	{ "connections on", sl_probe_connections },
+	{ "queue pairs of", sl_probe_queue_pairs },
+	{ "receives on", sl_probe_receives },
+	{ "traffic class of", sl_probe_traffic_class },
+	{ "bond under", sl_probe_bond },
+	{ "PCIe ordering of", sl_probe_ordering },
+};
+
 /* Returns the number of failures. */
 static unsigned show(const char *name, struct sl_finding finding, bool json)
 {
@@ -33,7 +47,9 @@ static unsigned show(const char *name, struct sl_finding finding, bool json)
 		sl_json_string("cure", finding.cure);
 		sl_json_close('}');
 	} else {
-		printf("%-8s %s: %s\n", finding.cure ? "FAILED" : results[finding.result], name,
+		const char *word = finding.cure ? "note" : results[finding.result];
+
+		printf("%-8s %s: %s\n", finding.result == SL_FAILED ? "FAILED" : word, name,
 		       finding.detail);
 		if (finding.cure)
 			printf("%-8s cure: %s\n", "", finding.cure);
@@ -41,6 +57,21 @@ static unsigned show(const char *name, struct sl_finding finding, bool json)
 	}
 	free(finding.detail);
 	return finding.result == SL_FAILED;
+}
+
+static unsigned show_port(const struct sl_node *node, const struct sl_port_report *port, bool json)
+{
+	unsigned failures = 0;
+
+	for (size_t i = 0; i < SL_LENGTH(port_probes); i++) {
+		const struct sl_finding finding = port_probes[i].run(node, port);
+		char *name = sl_format("%s %s:%u", port_probes[i].name, port->device, port->port);
+
+		if (finding.detail)
+			failures += show(name, finding, json);
+		free(name);
+	}
+	return failures;
 }
 
 static unsigned show_loopback(const char *device, bool json)
@@ -79,6 +110,8 @@ bool sl_show_checks(const struct sl_node *node, bool json)
 		sl_json_open("checks", '[');
 	for (size_t i = 0; i < SL_LENGTH(probes); i++)
 		failures += show(probes[i].name, probes[i].run(node), json);
+	for (unsigned i = 0; i < node->survey.count; i++)
+		failures += show_port(node, &node->survey.ports[i], json);
 	if (node->knobs_valid)
 		failures += show_loopbacks(node, json);
 	if (json) {

@@ -15,14 +15,15 @@ static void print_port(const struct sl_port_report *port)
 	if (port->rail >= 0)
 		printf(": in use as rail %d\n", port->rail);
 	else
-		printf(": passed over: %s\n", port->passed_over);
+		printf(": passed over%s: %s\n", port->awaited ? " until it is up" : "",
+		       port->passed_over);
 	printf("    vendor    %s (0x%04x), part %u\n", port->vendor, port->vendor_id,
 	       port->part_id);
 	printf("    firmware  %s\n", *port->firmware ? port->firmware : "unknown");
 	printf("    distance  %s\n", distances[port->distance]);
 	if (!port->mtu)
 		return;
-	printf("    link      %s, MTU %u\n", port->link, port->mtu);
+	printf("    link      %s, MTU %u, %g Gb/s\n", port->link, port->mtu, port->speed / 1000.0);
 	printf("    GID       %s (index %u)\n", port->gid, port->gid_index);
 	if (port->lid)
 		printf("    LID       %u\n", port->lid);
@@ -44,6 +45,8 @@ static void write_port(const struct sl_port_report *port)
 	sl_json_string("distance", distances[port->distance]);
 	sl_json_string("link", active ? port->link : NULL);
 	sl_json_number("mtu", active ? (long)port->mtu : -1);
+	sl_json_number("speed_mbps", active ? (long)port->speed : -1);
+	sl_json_bool("awaited", port->awaited);
 	sl_json_string("gid", active ? port->gid : NULL);
 	sl_json_number("gid_index", active ? (long)port->gid_index : -1);
 	sl_json_number("lid", port->lid ? (long)port->lid : -1);

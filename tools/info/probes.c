@@ -135,17 +135,21 @@ struct sl_finding sl_probe_shared_memory(const struct sl_node *node)
 	return SL_PASS("a segment can be made, and /dev/shm has %ju MiB free", room / SL_MIB);
 }
 
-/* A child reads its parent, which Yama treats as it does two ranks. */
+/* A child reads its parent, which Yama treats as it does two ranks. This process stands in for
+ * their launcher too. */
 struct sl_finding sl_probe_cross_memory(const struct sl_node *node)
 {
 	long word = 0;
 	const struct iovec span = { &word, sizeof(word) };
 	const pid_t parent = getpid();
+	const bool relational = sl_yama_is_relational(&sl_linux);
 	pid_t child;
 	int status;
 
 	if (!node->env.config.cma)
 		return SL_SKIP("SLUICE_CMA is off");
+	if (relational)
+		sl_shm_linux.set_ptracer(parent);
 	child = fork();
 	if (!child)
 		_exit(process_vm_readv(parent, &span, 1, &span, 1, 0) < 0 ||
@@ -156,12 +160,16 @@ struct sl_finding sl_probe_cross_memory(const struct sl_node *node)
 		return SL_FAIL("raise 'ulimit -u'", "cannot start a second process: %m");
 	if (status)
 		return SL_FAIL(
-			"'sysctl kernel.yama.ptrace_scope=0'; a container needs --cap-add "
+			"'sysctl kernel.yama.ptrace_scope=1'; a container needs --cap-add "
 			"SYS_PTRACE. Or accept it with SLUICE_CMA=off",
 			"process_vm_readv or writev is refused (%s), so large messages within the "
 			"node are always copied twice",
 			WIFEXITED(status) ? strerror(WEXITSTATUS(status))
 					  : strsignal(WTERMSIG(status)));
+	if (relational)
+		return SL_NOTE(
+			"for other launchers, 'sysctl kernel.yama.ptrace_scope=0'",
+			"Yama allows them only among ranks started by mpirun, mpiexec or srun");
 	return SL_PASS("one process can copy from and to another");
 }
 

@@ -116,7 +116,8 @@ static double percent(double part, double whole)
 static void print_summary(const struct sl_totals *totals)
 {
 #define TOTAL(name) sl_totals_get(totals, #name)
-	const double sent = TOTAL(sent_ring) + TOTAL(sent_channel) + TOTAL(sent_rndv);
+	const double sent =
+		TOTAL(sent_ring) + TOTAL(sent_channel) + TOTAL(sent_datagram) + TOTAL(sent_rndv);
 	const double lookups = TOTAL(reg_hits) + TOTAL(reg_misses);
 	const double starved = percent(TOTAL(backlogged), sent);
 	const double queued = percent(TOTAL(ext_queued), sent);
@@ -125,8 +126,10 @@ static void print_summary(const struct sl_totals *totals)
 	fprintf(stderr, "Sluice report: %u process%s\n", totals->files,
 	        totals->files == 1 ? "" : "es");
 	print_bytes(totals);
-	fprintf(stderr, "  messages      %.0f: ring %.0f, channel %.0f, rendezvous %.0f\n", sent,
-	        TOTAL(sent_ring), TOTAL(sent_channel), TOTAL(sent_rndv));
+	fprintf(stderr,
+	        "  messages      %.0f: ring %.0f, channel %.0f, rendezvous %.0f, datagram %.0f\n",
+	        sent, TOTAL(sent_ring), TOTAL(sent_channel), TOTAL(sent_rndv),
+	        TOTAL(sent_datagram));
 	fprintf(stderr, "  rendezvous    get %.0f, put %.0f, copy %.0f\n", TOTAL(rndv_get),
 	        TOTAL(rndv_put), TOTAL(rndv_copy));
 	fprintf(stderr, "  one-sided     %.0f puts and gets, %.0f atomics\n", TOTAL(rma_ops),
@@ -134,11 +137,18 @@ static void print_summary(const struct sl_totals *totals)
 	fprintf(stderr,
 	        "  waited        %.0f for credits (%.1f%%), %.0f for a full queue (%.1f%%)\n",
 	        TOTAL(backlogged), starved, TOTAL(ext_queued), queued);
-	if (lookups > 0)
+	if (TOTAL(no_reg_cache) > 0)
+		fputs("  registration  no cache: the kernel refused it, so large messages were "
+		      "slower\n",
+		      stderr);
+	else if (lookups > 0)
 		fprintf(stderr, "  registration  %.1f%% cache hits in %.0f look-ups\n", hit_rate,
 		        lookups);
 	else
 		fputs("  registration  cache not used\n", stderr);
+	fprintf(stderr,
+	        "  connections   %.0f made, %.0f evicted; %.0f packets sent again as datagrams\n",
+	        TOTAL(connections), TOTAL(evictions), TOTAL(retransmits));
 	fprintf(stderr, "  rails         %.0f failovers, %.0f failbacks\n", TOTAL(failovers),
 	        TOTAL(failbacks));
 
@@ -150,7 +160,15 @@ static void print_summary(const struct sl_totals *totals)
 		fputs("  try: raise SLUICE_SQ_DEPTH and SLUICE_CQ_DEPTH; send queues were often "
 		      "full\n",
 		      stderr);
-	if (lookups >= ENOUGH_EVENTS && hit_rate < 50)
+	if (TOTAL(evictions) >= ENOUGH_EVENTS)
+		fputs("  try: raise SLUICE_CONNECTIONS if 'sluice-info --check' shows room; busy "
+		      "peers took turns\n",
+		      stderr);
+	if (TOTAL(no_reg_cache) > 0)
+		fputs("  try: allow userfaultfd, on Linux 5.15 or later; 'sluice-info --check' on "
+		      "a node says what bars it\n",
+		      stderr);
+	else if (lookups >= ENOUGH_EVENTS && hit_rate < 50)
 		fputs("  try: SLUICE_RNDV=copy; most buffers were registered for one use\n",
 		      stderr);
 	if (TOTAL(failovers) > 0)
@@ -180,8 +198,7 @@ void sl_report_end(struct sl_report *report)
 		fprintf(stderr,
 		        "%s: no report: no process left statistics in %s. Ranks write them at "
 		        "MPI_Finalize; if they ran on other nodes, set SLUICE_STATS to a prefix on "
-		        "a "
-		        "shared file system\n",
+		        "a shared file system\n",
 		        sl_tool_name, report->dir);
 	if (report->scratch)
 		rmdir(report->dir);

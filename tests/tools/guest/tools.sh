@@ -55,6 +55,48 @@ dead_rail() {
     jq -e 'any(.checks[]; .name == "loopback on rxe0:1" and .result == "ok")' check.json
 }
 
+# has_note CHECK CURE WRAPPER...: that check passes, with a cure that matches.
+has_note() {
+    "${@:3}" sluice-info --check --json | tee check.json
+    jq -e --arg name "$1" --arg cure "$2" \
+        'any(.checks[]; .name == $name and .result == "ok" and (.cure // "" | test($cure)))' check.json
+}
+
+fabric_notes() {
+    has_note 'traffic class of rxe0:1' SLUICE_TRAFFIC_CLASS env
+    has_note 'receives on rxe0:1' SLUICE_SRQ env SLUICE_SRQ=off
+    has_note 'connections on rxe0:1' 'queue pairs' env MPI_LOCALNRANKS=20000
+    finds 'connections on rxe0:1' env MPI_LOCALNRANKS=128 SLUICE_CONNECTIONS=100000
+    trap 'ip link set rail1 up' EXIT
+    ip link set rail1 down
+    has_note 'port rxe1:1' 'take it up' env
+}
+
+report_shows_no_cache() {
+    need_mpi mpich
+    mpi_launcher mpich 2 node1
+    SLUICE_DEVICES=verbs "$refuse" userfaultfd sluice-run --report "${launcher[@]}" \
+        "$sluice_build/checked/mpich" probes 2>&1 | tee out.txt
+    grep -q 'registration  no cache' out.txt
+    grep -q 'try: allow userfaultfd' out.txt
+}
+
+# Without CAP_SYS_PTRACE, Yama binds root too.
+yama_admits_the_job() {
+    local scope=/proc/sys/kernel/yama/ptrace_scope unprivileged=(setpriv --bounding-set -sys_ptrace)
+    [[ -e $scope ]] || skip "the kernel has no Yama"
+    # shellcheck disable=SC2064 # The value is the present one.
+    trap "echo $(<$scope) >$scope" EXIT
+    echo 1 >$scope
+    has_note 'cross-memory calls' ptrace_scope "${unprivileged[@]}"
+    # shellcheck disable=SC2034 # run_mpi reads it.
+    wrapper=("${unprivileged[@]}")
+    nodes=node1 SLUICE_DEVICES=shm SLUICE_RNDV=get run_checked "$1" 2 light=1 max=262144 sizes
+    expect_stats 'rndv_get > 0'
+    echo 2 >$scope
+    finds 'cross-memory calls' "${unprivileged[@]}"
+}
+
 perf_between_hosts() {
     node-sh node2 "SLUICE_STATS=${scratch@Q}/stats ${sluice_prefix@Q}/bin/sluice-perf --listen" &
     SLUICE_STATS=$scratch/stats sluice-perf --check --time 100 --sizes 8,256k node2 | tee perf.txt
@@ -102,6 +144,10 @@ test_case check-shared-memory "${shape[@]}" finds 'shared memory' \
     after_mount 'mount -t tmpfs -o size=64k small /dev/shm'
 test_case check-cross-memory "${shape[@]}" finds 'cross-memory calls' "$refuse" process_vm_readv
 test_case check-userfaultfd "${shape[@]}" finds userfaultfd "$refuse" userfaultfd
+test_case check-fabric "${shape[@]}" fabric_notes
+test_case report-no-cache "${shape[@]}" report_shows_no_cache
+test_case yama "${shape[@]}" yama_admits_the_job mpich
+test_case yama-openmpi5 "${shape[@]}" soak=yes yama_admits_the_job openmpi5
 test_case check-provider "${shape[@]}" broken_provider
 test_case check-loopback "${shape[@]}" soak=yes dead_rail
 test_case perf "${shape[@]}" perf_between_hosts
