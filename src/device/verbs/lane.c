@@ -7,7 +7,7 @@ _Static_assert(sizeof(struct sl_verbs_lane) < 200, "a job has one lane for each 
 #define USUAL_READS 16
 /* Numbers 0 and 1 belong to the subnet's management. */
 #define FIRST_QP_NUMBER 2
-/* With the retries, 1.9 s and 7.5 s. Congestion on Ethernet can hold a packet up for seconds. */
+/* With the retries, 2.1 s and 8.6 s. Congestion on Ethernet can hold a packet up for seconds. */
 #define INFINIBAND_TIMEOUT 16
 #define ROCE_TIMEOUT 18
 
