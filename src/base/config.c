@@ -25,8 +25,12 @@
 
 static const struct sl_knob knobs[] = {
 	{ KNOB("SLUICE_DEVICES", devices, "auto", SL_KNOB_DEVICES),
-	  .help = "The devices to use. auto takes shared memory within a node and the nearest "
-	          "active ports between nodes; verbs takes the adapters within a node too." },
+	  .help = "The devices to use. auto takes shared memory within a node, the nearest active "
+	          "ports between nodes, and TCP where those do not reach. A list without shm uses "
+	          "the network within a node too, and one without tcp forbids TCP." },
+	{ KNOB("SLUICE_TCP_PORTS", tcp_ports, "auto", SL_KNOB_RANGE), RANGE(1, 65535),
+	  .help = "The TCP ports on which endpoints listen, for a firewall. Each endpoint takes "
+	          "one. auto lets the kernel choose." },
 	{ KNOB("SLUICE_STATS", stats, "", SL_KNOB_PATH), .most = FIELD_SIZE(stats) - 1,
 	  .help = "A path prefix. At close, each process writes its counters to "
 	          "PREFIX.HOST.PID.json." },
@@ -48,8 +52,10 @@ static const struct sl_knob knobs[] = {
 	  .help = "Packets that one peer may send on the channel before it waits for the "
 	          "receiver." },
 	{ KNOB("SLUICE_EAGER_MAX", eager_max, "auto", SL_KNOB_SIZE), RANGE(0, GIB),
-	  .help = "The largest message that is sent without a rendezvous. auto is 16K, and 128K "
-	          "on shared memory with the tuning for zen5, unless ranks outnumber their "
+	  .help = "The largest message that is sent without a rendezvous. auto is 16K; 64K where "
+	          "TCP "
+	          "is the only network device; and 128K on shared memory with the tuning for zen5, "
+	          "unless ranks outnumber their "
 	          "cores." },
 	{ KNOB("SLUICE_UNEXPECTED_MAX", unexpected_max, "32M", SL_KNOB_SIZE), RANGE(0, TIB),
 	  .help = "Bytes of unmatched payload that an endpoint keeps. Beyond that, the data waits "

@@ -39,15 +39,26 @@ enum sl_tuning_choice {
 	SL_TUNING_SAPPHIRE_RAPIDS
 };
 
-/* SLUICE_DEVICES. With `verbs` and no names, the nearest active ports are used. */
+/* SLUICE_DEVICES. With `verbs` and no names, the nearest active ports are used, and with `tcp` and
+ * no networks the fastest interfaces. */
 struct sl_device_choice {
 	bool automatic; /* a missing kind of device is no error */
-	bool shm, verbs;
-	unsigned count;
+	bool shm, verbs, tcp;
+	unsigned count, network_count;
 	struct sl_device_name {
 		char name[64];
 		unsigned port; /* 0: every active one */
 	} names[8];
+	struct sl_network {
+		char name[64];      /* of an interface, or the text of a subnet */
+		uint8_t subnet[16]; /* IPv4 is mapped into IPv6 */
+		uint8_t bits;       /* 0 for an interface */
+	} networks[6];
+};
+
+/* Both are SL_AUTO if it is left to Sluice. */
+struct sl_range {
+	uint64_t first, last;
 };
 
 /* A field is named as its knob is. Switches are 0 or 1, and times are nanoseconds. */
@@ -62,6 +73,7 @@ struct sl_config {
 	uint64_t reg_cache_bytes, reg_cache_entries, odp, relaxed_ordering;
 
 	uint64_t connections, connect_after;
+	struct sl_range tcp_ports;
 	uint64_t sq_depth, cq_depth, srq, srq_depth, inline_size, qps_per_port, rail_policy;
 	uint64_t traffic_class, service_level, pkey, gid_index, hop_limit;
 	uint64_t ack_timeout, retry_count, rnr_timer, rnr_retry, reads_in_flight;

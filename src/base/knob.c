@@ -1,6 +1,7 @@
 /* knob.c: reads and writes the values of knobs. Nothing here depends on the caller's locale. */
 #include "base/knob.h"
 
+#include <arpa/inet.h>
 #include <ctype.h>
 #include <errno.h>
 #include <inttypes.h>
@@ -140,6 +141,17 @@ static bool parse_number(const struct sl_knob *knob, struct sl_text text, uint64
 	        !(knob->power_of_two && (*value & (*value - 1))));
 }
 
+/* Firewalls' rules are written with either separator. */
+static bool parse_range(const struct sl_knob *knob, struct sl_text text, struct sl_range *range)
+{
+	struct sl_text first = take_piece(&text, memchr(text.start, ':', text.length) ? ':' : '-');
+
+	return parse_number(knob, first, &range->first) &&
+	       parse_number(knob, text.start ? sl_text_trim(text.start, end_of(text)) : first,
+	                    &range->last) &&
+	       range->first <= range->last && (range->last != SL_AUTO || !text.start);
+}
+
 static bool copy_text(struct sl_text text, char *to, size_t size)
 {
 	if (text.length >= size)
@@ -157,7 +169,7 @@ static bool parse_adapter(struct sl_text text, struct sl_device_choice *choice)
 	uint64_t port = 0, keyword;
 
 	if (choice->count == SL_COUNT(choice->names) || !name.length ||
-	    parse_keyword("auto|shm|verbs", name, &keyword) ||
+	    parse_keyword("auto|shm|verbs|tcp", name, &keyword) ||
 	    !copy_text(name, adapter->name, sizeof(adapter->name)) ||
 	    strpbrk(adapter->name, SPACES))
 		return false;
@@ -169,11 +181,49 @@ static bool parse_adapter(struct sl_text text, struct sl_device_choice *choice)
 	return true;
 }
 
+/* ADDRESS/BITS, or one address. */
+static bool parse_subnet(struct sl_text text, struct sl_network *network)
+{
+	char address[sizeof(network->name)];
+	uint64_t bits;
+	bool v4;
+
+	if (!copy_text(take_piece(&text, '/'), address, sizeof(address)))
+		return false;
+	network->subnet[10] = network->subnet[11] = 0xff;
+	v4 = inet_pton(AF_INET, address, network->subnet + 12) == 1;
+	bits = v4 ? 32 : 128;
+	if ((!v4 && inet_pton(AF_INET6, address, network->subnet) != 1) ||
+	    (text.start && !parse_quantity(no_units, text, &bits)) || bits > (v4 ? 32 : 128) ||
+	    (!v4 && !bits))
+		return false;
+	network->bits = (uint8_t)(bits + (v4 ? 96 : 0));
+	return true;
+}
+
+/* tcp, tcp:INTERFACE or tcp:SUBNET. */
+static bool parse_tcp(struct sl_text text, struct sl_device_choice *choice)
+{
+	struct sl_network *network = &choice->networks[choice->network_count];
+
+	if (!sl_text_is(take_piece(&text, ':'), "tcp"))
+		return false;
+	if (!text.start)
+		return true;
+	text = sl_text_trim(text.start, end_of(text));
+	if (choice->network_count == SL_COUNT(choice->networks) || !text.length ||
+	    !copy_text(text, network->name, sizeof(network->name)) ||
+	    (!parse_subnet(text, network) && strpbrk(network->name, SPACES "/")))
+		return false;
+	choice->network_count++;
+	return true;
+}
+
 static bool parse_devices(struct sl_text text, struct sl_device_choice *choice)
 {
 	memset(choice, 0, sizeof(*choice));
 	if (sl_text_is(text, "auto")) {
-		choice->automatic = choice->shm = choice->verbs = true;
+		choice->automatic = choice->shm = choice->verbs = choice->tcp = true;
 		return true;
 	}
 	while (text.start) {
@@ -181,12 +231,14 @@ static bool parse_devices(struct sl_text text, struct sl_device_choice *choice)
 
 		if (sl_text_is(item, "shm"))
 			choice->shm = true;
+		else if (parse_tcp(item, choice))
+			choice->tcp = true;
 		else if (sl_text_is(item, "verbs") || parse_adapter(item, choice))
 			choice->verbs = true;
 		else if (item.length)
 			return false;
 	}
-	return choice->shm || choice->verbs;
+	return choice->shm || choice->verbs || choice->tcp;
 }
 
 bool sl_knob_parse(const struct sl_knob *knob, struct sl_text text, struct sl_config *config)
@@ -204,6 +256,8 @@ bool sl_knob_parse(const struct sl_knob *knob, struct sl_text text, struct sl_co
 		return true;
 	case SL_KNOB_KEYWORD:
 		return parse_keyword(knob->keywords, text, value);
+	case SL_KNOB_RANGE:
+		return parse_range(knob, text, field);
 	case SL_KNOB_PATH:
 		return copy_text(text, field, knob->most + 1);
 	case SL_KNOB_DEVICES:
@@ -258,6 +312,10 @@ static void append_devices(char *out, const struct sl_device_choice *choice)
 		if (choice->names[i].port)
 			append(out, ":%u", choice->names[i].port);
 	}
+	if (choice->tcp && !choice->network_count)
+		append(out, "%stcp", out[0] ? "," : "");
+	for (unsigned i = 0; i < choice->network_count; i++)
+		append(out, "%stcp:%s", out[0] ? "," : "", choice->networks[i].name);
 }
 
 static void append_keywords(char *out, const char *keywords)
@@ -317,9 +375,21 @@ void sl_knob_describe(const struct sl_knob *knob, const struct sl_config *config
 		break;
 	case SL_KNOB_DEVICES:
 		append(info->accepts,
-		       "auto, shm, verbs, or a list with up to %zu adapters, such as %s",
-		       SL_COUNT(config->devices.names), "shm,mlx5_0:1,mlx5_1");
+		       "auto, shm, verbs, tcp, or a list with up to %zu adapters and %zu "
+		       "interfaces or "
+		       "subnets, such as %s",
+		       SL_COUNT(config->devices.names), SL_COUNT(config->devices.networks),
+		       "shm,mlx5_0:1,mlx5_1,tcp:eth0,tcp:10.1.0.0/16");
 		append_devices(info->value, field);
+		break;
+	case SL_KNOB_RANGE:
+		append(info->accepts,
+		       "auto, or a range within %" PRIu64 "-%" PRIu64 ", such as 50000-50999",
+		       knob->least, knob->most);
+		if (*value == SL_AUTO)
+			append(info->value, "auto");
+		else
+			append(info->value, "%" PRIu64 "-%" PRIu64, value[0], value[1]);
 		break;
 	default:
 		append_range(info->accepts, knob);

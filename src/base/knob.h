@@ -10,6 +10,7 @@ enum sl_knob_kind {
 	SL_KNOB_TIME,    /* seconds, unless it has a unit */
 	SL_KNOB_SWITCH,  /* on or off */
 	SL_KNOB_KEYWORD, /* stored as its index in `keywords` */
+	SL_KNOB_RANGE,   /* FIRST-LAST, or one number */
 	SL_KNOB_PATH,
 	SL_KNOB_DEVICES,
 };

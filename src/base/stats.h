@@ -4,41 +4,42 @@
 
 #include "base/env.h"
 
-#define SL_STATISTICS(X)                                                                  \
-	X(sent_ring) /* eager messages by the way they went */                            \
-	X(sent_channel)                                                                   \
-	X(sent_datagram)                                                                  \
-	X(sent_rndv)                                                                      \
-	X(sent_self)                                                                      \
-	X(short_headers)  /* messages that repeated the last envelope */                  \
-	X(backlogged)     /* messages that waited for a credit, a vbuf or a connection */ \
-	X(ext_queued)     /* posts that waited for a send or completion queue */          \
-	X(coalesced)      /* messages that joined another in its packet */                \
-	X(credit_updates) /* updates that went out alone */                               \
-	X(inject_retries) /* injects told to try again */                                 \
-	X(vbuf_waits)     /* times that a peer began to wait for a vbuf */                \
-	X(reordered)      /* packets that arrived early and were kept */                  \
-	X(unexpected)     /* messages that arrived before their receive */                \
-	X(held_back)      /* sends turned to rendezvous by the peer's memory cap */       \
-	X(rndv_get)       /* rendezvous, at the receiver, by how the bytes moved */       \
-	X(rndv_put)                                                                       \
-	X(rndv_copy)                                                                      \
-	X(reg_hits)                                                                       \
-	X(reg_misses)                                                                     \
-	X(no_reg_cache) /* endpoints with an adapter whose cache the kernel refused */    \
-	X(rma_ops)                                                                        \
-	X(atomic_ops)                                                                     \
-	X(adapter_atomics)                                                                \
-	X(connections)                                                                    \
-	X(evictions)   /* connections closed to make room, at either end */               \
-	X(retransmits) /* packets sent again as datagrams */                              \
-	X(rings)       /* rings granted to peers */                                       \
-	X(rings_widened)                                                                  \
-	X(rings_revoked) /* taken back from quiet peers */                                \
-	X(failovers)     /* connections remade after a fault */                           \
-	X(failbacks)     /* connections remade to take a rail back */                     \
-	X(replayed)      /* packets sent again on a new connection */                     \
-	X(peers_lost)                                                                     \
+#define SL_STATISTICS(X)                                                                         \
+	X(sent_ring) /* eager messages by the way they went */                                   \
+	X(sent_channel)                                                                          \
+	X(sent_datagram)                                                                         \
+	X(sent_rndv)                                                                             \
+	X(sent_self)                                                                             \
+	X(short_headers)  /* messages that repeated the last envelope */                         \
+	X(backlogged)     /* messages that waited for a credit, a vbuf or a connection */        \
+	X(ext_queued)     /* posts that waited for a send or completion queue */                 \
+	X(coalesced)      /* messages that joined another in its packet */                       \
+	X(credit_updates) /* updates that went out alone */                                      \
+	X(inject_retries) /* injects told to try again */                                        \
+	X(vbuf_waits)     /* times that a peer began to wait for a vbuf */                       \
+	X(reordered)      /* packets that arrived early and were kept */                         \
+	X(unexpected)     /* messages that arrived before their receive */                       \
+	X(held_back)      /* sends turned to rendezvous by the peer's memory cap */              \
+	X(rndv_get)       /* rendezvous, at the receiver, by how the bytes moved */              \
+	X(rndv_put)                                                                              \
+	X(rndv_copy)                                                                             \
+	X(reg_hits)                                                                              \
+	X(reg_misses)                                                                            \
+	X(no_reg_cache) /* endpoints with an adapter whose cache the kernel refused */           \
+	X(rma_ops)                                                                               \
+	X(atomic_ops)                                                                            \
+	X(adapter_atomics)                                                                       \
+	X(connections)                                                                           \
+	X(evictions)   /* connections closed to make room, at either end */                      \
+	X(retransmits) /* packets sent again as datagrams */                                     \
+	X(rings)       /* rings granted to peers */                                              \
+	X(rings_widened)                                                                         \
+	X(rings_revoked) /* taken back from quiet peers */                                       \
+	X(failovers)     /* connections remade after a fault */                                  \
+	X(failbacks)     /* connections remade to take a rail back */                            \
+	X(fallbacks)     /* peers reached by the stream device though the node has an adapter */ \
+	X(replayed)      /* packets sent again on a new connection */                            \
+	X(peers_lost)                                                                            \
 	X(sleeps)
 
 struct sl_stats {

@@ -14,6 +14,7 @@
 
 struct sl_memory_calls;
 struct sl_shm_calls;
+struct sl_tcp_calls;
 struct sl_verbs_calls;
 
 /* In bytes. */
@@ -91,6 +92,7 @@ struct sl_system {
 	const struct sl_verbs_calls *verbs;
 	/* NULL: Linux's own. */
 	const struct sl_shm_calls *shm;
+	const struct sl_tcp_calls *tcp;
 	const struct sl_memory_calls *memory;
 };
 

@@ -9,8 +9,6 @@
 /* A cached registration covers this many chunks; the next is made while those are on the wire. */
 #define CHUNKS_PER_PIN 8
 #define SMALLEST_STRIPE (32 * SL_KIB)
-/* A cross-memory copy is one system call, and there is nothing for it to overlap with. */
-#define CHUNKS_PER_CALL 4
 /* Copying so little is cheaper than finding a registration. */
 #define BOUNCE_SIZE 512U
 /* For one-sided buffers that would otherwise be registered at each call. */
@@ -247,8 +245,8 @@ static size_t chunk_length(const struct sl_chunks *chunks, const struct sl_peer 
 {
 	uint64_t length = chunks->link->env->config.rndv_chunk, end = request->transfer.end;
 
-	if (sl_peer_can(peer, SL_CAP_COPY))
-		length *= CHUNKS_PER_CALL;
+	if (sl_peer_can(peer, SL_CAP_COPY | SL_CAP_STREAM))
+		length *= SL_CHUNKS_PER_CALL;
 	else if (peer->pairs > 1)
 		length = SL_MIN(length, SL_MAX(end / ((uint64_t)2 * peer->pairs), SMALLEST_STRIPE));
 	return SL_MIN(length, end - request->offset);
@@ -258,6 +256,7 @@ int sl_transfer_post(struct sl_chunks *chunks, struct sl_peer *peer, struct sl_r
                      enum sl_opcode opcode, uint64_t address, const uint32_t *rkeys)
 {
 	bool one_sided = request->state == SL_REQUEST_ONE_SIDED;
+	bool stream = sl_peer_can(peer, SL_CAP_STREAM);
 	size_t length = chunk_length(chunks, peer, request);
 	struct sl_path *path;
 	struct chunk *chunk;
@@ -267,14 +266,14 @@ int sl_transfer_post(struct sl_chunks *chunks, struct sl_peer *peer, struct sl_r
 	if (status)
 		return status;
 	/* The keys are from before that port came up. */
-	if (path->peer_port && !rkeys[path->peer_port])
+	if (!stream && path->peer_port && !rkeys[path->peer_port])
 		return -ESTALE;
 	chunk = next_chunk(chunks, request);
 	if (!chunk)
 		return -ENOMEM;
 	chunk->post.work.opcode = (uint8_t)opcode;
-	chunk->post.work.remote_address = address + request->offset;
-	chunk->post.work.rkey = rkeys[path->peer_port];
+	chunk->post.work.remote_address = (stream ? 0 : address) + request->offset;
+	chunk->post.work.rkey = stream ? request->rndv.remote_id : rkeys[path->peer_port];
 	/* A rendezvous never bounces: a copy would crash on a page that is not mapped. */
 	if (one_sided && sl_peer_can(peer, SL_CAP_RDMA) &&
 	    sl_buffer_run(&request->buffer, request->offset).iov_len <= BOUNCE_SIZE)

@@ -59,7 +59,7 @@ static void falter(struct sl_link *link, struct sl_peer *peer, int status)
 		sl_debug(link->env, "cannot make lanes to %s: %s", peer->name, strerror(-status));
 		sl_failover_close_lanes(link, peer);
 		sl_connection_enter(link, peer, SL_PROBING);
-		connection->echoes = 0;
+		sl_forget_echoes(connection);
 		connection->faltered = true;
 		connection->tries = connection->attempts += connection->attempts < 8;
 		if (connection->attempts >= ATTEMPTS_WITH_LANES && status != -ENETDOWN &&
@@ -135,18 +135,21 @@ void sl_connect_call(struct sl_link *link, struct sl_peer *peer)
 
 static bool reachable(struct sl_link *link, struct sl_peer *peer)
 {
-	const struct sl_rail_address *rails = link->table.addresses[peer->index].rails;
+	bool adapter = sl_peer_has_port(peer, 0) || sl_peer_has_port(peer, 1);
+	bool stream = sl_peer_has_port(peer, SL_STREAM_PORT);
 
 	if (!peer->pool)
 		sl_peer_lose(link, peer, -1, -EHOSTUNREACH,
 		             "it is on another node, in another network namespace, run by another "
 		             "user or with other SLUICE_DEVICES, and this process has %s",
 		             link->attr.domains->no_network);
-	else if (!rails[0].kind && !rails[1].kind && !peer->epoch && !peer->name[0])
+	else if (!(adapter && link->port_count) && !(stream && sl_link_stream(link)) &&
+	         !peer->epoch && !peer->name[0])
 		sl_peer_lose(
 			link, peer, -1, -EHOSTUNREACH,
-			"it shares no memory with this process and has no network device; run "
-			"sluice-info on its node, and give every rank the same SLUICE_DEVICES");
+			"it shares no memory with this process and has no network device%s; run "
+			"sluice-info on its node, and give every rank the same SLUICE_DEVICES",
+			adapter || stream ? " in common with it" : "");
 	return !peer->status;
 }
 
@@ -157,7 +160,7 @@ static void start_probing(struct sl_link *link, struct sl_peer *peer)
 	    !peer->connection->evicting && sl_now(link->env) >= peer->contact.connect_at)
 		sl_pool_enter(link, peer, SL_CLAIM_EARNED);
 	sl_connection_enter(link, peer, SL_PROBING);
-	peer->connection->echoes = 0;
+	sl_forget_echoes(peer->connection);
 	sl_connection_begin(link, peer);
 }
 
@@ -202,7 +205,7 @@ void sl_connect_on_timeout(struct sl_link *link, struct sl_peer *peer)
 	struct sl_connection *connection = peer->connection;
 
 	if (connection->state == SL_PROBING || connection->state == SL_ASKING) {
-		if (connection->echoes)
+		if (connection->echoes || connection->stream_echoed)
 			sl_connect_call(link, peer);
 		else if (connection->state == SL_ASKING && connection->tries >= TRIES_OF_ASKING)
 			stop_asking(link, peer);
@@ -224,7 +227,7 @@ void sl_connect_on_echo(struct sl_link *link, struct sl_peer *peer, struct sl_pa
 {
 	struct sl_connection *connection = peer->connection;
 	struct sl_pair pairs[SL_MAX_PORTS];
-	bool first = !connection->echoes;
+	bool first = !connection->echoes && !connection->stream_echoed;
 
 	/* A late echo would start the next round at once, and each round leaves one. */
 	if (connection->faltered)
@@ -237,9 +240,10 @@ void sl_connect_on_echo(struct sl_link *link, struct sl_peer *peer, struct sl_pa
 	}
 	if (!has_room && sl_is_pooled(peer))
 		sl_pool_back_off(link, peer);
-	connection->echoes |= sl_pair_bit(pair.port, pair.peer_port);
-	if (sl_pairing_choose(link, peer, pairs) >=
-	    (sl_is_pooled(peer) ? sl_pairing_possible(link, peer) : 1)) {
+	sl_note_echo(connection, pair);
+	if (connection->echoes ? sl_pairing_choose(link, peer, pairs) >=
+	                                 (sl_is_pooled(peer) ? sl_pairing_possible(link, peer) : 1)
+	                       : !sl_pairing_is_conceivable(link, peer)) {
 		sl_connect_call(link, peer);
 	} else if (first) {
 		/* The echo may have named more rails. All get one more short round. */
@@ -289,6 +293,8 @@ static void come_up(struct sl_link *link, struct sl_peer *peer)
 	else if (!link->oversubscribed)
 		link->oversubscribed = sl_link_oversubscribed(link, false);
 	sl_peer_make_ready(link, peer);
+	if (has_lanes && sl_peer_can(peer, SL_CAP_STREAM))
+		connection->wanted = 1;
 	if (has_lanes && connection->usable < connection->wanted)
 		sl_extend(link, peer);
 }

@@ -4,18 +4,20 @@
 /* A known endpoint has resumed. If we hear from it, its handshake was here first. */
 static void readdress(struct sl_link *link, struct sl_peer *peer, const struct sl_address *address)
 {
+	struct sl_first_ports ports = sl_address_unpack(address);
 	struct sl_rail_address *rails = peer->contact.rails;
 
 	if (!sl_peer_can(peer, SL_CAP_FAILOVER) || peer->status || peer->self ||
 	    sl_connection_state(peer) > SL_PROBING)
 		return;
 	if (peer->up && peer->granted && !peer->datagrams.tries) {
-		for (unsigned port = 0; port < SL_COUNT(address->rails); port++)
-			rails[port] = rails[port].kind ? rails[port] : address->rails[port];
+		for (unsigned port = 0; port < SL_COUNT(ports.rails); port++)
+			rails[port] = rails[port].kind ? rails[port] : ports.rails[port];
 		return;
 	}
 	memset(rails, 0, sizeof(peer->contact.rails));
-	memcpy(rails, address->rails, sizeof(address->rails));
+	memcpy(rails, ports.rails, sizeof(ports.rails));
+	peer->contact.listener = ports.listener;
 	peer->incarnation += peer->away;
 	peer->away = false;
 	peer->contact.outage = 0;
@@ -23,6 +25,16 @@ static void readdress(struct sl_link *link, struct sl_peer *peer, const struct s
 		peer->datagrams.pair = sl_pairing_guess(link, peer);
 	else if (peer->wanted)
 		sl_connect_start(link, peer);
+}
+
+static void expect_visits(struct sl_link *link, uint32_t index)
+{
+	if (link->visited || link->table.endpoints[index] == link->endpoint ||
+	    sl_link_shares_memory(link, index))
+		return;
+	link->visited = true;
+	if (sl_link_stream(link))
+		sl_link_stream(link)->ops->admit(sl_link_stream(link));
 }
 
 int sl_cm_add(struct sl_link *link, const struct sl_address *address, uint32_t *index)
@@ -38,13 +50,14 @@ int sl_cm_add(struct sl_link *link, const struct sl_address *address, uint32_t *
 		status = -ENOMEM;
 	if (status)
 		return status;
+	expect_visits(link, *index);
 	known = &link->table.addresses[*index];
 	known->magic = address->magic;
 	memcpy(known->secret, address->secret, SL_SECRET_SIZE);
 	if (peer)
 		peer->delivery.forgotten = false;
-	if (memcmp(known->rails, address->rails, sizeof(known->rails)) != 0) {
-		memcpy(known->rails, address->rails, sizeof(known->rails));
+	if (memcmp(known->ports, address->ports, sizeof(known->ports)) != 0) {
+		memcpy(known->ports, address->ports, sizeof(known->ports));
 		if (peer)
 			readdress(link, peer, address);
 	} else if (peer && peer->away) {

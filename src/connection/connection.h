@@ -37,6 +37,9 @@ const char *sl_connection_obstacle(const struct sl_link *link, const struct sl_p
 /* For a peer from the link's `lost`: tells it, if it was given up, and drops its connection. */
 void sl_connection_forget(struct sl_link *link, struct sl_peer *peer);
 
+/* A chunk that the kernel copies is one system call, and so is made this many times longer. */
+#define SL_CHUNKS_PER_CALL 4
+
 /* The path that would finish `length` more bytes first, of `left` in all. Returns 0; -EAGAIN if
  * that has its fill or is being made; or -ENOTCONN if the bytes must go in messages. Asking for a
  * one-sided path adds their lanes. A path is good until the next advance. */

@@ -25,7 +25,7 @@ void sl_datagrams_on_echo(struct sl_link *link, struct sl_peer *peer, struct sl_
 	struct sl_pair *used = &peer->datagrams.pair;
 
 	peer->contact.outage = peer->contact.silence = 0;
-	if (peer->contact.seeking &&
+	if ((peer->contact.seeking || used->port == SL_STREAM_PORT) &&
 	    (used->port != pair.port || used->peer_port != pair.peer_port)) {
 		*used = pair;
 		sl_datagrams_go_back(link, peer);
@@ -54,14 +54,20 @@ void sl_datagrams_resend(struct sl_link *link, uint64_t now)
 }
 
 /* A greeting can be old, so it gives only what is not known yet. */
-static const char *take_greeting(struct sl_link *link, struct sl_peer *peer, unsigned port,
+static void take_ports(struct sl_peer *peer, unsigned port, const struct sl_wire_greeting *greeting)
+{
+	if (port != SL_STREAM_PORT && !sl_peer_has_port(peer, port))
+		peer->contact.rails[port] = greeting->rail;
+	if (!sl_peer_has_port(peer, SL_STREAM_PORT))
+		peer->contact.listener = greeting->listener;
+}
+
+static const char *take_greeting(struct sl_link *link, struct sl_peer *peer,
                                  const struct sl_wire_greeting *greeting)
 {
 	const char *flaw = sl_wire_terms_check(&greeting->terms);
 
 	memcpy(peer->name, greeting->name, sizeof(peer->name) - 1);
-	if (!peer->contact.rails[port].kind)
-		peer->contact.rails[port] = greeting->rail;
 	if (!flaw && !peer->granted)
 		sl_peer_settle(link, peer, &greeting->terms);
 	return flaw;
@@ -86,14 +92,15 @@ static void take(struct sl_link *link, struct sl_peer *peer, const struct sl_dat
 	struct sl_pair pair = { (uint8_t)datagram->port, header->port };
 	uint64_t released = peer->released;
 	bool first = !peer->granted;
-	const char *flaw = greeting ? take_greeting(link, peer, header->port, greeting) : NULL;
+	const char *flaw = greeting ? take_greeting(link, peer, greeting) : NULL;
 
 	if (!flaw && !peer->granted)
 		return;
 	/* A repeat means that our answers by another pair may not be getting through. */
-	if ((first || header->flags & SL_DATAGRAM_REPEAT) &&
-	    peer->contact.rails[pair.peer_port].kind)
+	if ((first || header->flags & SL_DATAGRAM_REPEAT) && sl_peer_has_port(peer, pair.peer_port))
 		peer->datagrams.pair = pair;
+	if (peer->datagrams.pair.port == SL_STREAM_PORT)
+		sl_fallback_note(link, peer, false);
 	if (flaw || (flaw = sl_datagrams_take(link, peer, datagram)))
 		sl_link_reject(link, peer, flaw);
 	if (peer->released != released)
@@ -106,7 +113,6 @@ void sl_datagrams_on_packet(struct sl_link *link, const struct sl_rail *rail, co
 {
 	struct sl_datagram datagram = { .port = rail->port };
 	struct sl_wire_datagram *header = &datagram.header;
-	struct sl_rail_address rails[SL_MAX_PORTS] = { 0 };
 	struct sl_wire_greeting greeting = { 0 };
 	size_t before = sizeof(*header);
 	struct sl_peer *peer;
@@ -115,15 +121,16 @@ void sl_datagrams_on_packet(struct sl_link *link, const struct sl_rail *rail, co
 	memcpy(header, bytes, sizeof(*header));
 	greets = header->flags & SL_DATAGRAM_GREETS;
 	before += greets ? sizeof(greeting) : 0;
-	if (length < before || header->port >= SL_MAX_PORTS)
+	if (length < before || header->port > SL_STREAM_PORT)
 		return;
 	memcpy(&greeting, bytes + sizeof(*header), before - sizeof(*header));
-	rails[header->port] = greeting.rail;
 	datagram.piece = bytes + before;
 	datagram.length = length - before;
-	peer = sl_find_sender(link, false, header->from, rails);
+	peer = sl_find_sender(link, rail, header->from, header->port);
 	if (!peer)
 		return;
+	if (greets)
+		take_ports(peer, header->port, &greeting);
 	/* An answer to an acknowledgement would only draw another. */
 	if (header->size &&
 	    sl_disconnect_turn_away(link, peer,

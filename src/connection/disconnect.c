@@ -31,7 +31,7 @@ static void drop(struct sl_link *link, struct sl_peer *peer)
 void sl_disconnect_on_timeout(struct sl_link *link, struct sl_peer *peer)
 {
 	if (peer->connection->tries == LEAVING_TRIES || peer->away ||
-	    (sl_peer_can(peer, SL_CAP_FAILOVER) && !link->port_count) ||
+	    (sl_peer_can(peer, SL_CAP_FAILOVER) && !sl_link_has_ports(link)) ||
 	    tell(link, peer, link->cm.leaving))
 		drop(link, peer);
 	else

@@ -59,13 +59,14 @@ void sl_failback_on_echo(struct sl_link *link, struct sl_peer *peer, struct sl_p
 
 	if (failback->repair && quiet && quiesce(peer))
 		sl_connect_start(link, peer);
-	if (!peer->up || !failback->probing || failback->repair)
+	if (!peer->up || !failback->probing || failback->repair || pair.port == SL_STREAM_PORT)
 		return;
+	connection->stream_echoed = false;
 	connection->echoes = sl_pairing_in_use(peer);
 	if (vital)
 		connection->echoes &= ~sl_pairs_of_port(pair.port);
 	connection->echoes |= sl_pair_bit(pair.port, pair.peer_port);
-	if (!vital && sl_pairing_choose(link, peer, pairs) <= peer->pairs)
+	if (!vital && sl_pairing_choose(link, peer, pairs) <= sl_adapter_pairs(peer))
 		return;
 	if (quiet && quiesce(peer)) {
 		sl_connect_call(link, peer);
@@ -111,11 +112,12 @@ void sl_failback_seek_soon(struct sl_peer *peer)
 static void seek(struct sl_link *link, struct sl_peer *peer, bool first_port, uint64_t elapsed)
 {
 	struct sl_failback *failback = &peer->connection->failback;
-	bool lost_one = peer->pairs < peer->contact.most_pairs;
+	unsigned pairs = sl_adapter_pairs(peer);
+	bool lost_one = pairs < peer->contact.most_pairs;
 
 	if (!first_port &&
-	    (peer->pairs >= link->port_count || (link->endpoint > peer->contact.endpoint &&
-	                                         peer->pairs >= sl_pairing_possible(link, peer))))
+	    (pairs >= link->port_count ||
+	     (link->endpoint > peer->contact.endpoint && pairs >= sl_pairing_possible(link, peer))))
 		return;
 	if (failback->due_in > elapsed) {
 		failback->due_in -= elapsed;
@@ -127,7 +129,7 @@ static void seek(struct sl_link *link, struct sl_peer *peer, bool first_port, ui
 	failback->probing = true;
 	sl_pairing_broadcast(link, peer, SL_HANDSHAKE_PROBE, !lost_one);
 	/* The echo names any port that the peer has gained. */
-	if (peer->pairs >= sl_pairing_possible(link, peer))
+	if (pairs >= sl_pairing_possible(link, peer))
 		sl_handshake_send(link, peer, SL_HANDSHAKE_PROBE, sl_first_pair(peer));
 	if (first_port)
 		sl_pairing_probe_first_port(link, peer,

@@ -27,7 +27,7 @@ void sl_failover_seek_anew(struct sl_link *link)
 
 void sl_failover_take_events(struct sl_link *link, struct sl_rail *rail)
 {
-	struct sl_rail_event event;
+	struct sl_rail_event event = { 0 };
 
 	while (rail->ops->next_event(rail, &event)) {
 		if (event.kind == SL_LANE_FAILED) {
@@ -35,6 +35,8 @@ void sl_failover_take_events(struct sl_link *link, struct sl_rail *rail)
 
 			sl_path_fault(link, path, event.cause);
 			path->rail_is_sound = true;
+			path->peer->contact.outage =
+				SL_MAX(path->peer->contact.outage, event.silence);
 			continue;
 		}
 		sl_info(link->env, "%s: %s", rail->label, event.cause ? event.cause : "changed");
@@ -80,22 +82,39 @@ void sl_failover_close_lanes(struct sl_link *link, struct sl_peer *peer)
 		connection->opened = connection->connected = connection->usable = 1;
 }
 
+static void tell_of_failover(struct sl_link *link, const struct sl_peer *peer, unsigned pairs,
+                             unsigned most)
+{
+	const struct sl_connection *connection = peer->connection;
+	const char *failed = link->rails[connection->fault_port]->label;
+
+	link->stats.failovers++;
+	if (peer->datagrams.pair.port == SL_STREAM_PORT)
+		sl_warn(link->env, "peer %s on %s: %s; reconnected over %s, nothing lost%s",
+		        peer->name, failed, connection->fault, sl_link_stream(link)->label,
+		        most ? ", but slower until an RDMA rail is back" : "");
+	else
+		sl_warn(link->env,
+		        "peer %s on %s: %s; reconnected over %u of %u rails%s, nothing lost",
+		        peer->name, failed, connection->fault, SL_MAX(pairs, 1), most,
+		        pairs ? "" : " by datagrams");
+}
+
 void sl_failover_announce(struct sl_link *link, struct sl_peer *peer)
 {
 	struct sl_connection *connection = peer->connection;
 	uint64_t in_use = sl_pairing_in_use(peer);
 	unsigned pairs = SL_MIN((unsigned)__builtin_popcountll(in_use), SL_MAX_PORTS);
-	unsigned most = SL_MAX(pairs, peer->contact.most_pairs);
+	unsigned most = SL_MAX(pairs, peer->contact.most_pairs), before = sl_adapter_pairs(peer);
+	bool failed = connection->fault && peer->pairs;
 
-	if (connection->fault && peer->pairs) {
-		link->stats.failovers++;
-		sl_warn(link->env,
-		        "peer %s on %s: %s; reconnected over %u of %u rails%s, nothing lost",
-		        peer->name, link->rails[connection->fault_port]->label, connection->fault,
-		        SL_MAX(pairs, 1), most, pairs ? "" : " by datagrams");
-	}
-	link->stats.failbacks +=
-		peer->pairs && pairs > peer->pairs && peer->pairs < peer->contact.most_pairs;
+	if (failed)
+		tell_of_failover(link, peer, pairs, most);
+	if (peer->datagrams.pair.port == SL_STREAM_PORT)
+		sl_fallback_note(link, peer, failed);
+	link->stats.failbacks += peer->pairs && pairs > before && before < peer->contact.most_pairs;
+	peer->contact.streamed = sl_peer_first_path(peer) && !pairs;
+	pairs += peer->contact.streamed;
 	link->stats.connections += pairs && !peer->pairs;
 	for (unsigned i = 0; i < pairs; i++)
 		sl_info(link->env, "peer %s: path %u of %u by %s", peer->name, i + 1, pairs,

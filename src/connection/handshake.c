@@ -19,7 +19,7 @@ int sl_handshake_send(struct sl_link *link, struct sl_peer *peer, unsigned type,
                       struct sl_pair pair)
 {
 	struct sl_rail *rail = sl_peer_rail(link, peer, pair.port);
-	struct sl_route to = { peer->contact.endpoint, peer->contact.rails[pair.peer_port] };
+	struct sl_route to = sl_peer_route(peer, pair.peer_port);
 	struct sl_handshake handshake = { .magic = SL_WIRE_MAGIC,
 		                          .version = SL_WIRE_VERSION,
 		                          .type = (uint8_t)type,
@@ -33,7 +33,8 @@ int sl_handshake_send(struct sl_link *link, struct sl_peer *peer, unsigned type,
 		                          .consumed = peer->credits.consumed,
 		                          .accepted = peer->accepted_here };
 
-	if (!rail || !rail->up || (!sl_peer_can(peer, SL_CAP_MAPPED) && !to.rail.kind))
+	if (!rail || !rail->up ||
+	    (!sl_peer_can(peer, SL_CAP_MAPPED) && !sl_peer_has_port(peer, pair.peer_port)))
 		return -ENETDOWN;
 	memcpy(handshake.name, link->name, sizeof(handshake.name));
 	for (unsigned port = 0; port < link->port_count; port++)
@@ -41,6 +42,8 @@ int sl_handshake_send(struct sl_link *link, struct sl_peer *peer, unsigned type,
 			handshake.rails[port] = link->rails[port]->address;
 	if (sl_handshake_has_lanes(type))
 		describe_lanes(link, peer, &handshake);
+	else if (sl_link_stream(link))
+		handshake.listener = sl_link_stream(link)->listener;
 	handshake.proof = sl_wire_proof(sl_peer_secret(link, peer), &handshake,
 	                                offsetof(struct sl_handshake, proof));
 	/* Our memory goes only in answer to a datagram, whose sender the kernel has vouched for. */
@@ -55,14 +58,16 @@ void sl_connection_wake(struct sl_link *link, struct sl_peer *peer)
 		sl_handshake_send(link, peer, SL_HANDSHAKE_WAKE, sl_first_pair(peer));
 }
 
-struct sl_peer *sl_find_sender(struct sl_link *link, bool mapped, uint64_t from,
-                               const struct sl_rail_address *rails)
+struct sl_peer *sl_find_sender(struct sl_link *link, const struct sl_rail *rail, uint64_t from,
+                               unsigned port)
 {
+	bool mapped = rail->ops->caps & SL_CAP_MAPPED;
 	struct sl_address address = { 0 };
 	struct sl_peer *peer;
 	uint32_t index;
 
-	memcpy(address.rails, rails, sizeof(address.rails));
+	if ((port == SL_STREAM_PORT) != (rail->port == SL_STREAM_PORT))
+		return NULL;
 	if (mapped)
 		memcpy(address.host, link->identity.host, SL_HOST_SIZE);
 	if (from == link->endpoint || sl_table_add(&link->table, link->env, from, &address, &index))
@@ -90,6 +95,8 @@ static bool learn(struct sl_peer *peer, const struct sl_handshake *handshake)
 	/* A late datagram from before this connection may have an address that is void by now. */
 	if (!newer && peer->up && (int32_t)(handshake->epoch - peer->epoch) < 0)
 		return true;
+	if (!sl_handshake_has_lanes(handshake->type))
+		peer->contact.listener = handshake->listener;
 	/* A port that is down keeps its last address, which it will most likely have again. */
 	for (unsigned port = 0; port < SL_MAX_PORTS; port++) {
 		if (handshake->rails[port].kind && !peer->contact.rails[port].kind)
@@ -102,8 +109,7 @@ static bool learn(struct sl_peer *peer, const struct sl_handshake *handshake)
 
 static void handle(struct sl_link *link, struct sl_rail *rail, const struct sl_handshake *handshake)
 {
-	struct sl_peer *peer = sl_find_sender(link, rail->ops->caps & SL_CAP_MAPPED,
-	                                      handshake->from, handshake->rails);
+	struct sl_peer *peer = sl_find_sender(link, rail, handshake->from, handshake->port);
 	const char *flaw = sl_handshake_check(handshake);
 	struct sl_pair pair = { (uint8_t)rail->port, handshake->port };
 

@@ -53,8 +53,9 @@ struct sl_connection {
 	/* Our promise to start nothing one-sided, and the peer's: the lanes are then to be closed.
 	 */
 	bool evicting, agreed;
-	uint8_t claim;            /* with which it entered the pool */
-	uint8_t one_sided_ticks;  /* not 0: we have used the one-sided lanes within so many */
+	uint8_t claim;           /* with which it entered the pool */
+	uint8_t one_sided_ticks; /* not 0: we have used the one-sided lanes within so many */
+	bool stream_echoed;
 	uint64_t echoes, suspect; /* sets of sl_pair_bit() */
 	uint8_t fault_port;
 	const char *fault;      /* why its last lanes failed */
@@ -82,14 +83,33 @@ static inline struct sl_pair sl_first_pair(const struct sl_peer *peer)
 	return path ? (struct sl_pair){ path->port, path->peer_port } : peer->datagrams.pair;
 }
 
+/* Sets of pairs leave the stream's out. */
 static inline uint64_t sl_pair_bit(unsigned port, unsigned peer_port)
 {
-	return UINT64_C(1) << (port * SL_MAX_PORTS + peer_port);
+	return port == SL_STREAM_PORT ? 0 : UINT64_C(1) << (port * SL_MAX_PORTS + peer_port);
 }
 
 static inline uint64_t sl_pairs_of_port(unsigned port)
 {
-	return ((UINT64_C(1) << SL_MAX_PORTS) - 1) << port * SL_MAX_PORTS;
+	return ((UINT64_C(1) << SL_MAX_PORTS) - 1) * sl_pair_bit(port, 0);
+}
+
+static inline void sl_note_echo(struct sl_connection *connection, struct sl_pair pair)
+{
+	connection->stream_echoed |= pair.port == SL_STREAM_PORT;
+	connection->echoes |= sl_pair_bit(pair.port, pair.peer_port);
+}
+
+static inline void sl_forget_echoes(struct sl_connection *connection)
+{
+	connection->stream_echoed = false;
+	connection->echoes = 0;
+}
+
+/* The pairs of adapters' ports in the last connection. */
+static inline unsigned sl_adapter_pairs(const struct sl_peer *peer)
+{
+	return peer->contact.streamed ? 0 : peer->pairs;
 }
 
 /* Whether none of our transfers is under way on lanes of that role or a later one. */
@@ -133,9 +153,9 @@ void sl_connection_on_handshake(struct sl_link *link, struct sl_peer *peer, stru
 #define SL_WITH_NO_ROOM (SL_HANDSHAKE_NO_ROOM << 8)
 int sl_handshake_send(struct sl_link *link, struct sl_peer *peer, unsigned type,
                       struct sl_pair pair);
-/* The sender of a proven datagram, which is added to the table with these ports if it is new. */
-struct sl_peer *sl_find_sender(struct sl_link *link, bool mapped, uint64_t from,
-                               const struct sl_rail_address *rails);
+/* The sender of a proven datagram from that port, which is added to the table if it is new. */
+struct sl_peer *sl_find_sender(struct sl_link *link, const struct sl_rail *rail, uint64_t from,
+                               unsigned port);
 
 /* connection.c: goes through the resting peers, to tell them of `leaving`, a resume or `moved`. */
 void sl_cm_start_sweep(struct sl_link *link);
@@ -178,16 +198,27 @@ uint64_t sl_watch_probe_period(const struct sl_link *link, const struct sl_peer 
 void sl_census_probe_idle(struct sl_link *link);
 
 /* pairing.c */
-/* Sends a datagram over the likely and the proven pairs of ports that no path uses, or over all. */
+/* Sends a datagram over the likely and the proven pairs of ports that no path uses, or over all;
+ * and over the stream if that is due. */
 void sl_pairing_broadcast(struct sl_link *link, struct sl_peer *peer, unsigned type, bool all);
 /* Probes the peer's first port from those of ours that a broadcast leaves out. */
 void sl_pairing_probe_first_port(struct sl_link *link, struct sl_peer *peer, bool all);
+/* Of the pairs that have echoed: the adapters', or failing those the stream's. */
 unsigned sl_pairing_choose(const struct sl_link *link, const struct sl_peer *peer,
                            struct sl_pair *pairs);
 unsigned sl_pairing_possible(const struct sl_link *link, const struct sl_peer *peer);
 uint64_t sl_pairing_in_use(const struct sl_peer *peer);
 /* The likeliest pair, before any has echoed. */
 struct sl_pair sl_pairing_guess(const struct sl_link *link, const struct sl_peer *peer);
+
+/* Whether any of our adapters' ports might reach one of the peer's. */
+bool sl_pairing_is_conceivable(const struct sl_link *link, const struct sl_peer *peer);
+
+/* fallback.c */
+/* Whether the stream device is worth a try. */
+bool sl_fallback_is_due(const struct sl_link *link, const struct sl_peer *peer);
+/* Counts a peer that the stream device reaches in an adapter's place, and may say why. */
+void sl_fallback_note(struct sl_link *link, struct sl_peer *peer, bool quietly);
 
 /* connect.c */
 /* Builds a connection in place of any that there is; the second over the pairs in `echoes`. It has

@@ -62,11 +62,13 @@ void sl_pairing_broadcast(struct sl_link *link, struct sl_peer *peer, unsigned t
 			if (both_free(taken, port, peer_port))
 				send_if_fit(link, peer, type, (struct sl_pair){ port, peer_port },
 				            all);
+	if (!(peer->up && sl_peer_first_path(peer)) && sl_fallback_is_due(link, peer))
+		sl_handshake_send(link, peer, type, SL_STREAM_PAIR);
 }
 
 void sl_pairing_probe_first_port(struct sl_link *link, struct sl_peer *peer, bool all)
 {
-	for (unsigned i = 0; i < peer->pairs; i++)
+	for (unsigned i = 0; i < sl_adapter_pairs(peer); i++)
 		send_if_fit(link, peer, SL_HANDSHAKE_PROBE,
 		            (struct sl_pair){ peer->paths[SL_FOR_MESSAGES][i].port, 0 }, all);
 }
@@ -96,16 +98,37 @@ unsigned sl_pairing_choose(const struct sl_link *link, const struct sl_peer *pee
 		if (best >= 0)
 			taken |= sl_pair_bit(port, pairs[count++].peer_port);
 	}
+	if (!count && peer->connection->stream_echoed)
+		pairs[count++] = SL_STREAM_PAIR;
 	return count;
+}
+
+static bool find_likely_pair(const struct sl_link *link, const struct sl_peer *peer,
+                             struct sl_pair *pair)
+{
+	for (pair->port = 0; pair->port < (uint8_t)link->port_count; pair->port++)
+		for (pair->peer_port = 0; pair->peer_port < SL_MAX_PORTS; pair->peer_port++)
+			if (affinity(link, peer, pair->port, pair->peer_port) >= 0 &&
+			    likely_pair(link, peer, pair->port, pair->peer_port))
+				return true;
+	return false;
+}
+
+bool sl_pairing_is_conceivable(const struct sl_link *link, const struct sl_peer *peer)
+{
+	return find_likely_pair(link, peer, &(struct sl_pair){ 0 });
 }
 
 struct sl_pair sl_pairing_guess(const struct sl_link *link, const struct sl_peer *peer)
 {
-	for (uint8_t port = 0; port < (uint8_t)link->port_count; port++)
-		for (uint8_t peer_port = 0; peer_port < SL_MAX_PORTS; peer_port++)
-			if (affinity(link, peer, port, peer_port) >= 0 &&
-			    likely_pair(link, peer, port, peer_port))
-				return (struct sl_pair){ port, peer_port };
+	struct sl_pair pair;
+
+	if (find_likely_pair(link, peer, &pair))
+		return pair;
+	if (sl_domain_with(link->attr.domains, SL_CAP_STREAM) &&
+	    (sl_peer_has_port(peer, SL_STREAM_PORT) ||
+	     !sl_domain_with(link->attr.domains, SL_CAP_RDMA)))
+		return SL_STREAM_PAIR;
 	return (struct sl_pair){ 0 };
 }
 

@@ -153,7 +153,8 @@ void sl_pool_finish_evictions(struct sl_link *link)
 		if (!connection->agreed || !connection->peer->up)
 			continue;
 		sl_pool_leave(link, connection);
-		connection->echoes = sl_pair_bit(pair.port, pair.peer_port);
+		sl_forget_echoes(connection);
+		sl_note_echo(connection, pair);
 		sl_connect_call(link, connection->peer);
 	}
 }
@@ -169,12 +170,17 @@ bool sl_pool_give_up(struct sl_link *link, struct sl_peer *peer)
 
 void sl_pool_tell_no_lanes(struct sl_link *link, const struct sl_peer *peer, int status)
 {
+	bool stream = peer->datagrams.pair.port == SL_STREAM_PORT || status == -EMFILE;
+	const char *cure = "test the link with sluice-perf";
+
+	if (stream)
+		cure = "check the job's memory, or raise 'ulimit -n'";
+	else if (status == -ENOMEM || status == -ENOSPC)
+		cure = "the adapter may have run out: lower SLUICE_CONNECTIONS, or raise 'ulimit "
+		       "-l'";
 	sl_log(link->env, link->cm.told_no_lanes ? SLUICE_LOG_DEBUG : SLUICE_LOG_WARN,
-	       "cannot make a queue pair for peer %s (%s), so it is reached by datagrams, which "
-	       "are slower; %s",
-	       sl_peer_name(peer), strerror(-status),
-	       status == -ENOMEM || status == -ENOSPC ? "the adapter may have run out: lower "
-	                                                "SLUICE_CONNECTIONS, or raise 'ulimit -l'"
-	                                              : "test the link with sluice-perf");
+	       "cannot make a %s for peer %s (%s), so it is reached by datagrams, which are "
+	       "slower; %s",
+	       stream ? "connection" : "queue pair", sl_peer_name(peer), strerror(-status), cure);
 	link->cm.told_no_lanes = true;
 }

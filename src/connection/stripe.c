@@ -20,6 +20,8 @@ static bool is_full(const struct sl_link *link, const struct sl_path *path)
 {
 	unsigned chunks = path->peer->pairs > 1 && !is_measured(link, path) ? 1 : CHUNKS_IN_FLIGHT;
 
+	if (path->port == SL_STREAM_PORT)
+		chunks *= SL_CHUNKS_PER_CALL;
 	return path->waiting_count || path->load >= chunks * link->env->config.rndv_chunk;
 }
 
@@ -103,7 +105,9 @@ int sl_connection_atomic_path(struct sl_link *link, struct sl_peer *peer, bool f
 {
 	int status;
 
-	if (!peer->self)
+	if (sl_peer_can(peer, SL_CAP_STREAM) && sl_peer_first_path(peer) && peer->up)
+		status = sl_failback_await_first_port(link, peer);
+	else if (!peer->self)
 		status = find_lanes(link, peer, SL_FOR_ATOMICS, 0);
 	else if (!peer->connection)
 		status = -EAGAIN;

@@ -7,6 +7,8 @@
 /* Of peers without lanes. More echoes than there are receives would be lost, and the same ones each
  * time. */
 #define FRESH_PROBES_PER_TICK 32
+/* Between tries of the adapters, for a peer whose datagrams go by the stream device. */
+#define RETURN_TICKS 10
 
 static void watch_outage(struct sl_link *link, struct sl_peer *peer, uint64_t elapsed)
 {
@@ -15,6 +17,12 @@ static void watch_outage(struct sl_link *link, struct sl_peer *peer, uint64_t el
 	uint64_t limit = link->env->config.outage_limit;
 
 	peer->contact.outage += elapsed;
+	/* A kernel that answers shows that its process is only stopped. */
+	if (sl_link_stream(link))
+		peer->contact.outage =
+			SL_MIN(peer->contact.outage,
+		               sl_link_stream(link)->ops->silence(sl_link_stream(link),
+		                                                  peer->contact.endpoint));
 	if (peer->contact.outage >= limit)
 		sl_peer_lose(link, peer, fault ? connection->fault_port : peer->datagrams.pair.port,
 		             -ECONNRESET,
@@ -113,6 +121,9 @@ static void watch_datagrams(struct sl_link *link, struct sl_peer *peer, bool sil
 	}
 	if (silent)
 		sl_datagrams_seek(link, peer, !peer->granted);
+	else if (peer->datagrams.pair.port == SL_STREAM_PORT && link->ticks % RETURN_TICKS == 0 &&
+	         sl_pairing_is_conceivable(link, peer))
+		sl_pairing_broadcast(link, peer, SL_HANDSHAKE_PROBE, false);
 	if (silent || peer->datagrams.tries)
 		watch_outage(link, peer, elapsed);
 	else
@@ -264,6 +275,7 @@ static void tick(struct sl_link *link, uint64_t now)
 	link->cm.last_tick = now;
 	link->cm.reclaimed = false;
 	link->datagram_ticks -= link->datagram_ticks > 0;
+	link->stream_datagrams &= link->datagram_ticks > 0;
 	link->oversubscribed = sl_link_oversubscribed(link, false);
 	for (unsigned id = 0; id < SL_DEVICE_COUNT; id++)
 		sl_vbuf_pool_retry(&link->pools[id]);
@@ -311,6 +323,8 @@ void sl_cm_control(struct sl_link *link)
 		sl_failover_seek_anew(link);
 	for (unsigned port = 0; port < link->port_count; port++)
 		sl_failover_take_events(link, link->rails[port]);
+	if (sl_link_stream(link))
+		sl_failover_take_events(link, sl_link_stream(link));
 	now = sl_now(link->env);
 	if (now >= link->cm.last_tick + SL_TICK)
 		tick(link, now);

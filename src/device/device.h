@@ -17,7 +17,8 @@
 /* Every device, the preferred first, under the kind of data path that it has. */
 #define SL_DEVICES(MAPPED, POSTED, ...) \
 	MAPPED(shm, __VA_ARGS__)        \
-	POSTED(verbs, __VA_ARGS__)
+	POSTED(verbs, __VA_ARGS__)      \
+	POSTED(tcp, __VA_ARGS__)
 
 #define SL_DEVICE_ID(name, unused) SL_DEVICE_##name,
 enum sl_device_id {
@@ -35,6 +36,10 @@ enum sl_capability {
 	/* Datagrams and lanes can be lost while both ends live, and a pause releases the ports.
 	 * Without this there is one port, and a lane lasts as long as its peer. */
 	SL_CAP_FAILOVER = 8,
+	/* It has one rail, which is reached at a listener and used only where no other is. Its
+	 * lanes read a send's buffer by the send's id, and the peer's engine serves each such read.
+	 */
+	SL_CAP_STREAM = 16,
 };
 
 enum sl_atomicity {
@@ -55,12 +60,15 @@ struct sl_rail_attr {
 	uint64_t endpoint;
 	uint32_t packet_size; /* of a receive */
 	size_t memory;        /* the most that the endpoint will allocate */
+	uint64_t key;         /* SL_CAP_STREAM: its listener's */
+	bool unvisited;       /* SL_CAP_STREAM: nobody is expected to call, until admit() */
 };
 
 struct sl_rail {
 	const struct sl_device *ops;
 	uint8_t id; /* the device's */
 	bool up;
+	bool hurried; /* what has been posted may not leave before the next poll */
 	/* Entries free in the send completion queue. Every post takes one until it is covered,
 	 * since a failing lane flushes unsignalled requests too. The device keeps the count. */
 	uint32_t cq_room, cq_depth;
@@ -75,8 +83,9 @@ struct sl_rail {
 	/* SL_CAP_MAPPED: peers drop the keys that they know when this moves. */
 	_Atomic uint64_t *regions_closed;
 	struct sl_rail_address address;
-	char device[64]; /* "shm", "mlx5_0" */
-	char label[160]; /* for messages: "mlx5_0 port 1 GID ::ffff:198.18.0.1" */
+	struct sl_listener listener; /* SL_CAP_STREAM: in place of `address` */
+	char device[64];             /* "shm", "mlx5_0" */
+	char label[160];             /* for messages: "mlx5_0 port 1 GID ::ffff:198.18.0.1" */
 };
 
 struct sl_lane {
@@ -90,10 +99,11 @@ struct sl_lane {
 	bool in_order;      /* the peer's writes land first byte to last; set by connect */
 };
 
-/* The other end of a datagram. Verbs goes by the rail, shared memory by the endpoint. */
+/* The other end of a datagram. Each device goes by one of these. */
 struct sl_route {
 	uint64_t endpoint;
 	struct sl_rail_address rail;
+	const struct sl_listener *listener;
 };
 
 struct sl_lane_attr {
@@ -120,6 +130,7 @@ struct sl_rail_event {
 	} kind;
 	struct sl_lane *lane; /* open; for SL_LANE_FAILED */
 	const char *cause;    /* in words; static */
+	uint64_t silence;     /* for how long the lane's peer is known not to have answered */
 	bool moved;           /* the address is not the one that peers know */
 };
 
@@ -166,6 +177,8 @@ struct sl_shared_words {
 	const _Atomic uint32_t *their_ack;
 };
 
+#define SL_PASSED_OVER 1
+
 /* Calls that can fail return a negative errno. Those of a capability are NULL without it. */
 struct sl_device {
 	const char *name;
@@ -173,9 +186,9 @@ struct sl_device {
 	/* What suits it, where the knob is auto. A mapped ring then starts so, and is widened. */
 	uint32_t vbuf_size, vbuf_max, ring_slot_size;
 
-	/* Logs a failure. A device that is not wanted, or absent and not insisted on, is no
-	 * failure:
-	 * `*domain` stays NULL, and `why` has the cause and the cure. */
+	/* Logs a failure. A device that is not wanted, or unusable and not insisted on, is none:
+	 * `*domain` stays NULL, and `why` has the cause and the cure. If the node has such
+	 * hardware, the result is then SL_PASSED_OVER. */
 	int (*open_domain)(const struct sl_env *env, struct sl_domain **domain, char *why,
 	                   size_t why_size);
 	/* Every rail has been closed and every registration dropped. */
@@ -224,20 +237,30 @@ struct sl_device {
 	 * registrations. If resume() fails, it logs why and stays suspended. */
 	void (*suspend)(struct sl_domain *domain);
 	int (*resume)(struct sl_domain *domain);
-	/* Empties `control_fd`. It fires at the next datagram, or with `polling` at the next that
-	 * is not silent. What came earlier raises nothing. */
+	/* Optional. Empties `control_fd`. It fires at the next datagram, or with `polling` at the
+	 * next that is not silent. What came earlier raises nothing. */
 	void (*listen)(struct sl_rail *rail, bool polling);
-	/* The descriptor for an adapter's asynchronous events, to be watched for edges, or -1.
-	 * `index` is below SL_MAX_PORTS. After read_events() returns true, rails have events to
-	 * report, and more may be waiting with no new edge. */
-	int (*event_fd)(struct sl_domain *domain, unsigned index);
-	bool (*read_events)(struct sl_domain *domain);
 	/* Does the rail's housekeeping, and returns true while there are events to report. */
 	bool (*next_event)(struct sl_rail *rail, struct sl_rail_event *event);
+
+	/* SL_CAP_STREAM. Starts to take calls. */
+	void (*admit)(struct sl_rail *rail);
+	/* The longest that the endpoint's kernel can have been silent, which holds for a stopped
+	 * process too; SL_NEVER if no connection shows it. */
+	uint64_t (*silence)(struct sl_rail *rail, uint64_t endpoint);
+	/* Answers the read that has just arrived. The pieces are in use while serves() says so. */
+	void (*serve)(struct sl_lane *lane, uint32_t id, const struct iovec *pieces,
+	              unsigned count);
+	bool (*serves)(const struct sl_lane *lane, uint32_t id);
+
+	/* SL_CAP_RDMA. The descriptor for an adapter's asynchronous events, to be watched for
+	 * edges, or -1. `index` is below SL_MAX_PORTS. After read_events() returns true, rails have
+	 * events to report, and more may be waiting with no new edge. */
+	int (*event_fd)(struct sl_domain *domain, unsigned index);
+	bool (*read_events)(struct sl_domain *domain);
 	/* How likely the rail is to reach `remote`: higher is likelier, and negative is never. */
 	int (*affinity)(const struct sl_rail *rail, const struct sl_rail_address *remote);
-
-	/* SL_CAP_RDMA. Registers on every port, or on none; logs nothing. */
+	/* Registers on every port, or on none; logs nothing. */
 	int (*register_memory)(struct sl_domain *domain, void *start, size_t length,
 	                       unsigned access, struct sl_keys **keys);
 	void (*deregister_memory)(struct sl_domain *domain, struct sl_keys *keys);

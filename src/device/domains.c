@@ -15,8 +15,10 @@ int sl_domains_open(struct sl_domains *domains, const struct sl_env *env)
 		int status =
 			sl_devices[id]->open_domain(env, &domains->by_id[id], why, sizeof(why));
 
-		if (status)
+		if (status < 0)
 			return status;
+		if (status == SL_PASSED_OVER)
+			memcpy(domains->passed_over, why, sizeof(why));
 		if (!domains->by_id[id] && !(sl_devices[id]->caps & SL_CAP_MAPPED))
 			snprintf(domains->no_network + said, sizeof(why) - said, "%sno %s: %.960s",
 			         said ? ", and " : "", sl_devices[id]->name, why);

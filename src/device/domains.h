@@ -9,6 +9,7 @@ extern const struct sl_device *const sl_devices[SL_DEVICE_COUNT];
 struct sl_domains {
 	struct sl_domain *by_id[SL_DEVICE_COUNT]; /* NULL for a device that is not in use */
 	char no_network[1024];                    /* why none of them reaches other nodes */
+	char passed_over[1024];                   /* why the node's adapters are not used, if so */
 };
 
 /* Logs a failure, after which the caller still closes. */

@@ -114,13 +114,26 @@ static unsigned local_rank(const struct sl_env *env)
 	return first_number(env, variables, getpid());
 }
 
-unsigned sl_topology_sharers(const struct sl_env *env)
+static unsigned local_size(const struct sl_env *env)
 {
 	static const char *const variables[] = { "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS",
 		                                 "MV2_COMM_WORLD_LOCAL_SIZE",  "PALS_LOCAL_SIZE",
 		                                 "SLURM_STEP_TASKS_PER_NODE",  NULL };
 
-	return SL_MAX(first_number(env, variables, 1), env->system->cpu_count(env->system));
+	return first_number(env, variables, 1);
+}
+
+unsigned sl_topology_sharers(const struct sl_env *env)
+{
+	return SL_MAX(local_size(env), env->system->cpu_count(env->system));
+}
+
+bool sl_topology_job_is_local(const struct sl_env *env)
+{
+	static const char *const variables[] = { "OMPI_COMM_WORLD_SIZE", "PMI_SIZE",
+		                                 "SLURM_STEP_NUM_TASKS", NULL };
+
+	return first_number(env, variables, 0) == local_size(env);
 }
 
 unsigned sl_topology_turn(const struct sl_env *env, const struct sl_topology *topology,

@@ -41,13 +41,23 @@ struct sl_work {
 	struct sl_sge sge[SL_MAX_SGE];
 };
 
+/* SL_CAP_STREAM: a read, whose `rkey` is `id` and whose `remote_address` is `offset`. */
+struct sl_stream_read {
+	uint64_t offset;
+	uint32_t length, id;
+};
+
 /* A filled receive. */
 struct sl_arrival {
 	struct sl_lane *lane;
 	const uint8_t *data; /* aligned to 8 bytes */
 	uint32_t length;
 	uint32_t immediate;
-	bool is_immediate;
+	enum {
+		SL_ARRIVAL_PACKET,
+		SL_ARRIVAL_IMMEDIATE,
+		SL_ARRIVAL_READ /* `data` is a struct sl_stream_read, which must be served */
+	} kind;
 	const char *failure; /* not NULL: the lane failed instead; in words, static */
 };
 

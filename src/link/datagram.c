@@ -33,10 +33,11 @@ void sl_datagrams_stop(struct sl_peer *peer)
 	peer->unsent = NULL;
 }
 
-static void keep_polling(struct sl_link *link)
+static void keep_polling(struct sl_link *link, unsigned port)
 {
 	link->datagram_ticks = POLLED_TICKS;
-	sl_link_poll_ports(link);
+	link->stream_datagrams |= port == SL_STREAM_PORT;
+	sl_link_poll_ports(link, port);
 }
 
 static void set_timer(struct sl_link *link, struct sl_peer *peer)
@@ -88,7 +89,7 @@ static ssize_t send_piece(struct sl_link *link, struct sl_peer *peer,
 {
 	const struct sl_datagram_lane *lane = &peer->datagrams;
 	struct sl_rail *rail = link->rails[lane->pair.port];
-	struct sl_route to = { peer->contact.endpoint, peer->contact.rails[lane->pair.peer_port] };
+	struct sl_route to = sl_peer_route(peer, lane->pair.peer_port);
 	size_t size = lane->tries < SL_TRIES_AT_FULL_SIZE ? lane->size : SL_DATAGRAM_MIN;
 	size_t at = sizeof(*header), length;
 	uint8_t bytes[SL_DATAGRAM_MAX];
@@ -100,6 +101,8 @@ static ssize_t send_piece(struct sl_link *link, struct sl_peer *peer,
 		struct sl_wire_greeting greeting = { .terms = sl_link_terms(link, peer),
 			                             .rail = rail->address };
 
+		if (sl_link_stream(link))
+			greeting.listener = sl_link_stream(link)->listener;
 		memcpy(greeting.name, link->name, sizeof(greeting.name));
 		memcpy(bytes + at, &greeting, sizeof(greeting));
 		at += sizeof(greeting);
@@ -117,7 +120,7 @@ static ssize_t send_piece(struct sl_link *link, struct sl_peer *peer,
 		return -1;
 	}
 	peer->update_due = false;
-	keep_polling(link);
+	keep_polling(link, lane->pair.port);
 	return (ssize_t)length;
 }
 
@@ -289,7 +292,7 @@ static const char *take_piece(struct sl_link *link, struct sl_peer *peer,
 const char *sl_datagrams_take(struct sl_link *link, struct sl_peer *peer,
                               const struct sl_datagram *datagram)
 {
-	keep_polling(link);
+	keep_polling(link, datagram->port);
 	peer->datagrams.greeted |= !!(datagram->header.flags & SL_DATAGRAM_GREETED);
 	take_acknowledgement(link, peer, &datagram->header);
 	return datagram->header.size && !peer->status ? take_piece(link, peer, datagram) : NULL;

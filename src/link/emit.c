@@ -208,8 +208,9 @@ void sl_emit_seal(struct sl_link *link, struct sl_path *path, struct sl_vbuf *vb
 		size = SL_HEAD_SIZE + sl_head_length(head);
 	}
 	work->sge_count = 1;
-	work->sge[0] = (struct sl_sge){ (uintptr_t)vbuf->data, size,
-		                        vbuf->memory->keys->lkey[path->port] };
+	work->sge[0] = (struct sl_sge){ (uintptr_t)vbuf->data, size, 0 };
+	if (path->port != SL_STREAM_PORT)
+		work->sge[0].lkey = vbuf->memory->keys->lkey[path->port];
 	if (vbuf->way == SL_WAY_RING) {
 		seal_frame(path, vbuf, head);
 	} else {

@@ -3,18 +3,34 @@
 #include <stdio.h>
 
 #include "base/notify.h"
+#include "device/topology.h"
 #include "link/internal.h"
 #include "link/ring/grant.h"
 #include "link/ring/widen.h"
 
 #define FIRST_RETRY (20 * SL_MILLISECOND)
 #define RETRY_GRAINS 16
+#define HURRY (2 * SL_MILLISECOND)
 
 struct sl_rail *sl_link_rail(const struct sl_link *link, unsigned index)
 {
 	if (index < link->port_count)
 		return link->rails[index];
-	return index == link->port_count ? link->rails[SL_LOCAL_RAIL] : NULL;
+	index += SL_STREAM_PORT - link->port_count + !sl_link_stream(link);
+	return index < SL_MAX_RAILS ? link->rails[index] : NULL;
+}
+
+void sl_link_poll_ports(struct sl_link *link, unsigned port)
+{
+	unsigned count = link->polled_ports;
+	bool stream = port == SL_STREAM_PORT ||
+	              (count && link->polled[count - 1]->port == SL_STREAM_PORT);
+
+	for (count = 0; count < link->port_count; count++)
+		link->polled[count] = link->rails[count];
+	if (stream && sl_link_stream(link))
+		link->polled[count++] = sl_link_stream(link);
+	__atomic_store_n(&link->polled_ports, count, __ATOMIC_RELAXED);
 }
 
 void sl_link_wake_by(struct sl_link *link, uint64_t deadline)
@@ -23,6 +39,12 @@ void sl_link_wake_by(struct sl_link *link, uint64_t deadline)
 		return;
 	atomic_store(&link->deadline, deadline);
 	link->env->system->eventfd_signal(link->env->system, link->attr.service_eventfd);
+}
+
+void sl_link_hurry(struct sl_link *link, const struct sl_rail *rail)
+{
+	if (rail->hurried)
+		sl_link_wake_by(link, sl_now(link->env) + HURRY);
 }
 
 /* The jitter spreads out a crowd that lost its datagrams together. The grain bounds how often those
@@ -40,17 +62,18 @@ void sl_link_close_ports(struct sl_link *link)
 {
 	__atomic_store_n(&link->polled_ports, 0, __ATOMIC_RELAXED);
 	link->datagram_ticks = 0;
-	for (; link->port_count; link->port_count--) {
-		struct sl_rail **rail = &link->rails[link->port_count - 1];
-
-		(*rail)->ops->close(*rail);
-		*rail = NULL;
-	}
+	link->stream_datagrams = false;
+	link->port_count = 0;
+	for (struct sl_rail **rail = link->rails + SL_LOCAL_RAIL; rail-- > link->rails;
+	     *rail = NULL)
+		if (*rail)
+			(*rail)->ops->close(*rail);
 }
 
-static int open_rail(struct sl_link *link, struct sl_vbuf_pool *pool, unsigned port, unsigned at)
+/* The rail's packets are those of `pool`. */
+static int open_rail(struct sl_link *link, struct sl_domain *domain, struct sl_vbuf_pool *pool,
+                     unsigned at)
 {
-	struct sl_domain *domain = pool->source.domain;
 	struct sl_rail_attr attr = {
 		.endpoint = link->endpoint,
 		.packet_size = pool->size,
@@ -58,23 +81,34 @@ static int open_rail(struct sl_link *link, struct sl_vbuf_pool *pool, unsigned p
 		          link->env->config.ring_peers *
 		                  sl_pool_ring_bytes(pool, sl_pool_slot_size(pool)) +
 		          sl_ring_wide_budget(&link->env->config),
+		.key = sl_address_listener_key(&link->identity),
+		.unvisited = !link->visited && sl_link_pool(link, SL_CAP_MAPPED, 0) &&
+		             sl_topology_job_is_local(link->env),
 	};
-	int status = domain->ops->open_rail(domain, port, &attr, &link->rails[at]);
+	int status = domain->ops->open_rail(domain, at == SL_LOCAL_RAIL ? 0 : at, &attr,
+	                                    &link->rails[at]);
 
 	if (!status)
 		memcpy(link->devices[at], link->rails[at]->device, sizeof(link->devices[at]));
 	return status;
 }
 
+/* The pool of the network is the adapters', if there are any. */
+static struct sl_vbuf_pool *adapters_pool(struct sl_link *link)
+{
+	return sl_link_pool(link, 0, SL_CAP_MAPPED | SL_CAP_STREAM);
+}
+
 static int open_new_ports(struct sl_link *link)
 {
-	struct sl_vbuf_pool *pool = sl_link_pool(link, 0, SL_CAP_MAPPED);
-	uint32_t affordable = UINT32_MAX;
+	struct sl_vbuf_pool *pool = adapters_pool(link);
+	uint32_t affordable =
+		!pool && sl_link_stream(link) ? sl_link_stream(link)->connections : UINT32_MAX;
 	int status = 0;
 
 	link->ports_tried = pool ? pool->source.domain->port_count : 0;
 	while (link->port_count < link->ports_tried &&
-	       !(status = open_rail(link, pool, link->port_count, link->port_count)))
+	       !(status = open_rail(link, pool->source.domain, pool, link->port_count)))
 		link->port_count++;
 	for (unsigned port = 0; port < link->port_count; port++)
 		affordable = SL_MIN(affordable, link->rails[port]->connections);
@@ -84,8 +118,13 @@ static int open_new_ports(struct sl_link *link)
 
 int sl_link_open_ports(struct sl_link *link)
 {
-	int status = open_new_ports(link);
+	struct sl_domain *stream = sl_domain_with(link->attr.domains, SL_CAP_STREAM);
+	int status = stream ? open_rail(link, stream, sl_link_pool(link, 0, SL_CAP_MAPPED),
+	                                SL_STREAM_PORT)
+	                    : 0;
 
+	if (!status)
+		status = open_new_ports(link);
 	if (status)
 		sl_link_close_ports(link);
 	return status;
@@ -94,11 +133,11 @@ int sl_link_open_ports(struct sl_link *link)
 void sl_link_add_ports(struct sl_link *link)
 {
 	if (!link->port_count || link->paused ||
-	    link->ports_tried == sl_link_pool(link, 0, SL_CAP_MAPPED)->source.domain->port_count)
+	    link->ports_tried == adapters_pool(link)->source.domain->port_count)
 		return;
 	open_new_ports(link);
 	if (link->polled_ports)
-		sl_link_poll_ports(link);
+		sl_link_poll_ports(link, 0);
 }
 
 struct sl_vbuf_pool *sl_link_pool(struct sl_link *link, unsigned caps, unsigned without)
@@ -116,7 +155,7 @@ static int stock(struct sl_link *link, struct sl_vbuf_pool *pool)
 	int status = 0;
 
 	if (domain->ops->caps & SL_CAP_MAPPED) {
-		status = open_rail(link, pool, 0, SL_LOCAL_RAIL);
+		status = open_rail(link, domain, pool, SL_LOCAL_RAIL);
 		if (status)
 			return status;
 		pool->source.rail = link->rails[SL_LOCAL_RAIL];
@@ -139,8 +178,9 @@ static int open_devices(struct sl_link *link)
 	struct sl_domain *const *domains = link->attr.domains->by_id;
 	int status;
 
+	/* A packet may be sent again on another device, so those on the network share a pool. */
 	for (unsigned id = 0; id < SL_DEVICE_COUNT; id++)
-		if (domains[id])
+		if (domains[id] && !sl_link_pool(link, 0, SL_CAP_MAPPED))
 			sl_vbuf_pool_init(&link->pools[id], link->env, domains[id],
 			                  (uint32_t)sl_config_or(config->vbuf_size,
 			                                         domains[id]->ops->vbuf_size),
@@ -148,7 +188,7 @@ static int open_devices(struct sl_link *link)
 			                                         domains[id]->ops->vbuf_max));
 	status = sl_link_open_ports(link);
 	for (unsigned id = 0; !status && id < SL_DEVICE_COUNT; id++)
-		if (domains[id])
+		if (link->pools[id].source.domain)
 			status = stock(link, &link->pools[id]);
 	return status;
 }
@@ -226,9 +266,10 @@ void sl_link_close(struct sl_link *link)
 			devices[count++] =
 				(struct sl_device_bytes){ sl_devices[id]->name,
 				                          link->bytes_sent[SL_LOCAL_RAIL] };
-	for (unsigned port = 0; port < SL_MAX_PORTS && link->devices[port][0]; port++)
-		devices[count++] =
-			(struct sl_device_bytes){ link->devices[port], link->bytes_sent[port] };
+	for (unsigned port = 0; port <= SL_STREAM_PORT; port++)
+		if (link->devices[port][0])
+			devices[count++] = (struct sl_device_bytes){ link->devices[port],
+				                                     link->bytes_sent[port] };
 	sl_stats_publish(link->env, &link->stats, devices, count);
 	if (link->carried)
 		sl_notify_carried(link->env);
@@ -237,9 +278,14 @@ void sl_link_close(struct sl_link *link)
 
 void sl_link_address(const struct sl_link *link, struct sl_address *address)
 {
+	struct sl_first_ports ports = { 0 };
+
+	for (unsigned port = 0; port < SL_MIN(link->port_count, SL_COUNT(ports.rails)); port++)
+		ports.rails[port] = link->rails[port]->address;
+	if (sl_link_stream(link))
+		ports.listener = sl_link_stream(link)->listener;
 	*address = link->identity;
-	for (unsigned port = 0; port < SL_MIN(link->port_count, SL_COUNT(address->rails)); port++)
-		address->rails[port] = link->rails[port]->address;
+	sl_address_pack(address, &ports);
 }
 
 bool sl_link_find_vbuf(struct sl_link *link, struct sl_vbuf_pool *pool)

@@ -14,14 +14,17 @@
 #include "wire/datagram.h"
 
 #define SL_EAGER_MAX (16 * SL_KIB)
+/* A rendezvous costs a stream a round trip through both kernels. */
+#define SL_STREAM_EAGER_MAX (64 * SL_KIB)
 #define SL_LONGEST_RETRY (400 * SL_MILLISECOND)
 /* So many new records call a census before its time. */
 #define SL_CENSUS_STEP 1024U
 #define SL_MAX_RINGS 64
 #define SL_MAX_WIDE_RINGS 32
-/* The rails: the network's ports, as addresses and handshakes number them, and the mapped one. */
-#define SL_LOCAL_RAIL SL_MAX_PORTS
-#define SL_MAX_RAILS (SL_MAX_PORTS + 1)
+/* The rails: the adapters' ports and the stream's, as handshakes number them, and the mapped one.
+ */
+#define SL_LOCAL_RAIL (SL_STREAM_PORT + 1)
+#define SL_MAX_RAILS (SL_LOCAL_RAIL + 1)
 
 /* connection/'s part of a link: the connection manager. */
 struct sl_cm {
@@ -42,7 +45,7 @@ struct sl_cm {
 	bool crowded;         /* this census was called by the number of records */
 	bool woken;           /* a peer waits for this endpoint to advance; cleared from above */
 	bool has_paused_peer; /* as of the last tick; cleared from above */
-	bool told_version, told_stranger, told_no_lanes, reclaimed;
+	bool told_version, told_stranger, told_fallback, told_no_lanes, reclaimed;
 	bool strayed; /* for the simulator: a connection has left its state machine */
 };
 
@@ -60,9 +63,12 @@ struct sl_link {
 	bool holding; /* `arrival` has been fetched and not released */
 	/* Not 0: passes poll for datagrams, as some came or went within so many ticks. */
 	uint8_t datagram_ticks;
-	uint32_t ring_count, port_count;
+	bool stream_datagrams; /* some of those were the stream's, which takes a call to poll */
+	uint32_t ring_count;
+	uint32_t port_count;   /* the adapters' */
 	uint32_t polled_ports; /* 0 until one is used, so that a job on one node pays nothing */
-	uint64_t head_flags;   /* SL_HEAD_FULL or 0, set from above */
+	struct sl_rail *polled[SL_STREAM_PORT + 1];
+	uint64_t head_flags; /* SL_HEAD_FULL or 0, set from above */
 	struct sl_table table;
 	struct sl_rail *rails[SL_MAX_RAILS]; /* NULL where there is none */
 	struct sl_peer *rings[SL_MAX_RINGS]; /* the peers whose rings are polled */
@@ -96,6 +102,7 @@ struct sl_link {
 	uint32_t connections;   /* the most of them that may have lanes */
 	uint32_t ports_tried, ticks, quiet_rings;
 	bool carried; /* it has had a peer */
+	bool visited; /* a peer that shares no memory has been added */
 
 	_Atomic uint64_t deadline; /* of the next slow work; the service thread reads it */
 	struct sl_cm cm;
@@ -152,9 +159,17 @@ int sl_link_open_ports(struct sl_link *link);
 /* Opens a rail on each port that has come up since. */
 void sl_link_add_ports(struct sl_link *link);
 
-static inline void sl_link_poll_ports(struct sl_link *link)
+/* Has passes poll the adapters' ports from now on, and the stream's if that is `port`. */
+void sl_link_poll_ports(struct sl_link *link, unsigned port);
+
+static inline struct sl_rail *sl_link_stream(const struct sl_link *link)
 {
-	__atomic_store_n(&link->polled_ports, link->port_count, __ATOMIC_RELAXED);
+	return link->rails[SL_STREAM_PORT];
+}
+
+static inline bool sl_link_has_ports(const struct sl_link *link)
+{
+	return link->port_count || sl_link_stream(link);
 }
 
 static inline struct sl_rail *sl_peer_rail(const struct sl_link *link, const struct sl_peer *peer,
@@ -234,6 +249,8 @@ static inline void sl_peer_make_ready(struct sl_link *link, struct sl_peer *peer
 void sl_link_advance(struct sl_link *link);
 /* Has the slow work done by `deadline`. */
 void sl_link_wake_by(struct sl_link *link, uint64_t deadline);
+/* Has the service thread poll soon if the rail needs that, since the caller may not. */
+void sl_link_hurry(struct sl_link *link, const struct sl_rail *rail);
 /* When to try again after so many tries: 20 ms later, doubling up to `longest`, with jitter. */
 uint64_t sl_link_backoff(const struct sl_link *link, unsigned tries, uint64_t longest);
 

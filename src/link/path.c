@@ -30,7 +30,7 @@ int sl_paths_open(struct sl_link *link, struct sl_peer *peer, enum sl_role role,
 	if (!peer->paths[role])
 		return -ENOMEM;
 	if (!sl_peer_can(peer, SL_CAP_MAPPED))
-		sl_link_poll_ports(link);
+		sl_link_poll_ports(link, pairs[0].port);
 	for (unsigned i = 0; i < count; i++) {
 		struct sl_path *path = &peer->paths[role][i];
 		struct sl_rail *rail = sl_peer_rail(link, peer, pairs[i].port);
@@ -45,6 +45,7 @@ int sl_paths_open(struct sl_link *link, struct sl_peer *peer, enum sl_role role,
 			close_role(link, peer, role);
 			return status;
 		}
+		peer->caps = (uint8_t)rail->ops->caps;
 		path->peer = peer;
 		path->signal_interval = SL_MIN(SIGNAL_INTERVAL, path->lane->depth / 2);
 		path->rail = sl_peer_can(peer, SL_CAP_MAPPED) ? SL_LOCAL_RAIL : pairs[i].port;
@@ -96,8 +97,7 @@ int sl_paths_connect(const struct sl_link *link, struct sl_peer *peer, enum sl_r
 	for (unsigned i = 0; i < peer->path_count[role]; i++) {
 		struct sl_path *path = &peer->paths[role][i];
 		const struct sl_device *device = path->lane->rail->ops;
-		struct sl_route to = { peer->contact.endpoint,
-			               peer->contact.rails[path->peer_port] };
+		struct sl_route to = sl_peer_route(peer, path->peer_port);
 		int status = device->connect_lane(path->lane, &to, &theirs->lane[wire_place(path)]);
 
 		if (status)

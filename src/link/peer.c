@@ -20,7 +20,7 @@ static bool is_on_network(const struct sl_peer *peer)
 
 static struct sl_peer *new_peer(struct sl_link *link, uint32_t index)
 {
-	const struct sl_address *address = &link->table.addresses[index];
+	struct sl_first_ports ports = sl_address_unpack(&link->table.addresses[index]);
 	struct sl_peer *peer = sl_zalloc(link->env, sizeof(*peer));
 
 	if (!peer)
@@ -38,7 +38,11 @@ static struct sl_peer *new_peer(struct sl_link *link, uint32_t index)
 		peer->pool = sl_link_pool(link, 0, SL_CAP_MAPPED);
 	peer->caps = peer->pool ? (uint8_t)peer->pool->source.domain->ops->caps : SL_CAP_FAILOVER;
 	peer->eager_max = sl_link_terms(link, peer).eager_max;
-	memcpy(peer->contact.rails, address->rails, sizeof(address->rails));
+	if (is_on_network(peer) && sl_link_stream(link) && !ports.rails[0].kind &&
+	    !ports.rails[1].kind)
+		peer->caps = (uint8_t)sl_link_stream(link)->ops->caps;
+	memcpy(peer->contact.rails, ports.rails, sizeof(ports.rails));
+	peer->contact.listener = ports.listener;
 	sl_datagrams_init(peer);
 	if (link->table.resting[index])
 		sl_peer_revive(link, peer);
@@ -67,6 +71,15 @@ void sl_peer_start_watching(struct sl_link *link, struct sl_peer *peer)
 	sl_peer_refresh(link, peer);
 }
 
+static uint64_t usual_eager_max(const struct sl_link *link, const struct sl_peer *peer)
+{
+	if (sl_peer_can(peer, SL_CAP_MAPPED))
+		return link->tuning.local_eager_max;
+	return peer->pool && peer->pool->source.domain->ops->caps & SL_CAP_STREAM
+	               ? SL_STREAM_EAGER_MAX
+	               : SL_EAGER_MAX;
+}
+
 struct sl_wire_terms sl_link_terms(const struct sl_link *link, const struct sl_peer *peer)
 {
 	const struct sl_config *config = &link->env->config;
@@ -79,10 +92,7 @@ struct sl_wire_terms sl_link_terms(const struct sl_link *link, const struct sl_p
 		.credits = (uint16_t)config->credits,
 		.ring_slots = (uint16_t)config->ring_slots,
 		.packet_size = peer->pool ? peer->pool->size : 0,
-		.eager_max = (uint32_t)sl_config_or(config->eager_max,
-		                                    sl_peer_can(peer, SL_CAP_MAPPED)
-		                                            ? link->tuning.local_eager_max
-		                                            : SL_EAGER_MAX),
+		.eager_max = (uint32_t)sl_config_or(config->eager_max, usual_eager_max(link, peer)),
 		.datagram_size = (uint16_t)datagram_size,
 		.may_sleep = link->attr.may_sleep,
 		.crc = config->crc,

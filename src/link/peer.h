@@ -27,6 +27,8 @@ struct sl_pair {
 	uint8_t port, peer_port;
 };
 
+#define SL_STREAM_PAIR ((struct sl_pair){ SL_STREAM_PORT, SL_STREAM_PORT })
+
 /* A lane and its extended send queue. */
 struct sl_path {
 	struct sl_lane *lane;
@@ -67,9 +69,12 @@ struct sl_datagram_lane {
 struct sl_contact {
 	uint64_t endpoint;
 	struct sl_rail_address rails[SL_MAX_PORTS];
-	uint64_t proven;    /* the pairs of ports that have ever been connected */
-	uint8_t most_pairs; /* in any one connection */
+	struct sl_listener listener;
+	uint64_t proven;    /* the pairs of adapters' ports that have ever been connected */
+	uint8_t most_pairs; /* of those, in any one connection */
 	bool closing;
+	bool streamed;         /* the last connection that came up was on the stream device */
+	bool fell_back;        /* it has been counted as reached by the stream device */
 	bool said_goodbye;     /* what it sent before that may still lie in its ring or its lanes */
 	bool probe_paused;     /* it may have resumed at its old address */
 	bool seeking;          /* its datagrams go unanswered, and the first echo will steer them */
@@ -124,7 +129,7 @@ struct sl_peer {
 	uint32_t direct_limit;
 	uint32_t index;
 	int32_t status; /* not 0 once it is gone */
-	uint8_t caps;   /* its device's */
+	uint8_t caps;   /* of the device that has its lanes, had them, or is likely to */
 	bool wanted;    /* it is to have a connection whenever neither end has paused */
 	bool watched;   /* the tick looks at it; any use of it makes it so */
 	bool up;
@@ -210,6 +215,21 @@ SL_INLINE struct sl_path *sl_peer_first_path(const struct sl_peer *peer)
 SL_INLINE struct sl_lane *sl_peer_lane(const struct sl_peer *peer)
 {
 	return sl_peer_first_path(peer)->lane;
+}
+
+static inline bool sl_peer_has_port(const struct sl_peer *peer, unsigned port)
+{
+	return port == SL_STREAM_PORT ? peer->contact.listener.port
+	                              : peer->contact.rails[port].kind;
+}
+
+static inline struct sl_route sl_peer_route(const struct sl_peer *peer, unsigned port)
+{
+	struct sl_route route = { peer->contact.endpoint, .listener = &peer->contact.listener };
+
+	if (port != SL_STREAM_PORT)
+		route.rail = peer->contact.rails[port];
+	return route;
 }
 
 /* The packets that have got through, either way. */

@@ -7,6 +7,7 @@
 #include "link/ring/grant.h"
 #include "link/ring/read.h"
 #include "link/ring/widen.h"
+#include "link/serve.h"
 
 /* A stream to one peer is quickest through rested vbufs. Among many peers, what costs most is the
  * page fault at a reader's first touch of one. */
@@ -168,7 +169,7 @@ static bool fetch_arrival(struct sl_link *link)
 		unsigned at = link->next_rail < link->polled_ports ? link->next_rail + 1 : 0;
 
 		link->next_rail = at;
-		link->arrival_rail = link->rails[at ? at - 1 : SL_LOCAL_RAIL];
+		link->arrival_rail = at ? link->polled[at - 1] : link->rails[SL_LOCAL_RAIL];
 		if (at)
 			link->holding = sl_rail_next_arrival(link->arrival_rail, &link->arrival);
 		else if (link->arrival_rail && sl_rail_has_packets(link->arrival_rail))
@@ -237,15 +238,18 @@ static bool examine_arrival(struct sl_link *link, struct sl_packet *packet)
 	const char *flaw = NULL;
 	uint64_t head = 0;
 
-	if (!arrival->failure && !arrival->is_immediate && arrival->length >= SL_HEAD_SIZE)
+	if (!arrival->failure && arrival->kind == SL_ARRIVAL_PACKET &&
+	    arrival->length >= SL_HEAD_SIZE)
 		head = __atomic_load_n((const uint64_t *)(const void *)arrival->data,
 		                       __ATOMIC_RELAXED);
 	if (arrival->failure) {
 		/* A receive fails with its lane, whatever the cause. */
 		path->rail_is_sound |= !path->broken;
 		sl_path_fault(link, path, arrival->failure);
-	} else if (arrival->is_immediate) {
+	} else if (arrival->kind == SL_ARRIVAL_IMMEDIATE) {
 		flaw = take_immediate(peer);
+	} else if (arrival->kind == SL_ARRIVAL_READ) {
+		flaw = sl_serve_read(link, path, (const void *)arrival->data);
 	} else if (SL_HEAD_SIZE + sl_head_length(head) > arrival->length) {
 		flaw = "a packet shorter than its head says";
 	} else if (!sl_head_length(head)) {

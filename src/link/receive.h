@@ -56,15 +56,16 @@ SL_INLINE void sl_link_show_consumed(const struct sl_peer *peer)
 	                      memory_order_relaxed);
 }
 
-/* False if the rails have neither a send completion nor an arrival. One port is polled here. */
+/* False if the rails have neither a send completion nor an arrival. A lone adapter is polled here.
+ */
 SL_INLINE bool sl_link_rails_stirred(struct sl_link *link)
 {
 	if (link->polled_ports) {
 		if (link->polled_ports > 1 || link->holding || link->datagram_ticks ||
-		    link->rails[0]->signals)
+		    link->polled[0]->signals || link->polled[0]->port)
 			return true;
-		if (sl_rail_next_arrival(link->rails[0], &link->arrival)) {
-			link->arrival_rail = link->rails[0];
+		if (sl_rail_next_arrival(link->polled[0], &link->arrival)) {
+			link->arrival_rail = link->polled[0];
 			return link->holding = true;
 		}
 	}
@@ -74,8 +75,20 @@ SL_INLINE bool sl_link_rails_stirred(struct sl_link *link)
 static inline void sl_link_complete_sends(struct sl_link *link)
 {
 	for (unsigned i = 0; i < link->polled_ports; i++)
-		if (link->rails[i]->signals)
-			sl_sendq_complete(link, link->rails[i]);
+		if (link->polled[i]->signals)
+			sl_sendq_complete(link, link->polled[i]);
+}
+
+/* The stream's reads finish, and its writes stall, while it is asked for arrivals. */
+static inline void sl_link_follow_stream(struct sl_link *link)
+{
+	struct sl_rail *stream = sl_link_stream(link);
+
+	if (!stream)
+		return;
+	if (stream->signals)
+		sl_sendq_complete(link, stream);
+	sl_link_hurry(link, stream);
 }
 
 /* Yields a packet from the channel, an early one whose turn has come, or a frame that holds up one

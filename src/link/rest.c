@@ -14,6 +14,7 @@
 	X(limit, credits.limit)             \
 	X(threshold, credits.threshold)     \
 	X(rma_counts, rma_counts)           \
+	X(listener, contact.listener)       \
 	X(status, status)                   \
 	X(epoch, epoch)                     \
 	X(incarnation, incarnation)         \
@@ -32,6 +33,7 @@
 	X(wanted, wanted)                   \
 	X(up, up)                           \
 	X(away, away)                       \
+	X(fell_back, contact.fell_back)     \
 	X(closing, contact.closing)         \
 	X(forgotten, delivery.forgotten)    \
 	X(name, name)
@@ -56,7 +58,7 @@ void sl_peer_rest(struct sl_link *link, struct sl_peer *peer)
 		return;
 	KEPT(SAVE)
 	memcpy(resting->rails, peer->contact.rails, sizeof(resting->rails));
-	resting->rail = peer->contact.rails[peer->datagrams.pair.peer_port];
+	resting->rail = sl_peer_route(peer, peer->datagrams.pair.peer_port).rail;
 	link->table.resting[peer->index] = resting;
 	link->table.peers[peer->index] = NULL;
 	link->resident--;
@@ -70,7 +72,8 @@ void sl_peer_revive(struct sl_link *link, struct sl_peer *peer)
 
 	KEPT(RESTORE)
 	memcpy(peer->contact.rails, resting->rails, sizeof(resting->rails));
-	peer->contact.rails[peer->datagrams.pair.peer_port] = resting->rail;
+	if (peer->datagrams.pair.peer_port != SL_STREAM_PORT)
+		peer->contact.rails[peer->datagrams.pair.peer_port] = resting->rail;
 	peer->credits.returned = peer->credits.spent;
 	peer->credits.reported = peer->credits.consumed;
 	peer->contact.earned_from = sl_peer_packets(peer);

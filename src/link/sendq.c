@@ -117,6 +117,12 @@ void sl_sendq_flush(struct sl_link *link, struct sl_path *path)
 			sl_path_fault(link, path, SL_POST_REFUSED);
 			break;
 		}
+		/* A stream's completion wakes nobody, so a caller must poll again before it sleeps.
+		 */
+		if (path->port == SL_STREAM_PORT) {
+			link->events++;
+			sl_link_hurry(link, path->lane->rail);
+		}
 		for (unsigned i = 0; i < count; i++) {
 			if (posts[i]->owner != SL_POST_VBUF)
 				continue;

@@ -99,6 +99,8 @@ struct sl_request_rndv {
 	bool expecting : 1; /* a message or bytes from the other side */
 	bool writable : 1;  /* those bytes may come by put */
 	bool last : 1;      /* the sender needs no further CTS */
+	bool readable : 1;  /* a send whose RTS had SL_WINDOW_READABLE */
+	bool keyed : 1;     /* the peer's window is open */
 };
 
 /* A put, a get or an atomic, whose arguments have been checked. */

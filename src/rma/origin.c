@@ -114,7 +114,7 @@ static bool move_atomic(struct sl_rma *rma, struct sl_request *operation,
 	const struct sl_peer *peer = target->peer;
 	bool must = info->flags & SL_RMA_ADAPTER_MUST;
 	bool can = info->flags & SL_RMA_ADAPTER_MAY && rma->adapter_atomics &&
-	           sl_peer_can(peer, SL_CAP_RDMA) &&
+	           (sl_peer_can(peer, SL_CAP_RDMA) || (must && sl_peer_can(peer, SL_CAP_STREAM))) &&
 	           sl_atomic_suits_adapter(access->op, access->type, access->length);
 
 	/* An earlier atomic that was cancelled may still be among the finished posts. */

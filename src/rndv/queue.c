@@ -53,7 +53,10 @@ static int post_chunk(struct sl_rndv *rndv, struct sl_peer *peer, struct sl_requ
 	uint64_t start = tuner ? sl_now(rndv->link->env) : 0, offset = request->offset;
 	int status;
 
-	if (sl_peer_can(peer, SL_CAP_RDMA) && request->rndv.incarnation != peer->incarnation)
+	/* The peer has resumed, or is reached by another device than the window was made for. */
+	if (sl_peer_can(peer, SL_CAP_RDMA)
+	            ? !request->rndv.keyed || request->rndv.incarnation != peer->incarnation
+	            : sl_peer_can(peer, SL_CAP_STREAM) && !get)
 		return -ESTALE;
 	status = sl_transfer_post(rndv->chunks, peer, request, get ? SL_WORK_READ : SL_WORK_WRITE,
 	                          request->rndv.address, sl_rndv_keys(request));

@@ -3,6 +3,7 @@
 #include <errno.h>
 
 #include "link/send.h"
+#include "link/serve.h"
 #include "rndv/tuner.h"
 
 /* Pieces smaller than this, on average, are cheaper to pack than to register. */
@@ -51,6 +52,7 @@ static int open_window(struct sl_rndv *rndv, const struct sl_peer *peer, struct 
 
 static void take_window(struct sl_request *request, const struct sl_wire_window *window)
 {
+	request->rndv.keyed = window->flags & SL_WINDOW_OPEN;
 	request->rndv.address = window->address;
 	request->rndv.incarnation = window->incarnation;
 	memcpy(sl_rndv_keys(request), window->rkey, sizeof(window->rkey));
@@ -63,9 +65,10 @@ static bool may_move_directly(const struct sl_rndv *rndv, const struct sl_peer *
 	const struct sl_config *config = &rndv->link->env->config;
 
 	if (config->rndv == SL_RNDV_COPY || config->crc || peer->crc ||
-	    buffer->pieces == SL_PACKED || !sl_peer_can(peer, SL_CAP_RDMA | SL_CAP_COPY))
+	    buffer->pieces == SL_PACKED ||
+	    !sl_peer_can(peer, SL_CAP_RDMA | SL_CAP_COPY | SL_CAP_STREAM))
 		return false;
-	return sl_peer_can(peer, SL_CAP_COPY) || config->rndv != SL_RNDV_AUTO ||
+	return !sl_peer_can(peer, SL_CAP_RDMA) || config->rndv != SL_RNDV_AUTO ||
 	       length >= SL_WORTH_REGISTERING ||
 	       (length &&
 	        sl_regcache_would_keep(rndv->chunks->cache, sl_buffer_run(buffer, 0).iov_base));
@@ -87,8 +90,11 @@ void sl_rndv_send(struct sl_rndv *rndv, struct sl_peer *peer, struct sl_request 
 
 	sl_link_make_rts(rndv->link, peer, request);
 	if (may_move_directly(rndv, peer, buffer, buffer->length) && in_large_pieces(buffer)) {
-		window.flags = SL_WINDOW_MAY_PUT | (buffer->pieces ? SL_WINDOW_SCATTERED : 0);
+		request->rndv.readable = true;
+		window.flags = SL_WINDOW_READABLE | SL_WINDOW_MAY_PUT |
+		               (buffer->pieces ? SL_WINDOW_SCATTERED : 0);
 		if (!buffer->pieces && rndv->link->env->config.rndv != SL_RNDV_PUT &&
+		    !sl_peer_can(peer, SL_CAP_STREAM) &&
 		    open_window(rndv, peer, request, buffer->length, SL_ACCESS_REMOTE_READ,
 		                &window) == -EFAULT)
 			report_unmapped(rndv, request);
@@ -184,6 +190,9 @@ static uint64_t plan(const struct sl_rndv *rndv, struct sl_peer *peer,
 	*put = false;
 	if (!may_move_directly(rndv, peer, &request->buffer, length))
 		return 0;
+	if (sl_peer_can(peer, SL_CAP_STREAM))
+		return rts_flags & SL_WINDOW_READABLE && in_large_pieces(&request->buffer) ? length
+		                                                                           : 0;
 	if (sl_peer_can(peer, SL_CAP_COPY) && !uses_single_copy(rndv, peer, length))
 		return 0;
 	*put = rts_flags & SL_WINDOW_MAY_PUT && !request->buffer.pieces;
@@ -305,6 +314,8 @@ static const char *take_cts(struct sl_rndv *rndv, struct sl_peer *peer, struct s
 	if (request->traits & SL_TRAIT_PACKED &&
 	    (cts.from || !cts.last || cts.suspect || cts.window.flags))
 		return "a request for bytes that can only be copied in order";
+	if (sl_serve_uses(peer, request))
+		return "an answer to a send that it is still reading";
 	peer->rndv.unmatched -= part->expecting;
 	peer->rndv.matched += part->expecting;
 	part->expecting = false;

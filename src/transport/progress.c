@@ -156,8 +156,11 @@ static SL_NOINLINE void drain_channel(sluice_endpoint *endpoint)
 	                     take_packet(endpoint, &packet);
 	     i++)
 		link->events++;
+	sl_link_follow_stream(link);
 	if (!link->datagram_ticks || endpoint->packets_first)
 		return;
+	if (link->stream_datagrams)
+		drain_datagrams(endpoint, sl_link_stream(link));
 	for (unsigned port = 0; port < link->port_count; port++)
 		drain_datagrams(endpoint, link->rails[port]);
 }

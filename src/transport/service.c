@@ -39,7 +39,7 @@ int sl_service_watch_ports(sluice_context *context, bool on)
 {
 	int status = 0;
 
-	sl_domains_each (domain, &context->domains, SL_CAP_FAILOVER) {
+	sl_domains_each (domain, &context->domains, SL_CAP_RDMA) {
 		for (unsigned i = 0; !status && i < SL_MAX_PORTS; i++) {
 			int fd = domain->ops->event_fd(domain, i);
 
@@ -156,7 +156,7 @@ static void take_token(sluice_context *context, uint64_t token)
 	bool all = false;
 
 	if ((token == TOKEN_PORTS || token == TOKEN_EVENTFD) && !context->paused)
-		sl_domains_each (domain, &context->domains, SL_CAP_FAILOVER)
+		sl_domains_each (domain, &context->domains, SL_CAP_RDMA)
 			all |= domain->ops->read_events(domain);
 	/* Events that were left unread bring no new edge, so the eventfd brings the thread back. */
 	if (all)

@@ -2,21 +2,6 @@
 
 #include <errno.h>
 
-#include "base/checksum.h"
-
-uint64_t sl_wire_proof(const uint8_t secret[SL_SECRET_SIZE], const void *data, size_t length)
-{
-	uint8_t key[16] = { 0 };
-
-	memcpy(key, secret, SL_SECRET_SIZE);
-	return sl_siphash(key, data, length);
-}
-
-uint64_t sl_address_endpoint(const struct sl_address *address)
-{
-	return sl_wire_proof(address->secret, NULL, 0);
-}
-
 int sl_address_check(const struct sl_env *env, const struct sl_address *address)
 {
 	if (address->magic != SL_WIRE_MAGIC) {
@@ -62,10 +47,14 @@ static const char *check_lanes(const struct sl_handshake *handshake)
 	if (handshake->message_lanes > SL_MAX_MESSAGE_LANES || handshake->roles > SL_ROLES ||
 	    handshake->connected_roles > handshake->roles)
 		return "an impossible number of lanes";
-	for (unsigned i = 0; i < handshake->message_lanes; i++)
-		if (handshake->lane[i].port >= SL_MAX_PORTS ||
-		    handshake->lane[i].peer_port >= SL_MAX_PORTS)
+	for (unsigned i = 0; i < handshake->message_lanes; i++) {
+		const struct sl_lane_address *lane = &handshake->lane[i];
+		bool stream = handshake->message_lanes == 1 && lane->port == SL_STREAM_PORT &&
+		              lane->peer_port == SL_STREAM_PORT;
+
+		if (!stream && (lane->port >= SL_MAX_PORTS || lane->peer_port >= SL_MAX_PORTS))
 			return "a lane on a port that cannot exist";
+	}
 	return sl_wire_terms_check(&handshake->terms);
 }
 
@@ -73,7 +62,7 @@ const char *sl_handshake_check(const struct sl_handshake *handshake)
 {
 	if (handshake->type >= SL_HANDSHAKE_TYPES || handshake->claim > SL_CLAIM_NEEDED)
 		return "a handshake of an unknown type";
-	if (handshake->port >= SL_MAX_PORTS)
+	if (handshake->port > SL_STREAM_PORT)
 		return "a handshake from a port that cannot exist";
 	return sl_handshake_has_lanes(handshake->type) ? check_lanes(handshake) : NULL;
 }

@@ -99,9 +99,14 @@ struct sl_handshake {
 	struct sl_wire_terms terms;
 	char name[SL_NAME_SIZE];
 	struct sl_rail_address rails[SL_MAX_PORTS];
-	struct sl_wire_flush_word flush;
-	/* Those for messages; in EXTEND and EXTENDED, the one-sided ones. */
-	struct sl_lane_address lane[SL_MAX_ONE_SIDED_LANES];
+	union {
+		struct {
+			struct sl_wire_flush_word flush;
+			/* Those for messages; in EXTEND and EXTENDED, the one-sided ones. */
+			struct sl_lane_address lane[SL_MAX_ONE_SIDED_LANES];
+		};
+		struct sl_listener listener; /* in the types that have no lanes */
+	};
 	struct sl_wire_accepted accepted;
 	uint32_t padding;
 	uint64_t proof; /* of all before it, under the secret of either end */
@@ -111,11 +116,6 @@ static inline bool sl_handshake_has_lanes(unsigned type)
 {
 	return type >= SL_HANDSHAKE_HELLO && type <= SL_HANDSHAKE_EXTENDED;
 }
-
-/* The endpoint's id, which anyone may see and from which nobody can tell its secret. */
-uint64_t sl_address_endpoint(const struct sl_address *address);
-/* What only a holder of the secret can append to these bytes. */
-uint64_t sl_wire_proof(const uint8_t secret[SL_SECRET_SIZE], const void *data, size_t length);
 
 /* Each returns NULL, or what is wrong in words. A datagram's version is checked first. */
 const char *sl_handshake_check(const struct sl_handshake *handshake);

@@ -99,6 +99,7 @@ enum {
 	SL_WINDOW_OPEN = 1,      /* the address and the keys may be used */
 	SL_WINDOW_MAY_PUT = 2,   /* in an RTS: the sender can write to the receiver */
 	SL_WINDOW_SCATTERED = 4, /* in an RTS: it is not open because the buffer has pieces */
+	SL_WINDOW_READABLE = 8,  /* in an RTS: a stream may read the buffer by the send's id */
 };
 
 /* A buffer laid open to the peer. The keys are void once its owner has paused and resumed. */

@@ -40,7 +40,7 @@ UNIT_TEST(ranks_that_pause_together_meet_again_at_their_old_addresses)
 
 		assert_int_equal(sluice_endpoint_address(enter(!i), &address), 0);
 		table->addresses[peers[i]] = address;
-		table->peers[peers[i]]->contact.rails[0] = address.rails[0];
+		table->peers[peers[i]]->contact.rails[0] = sl_address_unpack(&address).rails[0];
 		assert_int_equal(sluice_peer_add(enter(i), &address, &peers[i]), 0);
 	}
 	pass_message();

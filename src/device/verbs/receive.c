@@ -300,7 +300,7 @@ static SL_NOINLINE bool yield(struct sl_verbs_rail *rail, struct sl_arrival *arr
 			arrival->data = (const uint8_t *)(uintptr_t)entry->wr_id;
 			arrival->length = immediate ? 0 : entry->byte_len;
 			arrival->immediate = be32toh(entry->imm_data);
-			arrival->is_immediate = immediate;
+			arrival->kind = immediate ? SL_ARRIVAL_IMMEDIATE : SL_ARRIVAL_PACKET;
 			arrival->failure = NULL;
 			return true;
 		}

@@ -128,6 +128,15 @@ static void log_port(const struct sl_env *env, const struct sl_port_report *port
 		        port->port, port->rail, port->link, port->gid, port->gid_index, port->mtu);
 }
 
+/* The kernel's word, which holds without the library or its provider. */
+static bool has_adapter(const struct sl_system *system)
+{
+	char name[64];
+
+	return system->read_file(system, "/sys/class/infiniband_verbs/uverbs0/ibdev", name,
+	                         sizeof(name));
+}
+
 static int open_domain(const struct sl_env *env, struct sl_domain **domain, char *why,
                        size_t why_size)
 {
@@ -138,7 +147,7 @@ static int open_domain(const struct sl_env *env, struct sl_domain **domain, char
 	snprintf(why, why_size, "SLUICE_DEVICES leaves it out; set it to auto");
 	if (!env->config.devices.verbs)
 		return 0;
-	survey = sl_alloc(env, sizeof(*survey));
+	survey = sl_zalloc(env, sizeof(*survey));
 	status = open_surveyed(env, survey, &verbs, why, why_size);
 	if (!status) {
 		for (unsigned i = 0; i < survey->count; i++)
@@ -147,8 +156,8 @@ static int open_domain(const struct sl_env *env, struct sl_domain **domain, char
 		*domain = &verbs->base;
 	} else if (status == -ENODEV && env->config.devices.automatic &&
 	           env->config.atomics != SL_ATOMICS_ADAPTER) {
-		sl_info(env, "using shared memory alone: %s", why);
-		status = 0;
+		sl_info(env, "using no adapter: %s", why);
+		status = survey->count || has_adapter(env->system) ? SL_PASSED_OVER : 0;
 	} else {
 		sl_error(env, "%s", why);
 	}

@@ -147,7 +147,7 @@ const char *sl_ring_take_grant(struct sl_link *link, struct sl_peer *peer,
 	writer.base = mapped ? (uintptr_t)sl_lane_reach(sl_peer_lane(peer), ring.address,
 	                                                sl_ring_bytes(writer.shape))
 	                     : ring.address;
-	if (!writer.base || !sl_peer_first_path(peer) ||
+	if (!writer.base || !sl_peer_first_path(peer) || sl_peer_can(peer, SL_CAP_STREAM) ||
 	    mapped != (ring.placement == SL_PLACED_HEAD_LAST) ||
 	    (has_one && (!mapped || old.shape.slots != ring.slots ||
 	                 writer.shape.capacity <= old.shape.capacity)))

@@ -39,22 +39,30 @@ static bool done;
 static struct sl_address address_of(unsigned number)
 {
 	struct sl_address address = real;
+	struct sl_first_ports ports = sl_address_unpack(&real);
 	uint32_t qp = FIRST_QP + number, node = 1 + number / per_node;
 
 	memcpy(address.secret, lights[number].secret, SL_SECRET_SIZE);
-	memcpy(address.rails[0].qpn, &qp, sizeof(address.rails[0].qpn));
-	memcpy(address.rails[0].gid + 12, &node, sizeof(node));
-	address.rails[0].lid = real.rails[0].lid ? (uint16_t)(2 + node % 40000) : 0;
+	memcpy(ports.rails[0].qpn, &qp, sizeof(ports.rails[0].qpn));
+	memcpy(ports.rails[0].gid + 12, &node, sizeof(node));
+	ports.rails[0].lid = ports.rails[0].lid ? (uint16_t)(2 + node % 40000) : 0;
+	sl_address_pack(&address, &ports);
 	return address;
+}
+
+static struct sl_rail_address rail_of(struct sl_address address)
+{
+	return sl_address_unpack(&address).rails[0];
 }
 
 static void send_to_real(void *datagram, size_t proven, size_t length, bool solicited)
 {
 	uint64_t proof = sl_wire_proof(real.secret, datagram, proven);
+	struct sl_rail_address rail = rail_of(real);
 	uint32_t qp = 0;
 
 	memcpy((uint8_t *)datagram + proven, &proof, sizeof(proof));
-	memcpy(&qp, real.rails[0].qpn, sizeof(real.rails[0].qpn));
+	memcpy(&qp, rail.qpn, sizeof(rail.qpn));
 	sim_inject_datagram(qp, datagram, length, solicited);
 }
 
@@ -98,7 +106,7 @@ static void answer_packet(unsigned number, const struct sl_wire_datagram *theirs
 		            .taken = 1 },
 		.greeting = { .terms = { 32, 64, 8192, 16384, SL_DATAGRAM_MAX, 0, 0 },
 		              .name = "light",
-		              .rail = address_of(number).rails[0] },
+		              .rail = rail_of(address_of(number)) },
 		.packet = { .head = sl_head_make(one, sequence,
 		                                 sizeof(answer.packet) - SL_HEAD_SIZE),
 		            .message = { SL_MESSAGE_EAGER, 0, sizeof(uint64_t), sizeof(uint64_t) },

@@ -162,7 +162,7 @@ static void pass_full_window(struct pair pair, uint32_t round)
 		struct sl_arrival arrival = bed_arrival(&bed.far);
 
 		assert_ptr_equal(arrival.lane, pair.far);
-		assert_int_equal(arrival.is_immediate, i % 2);
+		assert_int_equal(arrival.kind, i % 2 ? SL_ARRIVAL_IMMEDIATE : SL_ARRIVAL_PACKET);
 		assert_int_equal(i % 2 ? arrival.immediate : *(const uint64_t *)arrival.data,
 		                 round + i);
 		sl_verbs_release_arrival(bed.far.rail);

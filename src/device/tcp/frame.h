@@ -1,0 +1,34 @@
+/* frame.h: what travels on a TCP connection. */
+#ifndef SL_DEVICE_TCP_FRAME_H
+#define SL_DEVICE_TCP_FRAME_H
+
+#include "wire/address.h"
+
+/* Every connection starts with this. The answer is 8 bytes, a proof of all of it under the same
+ * key, and nothing else goes either way before that. */
+struct sl_tcp_call {
+	uint16_t magic;
+	uint8_t version, unused[5];
+	uint32_t to_lane, from_lane; /* 0 for a connection that carries datagrams */
+	uint64_t from, to, nonce;
+	struct sl_ip
+		dialled; /* so that a stranger who is called by mistake cannot pass the call on */
+	uint64_t proof;  /* of all before it, under the listener's key */
+};
+
+enum sl_tcp_frame_type {
+	SL_TCP_DATAGRAM = 1,
+	SL_TCP_ROOM, /* the sender has taken `length` more bytes of datagrams' frames */
+	/* On a lane. */
+	SL_TCP_PACKET,
+	SL_TCP_READ, /* a struct sl_stream_read */
+	SL_TCP_DATA, /* answers the oldest read in full, and is followed at once by one of these: */
+	SL_TCP_SOUND,
+	SL_TCP_UNSOUND, /* the buffer was not mapped, and some of the bytes are filler */
+};
+
+struct sl_tcp_frame {
+	uint32_t type, length;
+};
+
+#endif
