@@ -152,6 +152,12 @@ static bool move_piece(struct sl_rma *rma, struct sl_request *operation,
 		return move_atomic(rma, operation, info);
 	if (move_mapped(rma, operation, info))
 		return true;
+	/* Messages are a stream's only way, and a copy would crash where other devices refuse. */
+	if (sl_peer_can(peer, SL_CAP_STREAM) && !operation->offset && access->length > SMALL_GET &&
+	    !sl_transfer_is_mapped(rma->chunks, operation, 0, operation->transfer.end)) {
+		operation->done.status = -EFAULT;
+		return true;
+	}
 	if (!operation->rma.by_message && !peer->crc && !access->block &&
 	    (sl_peer_can(peer, SL_CAP_RDMA) ? info->flags & SL_RMA_REGISTERED
 	                                    : uses_single_copy(operation->rma.target, access)))

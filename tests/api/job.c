@@ -47,11 +47,18 @@ void job_skip(const char *reason)
 	_exit(SKIPPED);
 }
 
-bool job_on_verbs(void)
+bool job_on_network(void)
 {
 	const char *devices = getenv("SLUICE_DEVICES");
 
 	return devices && *devices && !strstr(devices, "shm") && !strstr(devices, "auto");
+}
+
+bool job_on_verbs(void)
+{
+	const char *devices = getenv("SLUICE_DEVICES");
+
+	return job_on_network() && devices && strncmp(devices, "tcp", 3) != 0;
 }
 
 pid_t job_pid(int id)
@@ -249,7 +256,7 @@ static enum verdict run_case(void)
 	pid_t pids[JOB_MAX_RANKS];
 	enum verdict verdict;
 
-	if (job_on_verbs() ? current->shm_only : current->verbs_only) {
+	if ((current->shm_only && job_on_network()) || (current->verbs_only && !job_on_verbs())) {
 		printf("it needs %s\n",
 		       current->shm_only ? "shared memory" : "SLUICE_DEVICES=verbs");
 		return SKIPPED;

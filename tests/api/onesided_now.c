@@ -44,7 +44,7 @@ static void on_mapped_memory(struct rank *rank, const struct window *window)
 
 static void done_or_refused(struct rank *rank)
 {
-	bool mapped = rank->argument & ALLOCATED && !job_on_verbs();
+	bool mapped = rank->argument & ALLOCATED && !job_on_network();
 	struct window window = window_open(rank, 1, 16, REMOTE), stale = window;
 	uint64_t word = 0;
 

@@ -128,7 +128,7 @@ static void killed(struct rank *rank)
 	}
 	start = job_milliseconds() - start;
 	fprintf(stderr, "the errors came after %ld ms\n", start);
-	CHECK_THAT(start, <=, job_on_verbs() ? OUTAGE_MS + 10000 : 2000);
+	CHECK_THAT(start, <=, job_on_network() ? OUTAGE_MS + 10000 : 2000);
 	check_gone(rank, -ECONNRESET);
 	snprintf(name, sizeof(name), ":%d ", job_pid(VICTIM));
 	CHECK_EQUAL(job_logged("lost peer"), 1);

@@ -84,7 +84,7 @@ static void stream(struct rank *rank)
 		post(rank, messages, 0, MESSAGES / 3);
 		for (int polls = 0; polls < 10 * round; polls++)
 			job_poll(rank->endpoint);
-		CHECK(!job_on_verbs() || open_adapters());
+		CHECK(!job_on_network() || open_adapters());
 		if (pausing) {
 			CHECK_OK(sluice_pause(rank->context, round == 1 ? 0 : 5000));
 			CHECK_EQUAL(open_adapters(), 0);

@@ -173,8 +173,9 @@ enum obstacle {
 
 static void stall_is_explained(struct rank *rank)
 {
-	static const char *const causes[] = { "for a connection", "for credits", "for a match",
-		                              "for the memory cap" };
+	const char *const causes[] = { job_on_network() ? "for an acknowledgement"
+		                                        : "for a connection",
+		                       "for credits", "for a match", "for the memory cap" };
 	enum obstacle obstacle = (enum obstacle)rank->argument;
 	size_t length = obstacle == MATCH || obstacle == NOTHING ? 200 * KIB : KIB;
 	static char bytes[200 * KIB];
@@ -211,7 +212,7 @@ static void path_is_logged(struct rank *rank)
 {
 	job_warm_up(rank);
 	CHECK_EQUAL(job_logged("path 1 of"), 1);
-	CHECK_EQUAL(job_logged("by shared memory"), !job_on_verbs());
+	CHECK_EQUAL(job_logged("by shared memory"), !job_on_network());
 }
 
 #define WARN "SLUICE_STALL_WARNING=300ms "

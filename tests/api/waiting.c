@@ -226,7 +226,7 @@ static void group_notices_a_death(struct rank *rank)
 	job_warm_up(rank);
 	/* On verbs, only an acknowledgement tells the survivor that none of its messages was lost.
 	 */
-	if (job_on_verbs())
+	if (job_on_network())
 		job_poll_for(rank->endpoint, 1000);
 	job_barrier(rank);
 	if (rank->id)

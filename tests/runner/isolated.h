@@ -1,11 +1,12 @@
 /* isolated.h: entries for a table of system calls that keep the real machine out of a test.
  *
- * The machine that they describe has one CPU, no files, 1 GiB and no limit on locking it. Its
- * mappings allow every access and never change.
+ * The machine that they describe has one CPU, no files, no network interface, 1 GiB and no limit on
+ * locking it. Its mappings allow every access and never change.
  */
 #ifndef SL_TESTS_ISOLATED_H
 #define SL_TESTS_ISOLATED_H
 
+#include "device/tcp/calls.h"
 #include "memory/calls.h"
 
 #define ISOLATED_UNUSED __attribute__((unused))
@@ -90,6 +91,12 @@ static inline enum sl_page_state isolated_check(ISOLATED_UNUSED const struct sl_
 	return SL_PAGES_VALID;
 }
 
+static inline int isolated_interfaces(ISOLATED_UNUSED struct sl_tcp_interface *found,
+                                      ISOLATED_UNUSED unsigned capacity)
+{
+	return 0;
+}
+
 static inline void isolate(struct sl_system *system)
 {
 	static const struct sl_memory_calls memory = {
@@ -102,7 +109,9 @@ static inline void isolate(struct sl_system *system)
 		.watch_pages = isolated_watch,
 		.check_pages = isolated_check,
 	};
+	static const struct sl_tcp_calls tcp = { .interfaces = isolated_interfaces };
 
+	system->tcp = &tcp;
 	system->environment = isolated_environment;
 	system->is_numa = isolated_is_numa;
 	system->cpu_count = isolated_cpu_count;

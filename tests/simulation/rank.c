@@ -89,6 +89,7 @@ void sim_rank_init(struct sim_rank *rank, unsigned number, struct sim_host *host
 	*rank = (struct sim_rank){ .service.fire = serve };
 	sim_process_init(&rank->process, number, host, &sim_verbs);
 	rank->process.system.shm = &sim_shm;
+	rank->process.system.tcp = &sim_tcp;
 	rank->process.after_turn = after_turn;
 	sim_rank_set(rank, "DEVICES=verbs");
 	sim_rank_set(rank, "IDLE=spin");

@@ -7,6 +7,7 @@
 #define SIM_RANK_H
 
 #include "fabric/fabric.h"
+#include "network/network.h"
 #include "node/node.h"
 #include "sluice.h"
 

@@ -46,6 +46,7 @@ static inline void begin_on(void (*make_host)(unsigned number), const char *cons
 	char address[SLUICE_ADDRESS_SIZE];
 
 	sim_fabric_reset();
+	sim_network_reset();
 	sim_begin(1);
 	memset(logs, 0, sizeof(logs));
 	for (unsigned i = 0; i < 2; i++) {

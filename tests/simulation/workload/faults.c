@@ -1,12 +1,14 @@
 /* Faults, each of which strikes between two steps that the seed picks.
  *
  * Outages are short enough, even end to end, to be ridden out. Only network 0 suffers for good, and
- * only when there is another.
+ * only when there is another, or TCP.
  */
 #include "transport/endpoint.h"
 #include "workload/workload.h"
 
 #define OUTAGE_MAX (8 * SL_SECOND)
+/* A connection times out sooner. */
+#define LONGEST_STALL (11 * SL_SECOND)
 #define RAIL_FAULTS_MAX 4
 #define FLOOD_MAX 2000
 
@@ -69,14 +71,27 @@ static void begin_outage(struct sim_port *port, bool for_good)
 		              sim_one_in(2) ? sim_below(OUTAGE_MAX) : sim_spread(OUTAGE_MAX));
 }
 
+static void strike_tcp(const struct sim_process *process)
+{
+	if (sim_one_in(2))
+		sim_network_break(process);
+	else
+		sim_network_stall(process->host->number,
+		                  sim_one_in(3) ? LONGEST_STALL : sim_spread(LONGEST_STALL));
+}
+
 static void strike_rail(void)
 {
 	struct sim_process *process = &some_player()->rank.process;
 	struct sim_port *port = &process->host->ports[sim_below(sim_run.networks)];
-	bool for_good = sim_run.networks > 1 && port->network == 0 && !sim_run.needs_first_ports &&
-	                sim_one_in(2);
+	bool for_good = (sim_run.networks > 1 || sim_run.tcp) && port->network == 0 &&
+	                !sim_run.needs_first_ports && sim_one_in(2);
 
-	if (for_good && sim_one_in(3))
+	sim.tallies.every_rail_lost +=
+		for_good && sim_run.networks == 1 && sim_run.tcp == SIM_TCP_BESIDE;
+	if (sim_run.tcp == SIM_TCP_INSTEAD || (sim_run.tcp && sim_one_in(4)))
+		strike_tcp(process);
+	else if (for_good && sim_one_in(3))
 		sim_port_readdress(port);
 	else if (for_good && port->adapter->port_count == 1 && !sim_run.pauses && sim_one_in(2))
 		sim_adapter_fail(port->adapter);
@@ -156,8 +171,8 @@ void sim_faults_begin(void)
 
 void sim_faults_step(void)
 {
-	uint64_t activity =
-		sim_run.transfers + sim_run.probes + sim_run.handshakes + sim_run.extensions;
+	uint64_t activity = sim_run.transfers + sim_run.probes + sim_run.handshakes +
+	                    sim_run.extensions + sim_run.writes;
 
 	if (!until_rail_fault && !until_kill && !until_stop && !until_flood)
 		return;
@@ -178,6 +193,7 @@ void sim_faults_step(void)
 void sim_faults_end(void)
 {
 	until_rail_fault = until_kill = until_stop = until_flood = 0;
+	memset(sim_network.stalled_until, 0, sizeof(sim_network.stalled_until));
 	for (struct outage *outage = outages; outage < outages + outage_count; outage++) {
 		if (outage->repair.slot) {
 			sim_timer_cancel(&outage->repair);

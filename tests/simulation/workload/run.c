@@ -13,6 +13,7 @@
 #define SILENCE (6 * SL_SECOND)
 /* Prime to the number of kinds, so that a thorough series has each. */
 #define MARATHON_EVERY 499
+#define TCP_EVERY 4
 
 struct sim_run sim_run;
 struct sl_stats sim_statistics;
@@ -193,6 +194,7 @@ static void begin(uint64_t seed, bool marathon)
 {
 	sim_fabric_reset();
 	sim_node_reset();
+	sim_network_reset();
 	sim_begin(seed);
 	sim_memory_reset();
 	memset(&sim_run, 0, sizeof(sim_run));
@@ -200,6 +202,8 @@ static void begin(uint64_t seed, bool marathon)
 	if (marathon || seed % MARATHON_EVERY == MARATHON_EVERY - 1) {
 		sim_run.marathon = SIM_MARATHON_SHM + seed % SIM_MARATHON_KINDS;
 		sim_marathon_reset();
+	} else if (seed % TCP_EVERY == 0) {
+		sim_run.tcp = seed / TCP_EVERY % 2 ? SIM_TCP_INSTEAD : SIM_TCP_BESIDE;
 	}
 	sim_choose_scenario();
 	sim_watch_wire();
@@ -221,7 +225,8 @@ void sim_run_seed(uint64_t seed, bool marathon)
 	sim_run.phase = SIM_PLAY;
 	sim_faults_begin();
 	sim_poke_all();
-	await(all_satisfied, sim_run.calm && !sim_run.marathon ? CALM_TIMEOUT : TIMEOUT,
+	await(all_satisfied,
+	      sim_run.calm && !sim_run.marathon && !sim_run.dead_ends ? CALM_TIMEOUT : TIMEOUT,
 	      "the traffic");
 	if (!sim_run.flips && sim_one_in(4)) {
 		sim_faults_end();

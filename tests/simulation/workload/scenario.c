@@ -22,6 +22,8 @@ static void choose_features(void)
 	run->outage_limit = 60 * SL_SECOND;
 	run->devices = sim_pick(SIM_VERBS_ALONE, SIM_VERBS_ALONE, SIM_VERBS_ALONE, SIM_VERBS_ALONE,
 	                        SIM_BOTH_DEVICES, SIM_BOTH_DEVICES, SIM_SHM_ALONE, SIM_SHM_ALONE);
+	if (run->tcp && run->devices == SIM_SHM_ALONE)
+		run->devices = SIM_VERBS_ALONE;
 	if (run->devices == SIM_BOTH_DEVICES && run->count == 2) {
 		run->count = 3;
 		run->actions = SL_MAX(run->actions * 2 / 3, 1);
@@ -128,6 +130,32 @@ static void choose_hosts(void)
 		sim_rank_init(&player->rank, player->number, host);
 		player->rank.process.machine = host->number;
 	}
+}
+
+static void choose_network(void)
+{
+	unsigned usual = sim_pick(SIM_ETHERNET, SIM_ETHERNET, SIM_IPV6, SIM_ETHERNET | SIM_IPV6);
+
+	sim_run.dead_ends = sim_one_in(4);
+	for (unsigned host = 0; host < sim_run.count; host++)
+		sim_network.interfaces[host] =
+			usual | (sim_one_in(2) ? SIM_DOCKER : 0) |
+			(sim_run.dead_ends && sim_one_in(2) ? SIM_DEAD_END : 0);
+	sim_network.jitter = sim_pick(0, 4, 50) * SL_MICROSECOND;
+	sim_network.short_odds = sim_pick(0, 2, 4, 20);
+	sim_network.window = sim_pick(300, 5000, 70000, SL_MIB);
+	sim_network.descriptor_limit = sim_run.small_pools && !sim_run.calm ? 16 : 1024;
+}
+
+static void choose_tcp(struct sim_player *player)
+{
+	bool adapter =
+		sim_run.tcp == SIM_TCP_BESIDE && (sim_run.needs_first_ports || !sim_one_in(6));
+
+	sim_rank_set(&player->rank, "DEVICES=%s%stcp", player->has_shm ? "shm," : "",
+	             adapter ? "verbs," : "");
+	if (sim_one_in(4))
+		sim_rank_set(&player->rank, "TCP_PORTS=5000-5005");
 }
 
 static void choose_sizes(struct sim_player *player)
@@ -265,10 +293,11 @@ static void describe(void)
 	       "kills %d, stops %d, flips %d\n",
 	       run->count, run->networks, run->calm, run->refusals, run->one_sided, run->pauses,
 	       run->away, run->rail_faults, run->kills, run->stops, run->flips);
-	printf("devices %d, marathon %d, floods %d; no pidfd %d, forks %d, squats %d, reuses pids "
+	printf("devices %d, TCP %d, marathon %d, floods %d; no pidfd %d, forks %d, squats %d, "
+	       "reuses pids "
 	       "%d\n",
-	       run->devices, run->marathon, run->floods, sim_node.no_pidfd, sim_node.forks,
-	       sim_node.squats, sim_node.reuses_pids);
+	       run->devices, run->tcp, run->marathon, run->floods, sim_node.no_pidfd,
+	       sim_node.forks, sim_node.squats, sim_node.reuses_pids);
 	sim_each_player (player) {
 		const struct sim_host *host = player->rank.process.host;
 
@@ -294,11 +323,13 @@ void sim_choose_scenario(void)
 	for (unsigned i = 0; i < sim_run.count; i++)
 		sim_run.players[i] = (struct sim_player){ .number = i };
 	choose_hosts();
+	if (sim_run.tcp)
+		choose_network();
 	sim_fabric.receives_backed = sim_one_in(4) && !sim_run.marathon;
 	sim.tallies.every_credit_backed += sim_fabric.receives_backed;
 	sim_each_player (player)
 		if (player->rank.process.host->profile->atomics == IBV_ATOMIC_NONE ||
-		    sim_run.devices != SIM_VERBS_ALONE)
+		    sim_run.devices != SIM_VERBS_ALONE || sim_run.tcp == SIM_TCP_INSTEAD)
 			atomics_choice %= 2;
 	sim_run.adapter_atomics = atomics_choice != 1;
 	sim_run.needs_first_ports = atomics_choice == 2 && sim_run.one_sided;
@@ -315,9 +346,13 @@ void sim_choose_scenario(void)
 		if (sim_run.devices == SIM_SHM_ALONE ||
 		    (sim_run.devices == SIM_BOTH_DEVICES && !sim_one_in(8)))
 			choose_shm(player);
+		if (sim_run.tcp)
+			choose_tcp(player);
 		if (sim_run.marathon)
 			suit_marathon(player);
-		sim_rank_set(rank, "ATOMICS=%s", atomics[atomics_choice]);
+		sim_rank_set(rank, "ATOMICS=%s",
+		             atomics[sim_run.tcp && !sim_run.needs_first_ports ? atomics_choice % 2
+		                                                               : atomics_choice]);
 		sim_rank_set(rank, "CRC=%s", sim_run.crc ? "on" : "off");
 		sim_rank_set(rank, "OUTAGE_LIMIT=%jus",
 		             (uintmax_t)(sim_run.outage_limit / SL_SECOND));

@@ -46,7 +46,8 @@ static void note_packet(const struct sim_transfer *transfer, uint16_t sequence, 
 	struct account *account = &accounts[transfer->from->number][to->number];
 	unsigned count = 0;
 
-	if (sl_sequence_before(sequence, account->returned))
+	/* It does not see what is acknowledged over TCP. */
+	if (sim_run.tcp || sl_sequence_before(sequence, account->returned))
 		return;
 	*way_of(account, sequence) = way;
 	sim.tallies.sequence_wrapped += !sequence;
@@ -159,6 +160,12 @@ static void on_node_transfer(void)
 	sim_run.transfers++;
 }
 
+static void on_write(SL_UNUSED struct sim_process *from, SL_UNUSED uint8_t *data,
+                     SL_UNUSED size_t length)
+{
+	sim_run.writes++;
+}
+
 void sim_watch_wire(void)
 {
 	sim_each_player (from)
@@ -168,6 +175,7 @@ void sim_watch_wire(void)
 	marked = NULL;
 	sim_node.on_datagram = on_node_datagram;
 	sim_node.on_transfer = on_node_transfer;
+	sim_network.on_send = on_write;
 	sim_fabric.on_post = on_post;
 	sim_fabric.on_datagram = on_datagram;
 	sim_fabric.on_delivery = sim_run.flips ? on_delivery : NULL;

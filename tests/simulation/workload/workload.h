@@ -148,6 +148,12 @@ struct sim_run {
 		SIM_BOTH_DEVICES,
 		SIM_SHM_ALONE
 	} devices;
+	enum {
+		SIM_NO_TCP,
+		SIM_TCP_INSTEAD, /* of verbs */
+		SIM_TCP_BESIDE   /* and some ranks may have no adapter */
+	} tcp;
+	bool dead_ends; /* calls may go unanswered, so even a calm run waits for timers */
 	enum sim_marathon marathon;
 	bool calm; /* nothing is lost or refused, and nobody is away */
 	bool refusals, one_sided, pauses, away, tricky, crc, unmapped, last_first;
@@ -171,6 +177,7 @@ struct sim_run {
 	struct sim_player *victim;
 	unsigned flips_done;
 	bool flip_reported;
+	uint64_t writes;    /* on TCP */
 	uint64_t transfers; /* all but liveness probes */
 	uint64_t probes, handshakes,
 		extensions; /* datagrams that look for a rail, and all others */

@@ -48,6 +48,15 @@
 	X(stranger_connected)     \
 	X(orphan_connected)
 
+#define SIM_NETWORK_TALLIES(X) \
+	X(tcp_short_read)      \
+	X(tcp_short_write)     \
+	X(tcp_reset)           \
+	X(tcp_stalled)         \
+	X(tcp_timed_out)       \
+	X(tcp_call_unanswered) \
+	X(every_rail_lost)
+
 #define SIM_WORKLOAD_TALLIES(X)  \
 	X(shm_alone)             \
 	X(shm_and_verbs)         \
@@ -107,7 +116,8 @@
 	X(fenced)                \
 	X(bad_access)
 
-#define SIM_TALLIES(X) SIM_FABRIC_TALLIES(X) SIM_NODE_TALLIES(X) SIM_WORKLOAD_TALLIES(X)
+#define SIM_TALLIES(X) \
+	SIM_FABRIC_TALLIES(X) SIM_NODE_TALLIES(X) SIM_NETWORK_TALLIES(X) SIM_WORKLOAD_TALLIES(X)
 
 struct sim_tallies {
 #define SIM_TALLY_FIELD(name) unsigned long long name;
