@@ -48,6 +48,13 @@ static inline bool sl_link_is_eager(const struct sl_link *link, const struct sl_
 	                                     link->env->config.eager_max != SL_AUTO);
 }
 
+/* Whether what waits for the peer does so only to share a system call, which a timer ensures. */
+static inline bool sl_link_is_gathering(const struct sl_peer *peer)
+{
+	return sl_peer_can(peer, SL_CAP_STREAM) && sl_peer_first_path(peer) &&
+	       sl_peer_lane(peer)->rail->hurried && sl_backlog_empty(&peer->backlog);
+}
+
 /* Turns a send into a rendezvous request whose window is closed. */
 void sl_link_make_rts(struct sl_link *link, struct sl_peer *peer, struct sl_request *request);
 

@@ -240,6 +240,10 @@ void sl_rndv_receive(struct sl_rndv *rndv, struct sl_peer *peer, struct sl_reque
 	}
 	if (cts.from < cts.until) {
 		part->protocol = cts.window.flags ? SL_RNDV_PUT : SL_RNDV_COPY;
+		/* A sender that expected a stream to read its buffer has not looked at that. */
+		cts.suspect = !cts.window.flags && sl_peer_can(peer, SL_CAP_FAILOVER) &&
+		              (window->flags & (SL_WINDOW_READABLE | SL_WINDOW_OPEN)) ==
+		                      SL_WINDOW_READABLE;
 		send_cts(rndv, peer, request, &cts);
 	}
 	if (cts.from) {

@@ -146,7 +146,7 @@ static int post_inject(sluice_endpoint *endpoint, struct sl_peer *peer, const st
 		(waiting >= QUEUED_INJECTS_MAX && !clear) || post_send(endpoint, peer, send, true);
 
 	/* The caller may never poll, and so never see the credits that have come back. */
-	if (refused || endpoint->requests.injects > waiting)
+	if (refused || (endpoint->requests.injects > waiting && !sl_link_is_gathering(peer)))
 		sl_endpoint_progress(endpoint);
 	if (!waiting && endpoint->requests.injects)
 		sl_endpoint_watch_injects(endpoint, true);
