@@ -36,7 +36,9 @@ def publish(everything: Results, placement: Optional[str], folder: Path) -> None
         other = FAR if placement == NEAR else NEAR
         results = cores.view(placement)
         title = f"Targets with the cores {other}, from the samples that fell there"
-        on_node = [v for v in targets.judge(cores.view(other)) if not v.target.startswith("Verbs")]
+        on_node = [
+            v for v in targets.judge(cores.view(other)) if not v.target.startswith(("Verbs", "TCP"))
+        ]
         postscript = report.target_table(title, on_node)
     verdicts = targets.judge(results)
     tables = report.render(results, verdicts) + postscript

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 MPIS = {
     "openmpi4": "Open MPI 4",
@@ -71,7 +71,26 @@ CLUSTER_PEERS = [
     MVAPICH_RXM,
 ]
 
+
+def tcp_peers(loopback: bool) -> list[Contender]:
+    """Between hosts, each chooses its own interface."""
+    btl = mca(pml="ob1", btl="self,tcp") + (mca(btl_tcp_if_include="lo") if loopback else ())
+    ucx = open_mpi_on_ucx("UCX_TLS=tcp,self", *(["UCX_NET_DEVICES=lo"] if loopback else []))
+    ofi = mca(pml="cm", mtl="ofi", opal_common_ofi_provider_include="tcp;ofi_rxm", btl="self")
+    iface = ("FI_TCP_IFACE=lo",) if loopback else ()
+    mvapich = mvapich_on("mvapich-tcp", "MVAPICH, libfabric tcp", "ofi", "FI_PROVIDER=tcp")
+    return [
+        Contender("openmpi4-tcp", "Open MPI 4, btl/tcp", "openmpi4", btl),
+        Contender("openmpi5-tcp", "Open MPI 5, btl/tcp", "openmpi5", btl),
+        Contender("ucx-tcp", "Open MPI 5, UCX tcp", "openmpi5", ucx.env),
+        Contender("libfabric-tcp", "Open MPI 5, libfabric tcp", "openmpi5", ofi + iface),
+        replace(mvapich, env=mvapich.env + iface),
+    ]
+
+
 # Bare verbs: a limit to measure against, and no peer.
 PERFTEST = Contender("perftest", "perftest", "")
 
-PEER_NAMES = sorted({peer.name for peer in NODE_PEERS + CLUSTER_PEERS + [PERFTEST]})
+PEER_NAMES = sorted(
+    {peer.name for peer in NODE_PEERS + CLUSTER_PEERS + tcp_peers(True) + [PERFTEST]}
+)

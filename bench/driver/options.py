@@ -32,6 +32,7 @@ SECTIONS = {
     "hosts": "each MPI with and without Sluice",
     "osu": "the OSU binaries under MVAPICH and MPICH",
     "hpcc": "the HPC Challenge suite under the system's Open MPI",
+    "tcp": "over TCP: on loopback or, with --hostfile, between the hosts",
     "verbs": "on Soft-RoCE in a guest or, with --hostfile, on the hosts' adapters",
 }
 QUICK_SECTIONS = ["latency", "bandwidth", "rate", "bibw"]

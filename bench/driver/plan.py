@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import dataclasses
 import functools
 import shlex
 import shutil
@@ -18,6 +19,7 @@ from .results import (
     HPCC_TESTS,
     MATCH_TESTS,
     NODE,
+    TCP,
     WINDOW_TESTS,
     Point,
     among,
@@ -25,6 +27,7 @@ from .results import (
 from .sizes import KIB, MIB, doublings
 
 GUEST_SLOWDOWN = 30
+TCP_SLOWDOWN = 20
 
 
 def at(test: str, *sizes: int) -> list[Point]:
@@ -59,7 +62,7 @@ FULL_NODE_LAUNCHES = [
     at("absent-idle", 8 * KIB) + at("absent", 8 * KIB),
 ]
 HOST_POINTS = at("latency", 8, KIB, 64 * KIB) + at("bandwidth", 8, MIB)
-VERBS_POINTS = at("latency", 8) + at("bandwidth", 8, MIB)
+NETWORK_POINTS = at("latency", 8) + at("bandwidth", 8, MIB)
 OSU_POINTS = at("osu_latency", 8) + at("osu_mbw_mr", 8) + at("osu_bw", MIB) + at("osu_bibw", MIB)
 
 
@@ -137,7 +140,7 @@ class Planner:
 
         add(self.ours + self.peers, self.sweep_points())
         if "verbs" in sections and self.hosts:
-            add(self.ours + self.peers, VERBS_POINTS)
+            add(self.ours + self.peers, NETWORK_POINTS)
         if "hosts" in sections:
             for mpi in self.tools.mpis:
                 every_size = [p for p in self.sweep_points() if p.test in ("latency", "bandwidth")]
@@ -286,6 +289,25 @@ class Planner:
             return []
         return [self.perftest(Point("latency", 8)), self.perftest(Point("bandwidth", MIB))]
 
+    def tcp_jobs(self) -> list[Job]:
+        devices = f"SLUICE_DEVICES={'tcp' if self.hosts else 'tcp:lo'}"
+        ours = [dataclasses.replace(who, env=(devices, *who.env)) for who in self.ours]
+        sizes = self.options.sizes or []
+        points = list(
+            dict.fromkeys(NETWORK_POINTS + at("latency", *sizes) + at("bandwidth", *sizes))
+        )
+        everyone = ours + self.chosen(contenders.tcp_peers(not self.hosts))
+        milliseconds = self.options.time * TCP_SLOWDOWN
+        return [
+            Job(
+                who,
+                points,
+                self.launch(who, 2, self.program(who, points, milliseconds)),
+                parsers.mpibench,
+            )
+            for who in everyone
+        ]
+
     def jobs(self) -> dict[str, list[Job]]:
         """The jobs of one round, by the place where they run."""
         sections = self.options.sections
@@ -301,6 +323,7 @@ class Planner:
             main += self.perftest_jobs()
         elif "verbs" in sections:
             everyone = self.ours + self.chosen(contenders.GUEST_PEERS)
-            guest = [self.mpibench(who, VERBS_POINTS, 2, guest=True) for who in everyone]
+            guest = [self.mpibench(who, NETWORK_POINTS, 2, guest=True) for who in everyone]
             guest += self.perftest_jobs()
-        return {CLUSTER if self.hosts else NODE: main, GUEST: guest}
+        tcp = self.tcp_jobs() if "tcp" in sections else []
+        return {CLUSTER if self.hosts else NODE: main, TCP: tcp, GUEST: guest}

@@ -18,6 +18,7 @@ from .results import (
     NODE,
     POLLING_TESTS,
     PROGRAM_TESTS,
+    TCP,
     WINDOW_TESTS,
     Point,
     Results,
@@ -155,6 +156,9 @@ def tables(results: Results) -> Iterator[str]:
         yield with_and_without(results, "Each MPI with and without Sluice", points)
     yield with_and_without(results, "The OSU binaries", OSU_POINTS)
     yield with_and_without(results, "HPC Challenge", [Point(test, 0) for test in HPCC_TESTS])
+    on_tcp = results.points(TCP, results.sluice, "latency", "bandwidth")
+    on_tcp = [Point("rate", 8) if point == ("bandwidth", 8) else point for point in on_tcp]
+    yield comparison(results, TCP, "TCP", on_tcp)
     verbs = GUEST if results.contenders(GUEST) else place
     if "verbs" in sections and verbs != NODE:
         title = "Verbs, on Soft-RoCE in an emulated guest" if verbs == GUEST else "Verbs"

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple, Optional
 
 # Where the ranks ran: on this machine, in the verbs guest, or on the hosts of a host file.
-NODE, GUEST, CLUSTER = "node", "guest", "cluster"
+NODE, GUEST, CLUSTER, TCP = "node", "guest", "cluster", "tcp"
 
 
 class Metric(NamedTuple):

@@ -16,6 +16,7 @@ from .results import (
     NODE,
     POLLING_TESTS,
     PROGRAM_TESTS,
+    TCP,
     WINDOW_TESTS,
     Point,
     Results,
@@ -178,6 +179,11 @@ class Judge:
             target = f"{METRICS[test].title}{OWN}"
             self.against(target, 1, [Point(test, 0)], ["openmpi4"], place, "sluice-openmpi4")
 
+    def tcp(self) -> None:
+        self.against("TCP: 8 B latency", 0.95, [Point("latency", 8)], None, TCP)
+        self.against("TCP: 8 B message rate", 1.5, [Point("rate", 8)], None, TCP)
+        self.against("TCP: 1 MiB bandwidth", 1, [Point("bandwidth", MIB)], None, TCP)
+
     def verbs(self, place: str) -> None:
         latency, bandwidth, bare = [Point("latency", 8)], [Point("bandwidth", MIB)], ["perftest"]
         self.against("Verbs: 8 B latency", 0.85, latency, None, place)
@@ -195,6 +201,7 @@ def judge(results: Results) -> list[Verdict]:
     court.crowds()
     court.other_hosts()
     court.applications()
+    court.tcp()
     court.verbs(GUEST)
     court.verbs(CLUSTER)
     return court.verdicts
