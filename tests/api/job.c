@@ -54,11 +54,16 @@ bool job_on_network(void)
 	return devices && *devices && !strstr(devices, "shm") && !strstr(devices, "auto");
 }
 
-bool job_on_verbs(void)
+bool job_on_tcp(void)
 {
 	const char *devices = getenv("SLUICE_DEVICES");
 
-	return job_on_network() && devices && strncmp(devices, "tcp", 3) != 0;
+	return devices && !strncmp(devices, "tcp", 3);
+}
+
+bool job_on_verbs(void)
+{
+	return job_on_network() && !job_on_tcp();
 }
 
 pid_t job_pid(int id)

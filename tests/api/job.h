@@ -67,6 +67,7 @@ __attribute__((noreturn)) void job_skip(const char *reason);
 /* The ranks and their side channel. */
 
 bool job_on_network(void);
+bool job_on_tcp(void);
 bool job_on_verbs(void);
 pid_t job_pid(int id);
 /* Return once every thread of that rank has stopped. The first sends the signal too. */

@@ -243,8 +243,11 @@ static void stop_target(const struct window *window)
 /* Once a key is known, nothing runs at the target, not even its service thread. */
 static void to_stopped_target(struct rank *rank)
 {
-	struct window window = window_open(rank, 1, LONGEST + 4, REMOTE);
+	struct window window;
 
+	if (job_on_tcp())
+		job_skip("over TCP, only the target's own threads reach its memory");
+	window = window_open(rank, 1, LONGEST + 4, REMOTE);
 	if (rank->id == 0) {
 		stop_target(&window);
 		for (size_t i = 0; i < COUNT(lengths); i++)

@@ -128,7 +128,7 @@ static void killed(struct rank *rank)
 	}
 	start = job_milliseconds() - start;
 	fprintf(stderr, "the errors came after %ld ms\n", start);
-	CHECK_THAT(start, <=, job_on_network() ? OUTAGE_MS + 10000 : 2000);
+	CHECK_THAT(start, <=, job_on_verbs() ? OUTAGE_MS + 10000 : job_on_tcp() ? 6000 : 2000);
 	check_gone(rank, -ECONNRESET);
 	snprintf(name, sizeof(name), ":%d ", job_pid(VICTIM));
 	CHECK_EQUAL(job_logged("lost peer"), 1);
@@ -316,10 +316,10 @@ static void first_send_leaves_without_its_sender(struct rank *rank)
 	job_barrier_away(rank);
 }
 
-#define KILLED(name, moment, knobs)                                             \
-	{                                                                       \
-		"killed/" name, killed, "SLUICE_OUTAGE_LIMIT=15s " knobs,       \
-			.argument = (moment), .ranks = 3, .killed = 1 << VICTIM \
+#define KILLED(name, moment, knobs)                                              \
+	{                                                                        \
+		"killed/" name, killed, knobs, .argument = (moment), .ranks = 3, \
+					       .killed = 1 << VICTIM             \
 	}
 
 int main(int argc, char **argv)
@@ -351,5 +351,7 @@ int main(int argc, char **argv)
 		{ "first-send", .run = first_send_leaves_without_its_sender },
 	};
 
+	/* An adapter takes seconds to give up, and a kernel does not. */
+	setenv("SLUICE_OUTAGE_LIMIT", job_on_tcp() ? "1s" : "15s", true);
 	return job_main(argc, argv, cases, COUNT(cases));
 }

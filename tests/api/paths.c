@@ -29,6 +29,9 @@ static void check_path(struct rank *rank)
 		                                "rndv_copy" };
 	enum path path = (enum path)rank->argument;
 
+	/* TCP has no rings, and its receiver always asks for the bytes. */
+	if (job_on_tcp())
+		path = path == RING ? CHANNEL : path == PUT ? GET : path;
 	if (path != ANY && rank->id == (path >= GET))
 		CHECK_THAT(job_statistic(rank->endpoint, counters[path]), >, 0);
 	if (path == CHANNEL)

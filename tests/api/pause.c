@@ -1,4 +1,5 @@
 /* Pausing in mid-stream releases the adapter, and the stream goes on in order after a resume. */
+#include <netinet/in.h>
 #include <stdio.h>
 #include <unistd.h>
 
@@ -45,6 +46,20 @@ static int open_adapters(void)
 	return count;
 }
 
+static int open_sockets(void)
+{
+	int count = 0;
+
+	for (int fd = 3; fd < 256; fd++) {
+		int protocol = 0;
+
+		getsockopt(fd, SOL_SOCKET, SO_PROTOCOL, &protocol,
+		           &(socklen_t){ sizeof(protocol) });
+		count += protocol == IPPROTO_TCP;
+	}
+	return count;
+}
+
 static int resources_shown(void)
 {
 	FILE *tool =
@@ -84,10 +99,10 @@ static void stream(struct rank *rank)
 		post(rank, messages, 0, MESSAGES / 3);
 		for (int polls = 0; polls < 10 * round; polls++)
 			job_poll(rank->endpoint);
-		CHECK(!job_on_network() || open_adapters());
+		CHECK(!job_on_network() || open_adapters() + open_sockets());
 		if (pausing) {
 			CHECK_OK(sluice_pause(rank->context, round == 1 ? 0 : 5000));
-			CHECK_EQUAL(open_adapters(), 0);
+			CHECK_EQUAL(open_adapters() + open_sockets(), 0);
 		}
 		job_barrier(rank);
 		post(rank, messages, MESSAGES / 3, 2 * MESSAGES / 3);

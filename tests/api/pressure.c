@@ -234,7 +234,7 @@ int main(int argc, char **argv)
 		{ "stall/credits", stall_is_explained, WARN "SLUICE_CREDITS=2 SLUICE_RING_SLOTS=0",
 		  .argument = CREDITS },
 		{ "stall/match", stall_is_explained, WARN, .argument = MATCH },
-		{ "stall/cap", stall_is_explained, WARN "SLUICE_UNEXPECTED_MAX=4K",
+		{ "stall/cap", stall_is_explained, WARN "SLUICE_UNEXPECTED_MAX=4K SLUICE_CREDITS=4",
 		  .argument = CAP },
 		{ "stall/off", stall_is_explained, "SLUICE_STALL_WARNING=0", .argument = NOTHING },
 		{ "path-logged", path_is_logged, .settings = "SLUICE_LOG=info" },
