@@ -293,8 +293,10 @@ static void come_up(struct sl_link *link, struct sl_peer *peer)
 	else if (!link->oversubscribed)
 		link->oversubscribed = sl_link_oversubscribed(link, false);
 	sl_peer_make_ready(link, peer);
-	if (has_lanes && sl_peer_can(peer, SL_CAP_STREAM))
+	if (has_lanes && sl_peer_can(peer, SL_CAP_STREAM)) {
 		connection->wanted = 1;
+		connection->refused = false;
+	}
 	if (has_lanes && connection->usable < connection->wanted)
 		sl_extend(link, peer);
 }

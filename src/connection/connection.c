@@ -27,6 +27,18 @@ static void readdress(struct sl_link *link, struct sl_peer *peer, const struct s
 		sl_connect_start(link, peer);
 }
 
+/* For a peer that made contact before it was added. */
+static bool is_as_it_called(const struct sl_peer *peer, const struct sl_address *address)
+{
+	struct sl_first_ports ports = sl_address_unpack(address);
+
+	for (unsigned port = 0; port < SL_COUNT(ports.rails); port++)
+		if (ports.rails[port].kind && memcmp(&ports.rails[port], &peer->contact.rails[port],
+		                                     sizeof(ports.rails[0])) != 0)
+			return false;
+	return ports.listener.port == peer->contact.listener.port;
+}
+
 static void expect_visits(struct sl_link *link, uint32_t index)
 {
 	if (link->visited || link->table.endpoints[index] == link->endpoint ||
@@ -52,6 +64,8 @@ int sl_cm_add(struct sl_link *link, const struct sl_address *address, uint32_t *
 		return status;
 	expect_visits(link, *index);
 	known = &link->table.addresses[*index];
+	if (!known->magic && peer && is_as_it_called(peer, address))
+		memcpy(known->ports, address->ports, sizeof(known->ports));
 	known->magic = address->magic;
 	memcpy(known->secret, address->secret, SL_SECRET_SIZE);
 	if (peer)

@@ -73,6 +73,9 @@ struct sl_peer *sl_find_sender(struct sl_link *link, const struct sl_rail *rail,
 	if (from == link->endpoint || sl_table_add(&link->table, link->env, from, &address, &index))
 		return NULL;
 	peer = sl_peer_get(link, index);
+	/* Without its address, only this shows which device it has. */
+	if (peer && !mapped && !peer->wanted && sl_peer_can(peer, SL_CAP_FAILOVER))
+		peer->caps = (uint8_t)rail->ops->caps;
 	return peer && sl_peer_can(peer, SL_CAP_MAPPED) == mapped ? peer : NULL;
 }
 

@@ -133,7 +133,7 @@ bool sl_topology_job_is_local(const struct sl_env *env)
 	static const char *const variables[] = { "OMPI_COMM_WORLD_SIZE", "PMI_SIZE",
 		                                 "SLURM_STEP_NUM_TASKS", NULL };
 
-	return first_number(env, variables, 0) == local_size(env);
+	return local_size(env) > 1 && first_number(env, variables, 0) == local_size(env);
 }
 
 unsigned sl_topology_turn(const struct sl_env *env, const struct sl_topology *topology,

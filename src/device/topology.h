@@ -33,7 +33,7 @@ void sl_topology_prefer(struct sl_topology *topology, const char *device);
 void sl_topology_place(const struct sl_topology *topology, void *start, size_t length);
 /* The ranks that may share the node's adapters: this job's, or one on each CPU. */
 unsigned sl_topology_sharers(const struct sl_env *env);
-/* Whether a launcher says that the whole job is on this node. */
+/* Whether a launcher says that the whole job is on this node. A lone rank may be a server. */
 bool sl_topology_job_is_local(const struct sl_env *env);
 
 #endif

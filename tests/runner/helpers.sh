@@ -141,7 +141,8 @@ read_stats() {
             processes: 1,
             ("host_" + .host): 1,
             bytes_shm: (.bytes_sent.shm // 0),
-            bytes_verbs: (.bytes_sent | del(.shm) | add // 0)
+            bytes_verbs: (.bytes_sent | del(.shm, .tcp) | add // 0),
+            bytes_tcp: (.bytes_sent.tcp // 0)
         } | to_entries[] | select(.value | type == "number"))
         | group_by(.key) | map("\(.[0].key)=\(map(.value) | add)") | join(" ")' "${files[@]}")
     echo "statistics: $stats"

@@ -1,5 +1,5 @@
 # shellcheck shell=bash disable=SC2034,SC2154 # The runner and the cases set and read the rest.
-# Checks that read the same on shared memory and on verbs. Each takes an MPI and a number of ranks
+# Checks that read the same on every device. Each takes an MPI and a number of ranks
 # first, and passes further words on to the checked program.
 
 messaging=(sizes crossing wildcards posted-order probes synchronous truncation datatypes mix collectives)
@@ -7,19 +7,29 @@ requests=(send-modes matched cancel freed limits streamed regular)
 typed_windows=(window-types every-op wide-sums locks window-errors attaching windows-left)
 starved=(SLUICE_CREDITS=2 SLUICE_SQ_DEPTH=4 SLUICE_CQ_DEPTH=16)
 
+# A case sets this where the default devices must come to TCP.
+without_rdma=
+
+on_tcp() {
+    [[ $without_rdma || ${SLUICE_DEVICES:-} == tcp* ]]
+}
+
 # expect_device: the bytes went by verbs between guests, and by shared memory otherwise.
 expect_device() {
-    if [[ $nodes || ${SLUICE_DEVICES:-} == verbs ]]; then
+    if on_tcp; then
+        expect_stats 'bytes_tcp > 0' 'bytes_verbs == 0' 'peers_lost == 0'
+    elif [[ $nodes || ${SLUICE_DEVICES:-} == verbs ]]; then
         expect_stats 'bytes_verbs > 0'
     else
-        expect_stats 'bytes_shm > 0' 'bytes_verbs == 0'
+        expect_stats 'bytes_shm > 0' 'bytes_verbs + bytes_tcp == 0'
     fi
 }
 
 messages() {
     run_checked "$@" sender-away "${messaging[@]}"
     expect_device
-    expect_stats 'sent_ring > 0' 'sent_channel > 0' 'sent_rndv > 0'
+    expect_stats 'sent_channel > 0' 'sent_rndv > 0'
+    on_tcp || expect_stats 'sent_ring > 0'
 }
 
 messages_without_ring() {
@@ -59,7 +69,7 @@ windows() {
 windows_by_messages() {
     route=--libfabric run_mpi "$1" "$2" --mca osc ^rdma "$sluice_build/checked/$1" "${@:3}" windows
     expect_device
-    expect_stats 'rma_ops == 0' "bytes_shm + bytes_verbs > $2 * (4 << 20)"
+    expect_stats 'rma_ops == 0' "bytes_shm + bytes_verbs + bytes_tcp > $2 * (4 << 20)"
 }
 
 typed_windows() {

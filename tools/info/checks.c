@@ -14,6 +14,7 @@ static const struct {
 	{ "locked memory", sl_probe_locked_memory },
 	{ "device permissions", sl_probe_permissions },
 	{ "ports", sl_probe_ports },
+	{ "interfaces", sl_probe_interfaces },
 	{ "shared memory", sl_probe_shared_memory },
 	{ "cross-memory calls", sl_probe_cross_memory },
 	{ "userfaultfd", sl_probe_userfaultfd },
@@ -97,6 +98,12 @@ static unsigned show_loopbacks(const struct sl_node *node, bool json)
 
 		if (port->rail >= 0 || (choice->verbs && !choice->count && port->mtu && far))
 			failures += show_loopback(device, json);
+		free(device);
+	}
+	if (!node->tcp_status) {
+		char *device = sl_format("tcp:%s", node->tcp.interfaces[0].name);
+
+		failures += show_loopback(device, json);
 		free(device);
 	}
 	return failures;

@@ -53,6 +53,40 @@ static void write_port(const struct sl_port_report *port)
 	sl_json_close('}');
 }
 
+static void show_interfaces(const struct sl_node *node, bool json)
+{
+	if (json) {
+		sl_json_string("tcp_error", node->tcp_status ? node->tcp_error : NULL);
+		sl_json_open("interfaces", '[');
+	} else if (node->tcp_status) {
+		printf("\ntcp: not in use: %s\n", node->tcp_error);
+	} else {
+		printf("\ntcp: in use%s\n", node->verbs_status ? "" : " where no adapter reaches");
+	}
+	for (unsigned i = 0; i < node->tcp.count; i++) {
+		const struct sl_tcp_interface *interface = &node->tcp.interfaces[i];
+		char address[INET6_ADDRSTRLEN];
+
+		sl_ip_text(&interface->ip, address);
+		if (json) {
+			sl_json_open(NULL, '{');
+			sl_json_string("interface", interface->name);
+			sl_json_string("address", address);
+			sl_json_number("speed_mbps",
+			               interface->speed ? (long)interface->speed : -1);
+			sl_json_bool("chosen", i < node->tcp.chosen);
+			sl_json_close('}');
+			continue;
+		}
+		printf("    %-9s %s", interface->name, address);
+		if (interface->speed)
+			printf(", %g Gb/s", interface->speed / 1000.0);
+		puts(i < node->tcp.chosen ? "" : " (passed over)");
+	}
+	if (json)
+		sl_json_close(']');
+}
+
 void sl_show_devices(const struct sl_node *node, bool json)
 {
 	const bool shm = node->env.config.devices.shm;
@@ -71,4 +105,5 @@ void sl_show_devices(const struct sl_node *node, bool json)
 		(json ? write_port : print_port)(&node->survey.ports[i]);
 	if (json)
 		sl_json_close(']');
+	show_interfaces(node, json);
 }

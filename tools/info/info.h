@@ -4,6 +4,7 @@
 #define SL_INFO_INFO_H
 
 #include "base/env.h"
+#include "device/tcp/survey.h"
 #include "device/verbs/survey.h"
 
 struct sl_node {
@@ -12,6 +13,9 @@ struct sl_node {
 	struct sl_survey survey;
 	int verbs_status; /* not 0: Sluice would use no port, for this reason */
 	char verbs_error[1024];
+	struct sl_tcp_survey tcp;
+	int tcp_status; /* the same for TCP */
+	char tcp_error[1024];
 };
 
 void sl_show_devices(const struct sl_node *node, bool json);

@@ -84,7 +84,8 @@ struct sl_finding sl_probe_loopback(const char *device)
 	if (status)
 		return SL_FAIL(
 			"cure the failures above first; then SLUICE_LOG=debug shows each step. "
-			"On RoCE, check the firewall for UDP port 4791",
+			"Check the firewall: for UDP port 4791 on RoCE, and for SLUICE_TCP_PORTS "
+			"on TCP",
 			"%s failed: %s", step, strerror(-status));
 	return SL_PASS("8 B and 1 MiB arrived whole");
 }

@@ -51,6 +51,8 @@ int main(int argc, char *argv[])
 	if (checks || !knobs)
 		node.verbs_status = sl_verbs_survey(&node.env, &node.survey, node.verbs_error,
 		                                    sizeof(node.verbs_error));
+	node.tcp_status =
+		sl_tcp_survey(&node.env, &node.tcp, node.tcp_error, sizeof(node.tcp_error));
 	if (json) {
 		sl_json_open(NULL, '{');
 		sl_json_string("version", sluice_version());

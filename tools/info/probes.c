@@ -94,7 +94,9 @@ struct sl_finding sl_probe_ports(const struct sl_node *node)
 	unsigned count = 0;
 
 	if (!uses_adapters(node))
-		return SL_SKIP("no adapter is in use, so jobs cannot leave this node");
+		return SL_SKIP("no adapter is in use, so jobs %s",
+		               node->tcp_status ? "cannot leave this node"
+		                                : "reach other nodes by TCP");
 	if (node->verbs_status)
 		return SL_FAIL(
 			"'sluice-info' shows why each port is passed over; check the cable, the "
@@ -103,6 +105,23 @@ struct sl_finding sl_probe_ports(const struct sl_node *node)
 	for (unsigned i = 0; i < node->survey.count; i++)
 		count += node->survey.ports[i].rail >= 0;
 	return SL_PASS("%u in use", count);
+}
+
+struct sl_finding sl_probe_interfaces(const struct sl_node *node)
+{
+	const struct sl_device_choice *choice = &node->env.config.devices;
+	const struct sl_tcp_interface *best = node->tcp.interfaces;
+	char address[INET6_ADDRSTRLEN];
+
+	if (node->tcp_status && (choice->automatic || !choice->tcp))
+		return SL_SKIP("TCP is not in use: %s", node->tcp_error);
+	if (node->tcp_status)
+		return SL_FAIL("name an interface that every node has, or a subnet, such as "
+		               "tcp:10.1.0.0/16",
+		               "%s", node->tcp_error);
+	return SL_PASS("TCP listens on %u address%s, first %s on %s", node->tcp.chosen,
+	               node->tcp.chosen == 1 ? "" : "es", sl_ip_text(&best->ip, address),
+	               best->name);
 }
 
 struct sl_finding sl_probe_shared_memory(const struct sl_node *node)

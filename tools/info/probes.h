@@ -23,6 +23,7 @@ struct sl_finding sl_probe_knobs(const struct sl_node *node);
 struct sl_finding sl_probe_locked_memory(const struct sl_node *node);
 struct sl_finding sl_probe_permissions(const struct sl_node *node);
 struct sl_finding sl_probe_ports(const struct sl_node *node);
+struct sl_finding sl_probe_interfaces(const struct sl_node *node);
 struct sl_finding sl_probe_shared_memory(const struct sl_node *node);
 struct sl_finding sl_probe_cross_memory(const struct sl_node *node);
 struct sl_finding sl_probe_userfaultfd(const struct sl_node *node);

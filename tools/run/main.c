@@ -21,7 +21,7 @@ const char sl_tool_usage[] =
 	"  --all-traffic       MPICH, MVAPICH: carry traffic within a node too; each rank\n"
 	"                      then counts as a node of its own\n"
 	"  --host-shm          MPICH, MVAPICH: leave traffic within a node to the MPI; the\n"
-	"                      default, unless SLUICE_DEVICES is just shm or just verbs\n"
+	"                      default, unless SLUICE_DEVICES is just shm or lacks it\n"
 	"  --libfabric         Open MPI: use the libfabric provider, not the native components\n"
 	"  --provider-dir DIR  use the " SL_PROVIDER_FILE " in DIR, not the one installed here\n"
 	"  -h, --help          print this text\n"

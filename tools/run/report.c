@@ -151,12 +151,17 @@ static void print_summary(const struct sl_totals *totals)
 	        TOTAL(connections), TOTAL(evictions), TOTAL(retransmits));
 	fprintf(stderr, "  rails         %.0f failovers, %.0f failbacks\n", TOTAL(failovers),
 	        TOTAL(failbacks));
+	if (TOTAL(fallbacks) > 0)
+		fprintf(stderr,
+		        "  fallbacks     %.0f peers reached by TCP from nodes with an adapter\n",
+		        TOTAL(fallbacks));
 
 	if (sent >= ENOUGH_EVENTS && starved > 10)
 		fputs("  try: raise SLUICE_CREDITS or SLUICE_RING_SLOTS; senders outran "
 		      "receivers\n",
 		      stderr);
-	if (sent >= ENOUGH_EVENTS && queued > 10)
+	/* On TCP, messages wait there on purpose. */
+	if (sent >= ENOUGH_EVENTS && queued > 10 && !(TOTAL(bytes_sent.tcp) > 0))
 		fputs("  try: raise SLUICE_SQ_DEPTH and SLUICE_CQ_DEPTH; send queues were often "
 		      "full\n",
 		      stderr);
@@ -171,7 +176,7 @@ static void print_summary(const struct sl_totals *totals)
 	else if (lookups >= ENOUGH_EVENTS && hit_rate < 50)
 		fputs("  try: SLUICE_RNDV=copy; most buffers were registered for one use\n",
 		      stderr);
-	if (TOTAL(failovers) > 0)
+	if (TOTAL(failovers) + TOTAL(fallbacks) > 0)
 		fputs("  try: sluice-info --check on each node; SLUICE_DEVICES can skip a bad "
 		      "rail\n",
 		      stderr);

@@ -205,7 +205,7 @@ bool sl_one_kind_of_device(const struct sl_command *command)
 	while (count)
 		free(settings[--count]);
 	free(settings);
-	return config.devices.shm != config.devices.verbs;
+	return config.devices.shm != (config.devices.verbs || config.devices.tcp);
 }
 
 static const char *intel_fabrics(const struct sl_launch *launch)

@@ -259,6 +259,14 @@ static void linux_await_room(int poller, int fd, uint64_t token, bool on)
 	epoll_ctl(poller, EPOLL_CTL_MOD, fd, &event);
 }
 
+static uint64_t linux_silence(int fd)
+{
+	struct tcp_info info = { 0 };
+
+	getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){ sizeof(info) });
+	return SL_MIN(info.tcpi_last_ack_recv, info.tcpi_last_data_recv) * SL_MILLISECOND;
+}
+
 const struct sl_tcp_calls sl_tcp_linux = {
 	.interfaces = linux_interfaces,
 	.descriptor_limit = linux_descriptor_limit,
@@ -269,5 +277,6 @@ const struct sl_tcp_calls sl_tcp_linux = {
 	.send = linux_send,
 	.receive = linux_receive,
 	.await_room = linux_await_room,
+	.silence = linux_silence,
 	.close = linux_close,
 };

@@ -41,9 +41,16 @@ struct sl_tcp_calls {
 	ssize_t (*receive)(int fd, const struct iovec *pieces, unsigned count);
 	/* Whether the poller, which has the socket already, also reports that it has room. */
 	void (*await_room)(int poller, int fd, uint64_t token, bool on);
+	/* The time since the other end's kernel last acknowledged anything. */
+	uint64_t (*silence)(int fd);
 	void (*close)(int fd);
 };
 
 extern const struct sl_tcp_calls sl_tcp_linux;
+
+static inline const struct sl_tcp_calls *sl_tcp_calls(const struct sl_env *env)
+{
+	return env->system->tcp ? env->system->tcp : &sl_tcp_linux;
+}
 
 #endif

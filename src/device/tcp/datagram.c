@@ -9,7 +9,8 @@
 /* The end of the window is for handshakes, so that a peer's packets cannot keep them out. */
 #define FOR_HANDSHAKES 4096U
 #define ROOM_STEP (WINDOW / 4)
-#define IDLE_TIME (10 * SL_SECOND)
+/* A window that stays full for longer belongs to a stopped process. */
+#define BRIEFLY (50 * SL_MILLISECOND)
 /* One that was used so lately is not closed for the sake of our own next. */
 #define YOUTH (100 * SL_MILLISECOND)
 
@@ -17,7 +18,8 @@ struct sl_tcp_courier {
 	struct sl_tcp_socket socket;
 	struct sl_list node;
 	struct sl_tcp_dial *dial; /* until it has a connection */
-	uint64_t endpoint, used_at;
+	uint64_t endpoint, used_at, barred_until;
+	uint64_t full_since; /* or 0 */
 	struct sl_ip ip;
 	bool dialled; /* at `ip` */
 	uint32_t untaken, unreported, unsent, start, end;
@@ -90,13 +92,34 @@ uint64_t sl_tcp_silence(struct sl_rail *base, uint64_t endpoint)
 
 	if (!courier || (courier->dial && !sl_tcp_dial_is_held(courier->dial, sl_now(rail->env))))
 		return SL_NEVER;
-	return sl_tcp_timeout_so_far(rail);
+	return courier->dial ? SL_MIN(rail->timeout, rail->env->config.outage_limit / 2)
+	                     : sl_tcp_silence_of(rail, courier->socket.fd);
 }
 
+void sl_tcp_bar_lanes(struct sl_tcp_rail *rail, uint64_t endpoint)
+{
+	struct sl_tcp_courier *courier = find(rail, endpoint, false);
+
+	if (courier)
+		courier->barred_until = sl_now(rail->env) + rail->timeout;
+}
+
+bool sl_tcp_lanes_are_barred(const struct sl_tcp_rail *rail, uint64_t endpoint)
+{
+	const struct sl_tcp_courier *courier = find(rail, endpoint, false);
+
+	return courier && sl_now(rail->env) < courier->barred_until;
+}
+
+/* One with a connection stays, since a firewall or a stopped peer may not let it be made again. */
 void sl_tcp_couriers_tick(struct sl_tcp_rail *rail, uint64_t now)
 {
-	while (rail->courier_count && now - courier_of(rail->couriers.next)->used_at >= IDLE_TIME)
-		dismiss(rail, courier_of(rail->couriers.next));
+	if (sl_list_empty(&rail->dials) && now != SL_NEVER)
+		return;
+	sl_list_each_safe (node, &rail->couriers)
+		if (now == SL_NEVER ||
+		    (courier_of(node)->dial && now >= courier_of(node)->used_at + rail->timeout))
+			dismiss(rail, courier_of(node));
 }
 
 /* Sending. A failure shows when the socket is read, after what had come before it. */
@@ -162,8 +185,10 @@ int sl_tcp_send_datagram(struct sl_rail *base, const struct sl_route *to, const 
 		return status;
 	touch(rail, courier);
 	if (courier->untaken + size > WINDOW - (length > SL_DATAGRAM_MIN ? FOR_HANDSHAKES : 0) ||
-	    !put(rail, courier, (struct sl_tcp_frame){ SL_TCP_DATAGRAM, (uint32_t)length }, data))
-		return -ENOBUFS;
+	    !put(rail, courier, (struct sl_tcp_frame){ SL_TCP_DATAGRAM, (uint32_t)length }, data)) {
+		courier->full_since = courier->full_since ? courier->full_since : courier->used_at;
+		return courier->used_at - courier->full_since < BRIEFLY ? -ENOBUFS : -ETIMEDOUT;
+	}
 	courier->untaken += size;
 	return 0;
 }
@@ -205,6 +230,7 @@ static int parse(struct sl_tcp_rail *rail, struct sl_tcp_courier *courier, uint8
 		memcpy(&frame, courier->in + courier->start, sizeof(frame));
 		if (frame.type != SL_TCP_ROOM || frame.length > courier->untaken)
 			break;
+		courier->full_since = 0;
 	}
 	if (frame.type != SL_TCP_DATAGRAM || !frame.length || frame.length > SL_DATAGRAM_MAX)
 		return -EPROTO;

@@ -1,7 +1,7 @@
 /* dial.c: finding which of a peer's addresses leads to it.
  *
- * The addresses are tried in turn. A slow attempt goes on beside the next, and the first that is
- * answered with the proof wins.
+ * The addresses are tried in turn. A slow attempt goes on beside the next, one that fails is made
+ * again, and the first that is answered with the proof wins.
  */
 #include "device/tcp/lane.h"
 
@@ -13,9 +13,11 @@ struct attempt {
 	struct sl_tcp_socket socket;
 	struct sl_tcp_dial *dial;
 	struct sl_ip ip;
-	bool called;
+	int rank;
+	bool called, refused;
 	uint8_t have;
-	uint64_t since, answer;
+	uint64_t since;
+	struct sl_tcp_reply reply;
 };
 
 struct sl_tcp_dial {
@@ -27,19 +29,25 @@ struct sl_tcp_dial {
 	struct attempt attempts[SL_IP_ADDRESSES];
 };
 
+static bool start(struct sl_tcp_rail *rail, struct attempt *attempt)
+{
+	int status = sl_tcp_watch(
+		rail, &attempt->socket,
+		rail->calls->dial(&attempt->ip, attempt->dial->listener.port, rail->timeout));
+
+	attempt->since = sl_now(rail->env);
+	attempt->called = false;
+	attempt->have = 0;
+	sl_tcp_note_shortage(rail, status);
+	if (!status)
+		sl_tcp_await_room(rail, &attempt->socket, true);
+	return !status;
+}
+
 static void start_next(struct sl_tcp_rail *rail, struct sl_tcp_dial *dial)
 {
-	for (int status = -1; status && dial->started < dial->count;) {
-		struct attempt *attempt = &dial->attempts[dial->started++];
-
-		attempt->since = sl_now(rail->env);
-		status = sl_tcp_watch(
-			rail, &attempt->socket,
-			rail->calls->dial(&attempt->ip, dial->listener.port, rail->timeout));
-		sl_tcp_note_shortage(rail, status);
-		if (!status)
-			sl_tcp_await_room(rail, &attempt->socket, true);
-	}
+	while (dial->started < dial->count && !start(rail, &dial->attempts[dial->started++]))
+		continue;
 }
 
 static int rank(const struct sl_tcp_rail *rail, const struct sl_ip *ip, const struct sl_ip *first)
@@ -69,13 +77,12 @@ struct sl_tcp_dial *sl_tcp_dial(struct sl_tcp_rail *rail, const struct sl_route 
 	for (; sl_listener_get(to->listener, dial->count, &ip); dial->count++) {
 		struct attempt *at = &dial->attempts[dial->count];
 
-		for (;
-		     at > dial->attempts && rank(rail, &at[-1].ip, first) < rank(rail, &ip, first);
-		     at--)
+		for (; at > dial->attempts && at[-1].rank < rank(rail, &ip, first); at--)
 			*at = at[-1];
 		*at = (struct attempt){ .socket = { .fd = -1, .kind = SL_TCP_ATTEMPT },
 			                .dial = dial,
-			                .ip = ip };
+			                .ip = ip,
+			                .rank = rank(rail, &ip, first) };
 	}
 	sl_list_append(&rail->dials, &dial->node);
 	start_next(rail, dial);
@@ -103,47 +110,43 @@ bool sl_tcp_dial_goes_on(const struct sl_tcp_dial *dial, const struct sl_listene
 	       listener->count == dial->listener.count;
 }
 
+/* Whoever listens at a worse address than one that refused is likely a stranger, and so is whoever
+ * does at one that this node has too, unless the peer is here. */
 bool sl_tcp_dial_is_held(const struct sl_tcp_dial *dial, uint64_t now)
 {
 	for (const struct attempt *attempt = dial->attempts;
-	     attempt < dial->attempts + dial->started; attempt++)
+	     attempt < dial->attempts + dial->started; attempt++) {
+		if (attempt->refused || (!attempt->rank && dial->attempts->rank))
+			break;
 		if (attempt->socket.fd >= 0 && attempt->called &&
 		    now - attempt->since >= CONNECTING_TURN)
 			return true;
+	}
 	return false;
-}
-
-static struct sl_tcp_call call_of(const struct attempt *attempt)
-{
-	struct sl_tcp_call call = attempt->dial->call;
-
-	call.dialled = attempt->ip;
-	call.proof = sl_tcp_proof(attempt->dial->listener.key, &call,
-	                          offsetof(struct sl_tcp_call, proof));
-	return call;
 }
 
 /* Returns 0 once the peer has answered, and -EAGAIN while it may yet. */
 static int converse(struct sl_tcp_rail *rail, struct attempt *attempt)
 {
-	struct sl_tcp_call call = call_of(attempt);
-	ssize_t status;
+	struct sl_tcp_greeting greeting = { .call = attempt->dial->call };
+	uint64_t key = attempt->dial->listener.key;
+	int fd = attempt->socket.fd, status;
 
-	if (attempt->called) {
-		status = sl_tcp_read_fixed(rail, attempt->socket.fd, &attempt->answer,
-		                           sizeof(attempt->answer), &attempt->have);
-		if (!status && attempt->answer != sl_tcp_proof(attempt->dial->listener.key, &call,
-		                                               sizeof(call)))
-			return -EPROTO;
-		return (int)status;
+	greeting.call.dialled = attempt->ip;
+	greeting.call.proof = sl_tcp_proof(key, &greeting, &greeting.call.proof);
+	if (!attempt->called) {
+		status = sl_tcp_write_fixed(rail, fd, &greeting.call, sizeof(greeting.call));
+		attempt->called = !status;
+		sl_tcp_await_room(rail, &attempt->socket, status);
+		return status ? status : -EAGAIN;
 	}
-	/* A new connection has room for all of it. */
-	status = rail->calls->send(attempt->socket.fd, &(struct iovec){ &call, sizeof(call) }, 1);
-	if (status != sizeof(call))
-		return status < 0 ? (int)status : -EIO;
-	attempt->called = true;
-	sl_tcp_await_room(rail, &attempt->socket, false);
-	return -EAGAIN;
+	status = sl_tcp_read_fixed(rail, fd, &attempt->reply, sizeof(attempt->reply),
+	                           &attempt->have);
+	greeting.reply = attempt->reply;
+	if (status || greeting.reply.proof != sl_tcp_proof(key, &greeting, &greeting.reply.proof))
+		return status ? status : -EPROTO;
+	greeting.seal = sl_tcp_proof(key, &greeting, &greeting.seal);
+	return sl_tcp_write_fixed(rail, fd, &greeting.seal, sizeof(greeting.seal)) ? -EIO : 0;
 }
 
 void sl_tcp_continue_attempt(struct sl_tcp_rail *rail, struct sl_tcp_socket *socket)
@@ -162,6 +165,7 @@ void sl_tcp_continue_attempt(struct sl_tcp_rail *rail, struct sl_tcp_socket *soc
 		sl_debug(rail->env, "%s: address %u of a peer's %u does not lead to it: %s",
 		         rail->base.label, (unsigned)(attempt - dial->attempts) + 1, dial->count,
 		         strerror(-status));
+		attempt->refused = status == -ECONNREFUSED;
 		sl_tcp_hang_up(rail, socket);
 		start_next(rail, dial);
 	}
@@ -175,5 +179,9 @@ void sl_tcp_dials_tick(struct sl_tcp_rail *rail, uint64_t now)
 
 		if (now - last->since >= (last->called ? ANSWERING_TURN : CONNECTING_TURN))
 			start_next(rail, dial);
+		for (unsigned i = 0; i < dial->started; i++)
+			if (dial->attempts[i].socket.fd < 0 &&
+			    now >= dial->attempts[i].since + ANSWERING_TURN)
+				start(rail, &dial->attempts[i]);
 	}
 }

@@ -4,8 +4,8 @@
 
 #include "wire/address.h"
 
-/* Every connection starts with this. The answer is 8 bytes, a proof of all of it under the same
- * key, and nothing else goes either way before that. */
+/* Every connection starts with a call, a reply and the caller's seal, and nothing else goes either
+ * way before them. Each end proves that it holds the listener's key now. */
 struct sl_tcp_call {
 	uint16_t magic;
 	uint8_t version, unused[5];
@@ -14,6 +14,17 @@ struct sl_tcp_call {
 	struct sl_ip
 		dialled; /* so that a stranger who is called by mistake cannot pass the call on */
 	uint64_t proof;  /* of all before it, under the listener's key */
+};
+
+struct sl_tcp_reply {
+	uint64_t nonce;
+	uint64_t proof; /* of the call and the nonce */
+};
+
+struct sl_tcp_greeting {
+	struct sl_tcp_call call;
+	struct sl_tcp_reply reply;
+	uint64_t seal; /* a proof of both */
 };
 
 enum sl_tcp_frame_type {

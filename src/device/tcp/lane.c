@@ -21,7 +21,8 @@ int sl_tcp_open_lane(struct sl_rail *base, const struct sl_lane_attr *attr, stru
 		PACKETS_PER_READ * (rail->packet_size + (uint32_t)sizeof(struct sl_tcp_frame));
 	struct sl_tcp_lane *lane;
 
-	if (rail->lane_count >= sl_config_or(rail->env->config.connections, base->connections))
+	if (rail->lane_count >= sl_config_or(rail->env->config.connections, base->connections) ||
+	    sl_tcp_lanes_are_barred(rail, attr->endpoint))
 		return -EMFILE;
 	lane = sl_alloc(rail->env, sizeof(*lane) + capacity);
 	if (!lane)
@@ -130,10 +131,9 @@ void sl_tcp_lane_break(struct sl_tcp_lane *lane, int status)
 {
 	bool closed = (status == -EPIPE || status == -ECONNRESET) && !lane->timed_out;
 
+	lane->silence = closed ? GRACE : sl_tcp_silence_of(lane->rail, lane->socket.fd);
 	disconnect(lane);
 	lane->start = lane->end = 0;
-	lane->silence =
-		GRACE + (closed || status == -EPROTO ? 0 : sl_tcp_timeout_so_far(lane->rail));
 	ail(lane,
 	    closed              ? "its connection was closed or reset"
 	    : status == -EPROTO ? "its connection brought a malformed frame"
@@ -148,6 +148,8 @@ bool sl_tcp_next_failure(struct sl_tcp_rail *rail, uint64_t now, struct sl_rail_
 
 		if (now < lane->fails_at)
 			continue;
+		if (!lane->attached)
+			sl_tcp_bar_lanes(rail, lane->endpoint);
 		sl_list_remove(node);
 		*event = (struct sl_rail_event){ .kind = SL_LANE_FAILED,
 			                         .lane = &lane->base,

@@ -1,15 +1,14 @@
 /* listen.c: the listeners, and the callers that have yet to prove themselves.
  *
- * Until then a caller has one place in a fixed table, and is sent nothing.
+ * Until then a caller has one place in a fixed table, and is sent no more than a reply.
  */
-#include <arpa/inet.h>
 #include <stdio.h>
 
 #include "device/tcp/lane.h"
 
 /* The kernel chooses a port that is free on the first address, which need not be on the others. */
 #define TRIES_OF_FREE_PORTS 32
-#define DEAFNESS (100 * SL_MILLISECOND)
+#define DEAFNESS (5 * SL_MILLISECOND)
 
 static void close_listeners(struct sl_tcp_rail *rail)
 {
@@ -28,14 +27,9 @@ static int bind_all(struct sl_tcp_rail *rail, uint16_t port)
 
 	for (unsigned i = 0; i < rail->survey->chosen; i++) {
 		const struct sl_tcp_interface *interface = &rail->survey->interfaces[i];
-		struct sl_listener longer = *listener;
 		char text[INET6_ADDRSTRLEN];
-		bool v4 = sl_ip_is_v4(&interface->ip);
-		int fd;
+		int fd = rail->calls->bind(&interface->ip, &port, rail->timeout, rail->listening);
 
-		if (!sl_listener_add(&longer, &interface->ip))
-			continue;
-		fd = rail->calls->bind(&interface->ip, &port, rail->timeout, rail->listening);
 		if (fd == -EADDRNOTAVAIL)
 			continue;
 		status = sl_tcp_watch(rail, &rail->listeners[listener->count], fd);
@@ -43,12 +37,10 @@ static int bind_all(struct sl_tcp_rail *rail, uint16_t port)
 			close_listeners(rail);
 			return status;
 		}
-		inet_ntop(v4 ? AF_INET : AF_INET6, interface->ip.bytes + (v4 ? 12 : 0), text,
-		          sizeof(text));
 		if (!listener->count)
 			snprintf(rail->base.label, sizeof(rail->base.label), "TCP (%s %s port %u)",
-			         interface->name, text, port);
-		*listener = longer;
+			         interface->name, sl_ip_text(&interface->ip, text), port);
+		sl_listener_add(listener, &interface->ip);
 		listener->port = port;
 	}
 	return status;
@@ -112,10 +104,25 @@ void sl_tcp_admit(struct sl_rail *base)
 	set_deaf(rail, false);
 }
 
+/* A free place; or that of the oldest caller that has shown nothing; or NULL. */
+static struct sl_tcp_caller *find_place(struct sl_tcp_rail *rail)
+{
+	struct sl_tcp_caller *oldest = NULL;
+
+	for (struct sl_tcp_caller *caller = rail->callers; caller < rail->callers + SL_TCP_CALLERS;
+	     caller++) {
+		if (caller->socket.fd < 0)
+			return caller;
+		if (!caller->answered && (!oldest || caller->since < oldest->since))
+			oldest = caller;
+	}
+	return oldest;
+}
+
 void sl_tcp_accept(struct sl_tcp_rail *rail, struct sl_tcp_socket *listener)
 {
-	struct sl_tcp_caller *caller = &rail->callers[rail->next_caller];
-	int fd = rail->calls->accept(listener->fd);
+	struct sl_tcp_caller *caller = find_place(rail);
+	int fd = caller ? rail->calls->accept(listener->fd) : -EBUSY;
 
 	sl_tcp_note_shortage(rail, fd);
 	if (fd < 0) {
@@ -125,43 +132,63 @@ void sl_tcp_accept(struct sl_tcp_rail *rail, struct sl_tcp_socket *listener)
 		return;
 	}
 	sl_tcp_hang_up(rail, &caller->socket);
-	if (sl_tcp_watch(rail, &caller->socket, fd))
-		return;
-	caller->address = (uint8_t)(listener - rail->listeners);
-	caller->have = 0;
-	caller->since = sl_now(rail->env);
-	sl_tcp_hear_caller(rail, caller);
-	if (caller->socket.fd >= 0)
-		rail->next_caller = (rail->next_caller + 1) % SL_TCP_CALLERS;
+	*caller = (struct sl_tcp_caller){ .socket.kind = SL_TCP_CALLER,
+		                          .address = (uint8_t)(listener - rail->listeners),
+		                          .since = sl_now(rail->env) };
+	if (!sl_tcp_watch(rail, &caller->socket, fd))
+		sl_tcp_hear_caller(rail, caller);
 }
 
 static bool is_proven(const struct sl_tcp_rail *rail, const struct sl_tcp_caller *caller)
 {
-	const struct sl_tcp_call *call = &caller->call;
+	const struct sl_tcp_call *call = &caller->greeting.call;
 	struct sl_ip ip;
 
 	return call->magic == SL_WIRE_MAGIC && call->version == SL_WIRE_VERSION &&
 	       call->to == rail->endpoint &&
 	       sl_listener_get(&rail->base.listener, caller->address, &ip) &&
 	       !memcmp(&ip, &call->dialled, sizeof(ip)) &&
-	       call->proof == sl_tcp_proof(rail->base.listener.key, call,
-	                                   offsetof(struct sl_tcp_call, proof));
+	       call->proof ==
+	               sl_tcp_proof(rail->base.listener.key, &caller->greeting, &call->proof);
+}
+
+/* Returns 0 once the caller is proven, and -EAGAIN while it may yet be. */
+static int converse(struct sl_tcp_rail *rail, struct sl_tcp_caller *caller)
+{
+	struct sl_tcp_greeting *greeting = &caller->greeting;
+	uint64_t key = rail->base.listener.key;
+	int fd = caller->socket.fd, status;
+
+	if (caller->answered) {
+		status = sl_tcp_read_fixed(rail, fd, &greeting->seal, sizeof(greeting->seal),
+		                           &caller->have);
+		return !status && greeting->seal != sl_tcp_proof(key, greeting, &greeting->seal)
+		               ? -EPROTO
+		               : status;
+	}
+	status =
+		sl_tcp_read_fixed(rail, fd, &greeting->call, sizeof(greeting->call), &caller->have);
+	if (status || !is_proven(rail, caller))
+		return status ? status : -EPROTO;
+	caller->answered = true;
+	caller->have = 0;
+	greeting->reply.nonce = sl_random(rail->env);
+	greeting->reply.proof = sl_tcp_proof(key, greeting, &greeting->reply.proof);
+	return sl_tcp_write_fixed(rail, fd, &greeting->reply, sizeof(greeting->reply)) ? -EIO
+	                                                                               : -EAGAIN;
 }
 
 void sl_tcp_hear_caller(struct sl_tcp_rail *rail, struct sl_tcp_caller *caller)
 {
-	struct sl_tcp_call *call = &caller->call;
-	int status = sl_tcp_read_fixed(rail, caller->socket.fd, call, sizeof(*call), &caller->have);
+	const struct sl_tcp_call *call = &caller->greeting.call;
+	int status = converse(rail, caller);
 	struct sl_tcp_lane *lane = NULL;
-	uint64_t answer;
 
 	if (status == -EAGAIN)
 		return;
-	answer = sl_tcp_proof(rail->base.listener.key, call, sizeof(*call));
-	if (status || !is_proven(rail, caller) ||
-	    (call->to_lane && !(lane = sl_tcp_lane_awaiting(rail, call))) ||
-	    rail->calls->send(caller->socket.fd, &(struct iovec){ &answer, sizeof(answer) }, 1) !=
-	            sizeof(answer))
+	if (rail->deaf)
+		set_deaf(rail, false);
+	if (status || (call->to_lane && !(lane = sl_tcp_lane_awaiting(rail, call))))
 		sl_tcp_hang_up(rail, &caller->socket);
 	else if (lane)
 		sl_tcp_lane_called(lane, sl_tcp_unwatch(rail, &caller->socket), call->from_lane);

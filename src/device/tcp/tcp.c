@@ -70,11 +70,19 @@ int sl_tcp_read_fixed(struct sl_tcp_rail *rail, int fd, void *bytes, size_t size
 	return *have == size ? 0 : -EAGAIN;
 }
 
-uint64_t sl_tcp_proof(uint64_t key, const struct sl_tcp_call *call, size_t length)
+int sl_tcp_write_fixed(struct sl_tcp_rail *rail, int fd, void *bytes, size_t size)
+{
+	ssize_t length = rail->calls->send(fd, &(struct iovec){ bytes, size }, 1);
+
+	return length < 0 ? (int)length : (size_t)length == size ? 0 : -EIO;
+}
+
+uint64_t sl_tcp_proof(uint64_t key, const struct sl_tcp_greeting *greeting, const uint64_t *field)
 {
 	uint64_t whole[2] = { key };
 
-	return sl_siphash((const uint8_t *)whole, call, length);
+	return sl_siphash((const uint8_t *)whole, greeting,
+	                  (size_t)((const char *)field - (const char *)greeting));
 }
 
 void sl_tcp_note_shortage(struct sl_tcp_rail *rail, int status)
@@ -97,7 +105,8 @@ static void close_rail(struct sl_rail *base)
 	sl_tcp_listeners_close(rail);
 	system->close(system, base->wake_fd);
 	system->close(system, base->control_fd);
-	system->close(system, rail->poller);
+	if (rail->poller != base->wake_fd)
+		system->close(system, rail->poller);
 	sl_free(rail->env, rail);
 }
 
@@ -123,6 +132,7 @@ static void init_rail(struct sl_tcp_rail *rail, struct sl_tcp *tcp, const struct
 		.wake_fd = env->system->poller_open(env->system),
 		.listener.key = attr->key,
 		.device = "tcp",
+		.label = "TCP",
 	};
 	rail->env = env;
 	rail->calls = sl_tcp_calls(env);
@@ -130,49 +140,58 @@ static void init_rail(struct sl_tcp_rail *rail, struct sl_tcp *tcp, const struct
 	rail->endpoint = attr->endpoint;
 	rail->timeout =
 		SL_MIN(SL_MAX(env->config.outage_limit / 4, SHORTEST_TIMEOUT), LONGEST_TIMEOUT);
-	rail->poller = env->system->poller_open(env->system);
+	rail->poller = env->config.progress == SL_PROGRESS_THREAD
+	                       ? env->system->poller_open(env->system)
+	                       : rail->base.wake_fd;
 	rail->packet_size = attr->packet_size;
 	rail->last_number = (uint32_t)sl_random(env);
 	sl_list_init_all(&rail->lanes, &rail->ready, &rail->completing, &rail->ailing,
 	                 &rail->couriers, &rail->dials);
 }
 
+/* A job that did not ask for TCP may never need it, and can still call out. */
 static int open_rail(struct sl_domain *domain, SL_UNUSED unsigned port,
                      const struct sl_rail_attr *attr, struct sl_rail **opened)
 {
 	struct sl_tcp *tcp = tcp_of(domain);
 	struct sl_tcp_rail *rail = sl_zalloc(tcp->env, sizeof(*rail));
 	int status = -ENOMEM;
+	bool fatal, taken;
 
 	if (rail) {
 		init_rail(rail, tcp, attr);
 		status = sl_tcp_listen(rail, !attr->unvisited);
 	}
-	if (!status) {
+	taken = status == -EADDRINUSE ||
+	        (status == -EACCES && tcp->env->config.tcp_ports.first != SL_AUTO);
+	fatal = status && (!tcp->env->config.devices.automatic || status == -ENOMEM ||
+	                   status == -EMFILE || status == -ENFILE);
+	if (status)
+		sl_log(tcp->env,
+		       fatal   ? SLUICE_LOG_ERROR
+		       : taken ? SLUICE_LOG_WARN
+		               : SLUICE_LOG_INFO,
+		       "cannot listen for TCP: %s; %s", strerror(-status),
+		       taken ? "give SLUICE_TCP_PORTS a free port above 1023 for each endpoint on "
+		               "the node"
+		             : "check the job's memory and 'ulimit -n', or leave tcp out of "
+		               "SLUICE_DEVICES");
+	if (!fatal)
 		*opened = &rail->base;
-		return 0;
-	}
-	sl_error(tcp->env, "cannot listen for TCP on %s: %s; %s", tcp->survey.interfaces[0].name,
-	         strerror(-status),
-	         status == -EADDRINUSE || status == -EACCES
-	                 ? "give SLUICE_TCP_PORTS a free port above 1023 for each endpoint on the "
-	                   "node"
-	                 : "check the job's memory and 'ulimit -n', or leave tcp out of "
-	                   "SLUICE_DEVICES");
-	if (rail)
+	else if (rail)
 		close_rail(&rail->base);
-	return status;
+	return fatal ? status : 0;
 }
 
-/* A poller that is a member of another costs each arrival a second wake-up, so it is one only while
- * somebody sleeps. */
+/* A progress thread is woken by each arrival at `wake_fd`. So with one, that is another poller,
+ * which holds the lanes' only while nobody polls. */
 static void arm(struct sl_rail *base)
 {
 	struct sl_tcp_rail *rail = sl_tcp_rail(base);
 	const struct sl_system *system = rail->env->system;
 
 	rail->polled_at = 0;
-	if (!rail->armed)
+	if (!rail->armed && base->wake_fd != rail->poller)
 		rail->armed = !system->poller_add(system, base->wake_fd, rail->poller, 0, false);
 }
 
@@ -205,14 +224,10 @@ static bool next_event(struct sl_rail *base, struct sl_rail_event *event)
 static int open_domain(const struct sl_env *env, struct sl_domain **domain, char *why,
                        size_t why_size)
 {
-	struct sl_tcp *tcp;
+	struct sl_tcp *tcp = sl_zalloc(env, sizeof(*tcp));
 	int status = -ENOMEM;
 
-	snprintf(why, why_size, "SLUICE_DEVICES leaves it out; set it to auto");
-	if (!env->config.devices.tcp)
-		return 0;
 	snprintf(why, why_size, "there is no memory to open the TCP device");
-	tcp = sl_zalloc(env, sizeof(*tcp));
 	if (tcp)
 		status = sl_tcp_survey(env, &tcp->survey, why, why_size);
 	if (!status) {
@@ -223,7 +238,7 @@ static int open_domain(const struct sl_env *env, struct sl_domain **domain, char
 		return 0;
 	}
 	sl_free(env, tcp);
-	if (status == -ENODEV && env->config.devices.automatic) {
+	if (status == -ENODEV && (env->config.devices.automatic || !env->config.devices.tcp)) {
 		sl_info(env, "using no TCP: %s", why);
 		return 0;
 	}
@@ -248,8 +263,9 @@ static int resume(struct sl_domain *domain)
 	char why[1024];
 	int status = sl_tcp_survey(tcp->env, &tcp->survey, why, sizeof(why));
 
-	if (status)
-		sl_error(tcp->env, "cannot resume on %s: %s", "tcp", why);
+	if (!status || tcp->env->config.devices.automatic)
+		return 0;
+	sl_error(tcp->env, "cannot resume on %s: %s", "tcp", why);
 	return status;
 }
 

@@ -1,8 +1,8 @@
 /* tcp.h: what the files of the TCP device share.
  *
  * A rail listens on one port of each chosen address. Datagrams to a peer travel on a connection
- * that is made on demand and closed when idle. A lane has one of its own, so that its traffic
- * wakes no service thread.
+ * that is made on demand, and closed when others need the room. A lane has one of its own, so that
+ * its traffic wakes no service thread.
  */
 #ifndef SL_DEVICE_TCP_TCP_H
 #define SL_DEVICE_TCP_TCP_H
@@ -10,23 +10,11 @@
 #include <errno.h>
 
 #include "device/datapath.h"
-#include "device/tcp/calls.h"
 #include "device/tcp/frame.h"
+#include "device/tcp/survey.h"
 
-/* Callers that have not proved themselves yet. A further one replaces the oldest. */
+/* Callers that have not proved themselves yet. */
 #define SL_TCP_CALLERS 64
-#define SL_TCP_INTERFACES 64
-
-/* interfaces.c: every address of the node, the `chosen` ones first and the best of them first. */
-struct sl_tcp_survey {
-	unsigned count, chosen;
-	struct sl_tcp_interface interfaces[SL_TCP_INTERFACES];
-};
-
-int sl_tcp_survey(const struct sl_env *env, struct sl_tcp_survey *survey, char *why,
-                  size_t why_size);
-/* How soon to try a peer's address: higher is sooner. */
-int sl_tcp_closeness(const struct sl_tcp_survey *survey, const struct sl_ip *ip);
 
 struct sl_tcp {
 	struct sl_domain base;
@@ -51,8 +39,9 @@ struct sl_tcp_caller {
 	struct sl_tcp_socket socket;
 	uint8_t address; /* of the listener */
 	uint8_t have;
+	bool answered;
 	uint64_t since;
-	struct sl_tcp_call call;
+	struct sl_tcp_greeting greeting;
 };
 
 struct sl_tcp_rail {
@@ -64,7 +53,7 @@ struct sl_tcp_rail {
 
 	/* Lanes. */
 	int poller;
-	bool armed;  /* `poller` is in `wake_fd` */
+	bool armed;  /* `poller` is in `wake_fd`, where those differ */
 	bool looked; /* this pass has asked the kernel */
 	uint32_t packet_size, lane_count, last_number, hurried_lanes;
 	struct sl_tcp_lane *latest; /* the last on which anything came, or NULL */
@@ -80,7 +69,6 @@ struct sl_tcp_rail {
 	bool listening, deaf; /* deaf: the listeners are not watched */
 	uint64_t deaf_until;
 	bool told_no_descriptor;
-	unsigned next_caller;
 	struct sl_tcp_socket listeners[SL_IP_ADDRESSES];
 	struct sl_tcp_caller callers[SL_TCP_CALLERS];
 };
@@ -90,15 +78,12 @@ static inline struct sl_tcp_rail *sl_tcp_rail(struct sl_rail *rail)
 	return SL_OWNER(rail, struct sl_tcp_rail, base);
 }
 
-static inline const struct sl_tcp_calls *sl_tcp_calls(const struct sl_env *env)
+/* What the connection's silence counts for in an outage, which leaves time to try again. */
+static inline uint64_t sl_tcp_silence_of(const struct sl_tcp_rail *rail, int fd)
 {
-	return env->system->tcp ? env->system->tcp : &sl_tcp_linux;
-}
+	uint64_t silence = rail->calls->silence(fd);
 
-/* What a connection's timeout counts for in an outage. It leaves time to try again. */
-static inline uint64_t sl_tcp_timeout_so_far(const struct sl_tcp_rail *rail)
-{
-	return SL_MIN(rail->timeout, rail->env->config.outage_limit / 2);
+	return SL_MIN(silence, rail->env->config.outage_limit / 2);
 }
 
 /* tcp.c */
@@ -110,7 +95,10 @@ void sl_tcp_hang_up(struct sl_tcp_rail *rail, struct sl_tcp_socket *socket);
 void sl_tcp_await_room(struct sl_tcp_rail *rail, struct sl_tcp_socket *socket, bool on);
 /* Reads towards `size` bytes, of which it has `have`. Returns 0 once it has all. */
 int sl_tcp_read_fixed(struct sl_tcp_rail *rail, int fd, void *bytes, size_t size, uint8_t *have);
-uint64_t sl_tcp_proof(uint64_t key, const struct sl_tcp_call *call, size_t length);
+/* What belongs in `field` of the greeting: a proof of all before it. */
+uint64_t sl_tcp_proof(uint64_t key, const struct sl_tcp_greeting *greeting, const uint64_t *field);
+/* For the few bytes of a greeting, which a new connection has room for. */
+int sl_tcp_write_fixed(struct sl_tcp_rail *rail, int fd, void *bytes, size_t size);
 /* Says once that the process has no descriptor left, if that is what `status` means. */
 void sl_tcp_note_shortage(struct sl_tcp_rail *rail, int status);
 
@@ -148,7 +136,11 @@ void sl_tcp_courier_dialled(struct sl_tcp_rail *rail, struct sl_tcp_socket *sock
 void sl_tcp_courier_called(struct sl_tcp_rail *rail, int fd, uint64_t endpoint);
 /* The address at which we have reached the endpoint, or NULL. */
 const struct sl_ip *sl_tcp_courier_address(const struct sl_tcp_rail *rail, uint64_t endpoint);
-/* Closes those that have been idle for long by then. */
+/* A lane whose connection could not be made bars the next for a while, so that the engine goes on
+ * with datagrams. */
+void sl_tcp_bar_lanes(struct sl_tcp_rail *rail, uint64_t endpoint);
+bool sl_tcp_lanes_are_barred(const struct sl_tcp_rail *rail, uint64_t endpoint);
+/* Closes those that have long been dialling for nobody; at SL_NEVER, all. */
 void sl_tcp_couriers_tick(struct sl_tcp_rail *rail, uint64_t now);
 
 #endif

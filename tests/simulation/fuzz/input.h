@@ -11,10 +11,11 @@
 #include <stdint.h>
 
 /* Five kinds of simulated adapter with lanes, two with datagrams alone, one on which lanes are
- * earned, and then shared memory. */
-#define FUZZ_DEVICES 9
+ * earned, then TCP, and then shared memory. */
+#define FUZZ_DEVICES 10
 #define FUZZ_DATAGRAMS 5
 #define FUZZ_EARNING 7
+#define FUZZ_TCP 8
 #define FUZZ_SHM (FUZZ_DEVICES - 1)
 
 enum fuzz_side {

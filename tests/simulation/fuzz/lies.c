@@ -3,6 +3,7 @@
 #include "fabric/fabric.h"
 #include "link/internal.h"
 #include "link/sendq.h"
+#include "network/network.h"
 #include "rig.h"
 
 #define PENDING_MAX 8
@@ -168,8 +169,9 @@ void lies_send_immediate(uint32_t value)
 	const struct sl_work *chain = &work;
 	struct sl_peer *victim = rig_peer(LIAR);
 
-	if (rig.on_shm || !victim || !sl_peer_can_send(&rig_enter(LIAR)->link, victim) ||
-	    sl_peer_on_datagrams(victim) || !sl_sendq_clear(sl_peer_first_path(victim)))
+	if (rig.on_shm || rig.on_tcp || !victim ||
+	    !sl_peer_can_send(&rig_enter(LIAR)->link, victim) || sl_peer_on_datagrams(victim) ||
+	    !sl_sendq_clear(sl_peer_first_path(victim)))
 		return;
 	work.flags = (uint8_t)sl_sendq_signal(sl_peer_first_path(victim), 1, true);
 	sl_verbs_post(sl_peer_lane(victim), &chain, 1);
@@ -182,6 +184,12 @@ static bool excuse(uint64_t address)
 	return true;
 }
 
+static void patch_write(struct sim_process *from, uint8_t *data, size_t length)
+{
+	if (from->number == LIAR)
+		apply_due(&packets, data, length);
+}
+
 void lies_begin(void)
 {
 	struct sl_rail *rail;
@@ -190,6 +198,7 @@ void lies_begin(void)
 	sim_fabric.handshakes_lie = true;
 	sim_fabric.on_delivery = on_delivery;
 	sim_fabric.excuses = excuse;
+	sim_network.on_send = patch_write;
 	for (unsigned i = 0; (rail = sl_link_rail(&rig.endpoints[LIAR]->link, i)); i++) {
 		honest_ops = rail->ops;
 		rail->ops = &lying_ops;

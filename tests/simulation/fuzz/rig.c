@@ -65,7 +65,7 @@ static void choose_settings(struct sim_rank *rank, unsigned options)
 
 	for (size_t i = 0; i < SL_COUNT(always); i++)
 		sim_rank_set(rank, "%s", always[i]);
-	sim_rank_set(rank, "DEVICES=%s", rig.on_shm ? "shm" : "verbs");
+	sim_rank_set(rank, "DEVICES=%s", rig.on_shm ? "shm" : rig.on_tcp ? "tcp" : "verbs");
 	sim_rank_set(rank, "RNDV=%s", protocols[options & FUZZ_RNDV]);
 	sim_rank_set(rank, "RING_SLOTS=%d", options & FUZZ_RING ? 4 : 0);
 	sim_rank_set(rank, "CRC=%s", options & FUZZ_CRC ? "on" : "off");
@@ -103,8 +103,11 @@ void rig_open(unsigned device, unsigned options)
 		                                                             : 0 };
 	char address[SLUICE_ADDRESS_SIZE];
 
-	rig = (struct rig){ .on_shm = device == FUZZ_SHM };
+	rig = (struct rig){ .on_shm = device == FUZZ_SHM, .on_tcp = device == FUZZ_TCP };
 	sim_fabric_reset();
+	sim_network_reset();
+	sim_network.interfaces[VICTIM] = sim_network.interfaces[LIAR] = SIM_ETHERNET;
+	sim_network.short_odds = options & FUZZ_TWO_RAILS ? 3 : 0;
 	sim_begin(1);
 	for (unsigned side = 0; side < 2; side++) {
 		struct sim_rank *rank = &ranks[side];
@@ -116,7 +119,7 @@ void rig_open(unsigned device, unsigned options)
 		choose_settings(rank, options);
 		sim_rank_set(rank, "CONNECT_AFTER=%d", device == FUZZ_EARNING ? 3 : 0);
 		sim_rank_set(rank, "CONNECTIONS=%d",
-		             device < FUZZ_DATAGRAMS || device == FUZZ_EARNING);
+		             device < FUZZ_DATAGRAMS || device >= FUZZ_EARNING);
 		rig_enter(side);
 		sim_require(!(rig.on_shm ? open_on_shm(side, &attr) : sim_rank_open(rank, &attr)),
 		            "cannot open an endpoint");
@@ -155,5 +158,8 @@ void rig_pass_time(uint64_t duration)
 void rig_break(enum fuzz_side side)
 {
 	rig_enter(side);
-	sim_break_queue_pair(sim.process);
+	if (rig.on_tcp)
+		sim_network_break(sim.process);
+	else
+		sim_break_queue_pair(sim.process);
 }

@@ -6,7 +6,7 @@
 #include "transport/endpoint.h"
 
 struct rig {
-	bool on_shm;
+	bool on_shm, on_tcp;
 	sluice_context *contexts[2];
 	sluice_endpoint *endpoints[2];
 	sluice_peer peers[2]; /* each side's name for the other */
@@ -40,8 +40,8 @@ struct patch {
 void patch_apply(const struct patch *patch, void *bytes, size_t length);
 /* Puts itself between the liar and the victim. */
 void lies_begin(void);
-/* On the fabric, `which` counts the packets to let pass. On shared memory the patch applies at
- * once, and `which` picks among the places that the liar can write to. */
+/* On the fabric, `which` counts the packets to let pass, and on TCP the writes. On shared memory
+ * the patch applies at once, and `which` picks among the places that the liar can write to. */
 void lies_patch_packet(unsigned which, struct patch patch);
 void lies_patch_handshake(unsigned which, struct patch patch);
 void lies_send_immediate(uint32_t value);

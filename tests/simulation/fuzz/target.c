@@ -182,7 +182,7 @@ static void send_handshake(unsigned type)
 {
 	if (rig_peer(LIAR) && rig_peer(LIAR)->wanted)
 		sl_handshake_send(&rig_enter(LIAR)->link, rig_peer(LIAR), type,
-		                  (struct sl_pair){ 0 });
+		                  rig.on_tcp ? SL_STREAM_PAIR : (struct sl_pair){ 0 });
 }
 
 static void step(enum fuzz_step kind)

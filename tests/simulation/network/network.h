@@ -14,7 +14,7 @@
 enum {
 	SIM_ETHERNET = 1,  /* eth0, with IPv4 */
 	SIM_IPV6 = 2,      /* the same, with IPv6 */
-	SIM_DOCKER = 4,    /* docker0, with one address on every host */
+	SIM_DOCKER = 4,    /* a bridge of no known name, with one address on every host */
 	SIM_DEAD_END = 8,  /* eth1, which is the fastest, and reaches no other host */
 	SIM_FIREWALL = 16, /* calls from other hosts go unanswered */
 };

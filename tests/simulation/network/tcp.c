@@ -31,7 +31,8 @@ struct socket {
 	/* What the peer has written; the first `arrived` bytes can be read. */
 	uint8_t *bytes;
 	size_t length, arrived;
-	bool ended, wants_room, has_written;
+	bool ended, wants_room;
+	unsigned writes;
 	int error;
 };
 
@@ -64,7 +65,7 @@ static int interfaces(struct sl_tcp_interface *found, SL_UNUSED unsigned capacit
 
 	if (has & SIM_DOCKER)
 		found[count++] = (struct sl_tcp_interface){
-			"docker0", sl_ip_from_v4((uint8_t[]){ 172, 17, 0, 1 }), .speed = 10000
+			"vnet0", sl_ip_from_v4((uint8_t[]){ 172, 17, 0, 1 }), .speed = 10000
 		};
 	if (has & SIM_IPV6)
 		found[count++] = (struct sl_tcp_interface){ "eth0",
@@ -326,7 +327,7 @@ static int bind_socket(const struct sl_ip *ip, uint16_t *port, uint64_t timeout,
 
 	if (is_refused())
 		return -EMFILE;
-	/* Few free ports, so that a call to another host's docker0 finds a listener. */
+	/* Few free ports, so that a call to another host's bridge finds a listener. */
 	for (uint16_t free_port = FIRST_FREE_PORT; !*port; free_port++)
 		if (!bound_at(host_of(sim.process), ip, free_port))
 			*port = sim_one_in(4) ? (uint16_t)(++last_port + 100) : free_port;
@@ -416,9 +417,8 @@ static ssize_t send_bytes(int fd, const struct iovec *pieces, unsigned count)
 		return -EAGAIN;
 	if (!peer)
 		return socket->ended ? -EPIPE : (ssize_t)length;
-	/* The first write finds the kernel's buffer empty. */
-	length = socket->has_written ? some_of(length) : length;
-	socket->has_written = true;
+	/* The first writes find the kernel's buffer empty. */
+	length = socket->writes++ < 2 ? length : some_of(length);
 	sim.tallies.tcp_short_write += length < total;
 	peer->bytes = realloc(peer->bytes, peer->length + length);
 	sim_require(peer->bytes, "out of memory");
@@ -460,6 +460,15 @@ static void await_room(SL_UNUSED int poller, int fd, SL_UNUSED uint64_t token, b
 	show(socket_of(fd));
 }
 
+/* The other kernel answers while nothing stalls. */
+static uint64_t silence(int fd)
+{
+	const struct socket *socket = socket_of(fd);
+
+	return stall_left(host_of(socket->process), socket->peer_host) ? sim.now - socket->since
+	                                                               : 0;
+}
+
 static void close_socket(int fd)
 {
 	sim_descriptor_close(socket_of(fd)->fd);
@@ -475,5 +484,6 @@ const struct sl_tcp_calls sim_tcp = {
 	.send = send_bytes,
 	.receive = receive_bytes,
 	.await_room = await_room,
+	.silence = silence,
 	.close = close_socket,
 };

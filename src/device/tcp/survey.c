@@ -1,7 +1,17 @@
-/* interfaces.c: which of the node's addresses to listen on, and which of a peer's to try first. */
-#include <stdio.h>
+#include "device/tcp/survey.h"
 
-#include "device/tcp/tcp.h"
+#include <arpa/inet.h>
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+
+const char *sl_ip_text(const struct sl_ip *ip, char text[INET6_ADDRSTRLEN])
+{
+	bool v4 = sl_ip_is_v4(ip);
+
+	return inet_ntop(v4 ? AF_INET : AF_INET6, ip->bytes + (v4 ? 12 : 0), text,
+	                 INET6_ADDRSTRLEN);
+}
 
 static unsigned common_bits(const uint8_t one[16], const uint8_t other[16])
 {
@@ -31,23 +41,35 @@ static bool is_in(const struct sl_tcp_interface *interface, const struct sl_netw
 	                     : !strcmp(interface->name, network->name);
 }
 
+enum {
+	LOOPBACK = 1,
+	BRIDGE,
+	ADAPTERS,
+	PLAIN
+};
+
 /* Higher is better, and 0 is not to be used. Beside verbs, TCP is there for when the adapters fail,
- * so theirs come last. */
+ * so their interfaces come after the plain ones. */
+static unsigned class_of(const struct sl_device_choice *choice,
+                         const struct sl_tcp_interface *interface)
+{
+	for (unsigned i = 0; i < choice->network_count; i++)
+		if (is_in(interface, &choice->networks[i]))
+			return choice->network_count - i;
+	if (choice->network_count || (interface->loopback && choice->automatic))
+		return 0;
+	if (interface->loopback)
+		return LOOPBACK;
+	if (serves_containers(interface->name))
+		return BRIDGE;
+	return interface->rdma && choice->verbs ? ADAPTERS : PLAIN;
+}
+
 static uint64_t merit(const struct sl_device_choice *choice,
                       const struct sl_tcp_interface *interface)
 {
-	uint64_t class = interface->loopback                  ? 1
-	                 : serves_containers(interface->name) ? 2
-	                 : interface->rdma && choice->verbs   ? 3
-	                                                      : 4;
+	uint64_t class = class_of(choice, interface);
 
-	if (choice->network_count) {
-		for (class = choice->network_count; class; class --)
-			if (is_in(interface, &choice->networks[choice->network_count - class]))
-				break;
-	} else if (interface->loopback && choice->automatic) {
-		class = 0;
-	}
 	return class ? class << 40 | (uint64_t)interface->speed << 1 | sl_ip_is_v4(&interface->ip)
 	             : 0;
 }
@@ -63,6 +85,28 @@ static void sort(const struct sl_device_choice *choice, struct sl_tcp_survey *su
 		for (; at && merit(choice, &all[at - 1]) < merit(choice, &moved); at--)
 			all[at] = all[at - 1];
 		all[at] = moved;
+	}
+}
+
+/* Unless they are named, bridges and loopback serve only a node that has nothing better. */
+static void choose(const struct sl_device_choice *choice, struct sl_tcp_survey *survey)
+{
+	struct sl_tcp_interface *all = survey->interfaces;
+	struct sl_listener room = { 0 };
+
+	for (unsigned i = 0; i < survey->count && merit(choice, &all[i]); i++) {
+		struct sl_tcp_interface next = all[i];
+		bool repeated = false;
+
+		if (!choice->network_count &&
+		    class_of(choice, &next) < SL_MIN(class_of(choice, all), ADAPTERS))
+			return;
+		for (unsigned at = 0; at < survey->chosen; at++)
+			repeated |= !memcmp(&all[at].ip, &next.ip, sizeof(next.ip));
+		if (repeated || !sl_listener_add(&room, &next.ip))
+			continue;
+		all[i] = all[survey->chosen];
+		all[survey->chosen++] = next;
 	}
 }
 
@@ -90,9 +134,13 @@ int sl_tcp_survey(const struct sl_env *env, struct sl_tcp_survey *survey, char *
 {
 	const struct sl_device_choice *choice = &env->config.devices;
 	const struct sl_tcp_interface *all = survey->interfaces;
-	int count = sl_tcp_calls(env)->interfaces(survey->interfaces, SL_TCP_INTERFACES);
+	int count;
 
 	survey->count = survey->chosen = 0;
+	snprintf(why, why_size, "SLUICE_DEVICES leaves it out; set it to auto");
+	if (!choice->tcp)
+		return -ENODEV;
+	count = sl_tcp_calls(env)->interfaces(survey->interfaces, SL_TCP_INTERFACES);
 	if (count < 0) {
 		snprintf(why, why_size, "cannot list the network interfaces: %s", strerror(-count));
 		return count == -ENOMEM || count == -EMFILE ? count : -ENODEV;
@@ -107,10 +155,7 @@ int sl_tcp_survey(const struct sl_env *env, struct sl_tcp_survey *survey, char *
 		if (at == survey->count)
 			return refuse(survey, choice->networks[i].name, why, why_size);
 	}
-	/* Unless it is named, loopback serves only a node that has nothing else. */
-	while (survey->chosen < survey->count && merit(choice, &all[survey->chosen]) &&
-	       (choice->network_count || all[survey->chosen].loopback == all[0].loopback))
-		survey->chosen++;
+	choose(choice, survey);
 	snprintf(why, why_size, "no network interface is up and has an address; see 'ip address'");
 	return survey->chosen ? 0 : -ENODEV;
 }
