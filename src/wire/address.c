@@ -101,27 +101,47 @@ static size_t unpack_rail(const uint8_t *at, struct sl_rail_address *rail)
 	return 1 + size;
 }
 
+static size_t size_of(const struct sl_listener *listener, unsigned index)
+{
+	return bytes_of(listener, index + 1) - bytes_of(listener, index);
+}
+
+/* The surest address, and in their order the others that fit beside it. */
+static struct sl_listener shorten(const struct sl_listener *listener, size_t room)
+{
+	struct sl_listener kept = { .port = listener->port };
+	struct sl_ip ip;
+
+	room -= size_of(listener, listener->surest);
+	for (unsigned i = 0; sl_listener_get(listener, i, &ip); i++) {
+		size_t size = i == listener->surest ? 0 : size_of(listener, i);
+
+		if (size <= room && sl_listener_add(&kept, &ip))
+			room -= size;
+	}
+	return kept;
+}
+
 void sl_address_pack(struct sl_address *address, const struct sl_first_ports *ports)
 {
-	const struct sl_listener *listener = &ports->listener;
+	struct sl_listener listener = ports->listener;
 	uint8_t second[sizeof(ports->rails[1])] = { 0 };
 	size_t room = sizeof(address->ports), size = pack_rail(second, &ports->rails[1]), at;
-	unsigned count = listener->count;
 
 	memset(address->ports, 0, room);
 	at = pack_rail(address->ports, &ports->rails[0]);
-	if (listener->port && at + size + LISTENER_HEAD + bytes_of(listener, 1) > room)
+	if (listener.port && at + size + LISTENER_HEAD + size_of(&listener, listener.surest) > room)
 		size = 1;
 	else
 		memcpy(address->ports + at, second, size);
 	at += size;
-	if (!listener->port)
+	if (!listener.port)
 		return;
-	while (at + LISTENER_HEAD + bytes_of(listener, count) > room)
-		count--;
-	memcpy(address->ports + at, &listener->port, sizeof(listener->port));
-	address->ports[at + 2] = (uint8_t)(1U << count | (listener->wide & ((1U << count) - 1)));
-	memcpy(address->ports + at + LISTENER_HEAD, listener->bytes, bytes_of(listener, count));
+	listener = shorten(&listener, room - at - LISTENER_HEAD);
+	memcpy(address->ports + at, &listener.port, sizeof(listener.port));
+	address->ports[at + 2] = (uint8_t)(1U << listener.count | listener.wide);
+	memcpy(address->ports + at + LISTENER_HEAD, listener.bytes,
+	       bytes_of(&listener, listener.count));
 }
 
 struct sl_first_ports sl_address_unpack(const struct sl_address *address)

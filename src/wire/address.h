@@ -30,8 +30,9 @@ struct sl_listener {
 	uint64_t key;  /* a caller must hold it; it tells nothing of the secret */
 	uint16_t port; /* 0: there is no such device */
 	uint8_t count;
-	uint8_t wide; /* a bit for each address that has 16 bytes, and not 4 */
-	uint8_t bytes[44];
+	uint8_t wide;   /* a bit for each address that has 16 bytes, and not 4 */
+	uint8_t surest; /* the likeliest to be reached from anywhere */
+	uint8_t bytes[43];
 };
 
 /* An IPv6 address, or an IPv4 address mapped into one. */
@@ -75,7 +76,7 @@ struct sl_first_ports {
 	struct sl_listener listener;
 };
 
-/* Keeps what fits: the first rail, the listener's first address, the second rail, and then the
+/* Keeps what fits: the first rail, the listener's surest address, the second rail, and then the
  * listener's others. */
 void sl_address_pack(struct sl_address *address, const struct sl_first_ports *ports);
 struct sl_first_ports sl_address_unpack(const struct sl_address *address);

@@ -64,6 +64,7 @@ UNIT_TEST(an_address_keeps_what_fits_of_its_ports)
 		struct sl_first_ports ports = { .listener.port = run % 8 ? 4000 : 0 }, back;
 		struct sl_address address = { .secret = { 1 } };
 		struct sl_ip ip, found;
+		unsigned kept = 0;
 
 		for (unsigned i = 0; i < 2 + SL_IP_ADDRESSES; i++) {
 			uint64_t bits[2] = { sim_next(&random), sim_next(&random) };
@@ -80,6 +81,7 @@ UNIT_TEST(an_address_keeps_what_fits_of_its_ports)
 				memcpy(ports.rails[i].gid, ip.bytes, sizeof(ip.bytes));
 			}
 		}
+		ports.listener.surest = (uint8_t)(run % SL_MAX(ports.listener.count, 1));
 		sl_address_pack(&address, &ports);
 		back = sl_address_unpack(&address);
 		assert_memory_equal(&back.rails[0], &ports.rails[0], sizeof(ports.rails[0]));
@@ -88,10 +90,14 @@ UNIT_TEST(an_address_keeps_what_fits_of_its_ports)
 			                    sizeof(ports.rails[1]));
 		assert_int_equal(back.listener.port, ports.listener.port);
 		assert_int_equal(back.listener.count > 0, ports.listener.port > 0);
-		for (unsigned i = 0; sl_listener_get(&back.listener, i, &found); i++) {
-			assert_true(sl_listener_get(&ports.listener, i, &ip));
-			assert_memory_equal(&found, &ip, sizeof(ip));
+		for (unsigned i = 0; sl_listener_get(&ports.listener, i, &ip); i++) {
+			bool same = sl_listener_get(&back.listener, kept, &found) &&
+			            !memcmp(&found, &ip, sizeof(ip));
+
+			assert_true(same || i != ports.listener.surest);
+			kept += same;
 		}
+		assert_int_equal(kept, back.listener.count);
 	}
 }
 
@@ -157,11 +163,14 @@ UNIT_TEST(peers_meet_past_dead_ends_repeated_addresses_and_a_firewall)
 	};
 
 	for (size_t i = 0; i < SL_COUNT(hosts_have); i++) {
+		uint64_t start;
+
 		begin_wired(hosts_have[i][0], hosts_have[i][1],
 		            UNIT_SETTINGS("DEVICES=tcp", "TCP_PORTS=5000"));
+		start = sim.now;
 		begin_transfer();
 		end_transfer();
-		assert_in_range(sim.now, 0, SL_SECOND);
+		assert_in_range(sim.now - start, 0, SL_SECOND / 2);
 		assert_int_equal(enter(0)->link.stats.rndv_get, 1);
 		end();
 		assert_string_equal(logs[0], "");

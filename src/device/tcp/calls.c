@@ -114,7 +114,17 @@ static bool read_address(const struct sockaddr *from, struct sl_ip *ip)
 	return !IN6_IS_ADDR_LINKLOCAL(&address.v6.sin6_addr);
 }
 
-static void describe(const struct ifaddrs *entry, struct sl_tcp_interface *interface)
+/* A line of the kernel's table starts with an interface and a destination. */
+static bool routes_out(const char *routes, const char *name, int length)
+{
+	char line[64];
+
+	snprintf(line, sizeof(line), "\n%.*s\t00000000\t", length, name);
+	return strstr(routes, line);
+}
+
+static void describe(const struct ifaddrs *entry, const char *routes,
+                     struct sl_tcp_interface *interface)
 {
 	int length = (int)strcspn(entry->ifa_name, ":");
 	char path[128], speed[16];
@@ -125,6 +135,7 @@ static void describe(const struct ifaddrs *entry, struct sl_tcp_interface *inter
 	         entry->ifa_name);
 	interface->rdma = !access(path, F_OK);
 	snprintf(path, sizeof(path), "/sys/class/net/%.*s/speed", length, entry->ifa_name);
+	interface->routes_out = routes_out(routes, entry->ifa_name, length);
 	interface->speed = 0;
 	if (sl_linux.read_file(&sl_linux, path, speed, sizeof(speed)) && speed[0] != '-')
 		interface->speed = (uint32_t)strtoul(speed, NULL, 10);
@@ -133,14 +144,16 @@ static void describe(const struct ifaddrs *entry, struct sl_tcp_interface *inter
 static int linux_interfaces(struct sl_tcp_interface *found, unsigned capacity)
 {
 	struct ifaddrs *list;
+	char routes[4096] = "";
 	unsigned count = 0;
 
+	sl_linux.read_file(&sl_linux, "/proc/net/route", routes, sizeof(routes));
 	if (getifaddrs(&list))
 		return -errno;
 	for (const struct ifaddrs *entry = list; entry && count < capacity; entry = entry->ifa_next)
 		if (entry->ifa_flags & IFF_RUNNING &&
 		    read_address(entry->ifa_addr, &found[count].ip))
-			describe(entry, &found[count++]);
+			describe(entry, routes, &found[count++]);
 	freeifaddrs(list);
 	return (int)count;
 }

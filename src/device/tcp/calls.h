@@ -18,7 +18,8 @@ struct sl_tcp_interface {
 	struct sl_ip ip;
 	uint32_t speed; /* in Mb/s; 0 if unknown */
 	bool loopback;
-	bool rdma; /* it is an RDMA adapter's, and so fails with that */
+	bool routes_out; /* the default route leaves by it */
+	bool rdma;       /* it is an RDMA adapter's, and so fails with that */
 };
 
 struct sl_tcp_calls {

@@ -68,14 +68,23 @@ static struct sl_tcp_courier *hire(struct sl_tcp_rail *rail, uint64_t endpoint)
 	return courier;
 }
 
-/* When both ends dial there are two. The one that was used last is the likelier to work. */
+/* When both ends dial there are two. Of those with a connection, the one that was used last is the
+ * likeliest to work. */
 static struct sl_tcp_courier *find(const struct sl_tcp_rail *rail, uint64_t endpoint, bool dialled)
 {
+	struct sl_tcp_courier *dialling = NULL;
+
 	for (struct sl_list *node = rail->couriers.previous; node != &rail->couriers;
-	     node = node->previous)
-		if (courier_of(node)->endpoint == endpoint && courier_of(node)->dialled >= dialled)
-			return courier_of(node);
-	return NULL;
+	     node = node->previous) {
+		struct sl_tcp_courier *courier = courier_of(node);
+
+		if (courier->endpoint != endpoint || courier->dialled < dialled)
+			continue;
+		if (!courier->dial)
+			return courier;
+		dialling = courier;
+	}
+	return dialling;
 }
 
 const struct sl_ip *sl_tcp_courier_address(const struct sl_tcp_rail *rail, uint64_t endpoint)

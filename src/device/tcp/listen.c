@@ -24,6 +24,7 @@ static int bind_all(struct sl_tcp_rail *rail, uint16_t port)
 {
 	struct sl_listener *listener = &rail->base.listener;
 	int status = -EADDRNOTAVAIL;
+	bool routed = false;
 
 	for (unsigned i = 0; i < rail->survey->chosen; i++) {
 		const struct sl_tcp_interface *interface = &rail->survey->interfaces[i];
@@ -40,6 +41,9 @@ static int bind_all(struct sl_tcp_rail *rail, uint16_t port)
 		if (!listener->count)
 			snprintf(rail->base.label, sizeof(rail->base.label), "TCP (%s %s port %u)",
 			         interface->name, sl_ip_text(&interface->ip, text), port);
+		if (interface->routes_out && !routed)
+			listener->surest = listener->count;
+		routed |= interface->routes_out;
 		sl_listener_add(listener, &interface->ip);
 		listener->port = port;
 	}

@@ -60,7 +60,7 @@ static unsigned class_of(const struct sl_device_choice *choice,
 		return 0;
 	if (interface->loopback)
 		return LOOPBACK;
-	if (serves_containers(interface->name))
+	if (serves_containers(interface->name) && !interface->routes_out)
 		return BRIDGE;
 	return interface->rdma && choice->verbs ? ADAPTERS : PLAIN;
 }

@@ -68,13 +68,14 @@ static int interfaces(struct sl_tcp_interface *found, SL_UNUSED unsigned capacit
 			"vnet0", sl_ip_from_v4((uint8_t[]){ 172, 17, 0, 1 }), .speed = 10000
 		};
 	if (has & SIM_IPV6)
-		found[count++] = (struct sl_tcp_interface){ "eth0",
-			                                    { { 0xfd, [15] = last } },
-			                                    .speed = 1000 };
-	if (has & SIM_ETHERNET)
 		found[count++] = (struct sl_tcp_interface){
-			"eth0", sl_ip_from_v4((uint8_t[]){ 10, 0, 0, last }), .speed = 1000
+			"eth0", { { 0xfd, [15] = last } }, .speed = 1000, .routes_out = true
 		};
+	if (has & SIM_ETHERNET)
+		found[count++] =
+			(struct sl_tcp_interface){ "eth0",
+			                           sl_ip_from_v4((uint8_t[]){ 10, 0, 0, last }),
+			                           .speed = 1000, .routes_out = true };
 	if (has & SIM_DEAD_END)
 		found[count++] = (struct sl_tcp_interface){
 			"eth1", sl_ip_from_v4((uint8_t[]){ 10, 9, 0, last }), .speed = 25000
