@@ -232,6 +232,12 @@ static void on_its_own_network(unsigned number)
 	hosts[number].ports[0].network = (uint8_t)number;
 }
 
+static void with_a_mute_port(unsigned number)
+{
+	wired(number);
+	hosts[number].ports[0].mute = true;
+}
+
 static void second_is_down(unsigned number)
 {
 	wired(number);
@@ -244,7 +250,8 @@ UNIT_TEST(a_node_with_an_adapter_says_once_why_it_uses_tcp)
 		void (*make_host)(unsigned number);
 		const char *causes[2];
 	} cases[] = {
-		{ on_its_own_network,
+		{ on_its_own_network, { "on another fabric", "on another fabric" } },
+		{ with_a_mute_port,
 		  { "does not answer on any RDMA rail", "does not answer on any RDMA rail" } },
 		{ second_is_down, { "it offers no RDMA port", "no RDMA port is usable" } },
 	};

@@ -25,10 +25,10 @@ readme_steps() {
     sluice-perf --check --time 100 --sizes 8,256k node2 | tee perf.txt
     wait $!
     grep -q 'none was wrong' perf.txt
-    traffic='' run_with_atomics "$1" 4 light=1 turns=3 rounds=10 mix counter 2>&1 | tee job.txt
+    traffic='' run_checked "$1" 2 light=1 rounds=10 mix 2>&1 | tee job.txt
     read_stats
     expect_device
-    expect_stats 'fallbacks == 0' 'rma_ops + atomic_ops > 0'
+    expect_stats 'fallbacks == 0' 'sent_rndv > 0'
     ! grep -q 'sluice\[' job.txt || fail "the job did not run in silence"
 }
 
