@@ -116,7 +116,7 @@ void sl_failover_announce(struct sl_link *link, struct sl_peer *peer)
 	peer->contact.streamed = sl_peer_first_path(peer) && !pairs;
 	pairs += peer->contact.streamed;
 	link->stats.connections += pairs && !peer->pairs;
-	for (unsigned i = 0; i < pairs; i++)
+	for (unsigned i = 0; sl_peer_first_path(peer) && i < pairs; i++)
 		sl_info(link->env, "peer %s: path %u of %u by %s", peer->name, i + 1, pairs,
 		        peer->paths[SL_FOR_MESSAGES][i].lane->rail->label);
 	connection->fault = NULL;

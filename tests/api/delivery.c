@@ -109,7 +109,8 @@ static void injects_wait_for_nobody(struct rank *rank)
 	if (rank->id == 0) {
 		*sent = inject_until_refused(rank, most);
 		CHECK_THAT(*sent, >=, job_on_verbs() ? most : QUEUED_INJECTS);
-		CHECK_THAT(*sent, <=, QUEUED_INJECTS + 200);
+		/* On TCP, each credit may carry a packet full of them. */
+		CHECK_THAT(*sent, <=, QUEUED_INJECTS + (job_on_tcp() ? 32 * 128 : 200));
 		CHECK_OK(kill(job_pid(1), SIGCONT));
 	}
 	for (uint64_t i = 0; rank->id && i < *sent; i++) {

@@ -92,8 +92,11 @@ declines() {
     expect_failure "it is for [0-9.]+99.*$cure" run_checked openmpi4 2 probes
 }
 
+# With that option, Open MPI's launcher sometimes outlives ranks that fail in MPI_Init.
 fault_tolerance_is_refused() {
+    wrapper=(timeout --foreground -k 2 30)
     expect_failure 'sluice.*fault tolerance' run_mpi openmpi5 2 --with-ft ulfm "$sluice_build/checked/openmpi5" probes
+    ! grep -q 'probes passed' failure.txt || fail "the job ran all the same"
 }
 
 headers_are_explained() {

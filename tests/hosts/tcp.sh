@@ -5,7 +5,7 @@ for mpi in "${all_mpis[@]}"; do
     test_defaults run=parallel SLUICE_DEVICES=tcp:lo
     test_case "$mpi/messages" messages "$mpi" 2 light=1 count=5000
     test_case "$mpi/windows" windows "$mpi" 2 light=1
-    test_case "$mpi/accumulates" accumulates "$mpi" 2 light=1 turns=3
+    test_case "$mpi/accumulates" accumulates "$mpi" 3 light=1 turns=3
 
     test_defaults run=alone soak=yes timeout=600 SLUICE_DEVICES=tcp:lo
     test_case "$mpi/in-full" messages "$mpi" 2

@@ -119,6 +119,32 @@ UNIT_TEST(devices_are_a_list)
 	                             "shm verbs", "a,b,c,d,e,f,g,h,i", long_name));
 }
 
+UNIT_TEST(tcp_takes_interfaces_subnets_and_a_range_of_ports)
+{
+	static const char *const ranges[] = { "SLUICE_TCP_PORTS=5000-5999",
+		                              "SLUICE_TCP_PORTS= 5000 - 5999\r\n",
+		                              "SLUICE_TCP_PORTS=5000:5999" };
+	const struct sl_device_choice *devices = &accepted("SLUICE_DEVICES=TCP")->devices;
+
+	assert_true(devices->tcp && !devices->shm && !devices->verbs && !devices->network_count);
+	accepted("SLUICE_DEVICES=mlx5_0, tcp : eth0:1 ,tcp:10.1.0.0/16,tcp:fd00::/64");
+	assert_true(devices->tcp && devices->count == 1 && devices->network_count == 3);
+	assert_string_equal(devices->networks[0].name, "eth0:1");
+	assert_true(!devices->networks[0].bits && devices->networks[1].bits == 96 + 16 &&
+	            devices->networks[2].bits == 64);
+	assert_refused("SLUICE_DEVICES", "tcp:eth0",
+	               UNIT_SETTINGS("tcp:", "tcp:a b", "tcp:10.1.0.0/33", "tcp:10.1/16",
+	                             "tcp:fd00::/", "tcp:a,tcp:b,tcp:c,tcp:d,tcp:e,tcp:f,tcp:g"));
+
+	for (size_t i = 0; i < SL_COUNT(ranges); i++)
+		assert_true(accepted(ranges[i])->tcp_ports.first == 5000 &&
+		            config->tcp_ports.last == 5999);
+	assert_int_equal(accepted("SLUICE_TCP_PORTS=5000")->tcp_ports.last, 5000);
+	assert_refused("SLUICE_TCP_PORTS", "50000-50999",
+	               UNIT_SETTINGS("0", "6000-5000", "5000-", "-5000", "1-65536", "1-2-3",
+	                             "1-auto", "auto-auto", "1,2"));
+}
+
 UNIT_TEST(paths_keep_their_case_and_inner_spaces)
 {
 	char too_long[1025] = "";
@@ -176,7 +202,9 @@ UNIT_TEST(described_values_read_back)
 	for (; sl_config_describe(config, count, &info); count++)
 		assert_string_equal(info.value, info.initial);
 	/* Every field has a knob. */
-	assert_int_equal(count, 2 + (sizeof(before) - offsetof(struct sl_config, log)) / 8);
+	assert_int_equal(count, 2 + (sizeof(before) - offsetof(struct sl_config, log) -
+	                             sizeof(before.tcp_ports.last)) /
+	                                        8);
 
 	assert_int_equal(
 		unit_env_init(&unit, UNIT_SETTINGS("SLUICE_DEVICES=a:1,shm,b", "SLUICE_ODP=1",
@@ -201,6 +229,7 @@ int main(void)
 		cmocka_unit_test(times_are_seconds_by_default),
 		cmocka_unit_test(switches_and_keywords_ignore_case),
 		cmocka_unit_test(devices_are_a_list),
+		cmocka_unit_test(tcp_takes_interfaces_subnets_and_a_range_of_ports),
 		cmocka_unit_test(paths_keep_their_case_and_inner_spaces),
 		cmocka_unit_test(settings_override_the_environment),
 		cmocka_unit_test(malformed_settings_are_refused),

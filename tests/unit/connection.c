@@ -179,6 +179,7 @@ UNIT_TEST(a_device_without_rdma_carries_everything_as_packets)
 		ranks[i].context->domains.by_id[SL_DEVICE_verbs]->ops = &plain;
 		assert_int_equal(sluice_endpoint_open(ranks[i].context, NULL, &ranks[i].endpoint),
 		                 0);
+		ranks[i].endpoint->link.rails[0]->ops = &plain;
 	}
 	for (unsigned i = 0; i < 2; i++) {
 		assert_int_equal(sluice_endpoint_address(enter(!i), address), 0);

@@ -373,7 +373,7 @@ UNIT_TEST(a_host_that_falls_silent_is_given_up_within_the_outage_limit)
 }
 
 static struct sl_tcp_calls counting;
-static size_t sends, in_place;
+static size_t sends, in_place; /* the first counts rank 1's */
 
 static size_t overlap(const struct iovec *pieces, size_t length, const uint8_t *buffer)
 {
@@ -390,7 +390,7 @@ static ssize_t count_send(int fd, const struct iovec *pieces, unsigned count)
 {
 	ssize_t sent = sim_tcp.send(fd, pieces, count);
 
-	sends++;
+	sends += sim.process->number;
 	in_place += overlap(pieces, (size_t)SL_MAX(sent, 0), out);
 	return sent;
 }

@@ -40,9 +40,11 @@ struct sim_network sim_network;
 static struct sl_list sockets = { &sockets, &sockets };
 static uint16_t last_port;
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): the argument is a name being declared. */
 #define each_socket(socket)                                                       \
 	for (struct socket *socket = SL_OWNER(sockets.next, struct socket, node); \
 	     &socket->node != &sockets; socket = SL_OWNER(socket->node.next, struct socket, node))
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 void sim_network_reset(void)
 {
