@@ -426,6 +426,17 @@ UNIT_TEST(the_kernel_moves_every_byte_of_a_large_message_between_the_users_buffe
 	end();
 }
 
+UNIT_TEST(a_sender_that_computes_between_messages_has_none_held)
+{
+	begin_counting();
+	for (uint64_t i = 0; i < 30; i++) {
+		assert_int_equal(sluice_inject(enter(1), peers[1], NULL, 0, 1, 0, 0), 0);
+		assert_int_equal(sends, i + 1);
+		sim_sleep(20 * SL_MICROSECOND);
+	}
+	end();
+}
+
 UNIT_TEST(a_burst_shares_system_calls_and_leaves_without_a_further_call)
 {
 	uint64_t taken = 0;
@@ -462,6 +473,7 @@ int main(void)
 		cmocka_unit_test(a_host_that_falls_silent_is_given_up_within_the_outage_limit),
 		cmocka_unit_test(
 			the_kernel_moves_every_byte_of_a_large_message_between_the_users_buffers),
+		cmocka_unit_test(a_sender_that_computes_between_messages_has_none_held),
 		cmocka_unit_test(a_burst_shares_system_calls_and_leaves_without_a_further_call),
 	};
 

@@ -53,7 +53,8 @@ struct sl_tcp_lane {
 	uint32_t written, post_bytes;
 	uint32_t served, to_serve;
 	size_t answer_bytes;
-	uint8_t short_writes; /* since the last poll */
+	uint64_t wrote_at;
+	uint8_t short_writes; /* in a row, since the last poll */
 	bool hurried;
 	bool timed_out; /* a write was told so, and a read will only find the end */
 

@@ -4,6 +4,8 @@
 /* A system call costs far more than a short message. So after a burst of these with no poll
  * between, the lane has no room until the next poll, and the engine packs what waits. */
 #define BURST 8
+/* A caller that takes longer over each is computing, and may not poll for long. */
+#define BURST_GAP (5 * SL_MICROSECOND)
 #define SHORT_WRITE 2048
 #define MOST_PIECES (2 * SL_TCP_DEPTH + SLUICE_IOV_MAX + 2)
 
@@ -118,9 +120,13 @@ static bool write_once(struct sl_tcp_lane *lane)
 	for (unsigned i = 0; i < count; i++)
 		total += pieces[i].iov_len;
 	is_short = !answers && total <= SHORT_WRITE;
+	if (lane->short_writes > 1 && sl_now(lane->rail->env) - lane->wrote_at > BURST_GAP)
+		lane->short_writes = 0;
 	lane->short_writes += is_short && lane->short_writes < BURST;
 	sent = is_short ? send_short(lane, pieces, count)
 	                : lane->rail->calls->send(lane->socket.fd, pieces, count);
+	if (lane->short_writes > 1)
+		lane->wrote_at = sl_now(lane->rail->env);
 	if (sent == -EFAULT && answers) {
 		lane->answers[lane->served % SL_TCP_READS].verdict.type = SL_TCP_UNSOUND;
 		return true;
