@@ -216,6 +216,36 @@ UNIT_TEST(a_device_without_rdma_carries_everything_as_packets)
 	end();
 }
 
+static unsigned lanes_asked_for;
+
+static int refuse_lanes(SL_UNUSED struct sl_rail *rail, SL_UNUSED const struct sl_lane_attr *attr,
+                        SL_UNUSED struct sl_lane **lane, SL_UNUSED struct sl_lane_address *local)
+{
+	lanes_asked_for++;
+	return -ENETDOWN;
+}
+
+static void two_ports(unsigned number)
+{
+	sim_host_init(&hosts[number], number, &sim_profiles[0], 2, 1);
+}
+
+/* With two rails, each round of probes leaves echoes that come after it has failed. */
+UNIT_TEST(lanes_that_cannot_be_made_are_tried_again_only_by_the_timer)
+{
+	struct sl_device refusing = sl_verbs_device;
+
+	refusing.open_lane = refuse_lanes;
+	begin_on(two_ports, UNIT_SETTINGS("LOG=error"));
+	enter(1)->link.rails[0]->ops = enter(1)->link.rails[1]->ops = &refusing;
+	assert_int_equal(sluice_peer_connect(enter(1), peers[1], 0), 0);
+	run_both_for(SL_SECOND);
+	assert_in_range(lanes_asked_for, 2, 10);
+	enter(1)->link.rails[0]->ops = enter(1)->link.rails[1]->ops = &sl_verbs_device;
+	pass_message();
+	end();
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -226,6 +256,7 @@ int main(void)
 		cmocka_unit_test(no_handshake_shows_a_secret),
 		cmocka_unit_test(a_pause_drops_the_connection_and_a_resume_builds_another),
 		cmocka_unit_test(a_flood_of_datagrams_keeps_nobody),
+		cmocka_unit_test(lanes_that_cannot_be_made_are_tried_again_only_by_the_timer),
 		cmocka_unit_test(a_device_without_rdma_carries_everything_as_packets),
 	};
 
