@@ -172,6 +172,22 @@ static void print_result(const struct test *test, const struct point *point, dou
 		       units[test->unit]);
 }
 
+static double time_point(const struct test *test, const struct point *point, size_t bytes, double budget)
+{
+	static char *send, *recv;
+	struct point on_gpu = *point;
+	double value;
+
+	if (!test->gpu)
+		return measure(test, point, budget);
+	on_gpu.send = send = send ? send : gpu_allocate(bytes);
+	on_gpu.recv = recv = recv ? recv : gpu_allocate(bytes);
+	gpu_fill(&on_gpu, point);
+	value = measure(test, &on_gpu, budget);
+	gpu_check(&on_gpu, point);
+	return value;
+}
+
 static void run_points(char *const words[], struct point *point, size_t bytes, double budget)
 {
 	atomic_long *line = NULL;
@@ -189,11 +205,11 @@ static void run_points(char *const words[], struct point *point, size_t bytes, d
 		/* Transports set up their fast paths only for a peer that has proved busy. */
 		if (!warm) {
 			line = share_line(point->rank);
-			measure(test, point, budget);
+			time_point(test, point, bytes, budget);
 		}
 		warm = true;
 		print_line_time(line, point->rank);
-		print_result(test, point, measure(test, point, budget));
+		print_result(test, point, time_point(test, point, bytes, budget));
 	}
 	print_line_time(line, point->rank);
 	free(point->send);
@@ -203,11 +219,20 @@ static void run_points(char *const words[], struct point *point, size_t bytes, d
 static void start_mpi(int argc, char *argv[])
 {
 	int wanted = MPI_THREAD_SINGLE, provided;
+	const char *no_gpu;
+	bool gpu = false;
 
-	for (int i = 2; i < argc; i++)
-		if (find_test(argv[i]) && find_test(argv[i])->threads)
+	for (int i = 2; i < argc; i++) {
+		const struct test *test = find_test(argv[i]);
+
+		if (test && test->threads)
 			wanted = MPI_THREAD_MULTIPLE;
+		gpu |= test && test->gpu;
+	}
+	no_gpu = gpu ? gpu_open() : NULL;
 	MPI_Init_thread(NULL, NULL, wanted, &provided);
+	if (no_gpu)
+		fail(no_gpu);
 	if (provided < wanted)
 		fail("this MPI lacks MPI_THREAD_MULTIPLE");
 }

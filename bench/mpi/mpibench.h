@@ -35,6 +35,7 @@ struct test {
 	/* In place of `run`, for a test that has no warm-up. Rank 0's result is the figure. */
 	double (*once)(const struct point *point, double seconds);
 	bool threads; /* it needs MPI_THREAD_MULTIPLE */
+	bool gpu;     /* its buffers are on a GPU */
 };
 
 /* Each list ends with a NULL name. */
@@ -42,6 +43,13 @@ extern const struct test pt2pt_tests[], matching_tests[], application_tests[], w
 	crowd_tests[], polling_tests[];
 
 noreturn void fail(const char *reason);
+
+/* Before MPI_Init, where an MPI looks for the GPU in use. Returns NULL, or why there is none. */
+const char *gpu_open(void);
+char *gpu_allocate(size_t bytes);
+/* Before a point and after it, through the buffers of `on_host`. */
+void gpu_fill(const struct point *on_gpu, const struct point *on_host);
+void gpu_check(const struct point *on_gpu, const struct point *on_host);
 
 static inline int all_ranks(const struct point *point)
 {
