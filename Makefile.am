@@ -17,6 +17,8 @@ CLEANFILES =
 EXTRA_DIST = autogen.sh CHANGELOG.md LICENSE README.md
 
 include src/Makemodule.am
+include src/gpu/Makemodule.am
+include src/heap/Makemodule.am
 include src/hosts/libfabric/Makemodule.am
 include src/hosts/ompi/Makemodule.am
 include tools/Makemodule.am
@@ -25,6 +27,8 @@ include man/Makemodule.am
 include tests/unit/Makemodule.am
 include tests/simulation/Makemodule.am
 include tests/api/Makemodule.am
+include tests/gpu/Makemodule.am
+include tests/kernel/Makemodule.am
 include tests/hosts/Makemodule.am
 include tests/tools/Makemodule.am
 

@@ -58,6 +58,10 @@ typedef uint32_t sluice_peer;
  * refused with -EAGAIN. An inject may then be longer, but must fit the peer's ring. The others need
  * a region that is mapped here, a key that has been used before, and nothing unfinished ahead. */
 #define SLUICE_NOW (1U << 22)
+/* The call's buffers may lie in CUDA or HIP memory, and Sluice asks the driver about each. Without
+ * this they are the host's. Also in the `access` of sluice_region_register(). The GPU's work on a
+ * buffer must have finished. An operation whose copy the driver refuses fails with -EIO. */
+#define SLUICE_GPU (1U << 23)
 
 /* Returns the release, such as "0.1.0". */
 const char *sluice_version(void);
@@ -78,6 +82,10 @@ void sluice_log(uint32_t level, const char *format, ...) __attribute__((format(p
 int sluice_check_settings(void);
 /* Returns -ENODEV if no device reaches other nodes. `why`, if not NULL, then gets the cause. */
 int sluice_check_network(const char **why);
+/* Returns -ENODEV if there is no GPU driver to load. `why`, if not NULL, then gets the cause. */
+int sluice_check_gpu(const char **why);
+/* Returns 1 for a GPU's memory, 0 for the host's, or -EIO if the driver cannot tell. */
+int sluice_is_gpu_memory(const void *pointer);
 /* Refuses, and prints why, an address that sluice_peer_add() would refuse. */
 int sluice_check_address(const void *address);
 

@@ -3,7 +3,7 @@
 # Give it paths from the top of the checkout.
 
 BEGIN {
-    count = split("base wire device memory request credit,vbuf link connection chunk rndv,rma transport hosts", rows, " ")
+    count = split("base wire device memory gpu request credit,vbuf link connection chunk rndv,rma transport heap hosts", rows, " ")
     for (row = 1; row <= count; row++)
         for (i = split(rows[row], names, ","); i > 0; i--)
             level[names[i]] = row

@@ -1,0 +1,150 @@
+/* hip.c: the table, from AMD's runtime. */
+#include "gpu/vendor.h"
+
+enum {
+	NO_DEVICE = 100,
+	RELEASE_6 = 60000000,
+	ANY_DIRECTION = 4,
+};
+
+static struct {
+	const char *(*error_name)(int error);
+	int (*version)(int *version);
+	int (*get_device)(int *device);
+	int (*set_device)(int device);
+	int (*attribute)(void *value, int name, const void *pointer);
+	int (*set_attribute)(const void *value, int name, const void *pointer);
+	int (*range)(uintptr_t *base, size_t *size, const void *pointer);
+	int (*copy)(void *to, const void *from, size_t length, int direction, void *stream);
+	int (*forget_error)(void);
+	int (*export_dmabuf)(const void *start, size_t size, int *fd, uint64_t *offset);
+} hip;
+
+static const char *explain(int error)
+{
+	return hip.error_name(error);
+}
+
+static int find_place(int device, struct sl_gpu_place *place)
+{
+	*place = (struct sl_gpu_place){ .device = device };
+	return device < 0 ? hip.get_device(&place->device) : 0;
+}
+
+static int classify(const void *pointer, struct sl_gpu_memory *memory)
+{
+	unsigned type = 0, managed = 0;
+	int version = 0, error = hip.attribute(&type, SL_POINTER_TYPE, pointer);
+
+	*memory = (struct sl_gpu_memory){ .kind = SL_GPU_HOST };
+	/* The program would take that answer for an error of its own. */
+	if (error == SL_GPU_INVALID || error == NO_DEVICE) {
+		hip.forget_error();
+		return 0;
+	}
+	if (error || (error = hip.version(&version)) ||
+	    (error = hip.attribute(&managed, SL_POINTER_MANAGED, pointer)))
+		return error;
+	/* Release 6 put "unregistered" before the host's type, and the device's follows that. */
+	if (type <= (version >= RELEASE_6) && !managed)
+		return 0;
+	memory->kind = SL_GPU_OPAQUE;
+	error = hip.attribute(&memory->place.device, SL_POINTER_DEVICE, pointer);
+	if (error || managed)
+		return error;
+	if (hip.attribute(&memory->id, SL_POINTER_ID, pointer) ||
+	    hip.range(&memory->base, &memory->size, pointer) ||
+	    (hip.set_attribute &&
+	     hip.set_attribute(&(unsigned){ 1 }, SL_POINTER_SYNC_MEMOPS, pointer)))
+		hip.forget_error();
+	else
+		memory->kind = SL_GPU_PLAIN;
+	return 0;
+}
+
+static int generation(SL_UNUSED struct sl_gpu_place place, uint64_t *id)
+{
+	*id = 0;
+	return 0;
+}
+
+static int enter(struct sl_gpu_place place, int *previous)
+{
+	int error = hip.get_device(previous);
+
+	return error ? error : hip.set_device(place.device);
+}
+
+static void leave(int previous)
+{
+	hip.set_device(previous);
+}
+
+static int copy(void *to, const void *from, size_t length, void *stream)
+{
+	return hip.copy(to, from, length, ANY_DIRECTION, stream);
+}
+
+static int export_dmabuf(void *start, size_t size, SL_UNUSED int device, int *fd, uint64_t *offset)
+{
+	return hip.export_dmabuf && !hip.export_dmabuf(start, size, fd, offset)
+	               ? 0
+	               : SL_GPU_UNSUPPORTED;
+}
+
+/* HIP has no such call. */
+static int flush_remote_writes(SL_UNUSED int device)
+{
+	return SL_GPU_UNSUPPORTED;
+}
+
+static struct sl_gpu_driver driver = {
+	.name = "HIP",
+	.explain = explain,
+	.classify = classify,
+	.place = find_place,
+	.generation = generation,
+	.enter = enter,
+	.leave = leave,
+	.copy = copy,
+	.export_dmabuf = export_dmabuf,
+	.flush_remote_writes = flush_remote_writes,
+};
+
+static const struct sl_gpu_symbol symbols[] = {
+	{ "hipGetErrorName", &hip.error_name, false },
+	{ "hipGetLastError", &hip.forget_error, false },
+	{ "hipRuntimeGetVersion", &hip.version, false },
+	{ "hipGetDeviceCount", &driver.count, false },
+	{ "hipDeviceGetPCIBusId", &driver.bus_id, false },
+	{ "hipGetDevice", &hip.get_device, false },
+	{ "hipSetDevice", &hip.set_device, false },
+	{ "hipPointerGetAttribute", &hip.attribute, false },
+	{ "hipPointerSetAttribute", &hip.set_attribute, true },
+	{ "hipMemGetAddressRange", &hip.range, false },
+	{ "hipMalloc", &driver.alloc, false },
+	{ "hipFree", &driver.free, false },
+	{ "hipHostRegister", &driver.host_register, false },
+	{ "hipHostUnregister", &driver.host_unregister, false },
+	{ "hipHostGetDevicePointer", &driver.host_device_pointer, false },
+	{ "hipMemcpyAsync", &hip.copy, false },
+	{ "hipStreamCreateWithFlags", &driver.stream_create, false },
+	{ "hipStreamSynchronize", &driver.stream_wait, false },
+	{ "hipStreamDestroy", &driver.stream_destroy, false },
+	{ "hipEventCreateWithFlags", &driver.event_create, false },
+	{ "hipEventRecord", &driver.event_record, false },
+	{ "hipEventQuery", &driver.event_query, false },
+	{ "hipEventDestroy", &driver.event_destroy, false },
+	{ "hipIpcGetMemHandle", &driver.ipc_get, false },
+	{ "hipIpcOpenMemHandle", &driver.ipc_open, false },
+	{ "hipIpcCloseMemHandle", &driver.ipc_close, false },
+	/* From the HSA runtime, which that library loads. */
+	{ "hsa_amd_portable_export_dmabuf", &hip.export_dmabuf, true },
+	{ 0 },
+};
+
+const struct sl_gpu_vendor sl_hip = {
+	{ "libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so.5", "libamdhip64.so" },
+	symbols,
+	&driver,
+};
