@@ -1,0 +1,230 @@
+/* memory.c: a heap's memory on the GPU and on the host, and the mappings of its peers' heaps. */
+#include <dlfcn.h>
+#include <unistd.h>
+
+#include "heap/heap.h"
+
+#define ALIGNMENT 256
+#define ZEROS SL_MIB
+
+enum {
+	OUT_OF_MEMORY = 2,
+	CUDA_NATIVE_ATOMICS = 3,
+	HIP_NATIVE_ATOMICS = 2,
+	HIP_FINE_GRAINED = 1,
+};
+
+#define FIND(call, name) ((call) = (__typeof__(call))dlsym(heap->gpu->library, name))
+
+static bool is_hip(const sluice_heap *heap)
+{
+	return !strcmp(heap->gpu->name, "HIP");
+}
+
+static size_t signals_offset(const sluice_heap *heap)
+{
+	return sl_align_up(heap->shape.length, ALIGNMENT);
+}
+
+static size_t signal_bytes(const sluice_heap *heap)
+{
+	return sl_align_up(sl_kernel_all_signals(&heap->shape) * sizeof(uint64_t), ALIGNMENT);
+}
+
+static struct sl_kernel_peer reach(const sluice_heap *heap, char *base, bool atomics)
+{
+	return (struct sl_kernel_peer){ base,
+		                        atomics ? (void *)(base + signals_offset(heap)) : NULL };
+}
+
+int sl_heap_driver_failed(const sluice_heap *heap, const char *what, int error)
+{
+	sl_error(heap->env,
+	         "cannot open a heap of %zu bytes: %s cannot %s (%s); check that this process "
+	         "sees a GPU, and that it has room",
+	         (size_t)heap->shape.length, heap->gpu->name, what, heap->gpu->explain(error));
+	return error == OUT_OF_MEMORY ? -ENOMEM : -EIO;
+}
+
+int sl_heap_find_gpu(sluice_heap *heap)
+{
+	const char *why;
+	int error;
+
+	heap->gpu = sl_gpu_driver(heap->env, &why);
+	if (!heap->gpu) {
+		sl_error(heap->env, "cannot open a heap: %s", why);
+		return -ENODEV;
+	}
+	error = heap->gpu->place(-1, &heap->place);
+	if (error)
+		sl_heap_driver_failed(heap, "start", error);
+	return error ? -ENODEV : 0;
+}
+
+/* Fills `length` bytes on the GPU with copies of the `size` at `from`. */
+static int fill(const sluice_heap *heap, void *to, size_t length, const void *from, size_t size)
+{
+	void *stream;
+	int error = heap->gpu->stream_create(&stream, SL_GPU_STREAM_NON_BLOCKING), waited;
+
+	if (error)
+		return error;
+	for (size_t at = 0; !error && at < length; at += size)
+		error = heap->gpu->copy((char *)to + at, from, SL_MIN(size, length - at), stream);
+	waited = heap->gpu->stream_wait(stream);
+	heap->gpu->stream_destroy(stream);
+	return error ? error : waited;
+}
+
+/* HIP's plain memory shows others' writes only between kernels. */
+static int allocate_coherent(const sluice_heap *heap, void **base, size_t size)
+{
+	int (*with_flags)(void **base, size_t size, unsigned flags);
+
+	if (!is_hip(heap))
+		return heap->gpu->alloc(base, size);
+	return FIND(with_flags, "hipExtMallocWithFlags") ? with_flags(base, size, HIP_FINE_GRAINED)
+	                                                 : SL_GPU_UNSUPPORTED;
+}
+
+static int allocate_on_gpu(sluice_heap *heap)
+{
+	const size_t zeroed = signals_offset(heap) + signal_bytes(heap);
+	void *base, *zeros;
+	int error = allocate_coherent(heap, &base,
+	                              zeroed + sizeof(*heap->view) +
+	                                      heap->shape.ranks * sizeof(struct sl_kernel_peer));
+
+	if (error)
+		return sl_heap_driver_failed(heap, "allocate it", error);
+	heap->base = base;
+	heap->view = (void *)(heap->base + zeroed);
+	zeros = sl_zalloc(heap->env, ZEROS);
+	error = zeros ? fill(heap, base, zeroed, zeros, ZEROS) : OUT_OF_MEMORY;
+	sl_free(heap->env, zeros);
+	return error ? sl_heap_driver_failed(heap, "clear it", error) : 0;
+}
+
+static int allocate_ring(sluice_heap *heap)
+{
+	const size_t page = (size_t)sysconf(_SC_PAGESIZE);
+	const size_t size = sl_align_up(sizeof(*heap->ring) + signal_bytes(heap), page);
+	int error = OUT_OF_MEMORY;
+
+	heap->ring = heap->env->system->alloc(heap->env->system, size, page);
+	if (heap->ring)
+		error = heap->gpu->host_register(memset(heap->ring, 0, size), size,
+		                                 SL_GPU_HOST_PORTABLE | SL_GPU_HOST_MAPPED);
+	heap->pinned = !error;
+	return error ? sl_heap_driver_failed(heap, "pin its ring", error) : 0;
+}
+
+/* Pids repeat between namespaces, and a static word between forks. */
+static uint64_t process_id(const sluice_heap *heap)
+{
+	static _Atomic uint64_t drawn;
+	uint64_t none = 0;
+
+	atomic_compare_exchange_strong(&drawn, &none, sl_random(heap->env) | 1);
+	return drawn + (uint64_t)getpid();
+}
+
+int sl_heap_allocate(sluice_heap *heap, struct sl_heap_card *card)
+{
+	int error = allocate_on_gpu(heap);
+
+	if (error || (error = allocate_ring(heap)))
+		return error;
+	card->base = (uintptr_t)heap->base;
+	card->process = process_id(heap);
+	card->context =
+		heap->place.context ? (uintptr_t)heap->place.context : (uint64_t)heap->place.device;
+	/* Without these, peers take the ring. */
+	card->exported =
+		!heap->gpu->bus_id(card->bus_id, sizeof(card->bus_id) - 1, heap->place.device) &&
+		!heap->gpu->ipc_get(&card->handle, heap->base);
+	return 0;
+}
+
+/* Over PCI Express, one GPU's atomics on another's memory need not be atomic. */
+static bool atomics_reach(const sluice_heap *heap, const struct sl_heap_card *ours,
+                          const struct sl_heap_card *theirs)
+{
+	const bool hip = is_hip(heap);
+	int (*find)(int *device, const char *bus_id),
+		(*ask)(int *value, int name, int from, int to);
+	int device, native;
+
+	if (!memcmp(ours->bus_id, theirs->bus_id, sizeof(ours->bus_id)))
+		return true;
+	return !theirs->bus_id[sizeof(theirs->bus_id) - 1] &&
+	       FIND(find, hip ? "hipDeviceGetByPCIBusId" : "cuDeviceGetByPCIBusId") &&
+	       FIND(ask, hip ? "hipDeviceGetP2PAttribute" : "cuDeviceGetP2PAttribute") &&
+	       !find(&device, theirs->bus_id) &&
+	       !ask(&native, hip ? HIP_NATIVE_ATOMICS : CUDA_NATIVE_ATOMICS, heap->place.device,
+	            device) &&
+	       native;
+}
+
+struct sl_kernel_peer sl_heap_map(sluice_heap *heap, const struct sl_heap_card *ours,
+                                  const struct sl_heap_card *theirs)
+{
+	const struct sl_kernel_peer none = { 0 };
+	void *base;
+	int error;
+
+	if (theirs->process == ours->process)
+		return theirs->context == ours->context
+		               ? reach(heap, (char *)(uintptr_t)theirs->base, true)
+		               : none;
+	error = theirs->exported
+	                ? heap->gpu->ipc_open(&base, theirs->handle, SL_GPU_IPC_PEER_ACCESS)
+	                : SL_GPU_UNSUPPORTED;
+	if (error) {
+		sl_info(heap->env, "the heap of rank %u cannot be mapped (%s)", theirs->rank,
+		        heap->gpu->explain(error));
+		return none;
+	}
+	heap->members[theirs->rank].opened = base;
+	return reach(heap, base, atomics_reach(heap, ours, theirs));
+}
+
+int sl_heap_write_view(sluice_heap *heap, const struct sl_kernel_peer *peers)
+{
+	const size_t table = heap->shape.ranks * sizeof(*peers);
+	sluice_device view = { .shape = heap->shape,
+		               .rank = heap->rank,
+		               .timeout_ms = heap->timeout_ms,
+		               .own = peers[heap->rank],
+		               .peers = (void *)(heap->view + 1) };
+	void *ring;
+	int error = heap->gpu->host_device_pointer(&ring, heap->ring, 0);
+
+	if (!error) {
+		view.ring = ring;
+		view.host_signals = heap->ring_in_use ? (void *)(view.ring + 1) : NULL;
+		error = fill(heap, heap->view, sizeof(view), &view, sizeof(view));
+	}
+	if (!error)
+		error = fill(heap, heap->view + 1, table, peers, table);
+	return error ? sl_heap_driver_failed(heap, "describe it to kernels", error) : 0;
+}
+
+void sl_heap_unmap(sluice_heap *heap)
+{
+	for (uint32_t rank = 0; rank < heap->shape.ranks; rank++) {
+		if (heap->members[rank].opened)
+			heap->gpu->ipc_close(heap->members[rank].opened);
+		heap->members[rank].opened = NULL;
+	}
+}
+
+void sl_heap_free(sluice_heap *heap)
+{
+	sl_heap_unmap(heap);
+	if (heap->base)
+		heap->gpu->free(heap->base);
+	if (heap->pinned)
+		heap->gpu->host_unregister(heap->ring);
+}

@@ -1,0 +1,208 @@
+/* calls.c: runs the kernels over each way that ranks can reach each other, and ends their waits. */
+#include <pthread.h>
+#include <signal.h>
+#include <stdio.h>
+
+#include "../../tools/perf/cuda.h"
+#include "gather.h"
+
+enum way {
+	STORES,
+	NETWORK,
+	MIXED,    /* the last rank is on the network */
+	TWO_GPUS, /* which, on the stand-in, have no atomics on each other */
+	UNMAPPED  /* on the node, where the stand-in refuses their handles */
+};
+
+static void open_context(struct rank *rank)
+{
+	const bool remote = rank->argument == NETWORK ||
+	                    (rank->argument == MIXED && rank->id == rank->size - 1);
+	const char *settings[] = { remote                    ? "SLUICE_DEVICES=tcp"
+		                   : rank->argument == MIXED ? "SLUICE_DEVICES=shm,tcp"
+		                                             : "SLUICE_DEVICES=shm",
+		                   NULL };
+	const struct sluice_context_attr attr = { .size = sizeof(attr),
+		                                  .settings = job_on_verbs() ? NULL : settings };
+	struct sl_cuda cuda;
+	const char *no_gpu;
+
+	if (rank->argument == UNMAPPED)
+		setenv("STAND_IN_FAIL", "cuIpcOpenMemHandle_v2", 1);
+	if ((no_gpu = sl_cuda_open(&cuda, rank->argument == TWO_GPUS ? rank->id : 0)))
+		job_fail(__FILE__, __LINE__, "%s", no_gpu);
+	CHECK_OK(sluice_context_open(&attr, &rank->context));
+}
+
+static struct outcome run(sluice_heap *heap, enum kernel kernel, uint32_t argument)
+{
+	const struct outcome outcome = launch((struct task){
+		sluice_heap_device(heap), sluice_heap_base(heap), kernel, argument });
+
+	if (outcome.failed_line)
+		job_fail("kernels.c", (int)outcome.failed_line, "in kernel %d, with the heap at %d",
+		         kernel, sluice_heap_status(heap));
+	return outcome;
+}
+
+static void every_kernel(struct rank *rank)
+{
+	for (enum kernel kernel = THREAD_TRANSFERS; kernel <= TEAMS; kernel++) {
+		sluice_heap *heap = open_heap(rank, heap_attr(rank));
+		const struct outcome outcome = run(heap, kernel, 0);
+		const bool far = rank->argument == NETWORK || rank->argument == UNMAPPED ||
+		                 (rank->argument == MIXED && rank->id >= rank->size - 2);
+
+		if (rank->argument == STORES)
+			CHECK_EQUAL(outcome.tickets, 0);
+		else if (kernel == FLOOD)
+			CHECK(far ? outcome.tickets > 2200 : outcome.tickets < 10);
+		CHECK_OK(sluice_heap_status(heap));
+		CHECK_OK(sluice_heap_close(heap));
+	}
+	CHECK_EQUAL(job_logged("sluice["), 0);
+}
+
+/* Only rank 0 watches the one that dies, so the last must be told. */
+static void death(struct rank *rank, enum kernel kernel)
+{
+	sluice_heap *heap = open_heap(rank, heap_attr(rank));
+
+	run(heap, ADDS, 0);
+	meet_all(rank);
+	if (rank->id == 1)
+		raise(SIGKILL);
+	CHECK_EQUAL(run(heap, kernel, 1).error, ECONNRESET);
+	CHECK_EQUAL(sluice_heap_status(heap), -ECONNRESET);
+	CHECK_EQUAL(sluice_heap_close(heap), -ECONNRESET);
+	CHECK_EQUAL(job_logged("the heap of rank"), 1);
+}
+
+static void death_in_wait(struct rank *rank)
+{
+	death(rank, WAIT_FOR_NOBODY);
+}
+
+static void death_in_barrier(struct rank *rank)
+{
+	death(rank, BARRIER_OF_ALL);
+}
+
+static void death_with_full_ring(struct rank *rank)
+{
+	death(rank, FILL_THE_RING);
+}
+
+/* Rank 0's mistake ends the wait of rank 1. */
+static void misuse(struct rank *rank)
+{
+	static const struct {
+		int error;
+		const char *cause;
+	} expected[MISUSES] = {
+		[NO_SUCH_RANK] = { EINVAL, "named a rank" },
+		[TARGET_OUTSIDE] = { ERANGE, "outside the heap" },
+		[SOURCE_OUTSIDE] = { ERANGE, "outside the heap" },
+		[LENGTH_WRAPS] = { ERANGE, "outside the heap" },
+		[MISALIGNED_WORD] = { EINVAL, "not aligned" },
+		[NO_SUCH_SIGNAL] = { EINVAL, "named a signal" },
+		[WAIT_FOR_NO_SUCH_SIGNAL] = { EINVAL, "named a signal" },
+		[TEAM_WITHOUT_US] = { EINVAL, "named a team" },
+		[TEAM_TOO_LARGE] = { EINVAL, "named a team" },
+		[NO_SUCH_TEAM] = { EINVAL, "named a team" },
+	};
+
+	for (uint32_t which = 0; which < MISUSES; which++) {
+		const char *cause =
+			rank->id ? "see what rank 0 has printed" : expected[which].cause;
+		const int before = job_logged(cause);
+		sluice_heap *heap = open_heap(rank, heap_attr(rank));
+
+		CHECK_EQUAL(run(heap, rank->id ? WAIT_FOR_NOBODY : MISUSE, which).error,
+		            expected[which].error);
+		CHECK_EQUAL(sluice_heap_status(heap), -expected[which].error);
+		CHECK_EQUAL(sluice_heap_close(heap), -expected[which].error);
+		CHECK_EQUAL(job_logged(cause), before + 1);
+	}
+}
+
+static void timeout(struct rank *rank)
+{
+	struct sluice_heap_attr attr = heap_attr(rank);
+	sluice_heap *heap;
+	long start;
+
+	attr.timeout_ms = rank->id ? 0 : 100;
+	heap = open_heap(rank, attr);
+	start = job_milliseconds();
+	CHECK_EQUAL(run(heap, WAIT_FOR_NOBODY, 0).error, ETIMEDOUT);
+	CHECK(rank->id || job_milliseconds() - start >= 90);
+	CHECK_EQUAL(sluice_heap_close(heap), -ETIMEDOUT);
+	CHECK_EQUAL(job_logged("longer than `timeout_ms`"), !rank->id);
+}
+
+static void *play_ping_pong(void *argument)
+{
+	struct rank *rank = argument;
+	const char *asked = getenv("TRIPS");
+	const uint32_t trips = asked ? (uint32_t)atoi(asked) : 200;
+	sluice_heap *heap;
+	long start;
+
+	open_context(rank);
+	heap = open_heap(rank, heap_attr(rank));
+	run(heap, PING_PONG, 0);
+	meet_all(rank);
+	start = job_milliseconds();
+	CHECK_EQUAL(run(heap, PING_PONG, trips).tickets, rank->argument == STORES ? 0 : trips);
+	if (asked && !rank->id)
+		fprintf(stderr, "%.2f us a hop\n",
+		        (double)(job_milliseconds() - start) * 500 / trips);
+	CHECK_OK(sluice_heap_close(heap));
+	job_close(rank);
+	return NULL;
+}
+
+/* The kernels of two processes take turns on a GPU, but those of one run together. */
+static void one_process(struct rank *rank)
+{
+	struct rank ranks[2];
+	pthread_t threads[2];
+
+	for (int id = 0; id < 2; id++) {
+		ranks[id] =
+			(struct rank){ id, 2, .argument = rank->argument, .shared = rank->shared };
+		CHECK_OK(pthread_create(&threads[id], NULL, play_ping_pong, &ranks[id]));
+	}
+	for (int id = 0; id < 2; id++)
+		CHECK_OK(pthread_join(threads[id], NULL));
+}
+
+#define CASE(title, function, way, count, ...)                                          \
+	{                                                                               \
+		title, function, .argument = (way), .ranks = (count), .unopened = true, \
+				 .prepare = open_context, __VA_ARGS__                   \
+	}
+
+int main(int argc, char **argv)
+{
+	static const struct job_case cases[] = {
+		CASE("alone", every_kernel, STORES, 1),
+		CASE("stores", every_kernel, STORES, 5),
+		CASE("network", every_kernel, NETWORK, 3),
+		CASE("mixed", every_kernel, MIXED, 3),
+		CASE("two-gpus", every_kernel, TWO_GPUS, 3, .on_request = true),
+		CASE("unmapped", every_kernel, UNMAPPED, 3, .on_request = true),
+		CASE("death/wait", death_in_wait, STORES, 3, .killed = 2),
+		CASE("death/barrier", death_in_barrier, NETWORK, 3, .killed = 2),
+		CASE("death/full-ring", death_with_full_ring, NETWORK, 3, .killed = 2),
+		CASE("misuse", misuse, STORES, 2),
+		CASE("timeout", timeout, STORES, 2),
+		{ "one-process/stores", one_process, .argument = STORES, .ranks = 1,
+		  .unopened = true },
+		{ "one-process/network", one_process, .argument = NETWORK, .ranks = 1,
+		  .unopened = true },
+	};
+
+	return job_main(argc, argv, cases, COUNT(cases));
+}
