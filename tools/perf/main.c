@@ -28,6 +28,7 @@ const char sl_tool_usage[] =
 	")\n"
 	"      --time MS       milliseconds for each size (200)\n"
 	"  -c, --check         fill and verify every message, which takes time of its own\n"
+	"  -m, --memory KIND   host, or cuda for buffers on a GPU at both ends (host)\n"
 	"  -l, --listen        be the server; the client chooses the tests\n"
 	"      --bind ADDRESS  listen on this address only\n"
 	"  -p, --port N        the TCP port on which the two sides meet (" DEFAULT_PORT ")\n"
@@ -99,6 +100,13 @@ static void choose_test(const char *name, struct sl_plan *plan)
 		sl_usage_error("--test takes latency, bandwidth or rate, not '%s'", name);
 }
 
+static bool is_on_gpu(const char *kind)
+{
+	if (strcasecmp(kind, "host") != 0 && strcasecmp(kind, "cuda") != 0)
+		sl_usage_error("--memory takes host or cuda, not '%s'", kind);
+	return !strcasecmp(kind, "cuda");
+}
+
 /* Takes the first or the second CPU allowed, as an MPI launcher would. */
 static void bind_to_cpu(int index)
 {
@@ -112,11 +120,12 @@ static void bind_to_cpu(int index)
 	sched_setaffinity(0, sizeof(cpus), &cpus);
 }
 
-static noreturn void serve(int control)
+static noreturn void serve(int control, int gpu_index)
 {
 	struct sl_session session;
 
 	sl_session_open(&session, control);
+	session.gpu_index = gpu_index;
 	sl_session_serve(&session);
 	exit(0);
 }
@@ -131,7 +140,7 @@ static int start_local_server(void)
 	bind_to_cpu(!child);
 	close(pair[child ? 1 : 0]);
 	if (!child)
-		serve(pair[1]);
+		serve(pair[1], 1);
 	return pair[0];
 }
 
@@ -153,19 +162,25 @@ static int run_client(int control, const struct sl_plan *plan)
 int main(int argc, char *argv[])
 {
 	static const struct option options[] = {
-		{ "test", required_argument, NULL, 't' }, { "sizes", required_argument, NULL, 's' },
-		{ "time", required_argument, NULL, 'T' }, { "check", no_argument, NULL, 'c' },
-		{ "listen", no_argument, NULL, 'l' },     { "bind", required_argument, NULL, 'b' },
-		{ "port", required_argument, NULL, 'p' }, { "help", no_argument, NULL, 'h' },
-		{ "version", no_argument, NULL, 'V' },    { 0 },
+		{ "test", required_argument, NULL, 't' },
+		{ "sizes", required_argument, NULL, 's' },
+		{ "time", required_argument, NULL, 'T' },
+		{ "check", no_argument, NULL, 'c' },
+		{ "listen", no_argument, NULL, 'l' },
+		{ "bind", required_argument, NULL, 'b' },
+		{ "port", required_argument, NULL, 'p' },
+		{ "help", no_argument, NULL, 'h' },
+		{ "version", no_argument, NULL, 'V' },
+		{ "memory", required_argument, NULL, 'm' },
+		{ 0 },
 	};
 	const char *sizes = DEFAULT_SIZES, *port = DEFAULT_PORT, *address = NULL, *host;
 	struct sl_plan plan = { .seconds = 0.2 };
 	bool listening = false, planned = false;
 	int option;
 
-	while ((option = getopt_long(argc, argv, ":t:s:clp:hV", options, NULL)) != -1) {
-		planned |= strchr("tsTc", option) != NULL;
+	while ((option = getopt_long(argc, argv, ":t:s:cm:lp:hV", options, NULL)) != -1) {
+		planned |= strchr("tsTcm", option) != NULL;
 		if (option == 't')
 			choose_test(optarg, &plan);
 		else if (option == 's')
@@ -174,6 +189,8 @@ int main(int argc, char *argv[])
 			plan.seconds = (double)parse_number("--time", optarg, 3600000) / 1e3;
 		else if (option == 'c')
 			plan.check = true;
+		else if (option == 'm')
+			plan.on_gpu = is_on_gpu(optarg);
 		else if (option == 'l')
 			listening = true;
 		else if (option == 'b')
@@ -199,6 +216,6 @@ int main(int argc, char *argv[])
 		plan.latency = plan.stream = true;
 
 	if (listening)
-		serve(sl_control_accept(address, port));
+		serve(sl_control_accept(address, port), 0);
 	return run_client(host ? sl_control_connect(host, port) : start_local_server(), &plan);
 }

@@ -47,7 +47,8 @@ static void measure_latency(struct sl_session *session, const struct sl_plan *pl
 	printf("Latency, one way (us)\n%10s %9s %9s %9s %9s %9s %9s %9s %9s\n", "bytes", "trips",
 	       "mean", "min", "50%", "90%", "99%", "99.9%", "max");
 	for (unsigned i = 0; i < plan->size_count; i++) {
-		struct sl_order order = { SL_PING_PONG, plan->sizes[i], .check = plan->check };
+		struct sl_order order = { SL_PING_PONG, plan->sizes[i], .check = plan->check,
+			                  .on_gpu = plan->on_gpu };
 		double sum = 0;
 
 		fill_time(session, &order, plan->seconds, trips);
@@ -68,7 +69,8 @@ static void measure_stream(struct sl_session *session, const struct sl_plan *pla
 	printf("Bandwidth and message rate\n%10s %12s %12s %12s\n", "bytes", "messages", "MB/s",
 	       "messages/s");
 	for (unsigned i = 0; i < plan->size_count; i++) {
-		struct sl_order order = { SL_STREAM, plan->sizes[i], .check = plan->check };
+		struct sl_order order = { SL_STREAM, plan->sizes[i], .check = plan->check,
+			                  .on_gpu = plan->on_gpu };
 		const double taken = fill_time(session, &order, plan->seconds, NULL);
 		const double messages = (double)order.count * sl_stream_window(&order);
 

@@ -5,7 +5,7 @@
 #include "session.h"
 
 struct sl_plan {
-	bool latency, stream, check;
+	bool latency, stream, check, on_gpu;
 	double seconds; /* for each point */
 	uint32_t sizes[64];
 	unsigned size_count;

@@ -18,6 +18,8 @@ enum {
 	WINDOW = 64,
 	WINDOW_BYTES = 256 << 20,
 	PAGE = 4096,
+	ORDER_WORDS = 4,
+	ON_GPU = 1 << 8, /* in an order's pattern, so that an older server refuses it */
 	POLLS_PER_CHECK = 1 << 16
 };
 
@@ -26,6 +28,14 @@ static int must(int result, const char *what)
 	if (result < 0)
 		sl_die("%s failed: %s", what, strerror(-result));
 	return result;
+}
+
+static void must_on_gpu(int error, const char *what)
+{
+	if (error)
+		sl_die("%s on the GPU failed with CUDA error %d; check its free memory with "
+		       "nvidia-smi",
+		       what, error);
 }
 
 static double seconds(void)
@@ -81,18 +91,27 @@ static void complete_all(struct sl_session *session)
 			sl_control_check(session->control);
 }
 
+static uint32_t flags_for(const struct sl_session *session, uint64_t tag)
+{
+	return tag == DATA_TAG && session->order.on_gpu ? SLUICE_GPU : 0;
+}
+
 static void post_send(struct sl_session *session, const void *data, size_t size, uint64_t tag)
 {
+	const uint32_t flags = flags_for(session, tag);
+
 	if (size <= SLUICE_INJECT_MAX &&
-	    !sluice_inject(session->endpoint, session->peer, data, size, tag, 0, 0))
+	    !sluice_inject(session->endpoint, session->peer, data, size, tag, 0, flags))
 		return;
-	must(sluice_send(session->endpoint, session->peer, data, size, tag, 0, 0, NULL), "a send");
+	must(sluice_send(session->endpoint, session->peer, data, size, tag, 0, flags, NULL),
+	     "a send");
 	session->pending++;
 }
 
 static void post_recv(struct sl_session *session, void *data, size_t size, uint64_t tag)
 {
-	must(sluice_recv(session->endpoint, session->peer, data, size, tag, 0, 0, NULL),
+	must(sluice_recv(session->endpoint, session->peer, data, size, tag, 0,
+	                 flags_for(session, tag), NULL),
 	     "a receive");
 	session->pending++;
 }
@@ -109,6 +128,12 @@ static unsigned char expected_byte(uint64_t message, size_t offset)
 	return (unsigned char)((message * 0x9e3779b1U + offset) * 0x9e3779b97f4a7c15U >> 56);
 }
 
+static void copy_with_gpu(struct sl_session *session, void *to, const void *from, size_t size)
+{
+	must_on_gpu(session->cuda.copy(to, from, size), "a copy");
+	must_on_gpu(session->cuda.finish(), "a copy");
+}
+
 static void send_data(struct sl_session *session, unsigned slot)
 {
 	unsigned char *data = session->outgoing + offset_of(session, slot);
@@ -118,16 +143,27 @@ static void send_data(struct sl_session *session, unsigned slot)
 			data[i] = expected_byte(session->sent, i);
 		session->sent++;
 	}
+	if (session->order.on_gpu) {
+		unsigned char *on_gpu =
+			(unsigned char *)session->gpu_outgoing + offset_of(session, slot);
+
+		if (session->order.check)
+			copy_with_gpu(session, on_gpu, data, session->order.size);
+		data = on_gpu;
+	}
 	post_send(session, data, session->order.size, DATA_TAG);
 }
 
 static void receive_data(struct sl_session *session, unsigned slots)
 {
 	const uint32_t size = session->order.size;
+	unsigned char *buffer = session->order.on_gpu ? session->gpu_incoming : session->incoming;
 
 	for (unsigned slot = 0; slot < slots; slot++)
-		post_recv(session, session->incoming + offset_of(session, slot), size, DATA_TAG);
+		post_recv(session, buffer + offset_of(session, slot), size, DATA_TAG);
 	complete_all(session);
+	if (session->order.on_gpu && session->order.check)
+		copy_with_gpu(session, session->incoming, buffer, (size_t)slots * size);
 	for (unsigned slot = 0; session->order.check && slot < slots; slot++, session->received++) {
 		const unsigned char *data = session->incoming + offset_of(session, slot);
 
@@ -192,6 +228,18 @@ static void renew_buffer(unsigned char **buffer, size_t size)
 	*buffer = memset(sl_must(aligned_alloc(PAGE, size)), 1, size);
 }
 
+static void renew_on_gpu(struct sl_session *session, void **buffer, size_t size)
+{
+	const char *no_gpu =
+		session->cuda.allocate ? NULL : sl_cuda_open(&session->cuda, session->gpu_index);
+
+	if (no_gpu)
+		sl_die("--memory cuda needs a GPU, but %s", no_gpu);
+	if (*buffer)
+		session->cuda.release(*buffer);
+	must_on_gpu(session->cuda.allocate(buffer, size), "allocating a buffer");
+}
+
 static void adopt(struct sl_session *session, const struct sl_order *order)
 {
 	const unsigned slots = order->pattern == SL_STREAM ? sl_stream_window(order) : 1;
@@ -199,27 +247,26 @@ static void adopt(struct sl_session *session, const struct sl_order *order)
 
 	session->order = *order;
 	needed = ((offset_of(session, slots - 1) + order->size) / PAGE + 1) * PAGE;
-	if (needed <= session->capacity)
+	if (needed <= session->capacity && (!order->on_gpu || session->gpu_incoming))
 		return;
 	renew_buffer(&session->outgoing, needed);
 	renew_buffer(&session->incoming, needed);
+	if (order->on_gpu || session->gpu_incoming) {
+		renew_on_gpu(session, &session->gpu_outgoing, needed);
+		renew_on_gpu(session, &session->gpu_incoming, needed);
+	}
 	session->capacity = needed;
-}
-
-/* Between the host's byte order and the network's, either way. */
-static struct sl_order swapped(const struct sl_order *order)
-{
-	return (struct sl_order){ htonl(order->pattern), htonl(order->size), htonl(order->count),
-		                  htonl(order->check) };
 }
 
 /* Orders travel through Sluice, since a side that slept on the socket would advance nothing. */
 static void give_order(struct sl_session *session, const struct sl_order *order)
 {
-	const struct sl_order wire = swapped(order);
+	const uint32_t wire[ORDER_WORDS] = { htonl(order->pattern | (order->on_gpu ? ON_GPU : 0)),
+		                             htonl(order->size), htonl(order->count),
+		                             htonl(order->check) };
 
 	adopt(session, order);
-	post_send(session, &wire, sizeof(wire), ORDER_TAG);
+	post_send(session, wire, sizeof(wire), ORDER_TAG);
 	post_recv(session, NULL, 0, ACK_TAG);
 	complete_all(session);
 }
@@ -262,10 +309,13 @@ void sl_session_serve(struct sl_session *session)
 	struct sl_order order;
 
 	do {
-		order = (struct sl_order){ .pattern = UINT32_MAX };
-		post_recv(session, &order, sizeof(order), ORDER_TAG);
+		uint32_t wire[ORDER_WORDS] = { UINT32_MAX };
+
+		post_recv(session, wire, sizeof(wire), ORDER_TAG);
 		complete_all(session);
-		order = swapped(&order);
+		order = (struct sl_order){ ntohl(wire[0]) & ~(uint32_t)ON_GPU, ntohl(wire[1]),
+			                   ntohl(wire[2]), ntohl(wire[3]),
+			                   ntohl(wire[0]) & ON_GPU };
 		if (order.pattern > SL_GOODBYE || order.size > SL_PERF_SIZE_MAX)
 			sl_die("the client asked for a test that this sluice-perf does not have");
 		adopt(session, &order);

@@ -6,6 +6,8 @@
 
 #include <sluice.h>
 
+#include "cuda.h"
+
 #define SL_PERF_SIZE_MAX (UINT32_C(1) << 30)
 
 enum sl_pattern {
@@ -17,6 +19,7 @@ enum sl_pattern {
 /* What both sides run next. */
 struct sl_order {
 	uint32_t pattern, size, count, check;
+	bool on_gpu;
 };
 
 struct sl_session {
@@ -28,7 +31,10 @@ struct sl_session {
 	unsigned pending; /* operations that have yet to complete */
 	unsigned char *outgoing, *incoming;
 	size_t capacity;
-	uint64_t sent, received; /* checked messages, which differ by their number */
+	struct sl_cuda cuda;
+	int gpu_index;
+	void *gpu_outgoing, *gpu_incoming; /* the two above then serve only the checks */
+	uint64_t sent, received;           /* checked messages, which differ by their number */
 };
 
 void sl_session_open(struct sl_session *session, int control);
