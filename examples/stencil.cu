@@ -2,7 +2,8 @@
  * rows, and puts its outer two into the halos of its neighbours, on this rank or the next. MPI only
  * starts the ranks and gathers the keys.
  *
- *   nvcc -arch=native -ccbin mpicxx stencil.cu -o stencil $(pkg-config --cflags --libs sluice)
+ *   nvcc -arch=native -ccbin mpicxx -forward-unknown-to-host-compiler stencil.cu -o stencil \
+ *           $(pkg-config --cflags --libs sluice)
  *   mpirun -n 2 ./stencil [STEPS]
  *
  * This file is both CUDA and HIP.

@@ -18,8 +18,8 @@ static void open_context(struct rank *rank)
 {
 	const bool remote = rank->argument == NETWORK ||
 	                    (rank->argument == MIXED && rank->id == rank->size - 1);
-	const char *settings[] = { remote                    ? "SLUICE_DEVICES=tcp"
-		                   : rank->argument == MIXED ? "SLUICE_DEVICES=shm,tcp"
+	const char *settings[] = { remote                    ? "SLUICE_DEVICES=tcp:lo"
+		                   : rank->argument == MIXED ? "SLUICE_DEVICES=shm,tcp:lo"
 		                                             : "SLUICE_DEVICES=shm",
 		                   NULL };
 	const struct sluice_context_attr attr = { .size = sizeof(attr),
@@ -61,6 +61,13 @@ static void every_kernel(struct rank *rank)
 		CHECK_OK(sluice_heap_close(heap));
 	}
 	CHECK_EQUAL(job_logged("sluice["), 0);
+}
+
+/* On the network, a death shows only as an outage. */
+static void open_impatiently(struct rank *rank)
+{
+	setenv("SLUICE_OUTAGE_LIMIT", "2s", 1);
+	open_context(rank);
 }
 
 /* Only rank 0 watches the one that dies, so the last must be told. */
@@ -178,30 +185,30 @@ static void one_process(struct rank *rank)
 		CHECK_OK(pthread_join(threads[id], NULL));
 }
 
-#define CASE(title, function, way, count, ...)                                          \
-	{                                                                               \
-		title, function, .argument = (way), .ranks = (count), .unopened = true, \
-				 .prepare = open_context, __VA_ARGS__                   \
-	}
+#define CASE(title, function, way, count) \
+	title, function, .argument = (way), .ranks = (count), .unopened = true
 
 int main(int argc, char **argv)
 {
 	static const struct job_case cases[] = {
-		CASE("alone", every_kernel, STORES, 1),
-		CASE("stores", every_kernel, STORES, 5),
-		CASE("network", every_kernel, NETWORK, 3),
-		CASE("mixed", every_kernel, MIXED, 3),
-		CASE("two-gpus", every_kernel, TWO_GPUS, 3, .on_request = true),
-		CASE("unmapped", every_kernel, UNMAPPED, 3, .on_request = true),
-		CASE("death/wait", death_in_wait, STORES, 3, .killed = 2),
-		CASE("death/barrier", death_in_barrier, NETWORK, 3, .killed = 2),
-		CASE("death/full-ring", death_with_full_ring, NETWORK, 3, .killed = 2),
-		CASE("misuse", misuse, STORES, 2),
-		CASE("timeout", timeout, STORES, 2),
-		{ "one-process/stores", one_process, .argument = STORES, .ranks = 1,
-		  .unopened = true },
-		{ "one-process/network", one_process, .argument = NETWORK, .ranks = 1,
-		  .unopened = true },
+		{ CASE("alone", every_kernel, STORES, 1), .prepare = open_context },
+		{ CASE("stores", every_kernel, STORES, 5), .prepare = open_context },
+		{ CASE("network", every_kernel, NETWORK, 3), .prepare = open_context },
+		{ CASE("mixed", every_kernel, MIXED, 3), .prepare = open_context },
+		{ CASE("two-gpus", every_kernel, TWO_GPUS, 3), .prepare = open_context,
+		  .on_request = true },
+		{ CASE("unmapped", every_kernel, UNMAPPED, 3), .prepare = open_context,
+		  .on_request = true },
+		{ CASE("death/wait", death_in_wait, STORES, 3), .prepare = open_context,
+		  .killed = 2 },
+		{ CASE("death/barrier", death_in_barrier, NETWORK, 3), .prepare = open_impatiently,
+		  .killed = 2 },
+		{ CASE("death/full-ring", death_with_full_ring, NETWORK, 3),
+		  .prepare = open_impatiently, .killed = 2 },
+		{ CASE("misuse", misuse, STORES, 2), .prepare = open_context },
+		{ CASE("timeout", timeout, STORES, 2), .prepare = open_context },
+		{ CASE("one-process/stores", one_process, STORES, 1) },
+		{ CASE("one-process/network", one_process, NETWORK, 1) },
 	};
 
 	return job_main(argc, argv, cases, COUNT(cases));

@@ -1,0 +1,98 @@
+# shellcheck shell=bash disable=SC2154,SC2046 # The runner sets the rest; pkg-config gives words.
+# sluice_device.h: on CPU threads, through each vendor's compiler, and on a GPU where there is one.
+# Also the two benchmarks of GPU memory.
+
+use_stand_in() {
+    export LD_LIBRARY_PATH=$sluice_build/tests/gpu/stand-in
+}
+
+has_gpu() {
+    nvidia-smi -L 2>/dev/null | grep -q '^GPU'
+}
+
+need_compiler() {
+    command -v "$1" >/dev/null || skip "$1 is not installed"
+    export PKG_CONFIG_PATH=$sluice_prefix/lib/pkgconfig OMPI_CXX=g++
+    stencil=$sluice_prefix/share/doc/sluice/examples/stencil.cu
+    need_mpi openmpi5
+}
+
+# The threads must be able to touch the stand-in's memory.
+on_cpu_threads() {
+    use_stand_in
+    STAND_IN_PEERMEM=1 "$sluice_build/tests/kernel/calls" "$@"
+}
+
+host_side() {
+    use_stand_in
+    "$sluice_build/tests/kernel/host"
+}
+
+host_header() {
+    echo '#include <sluice_device.h>' >host.c
+    gcc -std=c99 -Wall -Wextra -Wpedantic -Werror -I"$sluice_prefix/include" -fsyntax-only host.c
+    g++ -std=c++11 -Wall -Wextra -Werror -I"$sluice_prefix/include" -fsyntax-only -x c++ host.c
+}
+
+# As the top of the example says.
+build_stencil() {
+    nvcc "$@" -ccbin "$(mpi_tool openmpi5 mpicxx)" -forward-unknown-to-host-compiler "$stencil" -o stencil \
+        $(pkg-config --cflags --libs sluice)
+}
+
+with_nvcc() {
+    local strict=(-Werror all-warnings -Xcompiler "-Wall,-Werror")
+    need_compiler nvcc
+    nvcc "${strict[@]}" $(pkg-config --cflags sluice) -c "$source_dir/tests/kernel/every-call.cu"
+    build_stencil "${strict[@]}"
+}
+
+with_hipcc() {
+    need_compiler hipcc
+    HIP_PLATFORM=amd hipcc --offload-arch=gfx90a -Wall -Wextra -Werror $(pkg-config --cflags sluice) \
+        -isystem "$(mpi_prefix openmpi5)/include" -c "$source_dir/tests/kernel/every-call.cu" "$stencil"
+}
+
+# The cases that CPU threads run, with the same kernels compiled for the GPU.
+on_gpu() {
+    has_gpu || skip "there is no NVIDIA GPU"
+    need_compiler nvcc
+    gcc -O2 -D_GNU_SOURCE $(pkg-config --cflags sluice) -c "$source_dir"/tests/{kernel/calls,api/job,api/traffic}.c
+    nvcc -arch=native $(pkg-config --cflags sluice) -x cu -c "$source_dir/tests/kernel/kernels.c"
+    nvcc -arch=native -forward-unknown-to-host-compiler ./*.o -o calls $(pkg-config --libs sluice)
+    ./calls
+}
+
+stencil_on_gpu() {
+    local devices
+    has_gpu || skip "there is no NVIDIA GPU"
+    need_compiler nvcc
+    build_stencil -arch=native
+    mpi_launcher openmpi5 3
+    for devices in shm tcp:lo; do
+        SLUICE_DEVICES=$devices "${launcher[@]}" --bind-to none --mca pml ob1 ./stencil 51 | tee stencil.txt
+        grep -q '^3 ranks took 51 steps' stencil.txt
+    done
+}
+
+perf() {
+    has_gpu || use_stand_in
+    SLUICE_STATS=$scratch/stats sluice-perf --memory cuda --check --time 10 --sizes 0,8,1000,64k,300k | tee perf.txt
+    [[ $(grep -Ec '^ +[0-9]+ ' perf.txt) == 10 ]] || fail "a row is missing"
+    read_stats
+    expect_stats 'gpu_ipc > 0'
+    expect_failure 'takes host or cuda' sluice-perf --memory tape
+    use_stand_in
+    STAND_IN_FAIL=cuInit expect_failure 'needs a GPU, but the driver finds no GPU' sluice-perf --memory cuda
+}
+
+test_defaults run=parallel timeout=120
+test_case threads on_cpu_threads
+test_case threads-by-the-ring on_cpu_threads two-gpus unmapped
+test_case host-side host_side
+test_case host-header host_header
+test_case perf perf
+test_case nvcc run=background with_nvcc
+test_case hipcc run=background with_hipcc
+test_case real-kernels run=alone timeout=240 on_gpu
+test_case real-stencil run=alone stencil_on_gpu
