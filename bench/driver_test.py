@@ -94,6 +94,18 @@ class Judging(unittest.TestCase):
         self.assertEqual(found["Bandwidth, 64 KiB to 4 MiB"], (1.5, False))
         self.assertNotIn("1 KiB latency", found)
 
+    def test_gpu_targets(self) -> None:
+        run = run_of(
+            (OURS, "gpu-latency", 8, [9], 50),
+            ("mpich", "gpu-latency", 8, [10], 50),
+            *((OURS, "gpu-bandwidth", size, [30], 50) for size in (MIB // 2, MIB, 64 * MIB)),
+            ("mpich", "gpu-bandwidth", MIB // 2, [90], 50),
+            ("mpich", "gpu-bandwidth", MIB, [10], 50),
+            ("mvapich", "gpu-bandwidth", 64 * MIB, [40], 50),
+        )
+        wanted = {"GPU: 8 B latency": (0.9, True), "GPU: bandwidth from 1 MiB": (0.75, False)}
+        self.assertEqual(verdicts(run), wanted)
+
     def test_tables_and_plot(self) -> None:
         text = report.render(self.RUN, targets.judge(self.RUN))
         self.assertRegex(text, r"\| 4 MiB +\| +30.0 \| +10.0 \| +20.0 \| +1.50 \|")

@@ -12,7 +12,7 @@ from . import plot, report, targets, toolbox
 from .options import parse_options
 from .placement import FAR, NEAR, Placements
 from .plan import Planner
-from .results import Results
+from .results import GPU_TESTS, Results
 from .runner import Runner
 
 PLOTTED = ("latency", "bandwidth", "bibw", "touched-latency", "touched-bandwidth")
@@ -45,7 +45,7 @@ def publish(everything: Results, placement: Optional[str], folder: Path) -> None
     print(tables, end="", flush=True)
     (folder / "results.md").write_text(tables)
     everything.save(folder / "results.json", [asdict(verdict) for verdict in verdicts])
-    for test in PLOTTED:
+    for test in (*PLOTTED, *GPU_TESTS):
         picture = folder / f"{test}.svg"
         picture.unlink(missing_ok=True)
         if drawing := plot.draw(results, test):

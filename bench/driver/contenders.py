@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, replace, replace
 
 MPIS = {
     "openmpi4": "Open MPI 4",
@@ -87,6 +87,18 @@ def tcp_peers(loopback: bool) -> list[Contender]:
         replace(mvapich, env=mvapich.env + iface),
     ]
 
+
+# For buffers on a GPU. The packaged Open MPI has its support for that turned off.
+WITH_CUDA = mca(opal_cuda_support="1")
+GPU_PEERS = [
+    replace(
+        host("openmpi5", mca(pml="ob1", btl="self,smcuda") + WITH_CUDA), label="Open MPI 5, smcuda"
+    ),
+    replace(
+        open_mpi_on_ucx("UCX_TLS=sm,self,cuda_copy,cuda_ipc", *WITH_CUDA),
+        label="Open MPI 5, UCX cuda_ipc",
+    ),
+]
 
 # Bare verbs: a limit to measure against, and no peer.
 PERFTEST = Contender("perftest", "perftest", "")

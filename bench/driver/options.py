@@ -41,6 +41,7 @@ EPILOG = "sections:\n" + "".join(f"  {name:<10} {text}\n" for name, text in SECT
 examples:
   scripts/bench --quick
   scripts/bench -s latency --sizes 4k-64k --peers openmpi5-ucx --try SLUICE_EAGER_MAX=32k
+  scripts/bench --gpu
   scripts/bench --hostfile hosts
 
 The exit status is 1 if a run on Sluice failed. A missed target does not change it."""
@@ -97,11 +98,14 @@ def parse_options() -> argparse.Namespace:
 
     parser.add_argument("--quick", action="store_true", help="three short rounds at the main sizes")
     add("-s --sections", "LIST", names_from(list(SECTIONS)), "what to run (all)")
+    parser.add_argument(
+        "--gpu",
+        action="store_true",
+        help="instead, between buffers on this node's NVIDIA GPUs, under Open MPI 5",
+    )
     add("--sizes", "LIST", parse_sizes, "message sizes, such as 8,1k,64k-4m")
     add("--peers", "LIST", names_from([*PEER_NAMES, "none"]), f"of: {', '.join(PEER_NAMES)}, none")
-    parser.add_argument(
-        "--mpi", choices=list(MPIS), default="openmpi4", help="for Sluice (openmpi4)"
-    )
+    parser.add_argument("--mpi", choices=list(MPIS), help="for Sluice (openmpi4)")
     add("-r --rounds", "N", at_least(1), "rounds (5); the slow sections get half as many")
     add("--time", "MS", at_least(1), "milliseconds for each point (10; 30 times that in the guest)")
     parser.add_argument(
@@ -133,6 +137,11 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--build-only", action="store_true", help="stop before measuring")
 
     options = parser.parse_args()
+    if options.gpu:
+        if options.sections or options.hostfile or options.mpi not in (None, "openmpi5"):
+            parser.error("--gpu goes with neither --sections, --hostfile nor another --mpi")
+        options.sections, options.mpi = ["gpu"], "openmpi5"
+    options.mpi = options.mpi or "openmpi4"
     options.sections = options.sections or (QUICK_SECTIONS if options.quick else list(SECTIONS))
     options.rounds = options.rounds or (3 if options.quick else 5)
     options.time = options.time or 10

@@ -15,6 +15,7 @@ from .contenders import Contender
 from .results import (
     CLUSTER,
     CROWDS,
+    GPU_TESTS,
     GUEST,
     HPCC_TESTS,
     MATCH_TESTS,
@@ -44,6 +45,11 @@ SWEEPS = {
         ["touched-latency", "touched-bandwidth"],
         doublings(1, 64 * MIB),
         [64 * KIB, MIB],
+    ),
+    "gpu": (
+        GPU_TESTS,
+        [8, 64, 512, 4 * KIB, 16 * KIB, 64 * KIB, 256 * KIB, *doublings(MIB, 64 * MIB)],
+        [8, MIB, 16 * MIB],
     ),
 }
 MATCH_POINTS = [point for test in MATCH_TESTS for point in at(test, 200, 20000)]
@@ -86,7 +92,8 @@ class Planner:
         self.hosts: list[str] = options.hosts
         self.ours = [contenders.sluice(tools.mpi)]
         self.ours += [contenders.trial(tools.mpi, settings) for settings in options.trials]
-        self.peers = self.chosen(contenders.CLUSTER_PEERS if self.hosts else contenders.NODE_PEERS)
+        on_node = contenders.GPU_PEERS if options.gpu else contenders.NODE_PEERS
+        self.peers = self.chosen(contenders.CLUSTER_PEERS if self.hosts else on_node)
 
     def chosen(self, peers: list[Contender]) -> list[Contender]:
         wanted = self.options.peers or contenders.PEER_NAMES
@@ -117,7 +124,7 @@ class Planner:
         env = ["SLUICE_DEVICES=verbs"] if guest and who.on_sluice else []
         command = self.launch(who, ranks, program, *env)
         narrowed = functools.partial(self.mpibench, who, ranks=ranks, guest=guest)
-        return Job(who, points, command, parsers.mpibench, guest, narrowed)
+        return Job(who, points, command, parsers.mpibench, guest, narrowed, not self.options.gpu)
 
     def sweep_points(self) -> list[Point]:
         return [

@@ -11,6 +11,7 @@ from .plan import HOST_POINTS, OSU_POINTS
 from .results import (
     CROWD_TESTS,
     CROWDS,
+    GPU_TESTS,
     GUEST,
     HPCC_TESTS,
     MATCH_TESTS,
@@ -137,7 +138,8 @@ def tables(results: Results) -> Iterator[str]:
     def ran(*tests: str) -> list[Point]:
         return results.points(place, results.sluice, *tests)
 
-    for test in ("latency", "bandwidth", "bibw", "rate", "touched-latency", "touched-bandwidth"):
+    sweeps = ("latency", "bandwidth", "bibw", "rate", "touched-latency", "touched-bandwidth")
+    for test in (*sweeps, *GPU_TESTS):
         if test.partition("-")[0] in sections:
             points = [point for point in ran(test) if test != "rate" or point.size <= 4 * MIB]
             yield comparison(results, place, "{} ({})".format(*METRICS[test]), points)

@@ -51,6 +51,9 @@ METRICS = {
     "rate": Metric("Message rate", "M/s"),
     "touched-latency": Metric("Latency, touched buffers", "us"),
     "touched-bandwidth": Metric("Bandwidth, touched buffers", "MB/s"),
+    "gpu-latency": Metric("Latency, GPU to GPU", "us"),
+    "gpu-bandwidth": Metric("Bandwidth, GPU to GPU", "MB/s"),
+    "gpu-bibw": Metric("Two-way bandwidth, GPU to GPU", "MB/s"),
     "match-posted": Metric("Match among posted", "us"),
     "match-unexpected": Metric("Match among unexpected", "us"),
     "match-any-tag": Metric("Match of any tag, beside others", "us"),
@@ -83,6 +86,7 @@ METRICS = {
     "RandomlyOrderedRingBandwidth_GBytes": Metric("hpcc ring bandwidth", "GB/s"),
 }
 MATCH_TESTS = [test for test in METRICS if test.startswith("match")]
+GPU_TESTS = [test for test in METRICS if test.startswith("gpu")]
 POLLING_TESTS = ["empty-probe", "work-and-test", "threads"]
 PROGRAM_TESTS = ["lammps", "gromacs"]
 HPCC_TESTS = [test for test, metric in METRICS.items() if metric.title.startswith("hpcc")]

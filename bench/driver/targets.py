@@ -104,6 +104,10 @@ class Judge:
             target = f"{METRICS[test].title}, from 64 KiB"
             self.against(target, 1, self.span(test, 64 * KIB, 64 * MIB))
 
+    def gpu(self) -> None:
+        self.against("GPU: 8 B latency", 1, [Point("gpu-latency", 8)])
+        self.against("GPU: bandwidth from 1 MiB", 1, self.span("gpu-bandwidth", MIB, 1024 * MIB))
+
     def matching(self) -> None:
         results = self.results
         for test in MATCH_TESTS:
@@ -196,6 +200,7 @@ class Judge:
 def judge(results: Results) -> list[Verdict]:
     court = Judge(results)
     court.point_to_point()
+    court.gpu()
     court.matching()
     court.polling_and_windows()
     court.crowds()

@@ -104,6 +104,12 @@ class Toolbox:
                 shell('mpi_compile "$@"', mpi, str(self.mpibench(mpi)), *sources)
 
 
+def gpu_names() -> str:
+    query = "nvidia-smi --query-gpu=name,driver_version --format=csv,noheader 2>/dev/null || true"
+    names = [line.replace(", ", ", driver ") for line in shell(query)]
+    return "; ".join(names) or "none that nvidia-smi lists"
+
+
 def describe_run(options: argparse.Namespace) -> dict[str, str]:
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     processor = model[1] if model else platform.machine()
@@ -114,6 +120,9 @@ def describe_run(options: argparse.Namespace) -> dict[str, str]:
         f"OSU, hpcc, the larger crowds and the guest get {(options.rounds + 1) // 2}, "
         "and the guest longer points",
     }
+    if options.gpu:
+        about["Method"] = about["Method"].partition(";")[0]
+        about["GPUs"] = gpu_names()
     if options.hosts:
         about["Hosts"] = ", ".join(options.hosts)
     knobs = [f"{name}={value}" for name, value in os.environ.items() if name.startswith("SLUICE_")]

@@ -86,12 +86,22 @@ perf() {
     STAND_IN_FAIL=cuInit expect_failure 'needs a GPU, but the driver finds no GPU' sluice-perf --memory cuda
 }
 
+# That it runs and reports. UCX does not take the stand-in for a GPU.
+bench() {
+    need_mpi openmpi5
+    has_gpu || use_stand_in
+    "$source_dir/scripts/bench" --gpu --prefix "$sluice_prefix" --peers none --sizes 8,1m --rounds 1 --time 1 \
+        --output results
+    jq -e '.failures == [] and (.samples | length == 6)' results/results.json
+}
+
 test_defaults run=parallel timeout=120
 test_case threads on_cpu_threads
 test_case threads-by-the-ring on_cpu_threads two-gpus unmapped
 test_case host-side host_side
 test_case host-header host_header
 test_case perf perf
+test_case bench bench
 test_case nvcc run=background with_nvcc
 test_case hipcc run=background with_hipcc
 test_case real-kernels run=alone timeout=240 on_gpu
