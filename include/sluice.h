@@ -60,7 +60,8 @@ typedef uint32_t sluice_peer;
 #define SLUICE_NOW (1U << 22)
 /* The call's buffers may lie in CUDA or HIP memory, and Sluice asks the driver about each. Without
  * this they are the host's. Also in the `access` of sluice_region_register(). The GPU's work on a
- * buffer must have finished. An operation whose copy the driver refuses fails with -EIO. */
+ * buffer must have finished. An operation whose copy the driver refuses fails with -EIO. With
+ * this flag, SLUICE_NOW is always refused. */
 #define SLUICE_GPU (1U << 23)
 
 /* Returns the release, such as "0.1.0". */

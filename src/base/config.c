@@ -103,6 +103,16 @@ static const struct sl_knob knobs[] = {
 	{ KNOB("SLUICE_REG_CACHE_ENTRIES", reg_cache_entries, "4096", SL_KNOB_NUMBER),
 	  RANGE(0, 1 << 20),
 	  .help = "Registrations that the cache keeps on an adapter. 0 turns the cache off." },
+	{ KNOB("SLUICE_GPU_IPC", gpu_ipc, "on", SL_KNOB_SWITCH),
+	  .help = "Lets processes of one node copy straight between their GPUs' memory." },
+	{ KNOB("SLUICE_GPU_DIRECT", gpu_direct, "on", SL_KNOB_SWITCH),
+	  .help = "Lets adapters read and write a GPU's memory, where the drivers allow it." },
+	{ KNOB("SLUICE_GPU_EAGER_MAX", gpu_eager_max, "4K", SL_KNOB_SIZE), RANGE(0, GIB),
+	  .help = "The longest message that is copied out of a GPU before it is matched. The usual "
+	          "eager limit holds too." },
+	{ KNOB("SLUICE_GPU_CACHE", gpu_cache, "128", SL_KNOB_NUMBER), RANGE(0, 4096),
+	  .help = "The handles, mappings and registrations of GPU memory that an endpoint keeps. "
+	          "Memory that is freed stays taken while one is kept." },
 	{ KNOB("SLUICE_ODP", odp, "off", SL_KNOB_SWITCH),
 	  .help = "Registers user buffers with on-demand paging, where the adapter offers it." },
 	{ KNOB("SLUICE_RELAXED_ORDERING", relaxed_ordering, "auto", SL_KNOB_SWITCH),

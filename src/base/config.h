@@ -71,6 +71,7 @@ struct sl_config {
 	uint64_t ring_slots, ring_slot_size, ring_peers, ring_after;
 	uint64_t rndv, rndv_chunk, cma, cma_min, atomics;
 	uint64_t reg_cache_bytes, reg_cache_entries, odp, relaxed_ordering;
+	uint64_t gpu_ipc, gpu_direct, gpu_eager_max, gpu_cache;
 
 	uint64_t connections, connect_after;
 	struct sl_range tcp_ports;

@@ -25,6 +25,9 @@
 	X(rndv_copy)                                                                             \
 	X(reg_hits)                                                                              \
 	X(reg_misses)                                                                            \
+	X(gpu_ipc) /* uses of a GPU's memory, by how the bytes moved */                          \
+	X(gpu_direct)                                                                            \
+	X(gpu_staged)                                                                            \
 	X(no_reg_cache) /* endpoints with an adapter whose cache the kernel refused */           \
 	X(rma_ops)                                                                               \
 	X(atomic_ops)                                                                            \

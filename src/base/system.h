@@ -12,6 +12,7 @@
 
 #define SL_PROCESS_NAME_SIZE 96
 
+struct sl_gpu_driver;
 struct sl_memory_calls;
 struct sl_shm_calls;
 struct sl_tcp_calls;
@@ -94,6 +95,8 @@ struct sl_system {
 	const struct sl_shm_calls *shm;
 	const struct sl_tcp_calls *tcp;
 	const struct sl_memory_calls *memory;
+	/* NULL: load the vendor's. */
+	const struct sl_gpu_driver *gpu;
 };
 
 extern const struct sl_system sl_linux;

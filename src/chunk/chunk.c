@@ -14,6 +14,8 @@
 /* For one-sided buffers that would otherwise be registered at each call. */
 #define LARGE_BOUNCE_SIZE (32 * SL_KIB)
 #define LARGE_BOUNCE_BUFFERS 8
+/* A GPU copies this much in well under a millisecond, and each copy costs the CPU the same. */
+#define GPU_CHUNK (256 * SL_MIB)
 
 enum staging {
 	UNDECIDED,
@@ -26,6 +28,7 @@ struct chunk {
 		struct sl_post post;
 		struct sl_one_sided_post one_sided;
 	};
+	struct sl_gpu_flight flight;
 	struct sl_request *request;
 	uint64_t offset;
 	uint8_t *bounce; /* or NULL */
@@ -40,10 +43,12 @@ static struct chunk *chunk_of(struct sl_list *node)
 	return SL_OWNER(node, struct chunk, post.node);
 }
 
-void sl_chunks_init(struct sl_chunks *chunks, struct sl_link *link, struct sl_regcache *cache)
+void sl_chunks_init(struct sl_chunks *chunks, struct sl_link *link, struct sl_regcache *cache,
+                    struct sl_gpu *gpu)
 {
 	*chunks = (struct sl_chunks){ .link = link,
 		                      .cache = cache,
+		                      .gpu = gpu,
 		                      .small = { .size = BOUNCE_SIZE, .count = SL_BOUNCE_BUFFERS },
 		                      .large = { .size = LARGE_BOUNCE_SIZE,
 		                                 .count = LARGE_BOUNCE_BUFFERS } };
@@ -218,6 +223,79 @@ static void release_memory(struct sl_chunks *chunks, struct chunk *chunk)
 	chunk->bounce = NULL;
 }
 
+/* A GPU's buffer. */
+
+static int launch(struct sl_chunks *chunks, const struct sl_path *path, struct chunk *chunk)
+{
+	struct sl_request *request = chunk->request;
+	struct sl_post *post = &chunk->post;
+	int status;
+
+	post->length = (uint32_t)SL_MIN(request->transfer.end - request->offset, GPU_CHUNK);
+	status = sl_gpu_buffer_launch(sl_request_gpu(request), post->work.opcode == SL_WORK_WRITE,
+	                              request->offset, post->work.remote_address, post->length,
+	                              &chunk->flight);
+	if (status)
+		return status;
+	sl_list_unlink(&post->node);
+	request->transfer.flying++;
+	request->offset += post->length;
+	chunks->link->bytes_sent[path->rail] += post->length;
+	chunks->link->busy = true;
+	return 0;
+}
+
+/* A sender that has closed or died meanwhile may have used its buffer for something else. */
+static int check_sender(const struct sl_peer *peer)
+{
+	if (peer->status || !sl_peer_first_path(peer))
+		return -EPIPE;
+	return sl_peer_lane(peer)->rail->ops->check_peer(sl_peer_lane(peer));
+}
+
+void sl_chunks_follow_gpu(struct sl_chunks *chunks, bool all)
+{
+	struct sl_link *link = chunks->link;
+	const struct sl_peer *alive = NULL;
+	struct sl_list landed, *node;
+
+	if (!chunks->gpu->flights)
+		return;
+	sl_list_init(&landed);
+	sl_gpu_poll(chunks->gpu, all, &landed);
+	while ((node = sl_list_pop(&landed))) {
+		struct chunk *chunk = SL_OWNER(node, struct chunk, flight.node);
+		const struct sl_peer *peer = link->table.peers[chunk->request->done.peer];
+
+		chunk->post.status = chunk->flight.status;
+		if (!chunk->post.status && chunk->post.work.opcode == SL_WORK_READ &&
+		    peer != alive && !(chunk->post.status = check_sender(peer)))
+			alive = peer;
+		sl_list_append(&link->finished, &chunk->post.node);
+	}
+	link->busy = true;
+	link->events++;
+}
+
+/* Whether the adapter moves these bytes of the buffer where they lie. */
+static bool is_in_reach(struct sl_request *request, enum sl_opcode opcode)
+{
+	return (request->state != SL_REQUEST_ONE_SIDED || request->buffer.length > BOUNCE_SIZE) &&
+	       sl_gpu_buffer_register(sl_request_gpu(request), access_for(opcode));
+}
+
+static int point_at_gpu(const struct sl_path *path, struct chunk *chunk, size_t length)
+{
+	const struct sl_gpu_buffer *buffer = sl_request_gpu(chunk->request);
+	uint32_t lkey = buffer->share->registration.keys->lkey[path->port];
+
+	chunk->post.length = (uint32_t)length;
+	chunk->post.work.sge_count = 1;
+	chunk->post.work.sge[0] = (struct sl_sge){ (uintptr_t)buffer->pieces.bytes + chunk->offset,
+		                                   chunk->post.length, lkey };
+	return lkey ? 0 : -ESTALE;
+}
+
 /* Posting. */
 
 static int post(struct sl_chunks *chunks, struct sl_path *path, struct chunk *chunk)
@@ -252,28 +330,72 @@ static size_t chunk_length(const struct sl_chunks *chunks, const struct sl_peer 
 	return SL_MIN(length, end - request->offset);
 }
 
+/* Gives the chunk the request's next bytes. */
+SL_INLINE int aim(struct sl_chunks *chunks, struct sl_peer *peer, struct sl_request *request,
+                  struct sl_path *path, uint64_t address, const uint32_t *rkeys,
+                  struct chunk **aimed)
+{
+	bool stream = sl_peer_can(peer, SL_CAP_STREAM);
+	struct chunk *chunk;
+
+	/* The keys are from before that port came up. */
+	if (!stream && path->peer_port && !rkeys[path->peer_port])
+		return -ESTALE;
+	chunk = *aimed = next_chunk(chunks, request);
+	if (!chunk)
+		return -ENOMEM;
+	chunk->post.work.remote_address = (stream ? 0 : address) + request->offset;
+	chunk->post.work.rkey = stream ? request->rndv.remote_id : rkeys[path->peer_port];
+	return 0;
+}
+
+static SL_NOINLINE int post_gpu(struct sl_chunks *chunks, struct sl_peer *peer,
+                                struct sl_request *request, enum sl_opcode opcode, uint64_t address,
+                                const uint32_t *rkeys)
+{
+	struct sl_gpu_buffer *buffer = sl_request_gpu(request);
+	bool one_sided = request->state == SL_REQUEST_ONE_SIDED;
+	bool rdma = sl_peer_can(peer, SL_CAP_RDMA), direct = rdma && is_in_reach(request, opcode);
+	size_t length = chunk_length(chunks, peer, request);
+	struct sl_path *path;
+	struct chunk *chunk;
+	int status;
+
+	if (rdma ? !direct && !one_sided : !sl_gpu_buffer_has(buffer, SL_GPU_MAPPING))
+		return -ENOTCONN;
+	status = sl_connection_transfer_path(chunks->link, peer, one_sided, length,
+	                                     request->transfer.end - request->offset, &path);
+	if (status || (status = aim(chunks, peer, request, path, address, rkeys, &chunk)))
+		return status;
+	chunk->post.work.opcode = (uint8_t)opcode;
+	if (!rdma)
+		return launch(chunks, path, chunk);
+	length = SL_MIN(length, path->lane->rail->max_transfer);
+	status = direct ? point_at_gpu(path, chunk, length)
+	                : bounce(chunks, length <= BOUNCE_SIZE ? &chunks->small : &chunks->large,
+	                         path, chunk, length);
+	if (!status && !(status = buffer->status))
+		return post(chunks, path, chunk);
+	release_memory(chunks, chunk);
+	return status;
+}
+
 int sl_transfer_post(struct sl_chunks *chunks, struct sl_peer *peer, struct sl_request *request,
                      enum sl_opcode opcode, uint64_t address, const uint32_t *rkeys)
 {
 	bool one_sided = request->state == SL_REQUEST_ONE_SIDED;
-	bool stream = sl_peer_can(peer, SL_CAP_STREAM);
 	size_t length = chunk_length(chunks, peer, request);
 	struct sl_path *path;
 	struct chunk *chunk;
-	int status = sl_connection_transfer_path(chunks->link, peer, one_sided, length,
-	                                         request->transfer.end - request->offset, &path);
+	int status;
 
-	if (status)
+	if (sl_request_gpu(request))
+		return post_gpu(chunks, peer, request, opcode, address, rkeys);
+	status = sl_connection_transfer_path(chunks->link, peer, one_sided, length,
+	                                     request->transfer.end - request->offset, &path);
+	if (status || (status = aim(chunks, peer, request, path, address, rkeys, &chunk)))
 		return status;
-	/* The keys are from before that port came up. */
-	if (!stream && path->peer_port && !rkeys[path->peer_port])
-		return -ESTALE;
-	chunk = next_chunk(chunks, request);
-	if (!chunk)
-		return -ENOMEM;
 	chunk->post.work.opcode = (uint8_t)opcode;
-	chunk->post.work.remote_address = (stream ? 0 : address) + request->offset;
-	chunk->post.work.rkey = stream ? request->rndv.remote_id : rkeys[path->peer_port];
 	/* A rendezvous never bounces: a copy would crash on a page that is not mapped. */
 	if (one_sided && sl_peer_can(peer, SL_CAP_RDMA) &&
 	    sl_buffer_run(&request->buffer, request->offset).iov_len <= BOUNCE_SIZE)
@@ -360,7 +482,7 @@ bool sl_transfer_is_mapped(const struct sl_chunks *chunks, const struct sl_reque
 {
 	const struct sl_system *system = chunks->link->env->system;
 
-	while (from < until) {
+	while (from < until && !sl_request_gpu(request)) {
 		struct iovec run = sl_buffer_run(&request->buffer, from);
 
 		if (!system->is_mapped(system, run.iov_base, SL_MIN(run.iov_len, until - from)))

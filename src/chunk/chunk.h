@@ -1,7 +1,7 @@
 /* chunk.h: moves bytes between a request's buffer and a peer's memory, without the peer's CPU.
  *
- * A transfer is cut into chunks, each one work request or one cross-memory copy. Its owner, rndv/
- * or rma/, decides when the next one goes and what a failure means.
+ * A transfer is cut into chunks, each one work request, one cross-memory copy or one copy between
+ * GPUs. Its owner, rndv/ or rma/, decides when the next one goes and what a failure means.
  * Invariant: a byte that is not in place is in [offset, end), in flight, or in a failed chunk.
  */
 #ifndef SL_CHUNK_CHUNK_H
@@ -26,12 +26,14 @@ struct sl_bounce_pool {
 struct sl_chunks {
 	struct sl_link *link;
 	struct sl_regcache *cache; /* NULL if no device registers memory */
+	struct sl_gpu *gpu;
 	struct sl_list spare;
 	struct sl_memory_source source; /* of the bounce buffers */
 	struct sl_bounce_pool small, large;
 };
 
-void sl_chunks_init(struct sl_chunks *chunks, struct sl_link *link, struct sl_regcache *cache);
+void sl_chunks_init(struct sl_chunks *chunks, struct sl_link *link, struct sl_regcache *cache,
+                    struct sl_gpu *gpu);
 void sl_chunks_destroy(struct sl_chunks *chunks);
 
 static inline void sl_transfer_start(struct sl_request *request, uint64_t from, uint64_t end)
@@ -52,7 +54,8 @@ bool sl_transfer_next_range(struct sl_chunks *chunks, struct sl_request *request
 /* Gives up the bytes that are left to post. Returns the offset of the first, or UINT64_MAX. */
 uint64_t sl_transfer_stop(struct sl_chunks *chunks, struct sl_request *request);
 
-/* Whether that part of the buffer can be copied to or from messages without a crash. */
+/* Whether that part of the buffer can be copied to or from messages without a crash. The driver
+ * checks a GPU's. */
 bool sl_transfer_is_mapped(const struct sl_chunks *chunks, const struct sl_request *request,
                            uint64_t from, uint64_t until);
 
@@ -60,7 +63,8 @@ bool sl_transfer_is_mapped(const struct sl_chunks *chunks, const struct sl_reque
  * `rkeys` has a key for each of the peer's ports. A cross-memory copy is done on return; a work
  * request is counted in transfer.flying until it is taken back. Returns 0; -EAGAIN to be called
  * again; -EFAULT for a buffer that is not mapped, which in a cross-memory copy may be the peer's;
- * or another error if the bytes must go in messages. */
+ * or another error if the bytes must go in messages. A GPU's buffer that has its mapping is copied
+ * by the GPU, and counted as a work request is. */
 int sl_transfer_post(struct sl_chunks *chunks, struct sl_peer *peer, struct sl_request *request,
                      enum sl_opcode opcode, uint64_t address, const uint32_t *rkeys);
 /* Posts an operation that is one adapter atomic. Fails as sl_connection_atomic_path(), or -ENOMEM.
@@ -68,6 +72,9 @@ int sl_transfer_post(struct sl_chunks *chunks, struct sl_peer *peer, struct sl_r
 int sl_transfer_post_atomic(struct sl_chunks *chunks, struct sl_peer *peer,
                             struct sl_request *request, bool first_port, const uint32_t *rkeys);
 
+/* Adds the copies between GPUs that have ended to the link's `finished`; with `all`, it waits for
+ * every one. No event announces their end, so until then each pass counts as work. */
+void sl_chunks_follow_gpu(struct sl_chunks *chunks, bool all);
 /* Takes a post from the link's `finished`, and returns its request. One that failed is kept, for
  * its range to be posted again. */
 struct sl_request *sl_chunk_take_back(struct sl_chunks *chunks, struct sl_post *post);

@@ -157,6 +157,14 @@ struct sl_keys {
 	uint32_t rkey[SL_MAX_PORTS];
 };
 
+/* Part of a GPU's memory. Without a dmabuf, only a peer-memory module lets an adapter reach it. */
+struct sl_gpu_range {
+	void *start;
+	size_t length;
+	int dmabuf;      /* open until the range is deregistered; or -1 */
+	uint64_t offset; /* of `start` in that */
+};
+
 /* Memory that peers can reach belongs to a domain; with SL_CAP_MAPPED, to one of its rails. */
 struct sl_memory_source {
 	struct sl_domain *domain;
@@ -263,6 +271,9 @@ struct sl_device {
 	/* Registers on every port, or on none; logs nothing. */
 	int (*register_memory)(struct sl_domain *domain, void *start, size_t length,
 	                       unsigned access, struct sl_keys **keys);
+	/* The same, but a port that comes into use later may be left without keys. */
+	int (*register_gpu)(struct sl_domain *domain, const struct sl_gpu_range *range,
+	                    unsigned access, struct sl_keys **keys);
 	void (*deregister_memory)(struct sl_domain *domain, struct sl_keys *keys);
 	/* False if every adapter pages the range on demand, and so follows its changes. */
 	bool (*pins_pages)(const struct sl_keys *keys);

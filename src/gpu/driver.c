@@ -3,14 +3,14 @@
 #include <pthread.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "gpu/vendor.h"
-#include "memory/calls.h"
 
 static pthread_once_t sought = PTHREAD_ONCE_INIT;
 static const struct sl_gpu_driver *loaded;
-static char why_not[160] = "neither libcuda.so.1 nor libamdhip64.so can be loaded; install the "
-			   "GPU's driver, or add its folder to LD_LIBRARY_PATH";
+static char why_not[160] = "there is no libcuda.so.1, and no libamdhip64.so with /dev/kfd; install "
+			   "the GPU's driver, or add its folder to LD_LIBRARY_PATH";
 
 static bool bind_symbols(const struct sl_gpu_vendor *vendor, void *library, const char *name)
 {
@@ -42,17 +42,18 @@ static bool load(const struct sl_gpu_vendor *vendor, int flags)
 	return loaded;
 }
 
-/* Where both are installed, the program's own comes first. */
+/* Where both are installed, the program's own comes first. AMD's is also installed for building,
+ * and is slow to load, so it needs the kernel's device. */
 static void seek(void)
 {
-	if (!load(&sl_hip, RTLD_NOLOAD) && !load(&sl_cuda, 0))
+	if (!load(&sl_hip, RTLD_NOLOAD) && !load(&sl_cuda, 0) && !access("/dev/kfd", F_OK))
 		load(&sl_hip, 0);
 }
 
 const struct sl_gpu_driver *sl_gpu_driver(const struct sl_env *env, const char **why)
 {
-	if (sl_memory_calls(env)->gpu)
-		return sl_memory_calls(env)->gpu;
+	if (env->system->gpu)
+		return env->system->gpu;
 	pthread_once(&sought, seek);
 	if (!loaded && why)
 		*why = why_not;

@@ -72,7 +72,8 @@ struct sl_gpu_driver {
 	int (*host_unregister)(void *start);
 	int (*host_device_pointer)(void **pointer, void *host, unsigned zero);
 
-	/* Between any two kinds of memory. It has landed once its stream has been waited for. */
+	/* Between any two kinds of memory. It has landed once its stream has been waited for, or a
+	 * later event has been found ready. Those two calls need no `enter`. */
 	int (*copy)(void *to, const void *from, size_t length, void *stream);
 	int (*stream_create)(void **stream, unsigned flags);
 	int (*stream_wait)(void *stream);

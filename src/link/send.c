@@ -302,8 +302,12 @@ static struct sl_passing next_message(struct sl_link *link, struct sl_peer *peer
 		message.word = (uint32_t)request->buffer.length;
 		message.offset = request->offset;
 	}
-	if (request->out.type == SL_MESSAGE_EAGER || request->out.type == SL_MESSAGE_RMA)
+	if (request->out.type == SL_MESSAGE_EAGER || request->out.type == SL_MESSAGE_RMA) {
 		message.length = request->buffer.length - message.offset;
+	} else if (request->out.type == SL_MESSAGE_RTS && sl_request_gpu(request)) {
+		message.buffer = &sl_request_gpu(request)->offer;
+		message.length = message.buffer->length;
+	}
 	return message;
 }
 

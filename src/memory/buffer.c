@@ -62,18 +62,19 @@ void sl_buffer_write(const struct sl_buffer *buffer, size_t offset, const void *
 		sl_copy(buffer->bytes + offset, from, length);
 }
 
-void sl_buffer_copy(const struct sl_buffer *to, const struct sl_buffer *from, size_t length)
+void sl_buffer_copy(const struct sl_buffer *to, size_t to_offset, const struct sl_buffer *from,
+                    size_t from_offset, size_t length)
 {
 	uint8_t packed[SL_PAGE];
 
 	for (size_t done = 0, step; done < length; done += step) {
 		struct iovec run = from->pieces == SL_PACKED
 		                           ? (struct iovec){ packed, sizeof(packed) }
-		                           : sl_buffer_run(from, done);
+		                           : sl_buffer_run(from, from_offset + done);
 
 		step = SL_MIN(run.iov_len, length - done);
 		if (from->pieces == SL_PACKED)
-			sl_buffer_read(from, done, packed, step);
-		sl_buffer_write(to, done, run.iov_base, step);
+			sl_buffer_read(from, from_offset + done, packed, step);
+		sl_buffer_write(to, to_offset + done, run.iov_base, step);
 	}
 }

@@ -26,7 +26,8 @@ void sl_buffer_read(const struct sl_buffer *buffer, size_t offset, void *to, siz
 /* Drops what falls past the buffer's end. */
 void sl_buffer_write(const struct sl_buffer *buffer, size_t offset, const void *from,
                      size_t length);
-/* Copies the first `length` bytes of `from`, or as many as `to` holds. */
-void sl_buffer_copy(const struct sl_buffer *to, const struct sl_buffer *from, size_t length);
+/* Copies `length` bytes of `from`, or as many as `to` holds. */
+void sl_buffer_copy(const struct sl_buffer *to, size_t to_offset, const struct sl_buffer *from,
+                    size_t from_offset, size_t length);
 
 #endif

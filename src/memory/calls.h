@@ -5,8 +5,6 @@
 #include "base/env.h"
 #include "memory/monitor.h"
 
-struct sl_gpu_driver;
-
 struct sl_memory_calls {
 	int (*mappings_around)(struct sl_extent range, struct sl_mapping *whole);
 
@@ -31,9 +29,6 @@ struct sl_memory_calls {
 	 * they were protected earlier in this use. */
 	bool (*is_protected)(struct sl_extent pages);
 	bool (*protect_pages)(struct sl_extent pages, bool were_protected);
-
-	/* NULL: load the vendor's. */
-	const struct sl_gpu_driver *gpu;
 };
 
 extern const struct sl_memory_calls sl_memory_linux;

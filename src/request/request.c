@@ -42,11 +42,37 @@ static void *take_block(struct sl_requests *pool, size_t length)
 	return sl_alloc(pool->env, length);
 }
 
+/* The request keeps the buffer's length. */
+static struct sl_gpu_buffer *take_gpu(struct sl_request *request)
+{
+	struct sl_gpu_buffer *buffer = sl_request_gpu(request);
+
+	request->traits &= ~SL_TRAIT_GPU;
+	request->buffer.pieces = 0;
+	return buffer;
+}
+
+static SL_COLD void close_gpu(struct sl_request *request, bool finished)
+{
+	int status = request->done.status;
+
+	status = sl_gpu_buffer_close(take_gpu(request),
+	                             finished && (!status || status == -EMSGSIZE));
+	if (status)
+		request->done.status = status;
+}
+
 static void release_bytes(struct sl_requests *pool, struct sl_request *request)
 {
-	if (request->traits & SL_TRAIT_ALLOCATED) {
+	if (sl_likely(!(request->traits & (SL_TRAIT_ALLOCATED | SL_TRAIT_CELL | SL_TRAIT_GPU)))) {
+		request->buffer.pieces = 0;
+		return;
+	}
+	if (request->traits & SL_TRAIT_GPU) {
+		close_gpu(request, false);
+	} else if (request->traits & SL_TRAIT_ALLOCATED) {
 		free_block(pool, &request->buffer);
-	} else if (request->traits & SL_TRAIT_CELL) {
+	} else {
 		memcpy(request->buffer.bytes, &pool->cells, sizeof(pool->cells));
 		pool->cells = request->buffer.bytes;
 	}
@@ -217,6 +243,39 @@ int sl_request_alloc_bytes(struct sl_requests *pool, struct sl_request *request,
 	return 0;
 }
 
+void sl_request_drop_bytes(struct sl_requests *pool, struct sl_request *request)
+{
+	release_bytes(pool, request);
+	request->buffer = (struct sl_buffer){ 0 };
+}
+
+int sl_request_find_gpu(struct sl_requests *pool, struct sl_request *request, struct sl_gpu *gpu)
+{
+	struct sl_gpu_buffer *buffer;
+	int status = request->traits & SL_TRAIT_PACKED
+	                     ? -EINVAL
+	                     : sl_gpu_buffer_open(gpu, &request->buffer, 0, &buffer);
+
+	if (status || !buffer)
+		return status;
+	release_bytes(pool, request);
+	request->buffer = sl_gpu_as_packer(buffer);
+	request->traits |= SL_TRAIT_GPU;
+	return 0;
+}
+
+int sl_request_leave_gpu(struct sl_requests *pool, struct sl_request *request)
+{
+	struct sl_buffer source = request->buffer;
+	struct sl_gpu_buffer *buffer = take_gpu(request);
+	int status = sl_request_alloc_bytes(pool, request, source.length), late;
+
+	if (!status)
+		sl_buffer_read(&source, 0, request->buffer.bytes, source.length);
+	late = sl_gpu_buffer_close(buffer, !status);
+	return status ? status : late;
+}
+
 int sl_requests_reserve_cell(struct sl_requests *pool)
 {
 	if (!pool->cells)
@@ -255,6 +314,8 @@ static void count_finished(struct sl_requests *pool, const struct sluice_complet
 
 void sl_request_finish(struct sl_requests *pool, struct sl_request *request)
 {
+	if (sl_unlikely(request->traits & SL_TRAIT_GPU))
+		close_gpu(request, true);
 	if (!(request->traits & SL_TRAIT_INTERNAL))
 		count_finished(pool, &request->done);
 	if (request->traits & (SL_TRAIT_INTERNAL | SL_TRAIT_INJECT) ||

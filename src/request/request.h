@@ -8,7 +8,7 @@
 
 #include "base/env.h"
 #include "base/list.h"
-#include "memory/buffer.h"
+#include "gpu/buffer.h"
 #include "wire/rma.h"
 
 enum sl_request_state {
@@ -36,6 +36,7 @@ enum sl_request_trait {
 	SL_TRAIT_CONFIRMED = 1 << 8,  /* a send that finishes only when the receiver confirms it */
 	SL_TRAIT_INJECT = 1 << 9,     /* counted, but never queued as a completion */
 	SL_TRAIT_PACKED = 1 << 10,    /* its buffer is a packer */
+	SL_TRAIT_GPU = 1 << 11,       /* its buffer is an sl_gpu_buffer, which it owns */
 };
 
 struct sl_pin;
@@ -53,6 +54,7 @@ struct sl_request_posted {
 struct sl_request_multi {
 	uint64_t used;
 	uint32_t children;
+	bool any_memory; /* SLUICE_GPU */
 };
 
 /* A message that waits for a match. Its envelope is in `done`. */
@@ -98,6 +100,7 @@ struct sl_request_rndv {
 	bool moving : 1;    /* `transfer` is in use */
 	bool expecting : 1; /* a message or bytes from the other side */
 	bool writable : 1;  /* those bytes may come by put */
+	bool untimed : 1;   /* a GPU has a part in it, so it says nothing of the CPU's copies */
 	bool last : 1;      /* the sender needs no further CTS */
 	bool readable : 1;  /* a send whose RTS had SL_WINDOW_READABLE */
 	bool keyed : 1;     /* the peer's window is open */
@@ -253,8 +256,23 @@ SL_INLINE int sl_request_set_iov(struct sl_requests *pool, struct sl_request *re
 int sl_request_set_packer(struct sl_request *request, const struct iovec *iov, size_t count,
                           bool sending);
 
+/* For SLUICE_GPU: asks where the buffer lies, and has it go through the driver if need be. */
+int sl_request_find_gpu(struct sl_requests *pool, struct sl_request *request, struct sl_gpu *gpu);
+/* Replaces a GPU's buffer by a copy of its bytes. */
+int sl_request_leave_gpu(struct sl_requests *pool, struct sl_request *request);
+
+/* NULL without SL_TRAIT_GPU. */
+static inline struct sl_gpu_buffer *sl_request_gpu(const struct sl_request *request)
+{
+	return sl_unlikely(request->traits & SL_TRAIT_GPU)
+	               ? SL_OWNER(request->buffer.packer, struct sl_gpu_buffer, packer)
+	               : NULL;
+}
+
 /* Gives the request an uninitialised buffer of its own. */
 int sl_request_alloc_bytes(struct sl_requests *pool, struct sl_request *request, size_t length);
+/* Leaves it with an empty one. */
+void sl_request_drop_bytes(struct sl_requests *pool, struct sl_request *request);
 /* After this, the next sl_request_copy_bytes() does not run out of memory. */
 int sl_requests_reserve_cell(struct sl_requests *pool);
 /* Replaces the buffer by a copy of its at most SLUICE_INJECT_MAX bytes. */

@@ -15,9 +15,21 @@ void sl_am_send(struct sl_rma *rma, struct sl_peer *peer, struct sl_request *req
 	sl_link_send(rma->link, peer, request);
 }
 
-/* Aims `header` at the next piece, and gives `message` its payload. Returns the piece's length, or
- * 0 without memory. */
-static size_t cut_piece(struct sl_rma *rma, const struct sl_request *operation,
+static SL_NOINLINE size_t stage_piece(struct sl_rma *rma, struct sl_request *operation,
+                                      struct sl_request *message, size_t length)
+{
+	if (sl_request_alloc_bytes(rma->requests, message, length))
+		return 0;
+	sl_buffer_read(&operation->buffer, operation->offset, message->buffer.bytes, length);
+	if (!sl_request_gpu(operation)->status)
+		return length;
+	operation->done.status = -EIO;
+	return 0;
+}
+
+/* Aims `header` at the next piece, and gives `message` its payload. Returns the piece's length; or
+ * 0 without memory, or having failed the operation. */
+static size_t cut_piece(struct sl_rma *rma, struct sl_request *operation,
                         struct sl_request *message, struct sl_wire_rma *header)
 {
 	const struct sl_access *access = &operation->rma.access;
@@ -29,6 +41,8 @@ static size_t cut_piece(struct sl_rma *rma, const struct sl_request *operation,
 	header->address += operation->offset;
 	if (access->block)
 		length = sl_strided_cut(access, operation->offset, length, header);
+	if (access->kind == SL_RMA_PUT && sl_request_gpu(operation))
+		return stage_piece(rma, operation, message, length);
 	if (access->kind == SL_RMA_PUT) {
 		struct iovec run = sl_buffer_run(&operation->buffer, operation->offset);
 
@@ -69,7 +83,7 @@ bool sl_am_request(struct sl_rma *rma, struct sl_request *operation, enum sl_rma
 		header.length = cut_piece(rma, operation, message, &header);
 		if (!header.length) {
 			sl_request_free(rma->requests, message);
-			return false;
+			return operation->done.status;
 		}
 		operation->offset += header.length;
 		pending.length = access->rights & SL_RMA_READ ? (uint16_t)header.length : 0;
@@ -91,10 +105,12 @@ int sl_am_take_reply(struct sl_rma *rma, struct sl_rma_peer *target,
 {
 	const struct sl_am_pending *pending = &target->pending[target->replies % SL_RMA_WINDOW];
 	struct sl_request *operation = pending->operation;
+	bool offered = pending->kind == SL_RMA_LOOKUP && reply->op == SL_RMA_OFFERED;
+	size_t length = pending->length + (offered ? sizeof(struct sl_wire_gpu) : 0);
 
 	if (target->requests == target->replies || message->fixed.word != target->replies ||
 	    reply->status >= SL_RMA_STATUSES || reply->key != operation->rma.access.key ||
-	    message->fixed.length != (reply->status ? 0 : pending->length))
+	    message->fixed.length != (reply->status ? 0 : length))
 		return -EPROTO;
 	if (reply->status) {
 		operation->done.status = sl_rma_error(reply->status);

@@ -65,16 +65,22 @@ struct sl_rma {
 	bool serial;
 };
 
+/* From its first byte at the target to its last. */
+SL_INLINE uint64_t sl_access_span(const struct sl_access *access)
+{
+	return sl_unlikely(access->block)
+	               ? (access->length / access->block - 1) * access->stride + access->block
+	               : access->length;
+}
+
 SL_INLINE enum sl_rma_status sl_access_check(const struct sl_region_info *info,
                                              const struct sl_access *access)
 {
-	uint64_t offset = access->address - info->address, span = access->length;
+	uint64_t offset = access->address - info->address, span = sl_access_span(access);
 	uint64_t starts = access->address;
 
-	if (sl_unlikely(access->block)) {
-		span = (span / access->block - 1) * access->stride + access->block;
+	if (sl_unlikely(access->block))
 		starts |= access->block | access->stride;
-	}
 	if (offset > info->length || span > info->length - offset)
 		return SL_RMA_OUTSIDE;
 	if (access->rights & ~info->flags)
@@ -87,9 +93,8 @@ SL_INLINE enum sl_rma_status sl_access_check(const struct sl_region_info *info,
 
 static inline int sl_rma_error(enum sl_rma_status status)
 {
-	static const int errors[SL_RMA_STATUSES] = {
-		0, ENOKEY, ERANGE, EACCES, EINVAL, EOPNOTSUPP
-	};
+	static const int errors[SL_RMA_STATUSES] = { 0,      ENOKEY,     ERANGE, EACCES,
+		                                     EINVAL, EOPNOTSUPP, EIO };
 
 	return -errors[status];
 }
@@ -109,6 +114,11 @@ SL_INLINE void sl_rma_copy(bool put, uint8_t *remote, void *local, size_t length
 
 /* locked.c: false, with nothing done, if another process keeps the lock for long. */
 bool sl_locked_apply(pthread_mutex_t *lock, const struct sl_access *access, uint8_t *remote);
+
+/* gpu.c: sl_access_apply(), where the region or the buffer is a GPU's. Returns 0, -EIO or -ENOMEM.
+ */
+int sl_gpu_apply(struct sl_rma *rma, const struct sl_region_info *info,
+                 const struct sl_access *access, const struct sl_buffer *buffer);
 
 /* strided.c */
 typedef void sl_updater(const struct sl_access *access, void *target);
@@ -157,7 +167,7 @@ SL_COLD void sl_key_cache_drop(struct sl_rma *rma, struct sl_rma_peer *target);
 /* Keeps what a reply says of the operation's region, and fails the operation if that does not
  * admit it. Returns 0, -ENOMEM or -EPROTO. */
 int sl_key_cache_add(struct sl_rma *rma, struct sl_request *operation,
-                     const struct sl_wire_rma *reply, const void *rkeys);
+                     const struct sl_wire_rma *reply, const uint8_t *payload);
 
 SL_INLINE uint64_t sl_peer_regions_closed(const struct sl_peer *peer)
 {

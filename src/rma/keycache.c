@@ -11,6 +11,7 @@ static void forget(const struct sl_rma *rma, struct sl_region_info *info)
 	if (info->mapping)
 		heap->ops->heap_unmap(heap, info->mapping,
 		                      sl_region_span(info->length, info->flags));
+	sl_free(rma->link->env, info->offer);
 	*info = (struct sl_region_info){ 0 };
 }
 
@@ -50,7 +51,7 @@ static int make_room(struct sl_rma *rma, struct sl_rma_peer *target, uint32_t in
 }
 
 int sl_key_cache_add(struct sl_rma *rma, struct sl_request *operation,
-                     const struct sl_wire_rma *reply, const void *rkeys)
+                     const struct sl_wire_rma *reply, const uint8_t *payload)
 {
 	struct sl_rma_peer *target = operation->rma.target;
 	const struct sl_peer *peer = target->peer;
@@ -64,12 +65,18 @@ int sl_key_cache_add(struct sl_rma *rma, struct sl_request *operation,
 	*info = (struct sl_region_info){ .key = reply->key,
 		                         .address = reply->address,
 		                         .length = reply->length,
-		                         .flags = reply->flags };
-	memcpy(info->rkey, rkeys, sizeof(info->rkey));
+		                         .flags = reply->flags,
+		                         .on_gpu = reply->op != SL_RMA_ON_HOST };
+	memcpy(info->rkey, payload, sizeof(info->rkey));
+	/* Without the memory for its offer, the region is reached by messages. */
+	if (reply->op == SL_RMA_OFFERED &&
+	    (info->offer = sl_alloc(rma->link->env, sizeof(*info->offer))))
+		memcpy(info->offer, payload + sizeof(info->rkey), sizeof(*info->offer));
 	if (!operation->done.status)
 		operation->done.status =
 			sl_rma_error(sl_access_check(info, &operation->rma.access));
-	if (!sl_peer_can(peer, SL_CAP_MAPPED) || peer->crc || !(info->flags & SL_RMA_IN_HEAP))
+	if (!sl_peer_can(peer, SL_CAP_MAPPED) || peer->crc || info->on_gpu ||
+	    !(info->flags & SL_RMA_IN_HEAP))
 		return 0;
 	if (info->address % sizeof(uint64_t) || info->length > PTRDIFF_MAX)
 		return -EPROTO;

@@ -61,9 +61,25 @@ struct sl_rma_peer *sl_rma_peer(struct sl_rma *rma, struct sl_peer *peer)
 
 /* Starting pieces. Each of these returns false if the operation must wait. */
 
+static SL_NOINLINE bool apply_with_gpu(struct sl_rma *rma, struct sl_request *operation,
+                                       const struct sl_region_info *info)
+{
+	const struct sl_peer *peer = operation->rma.target->peer;
+	int status = sl_gpu_apply(rma, info, &operation->rma.access, &operation->buffer);
+
+	if (status == -ENOMEM)
+		return false;
+	operation->done.status = status;
+	operation->offset = operation->transfer.end;
+	rma->link->bytes_sent[SL_LOCAL_RAIL] += peer->self ? 0 : operation->offset;
+	return true;
+}
+
 static bool move_mapped(struct sl_rma *rma, struct sl_request *operation,
                         const struct sl_region_info *info)
 {
+	if (sl_unlikely(info->on_gpu) && operation->rma.target->peer->self)
+		return apply_with_gpu(rma, operation, info);
 	if (operation->offset || !sl_access_mapped(rma, operation->rma.target->peer, info,
 	                                           &operation->rma.access, &operation->buffer))
 		return false;
@@ -142,6 +158,28 @@ static bool uses_single_copy(struct sl_rma_peer *target, const struct sl_access 
 	return sl_peer_can_copy(target->peer);
 }
 
+/* A put or a get whose buffer or region is a GPU's. The CPU's own copies would crash on either. */
+static SL_NOINLINE bool move_with_gpu(struct sl_rma *rma, struct sl_request *operation,
+                                      const struct sl_region_info *info)
+{
+	const struct sl_access *access = &operation->rma.access;
+	const struct sl_peer *peer = operation->rma.target->peer;
+	struct sl_gpu_buffer *buffer = sl_request_gpu(operation);
+
+	if (peer->self || (info->mapping && !operation->offset && !operation->transfer.flying))
+		return apply_with_gpu(rma, operation, info);
+	if (operation->rma.by_message || peer->crc || access->block)
+		return sl_am_request(rma, operation, access->kind);
+	if (sl_peer_can(peer, SL_CAP_RDMA)
+	            ? info->flags & SL_RMA_REGISTERED
+	            : sl_peer_can(peer, SL_CAP_MAPPED) && buffer && info->offer &&
+	                      sl_gpu_buffer_map(buffer, peer->index, info->offer, access->address,
+	                                        access->length))
+		return post_chunk(rma, operation, info);
+	operation->rma.by_message = true;
+	return true;
+}
+
 static bool move_piece(struct sl_rma *rma, struct sl_request *operation,
                        const struct sl_region_info *info)
 {
@@ -150,6 +188,8 @@ static bool move_piece(struct sl_rma *rma, struct sl_request *operation,
 
 	if (access->kind == SL_RMA_ATOMIC)
 		return move_atomic(rma, operation, info);
+	if (sl_unlikely(info->on_gpu || sl_request_gpu(operation)))
+		return move_with_gpu(rma, operation, info);
 	if (move_mapped(rma, operation, info))
 		return true;
 	/* Messages are a stream's only way, and a copy would crash where other devices refuse. */
@@ -318,6 +358,7 @@ void sl_rma_chunk_back(struct sl_rma *rma, struct sl_request *operation, int sta
 	/* A key that the target's adapter refused is looked up again, to learn what was wrong. */
 	if (status && status != -ECANCELED) {
 		sl_key_cache_drop(rma, target);
+		operation->rma.by_message |= status == -EIO && sl_request_gpu(operation);
 		if (++operation->rma.refusals == REFUSALS_MAX)
 			operation->done.status = status;
 	}
@@ -328,7 +369,7 @@ void sl_rma_chunk_back(struct sl_rma *rma, struct sl_request *operation, int sta
 	sl_operation_landed(rma, operation);
 }
 
-/* Keeps what the caller may reuse as soon as the call returns. */
+/* Keeps what the caller may reuse as soon as the call returns, unless sl_rma_find_gpu() has. */
 static int copy_inputs(struct sl_rma *rma, struct sl_request *request)
 {
 	struct sl_access *access = &request->rma.access;
@@ -338,7 +379,7 @@ static int copy_inputs(struct sl_rma *rma, struct sl_request *request)
 	if (access->kind != SL_RMA_ATOMIC)
 		return access->flags & SLUICE_COPY ? sl_request_copy_bytes(rma->requests, request)
 		                                   : 0;
-	if (!inputs)
+	if (!inputs || access->flags & SLUICE_GPU)
 		return 0;
 	error = sl_request_alloc_bytes(rma->requests, request, inputs * access->length);
 	if (error)
@@ -387,7 +428,7 @@ static SL_NOINLINE int enqueue(struct sl_rma *rma, uint32_t index, const struct 
 int sl_rma_post(struct sl_rma *rma, uint32_t index, const struct sl_access *access,
                 struct sl_request *request)
 {
-	if (!sl_rma_try(rma, index, access, &request->buffer))
+	if (sl_request_gpu(request) || !sl_rma_try(rma, index, access, &request->buffer))
 		return enqueue(rma, index, access, request);
 	sl_request_finish(rma->requests, request);
 	return 0;

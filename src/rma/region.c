@@ -10,13 +10,13 @@
 
 #define KNOWN_ACCESS                                                             \
 	(SLUICE_READ | SLUICE_WRITE | SLUICE_REMOTE_READ | SLUICE_REMOTE_WRITE | \
-	 SLUICE_LOCKED_ATOMICS)
+	 SLUICE_LOCKED_ATOMICS | SLUICE_GPU)
 
 struct sl_regions {
 	const struct sl_env *env;
 	struct sl_regcache *cache;
-	struct sl_domain *heap; /* or NULL */
-	uint8_t adapter;        /* SL_RMA_ADAPTER_MAY and _MUST, for regions that it can write */
+	struct sl_domain *heap, *adapters; /* or NULL */
+	uint8_t adapter; /* SL_RMA_ADAPTER_MAY and _MUST, for regions that it can write */
 	size_t page_size;
 	atomic_flag told_of_refusal;
 
@@ -38,6 +38,7 @@ int sl_regions_open(const struct sl_env *env, const struct sl_domains *domains,
 	opened->env = env;
 	opened->cache = cache;
 	opened->heap = sl_domain_with(domains, SL_CAP_MAPPED);
+	opened->adapters = sl_domain_with(domains, SL_CAP_RDMA);
 	if (env->config.atomics == SL_ATOMICS_ADAPTER)
 		opened->adapter = SL_RMA_ADAPTER_MAY | SL_RMA_ADAPTER_MUST;
 	else if (env->config.atomics == SL_ATOMICS_AUTO && atomicity == SL_ATOMIC_GLOBAL)
@@ -118,6 +119,11 @@ static void destroy(struct sluice_region *region)
 {
 	struct sl_regions *regions = region->regions;
 
+	if (region->gpu) {
+		sl_gpu_deregister(regions->env, regions->adapters, &region->gpu->registration);
+		pthread_mutex_destroy(&region->gpu->lock);
+		sl_free(regions->env, region->gpu);
+	}
 	if (region->pin)
 		sl_regcache_release_region(regions->cache, region->pin);
 	if (region->flags & SL_RMA_IN_HEAP)
@@ -243,18 +249,39 @@ static int insert(struct sluice_region *region)
 	return error;
 }
 
+/* Virtual memory may go on past the allocation that the driver names. */
+static int find_memory(struct sluice_region *region, uint32_t access)
+{
+	const struct sl_env *env = region->regions->env;
+	uintptr_t start = (uintptr_t)region->base;
+	struct sl_gpu_memory memory = { .kind = SL_GPU_HOST };
+
+	if (region->length > UINTPTR_MAX - start)
+		return -EFAULT;
+	if (access & SLUICE_GPU && sl_gpu_classify(env, region->base, &memory))
+		return -EIO;
+	if (memory.kind == SL_GPU_HOST)
+		return env->system->is_mapped(env->system, region->base, region->length) ? 0
+		                                                                         : -EFAULT;
+	if (memory.kind == SL_GPU_PLAIN && start + region->length > memory.base + memory.size)
+		return -EFAULT;
+	region->gpu = sl_zalloc(env, sizeof(*region->gpu));
+	if (!region->gpu)
+		return -ENOMEM;
+	region->gpu->memory = memory;
+	region->flags &= (uint8_t)~SL_RMA_LOCKED;
+	pthread_mutex_init(&region->gpu->lock, NULL);
+	return 0;
+}
+
 static int open_region(struct sl_regions *regions, void *base, size_t length, uint32_t access,
                        bool allocate, struct sluice_region **opened)
 {
-	const struct sl_system *system = regions->env->system;
 	struct sluice_region *region;
 	int error = 0;
 
-	if (access & ~KNOWN_ACCESS || (allocate && !length))
+	if (access & ~KNOWN_ACCESS || (allocate && (!length || access & SLUICE_GPU)))
 		return -EINVAL;
-	if (!allocate && length &&
-	    (length > UINTPTR_MAX - (uintptr_t)base || !system->is_mapped(system, base, length)))
-		return -EFAULT;
 	region = sl_alloc(regions->env, sizeof(*region));
 	if (!region)
 		return -ENOMEM;
@@ -269,11 +296,13 @@ static int open_region(struct sl_regions *regions, void *base, size_t length, ui
 	};
 	if (allocate)
 		error = take_memory(region);
+	else if (length)
+		error = find_memory(region, access);
 	if (!error && region->flags & SL_RMA_LOCKED)
 		make_lock(region);
-	if (!error && regions->cache && length)
+	if (!error && regions->cache && length && !region->gpu)
 		error = pin(region, access);
-	region->examined = allocate || region->pin || !length;
+	region->examined = allocate || region->pin || region->gpu || !length;
 	if (!error)
 		error = insert(region);
 	if (error)
@@ -292,6 +321,7 @@ int sl_region_open(struct sl_regions *regions, void *base, size_t length, uint32
 		sl_error(regions->env, "cannot %s a region of %zu bytes: %s",
 		         allocate ? "allocate" : "register", length,
 		         error == -EINVAL   ? "its access holds an unknown flag, or it is empty"
+		         : error == -EIO    ? "the GPU's driver has failed"
 		         : error == -EFAULT ? "part of it is not mapped, or cannot be read"
 		                            : "no room; check the job's memory, 'ulimit -l', "
 		                              "'ulimit -v' and 'ulimit -f'");
@@ -343,15 +373,56 @@ struct sluice_region *sl_region_hold(struct sl_regions *regions, uint64_t key, b
 	*info = (struct sl_region_info){ .key = key,
 		                         .address = (uintptr_t)region->base,
 		                         .length = region->length,
-		                         .mapping = region->base,
+		                         .mapping = region->gpu ? NULL : region->base,
 		                         .lock = region->lock,
-		                         .flags = region->flags };
+		                         .flags = region->flags,
+		                         .on_gpu = region->gpu,
+		                         .gpu = region->gpu };
 	if (serial)
 		info->flags = (info->flags & ~(SL_RMA_ADAPTER_MAY | SL_RMA_ADAPTER_MUST)) |
 		              SL_RMA_OWNER_ONLY;
 	if (region->pin && info->flags & (SL_RMA_READ | SL_RMA_WRITE))
 		memcpy(info->rkey, sl_pin_keys(region->pin)->rkey, sizeof(info->rkey));
 	return region;
+}
+
+const struct sl_wire_gpu *sl_region_share(struct sluice_region *region, bool on_node,
+                                          struct sl_region_info *info)
+{
+	const struct sl_regions *regions = region->regions;
+	const struct sl_env *env = regions->env;
+	struct sl_region_gpu *gpu = region->gpu;
+	struct sl_extent range = { info->address, info->address + info->length };
+	unsigned access = (info->flags & SL_RMA_READ ? SL_ACCESS_REMOTE_READ : 0) |
+	                  (info->flags & SL_RMA_WRITE ? SL_ACCESS_REMOTE_WRITE : 0);
+	const char *why = NULL;
+	bool offered;
+
+	if (gpu->memory.kind != SL_GPU_PLAIN || !access)
+		return NULL;
+	pthread_mutex_lock(&gpu->lock);
+	if (on_node && env->config.gpu_ipc && !gpu->offer_sought) {
+		gpu->offer_sought = true;
+		gpu->offered = sl_gpu_describe(env, &gpu->memory, &gpu->offer, &why);
+	}
+	if (!on_node && env->config.gpu_direct && regions->adapters && !gpu->registration_sought) {
+		gpu->registration_sought = true;
+		sl_gpu_register(env, regions->adapters, &gpu->memory, range, access,
+		                &gpu->registration, &why);
+	}
+	if (!on_node && gpu->registration.keys) {
+		info->flags |= SL_RMA_REGISTERED;
+		memcpy(info->rkey, gpu->registration.keys->rkey, sizeof(info->rkey));
+	}
+	offered = on_node && gpu->offered;
+	pthread_mutex_unlock(&gpu->lock);
+	if (why)
+		sl_info(env,
+		        "a region on a GPU cannot be shown to %s (%s), so it is reached by "
+		        "messages; "
+		        "'sluice-info --check' says more",
+		        on_node ? "the node's peers" : "the adapter", why);
+	return offered ? &gpu->offer : NULL;
 }
 
 void sl_region_release(struct sluice_region *region)

@@ -12,6 +12,7 @@
 
 #include "base/list.h"
 #include "device/domains.h"
+#include "gpu/share.h"
 #include "memory/regcache.h"
 #include "wire/rma.h"
 
@@ -24,6 +25,20 @@ struct sl_region_info {
 	pthread_mutex_t *lock; /* with `mapping` and SL_RMA_LOCKED */
 	uint32_t rkey[SL_MAX_PORTS];
 	uint8_t flags;
+	bool on_gpu; /* it then has no mapping */
+	union {
+		struct sl_region_gpu *gpu; /* for its owner */
+		struct sl_wire_gpu *offer; /* for a peer, which owns it; or NULL */
+	};
+};
+
+/* A region in a GPU's memory. Most are never looked up, so its shares are made then. */
+struct sl_region_gpu {
+	struct sl_gpu_memory memory;
+	pthread_mutex_t lock; /* around each atomic, and guards the rest */
+	struct sl_wire_gpu offer;
+	struct sl_gpu_registration registration;
+	bool offer_sought, offered, registration_sought;
 };
 
 struct sluice_region {
@@ -32,7 +47,8 @@ struct sluice_region {
 	void *base;
 	size_t length;
 	uint64_t heap_offset;
-	struct sl_pin *pin; /* or NULL */
+	struct sl_pin *pin;        /* or NULL */
+	struct sl_region_gpu *gpu; /* or NULL */
 	pthread_mutex_t *lock,
 		own_lock; /* with SL_RMA_LOCKED; the second unless it is in the heap */
 	bool allocated;
@@ -78,6 +94,10 @@ void sl_region_close(struct sluice_region *region);
  * `serial`, only the owner's CPU may apply atomics there. */
 struct sluice_region *sl_region_hold(struct sl_regions *regions, uint64_t key, bool serial,
                                      struct sl_region_info *info);
+/* For a held region on a GPU: adds to `info` the keys for a peer on the network. For one
+ * `on_node` it returns the offer instead, or NULL. */
+const struct sl_wire_gpu *sl_region_share(struct sluice_region *region, bool on_node,
+                                          struct sl_region_info *info);
 void sl_region_release(struct sluice_region *region);
 
 #endif

@@ -23,6 +23,8 @@ static inline bool sl_strides_are_valid(uint64_t length, uint64_t block, uint64_
 	       !__builtin_mul_overflow(length / block, stride, &span);
 }
 
+/* For SLUICE_GPU, before the access is posted: has its arrays go through the driver if need be. */
+int sl_rma_find_gpu(struct sl_rma *rma, struct sl_access *access, struct sl_request *request);
 /* Starts an access to the peer of that index. Its completion is `request`, which also has the
  * buffer of a put or a get. After a failure the request is still the caller's. */
 int sl_rma_post(struct sl_rma *rma, uint32_t index, const struct sl_access *access,

@@ -61,19 +61,40 @@ static bool overruns_window(const struct sl_rma *rma, const struct sl_rma_peer *
 
 /* A peer on the node checks keys itself, so it must learn when this region closes. */
 static int describe(struct sl_rma *rma, const struct sl_peer *peer, struct sluice_region *region,
-                    const struct sl_region_info *info, struct sl_wire_rma *reply,
+                    struct sl_region_info *info, struct sl_wire_rma *reply,
                     struct sl_request *message)
 {
-	if (sl_request_alloc_bytes(rma->requests, message, sizeof(info->rkey)))
+	bool on_node = sl_peer_can(peer, SL_CAP_MAPPED);
+	const struct sl_wire_gpu *offer =
+		info->on_gpu ? sl_region_share(region, on_node, info) : NULL;
+
+	if (sl_request_alloc_bytes(rma->requests, message,
+	                           sizeof(info->rkey) + (offer ? sizeof(*offer) : 0)))
 		return -ENOMEM;
-	if (sl_peer_can(peer, SL_CAP_MAPPED))
+	if (on_node)
 		region->cached_on_node = true;
+	if (offer)
+		memcpy(message->buffer.bytes + sizeof(info->rkey), offer, sizeof(*offer));
+	reply->op = offer ? SL_RMA_OFFERED : info->on_gpu ? SL_RMA_ON_GPU : SL_RMA_ON_HOST;
 	reply->flags = info->flags;
 	reply->address = info->address;
 	reply->length = info->length;
 	reply->data = region->heap_offset;
 	memcpy(message->buffer.bytes, info->rkey, sizeof(info->rkey));
 	return SL_RMA_OK;
+}
+
+/* A failure's reply has no payload. */
+static SL_NOINLINE int serve_gpu(struct sl_rma *rma, const struct sl_region_info *info,
+                                 const struct sl_access *access, const struct sl_buffer *buffer,
+                                 struct sl_request *reply)
+{
+	int error = sl_gpu_apply(rma, info, access, buffer);
+
+	if (error != -EIO)
+		return error;
+	sl_request_drop_bytes(rma->requests, reply);
+	return SL_RMA_GPU_FAILED;
 }
 
 /* Returns the status, or -ENOMEM or -EAGAIN having changed nothing. What is read goes into `reply`.
@@ -92,6 +113,7 @@ static int serve(struct sl_rma *rma, const struct sl_peer *peer, const struct sl
 		                    .stride = header->stride,
 		                    .operand = payload };
 	struct sl_buffer put = { .bytes = (uint8_t *)(uintptr_t)payload, .length = access.length };
+	const struct sl_buffer *buffer = access.kind == SL_RMA_PUT ? &put : &reply->buffer;
 	enum sl_rma_status status = sl_access_check(info, &access);
 
 	if (status)
@@ -106,9 +128,9 @@ static int serve(struct sl_rma *rma, const struct sl_peer *peer, const struct sl
 	if (access.kind == SL_RMA_ATOMIC && sl_atomic_inputs(access.op) > 1)
 		access.compare = payload + access.length;
 	access.result = reply->buffer.bytes;
-	return sl_access_apply(info, &access, access.kind == SL_RMA_PUT ? &put : &reply->buffer)
-	               ? SL_RMA_OK
-	               : -EAGAIN;
+	if (sl_unlikely(info->on_gpu))
+		return serve_gpu(rma, info, &access, buffer, reply);
+	return sl_access_apply(info, &access, buffer) ? SL_RMA_OK : -EAGAIN;
 }
 
 static int serve_and_reply(struct sl_rma *rma, struct sl_rma_peer *origin,

@@ -1,6 +1,7 @@
 /* queue.c: the transfers to one peer take turns by the chunk, so a short one never waits long. */
 #include <errno.h>
 
+#include "gpu/stage.h"
 #include "link/send.h"
 #include "rndv/rndv.h"
 #include "rndv/tuner.h"
@@ -49,7 +50,7 @@ void sl_rndv_chunk_back(struct sl_rndv *rndv, struct sl_request *request, int st
 static int post_chunk(struct sl_rndv *rndv, struct sl_peer *peer, struct sl_request *request)
 {
 	bool get = request->rndv.protocol == SL_RNDV_GET;
-	struct sl_tuner *tuner = get ? peer->rndv.tuner : NULL;
+	struct sl_tuner *tuner = get ? sl_rndv_tuner(peer, request) : NULL;
 	uint64_t start = tuner ? sl_now(rndv->link->env) : 0, offset = request->offset;
 	int status;
 
@@ -77,8 +78,17 @@ static int send_data(struct sl_rndv *rndv, struct sl_peer *peer, struct sl_reque
 		                   .buffer = &request->buffer,
 		                   .offset = request->offset,
 		                   .length = request->transfer.end - request->offset };
-	ssize_t sent = sl_link_send_now(rndv->link, peer, &data);
+	ssize_t sent;
 
+	/* Only bytes that have left the GPU are sent, so a copy that fails sends no wrong ones. */
+	if (sl_request_gpu(request)) {
+		size_t staged = sl_gpu_stage_read(sl_request_gpu(request), data.offset).iov_len;
+
+		if (!staged)
+			return -EFAULT;
+		data.length = SL_MIN(data.length, staged);
+	}
+	sent = sl_link_send_now(rndv->link, peer, &data);
 	if (sent < 0)
 		return -EAGAIN;
 	request->offset += (size_t)sent;
@@ -94,6 +104,7 @@ static void serve(struct sl_rndv *rndv, struct sl_peer *peer)
 		struct sl_request *request =
 			SL_OWNER(peer->rndv.queue.next, struct sl_request, rndv.node);
 		bool copying = request->rndv.protocol == SL_RNDV_COPY;
+		bool launches = sl_request_gpu(request);
 		uint64_t before;
 		int status;
 
@@ -107,7 +118,7 @@ static void serve(struct sl_rndv *rndv, struct sl_peer *peer)
 		if (before / turn != request->offset / turn)
 			sl_list_remove(&request->rndv.node);
 		update(rndv, peer, request, status);
-		if (sl_peer_can(peer, SL_CAP_COPY) && !copying)
+		if (sl_peer_can(peer, SL_CAP_COPY) && !copying && !launches)
 			return;
 	}
 }

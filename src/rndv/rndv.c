@@ -59,13 +59,19 @@ static void take_window(struct sl_request *request, const struct sl_wire_window 
 }
 
 /* Every packet has a CRC, and bytes that the adapter moves by itself have none. */
+static bool must_copy(const struct sl_rndv *rndv, const struct sl_peer *peer)
+{
+	const struct sl_config *config = &rndv->link->env->config;
+
+	return config->rndv == SL_RNDV_COPY || config->crc || peer->crc;
+}
+
 static bool may_move_directly(const struct sl_rndv *rndv, const struct sl_peer *peer,
                               const struct sl_buffer *buffer, size_t length)
 {
 	const struct sl_config *config = &rndv->link->env->config;
 
-	if (config->rndv == SL_RNDV_COPY || config->crc || peer->crc ||
-	    buffer->pieces == SL_PACKED ||
+	if (must_copy(rndv, peer) || buffer->pieces == SL_PACKED ||
 	    !sl_peer_can(peer, SL_CAP_RDMA | SL_CAP_COPY | SL_CAP_STREAM))
 		return false;
 	return !sl_peer_can(peer, SL_CAP_RDMA) || config->rndv != SL_RNDV_AUTO ||
@@ -83,13 +89,34 @@ static void report_unmapped(const struct sl_rndv *rndv, struct sl_request *reque
 	request->done.status = -EFAULT;
 }
 
+/* A GPU's buffer is only ever read by its receiver, or staged. */
+static SL_NOINLINE void show_gpu(struct sl_rndv *rndv, const struct sl_peer *peer,
+                                 struct sl_gpu_buffer *buffer, struct sl_wire_window *window)
+{
+	window->flags = SL_WINDOW_GPU;
+	if (must_copy(rndv, peer))
+		return;
+	if (sl_peer_can(peer, SL_CAP_RDMA) &&
+	    sl_gpu_buffer_register(buffer, SL_ACCESS_REMOTE_READ)) {
+		memcpy(window->rkey, buffer->share->registration.keys->rkey, sizeof(window->rkey));
+		window->flags |= SL_WINDOW_OPEN;
+	} else if (!sl_peer_can(peer, SL_CAP_MAPPED) || !sl_gpu_buffer_offer(buffer)) {
+		return;
+	}
+	window->address = (uintptr_t)buffer->pieces.bytes;
+	window->incarnation = rndv->link->incarnation;
+}
+
 void sl_rndv_send(struct sl_rndv *rndv, struct sl_peer *peer, struct sl_request *request)
 {
 	const struct sl_buffer *buffer = &request->buffer;
 	struct sl_wire_window window = { 0 };
 
 	sl_link_make_rts(rndv->link, peer, request);
-	if (may_move_directly(rndv, peer, buffer, buffer->length) && in_large_pieces(buffer)) {
+	if (sl_request_gpu(request)) {
+		show_gpu(rndv, peer, sl_request_gpu(request), &window);
+	} else if (may_move_directly(rndv, peer, buffer, buffer->length) &&
+	           in_large_pieces(buffer)) {
 		request->rndv.readable = true;
 		window.flags = SL_WINDOW_READABLE | SL_WINDOW_MAY_PUT |
 		               (buffer->pieces ? SL_WINDOW_SCATTERED : 0);
@@ -156,7 +183,7 @@ static void continue_receive(struct sl_rndv *rndv, struct sl_peer *peer, struct 
 		send_cts(rndv, peer, request, &cts);
 		return;
 	}
-	if (peer->rndv.tuner)
+	if (sl_rndv_tuner(peer, request))
 		sl_tuner_end(peer->rndv.tuner, rndv->link->env, request->done.length,
 		             part->protocol == SL_RNDV_COPY ? SL_BY_PIPELINE : SL_BY_CROSS_MEMORY);
 	stats->rndv_get += part->protocol == SL_RNDV_GET;
@@ -188,7 +215,8 @@ static uint64_t plan(const struct sl_rndv *rndv, struct sl_peer *peer,
 	bool get = rts_flags & SL_WINDOW_OPEN && in_large_pieces(&request->buffer);
 
 	*put = false;
-	if (!may_move_directly(rndv, peer, &request->buffer, length))
+	if (!may_move_directly(rndv, peer, &request->buffer, length) ||
+	    (rts_flags & (SL_WINDOW_GPU | SL_WINDOW_OPEN)) == SL_WINDOW_GPU)
 		return 0;
 	if (sl_peer_can(peer, SL_CAP_STREAM))
 		return rts_flags & SL_WINDOW_READABLE && in_large_pieces(&request->buffer) ? length
@@ -207,14 +235,39 @@ static uint64_t plan(const struct sl_rndv *rndv, struct sl_peer *peer,
 	return get ? length : 0;
 }
 
+/* The same for a GPU's buffer, which reads all or nothing. */
+static SL_NOINLINE uint64_t plan_gpu(const struct sl_rndv *rndv, const struct sl_peer *peer,
+                                     struct sl_request *request,
+                                     const struct sl_wire_window *window,
+                                     const struct sl_wire_gpu *offer)
+{
+	struct sl_gpu_buffer *buffer = sl_request_gpu(request);
+	uint64_t length = request->done.length;
+
+	if (!length || must_copy(rndv, peer))
+		return 0;
+	if (sl_peer_can(peer, SL_CAP_MAPPED))
+		return offer && sl_gpu_buffer_map(buffer, peer->index, offer, window->address,
+		                                  length)
+		               ? length
+		               : 0;
+	return sl_peer_can(peer, SL_CAP_RDMA) && window->flags & SL_WINDOW_OPEN &&
+	                       sl_gpu_buffer_register(buffer, SL_ACCESS_LOCAL_WRITE)
+	               ? length
+	               : 0;
+}
+
 void sl_rndv_receive(struct sl_rndv *rndv, struct sl_peer *peer, struct sl_request *request,
-                     const struct sl_wire_window *window, uint32_t send_id)
+                     const struct sl_wire_window *window, uint32_t send_id,
+                     const struct sl_wire_gpu *offer)
 {
 	struct sl_request_rndv *part = &request->rndv;
 	struct sl_wire_cts cts = { .until = request->done.length };
-	bool put;
+	bool put = false;
 
-	*part = (struct sl_request_rndv){ .remote_id = send_id };
+	*part = (struct sl_request_rndv){ .remote_id = send_id,
+		                          .untimed = window->flags & SL_WINDOW_GPU ||
+		                                     sl_request_gpu(request) };
 	sl_list_init(&part->node);
 	request->traits |= SL_TRAIT_RENDEZVOUS;
 	request->state = SL_REQUEST_RECEIVING;
@@ -225,12 +278,13 @@ void sl_rndv_receive(struct sl_rndv *rndv, struct sl_peer *peer, struct sl_reque
 		peer->rndv.tuner = sl_tuner_new(
 			rndv->link->env,
 			rndv->link->tuning.single_copy_first ? SL_BY_CROSS_MEMORY : SL_BY_PIPELINE);
-	if (peer->rndv.tuner)
+	if (sl_rndv_tuner(peer, request))
 		sl_tuner_begin(peer->rndv.tuner, rndv->link->env, cts.until,
 		               peer->rndv.transfers - peer->rndv.unmatched == 1 &&
 		                       cts.until >= WORTH_TIMING);
 
-	cts.from = plan(rndv, peer, request, window->flags, &put);
+	cts.from = sl_request_gpu(request) ? plan_gpu(rndv, peer, request, window, offer)
+	                                   : plan(rndv, peer, request, window->flags, &put);
 	cts.last = !cts.from;
 	if (cts.from < cts.until && put &&
 	    open_window(rndv, peer, request, cts.until,
@@ -273,7 +327,7 @@ static const char *take_data(struct sl_rndv *rndv, struct sl_peer *peer, struct 
 		part->protocol = SL_RNDV_COPY;
 	if (request->done.status != -EFAULT)
 		sl_buffer_write(&request->buffer, offset, message->payload, message->fixed.length);
-	if (peer->rndv.tuner)
+	if (sl_rndv_tuner(peer, request))
 		sl_tuner_packet(peer->rndv.tuner, rndv->link->env, request->done.length,
 		                message->fixed.length, rndv->link->events);
 	part->from = offset + message->fixed.length;
@@ -318,6 +372,8 @@ static const char *take_cts(struct sl_rndv *rndv, struct sl_peer *peer, struct s
 	if (request->traits & SL_TRAIT_PACKED &&
 	    (cts.from || !cts.last || cts.suspect || cts.window.flags))
 		return "a request for bytes that can only be copied in order";
+	if (sl_request_gpu(request) && cts.window.flags)
+		return "a request to write bytes that can only be read or copied";
 	if (sl_serve_uses(peer, request))
 		return "an answer to a send that it is still reading";
 	peer->rndv.unmatched -= part->expecting;
@@ -353,7 +409,7 @@ void sl_rndv_moved(struct sl_rndv *rndv, struct sl_peer *peer, struct sl_request
 	if (fault &&
 	    !sl_transfer_is_mapped(rndv->chunks, request, request->offset, request->rndv.end))
 		fault = -EFAULT;
-	if (fault == -EFAULT)
+	if (fault == -EFAULT && !sl_request_gpu(request))
 		report_unmapped(rndv, request);
 	if (request->done.flags & SLUICE_SEND)
 		continue_send(rndv, peer, request, fault);

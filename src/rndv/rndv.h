@@ -19,9 +19,11 @@ struct sl_rndv {
 void sl_rndv_init(struct sl_rndv *rndv, struct sl_chunks *chunks);
 
 void sl_rndv_send(struct sl_rndv *rndv, struct sl_peer *peer, struct sl_request *request);
-/* Starts a receive that has matched an RTS; done.length says how much it takes. */
+/* Starts a receive that has matched an RTS; done.length says how much it takes. `offer` is the
+ * RTS's payload, or NULL. */
 void sl_rndv_receive(struct sl_rndv *rndv, struct sl_peer *peer, struct sl_request *request,
-                     const struct sl_wire_window *window, uint32_t send_id);
+                     const struct sl_wire_window *window, uint32_t send_id,
+                     const struct sl_wire_gpu *offer);
 /* Handles CTS, DATA, DONE and ABORT. Returns NULL, or what is wrong with the message. */
 const char *sl_rndv_handle(struct sl_rndv *rndv, struct sl_peer *peer,
                            const struct sl_message *message);
@@ -41,6 +43,12 @@ void sl_rndv_enqueue(struct sl_rndv *rndv, struct sl_peer *peer, struct sl_reque
                      enum sl_rndv_choice protocol, uint64_t end);
 void sl_rndv_moved(struct sl_rndv *rndv, struct sl_peer *peer, struct sl_request *request,
                    int fault);
+static inline struct sl_tuner *sl_rndv_tuner(const struct sl_peer *peer,
+                                             const struct sl_request *request)
+{
+	return request->rndv.untimed ? NULL : peer->rndv.tuner;
+}
+
 /* The keys of the peer's window. While they are needed no CTS of ours has any, so they take that
  * place, which keeps a request within its cache lines. */
 static inline uint32_t *sl_rndv_keys(struct sl_request *request)

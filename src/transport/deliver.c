@@ -13,22 +13,33 @@ static void bind_receive(struct sl_request *receive, const struct sl_envelope *e
 	receive->offset = 0;
 	if (envelope->length > receive->buffer.length) {
 		receive->done.length = receive->buffer.length;
-		receive->done.status = -EMSGSIZE;
+		receive->done.status = receive->done.status ? receive->done.status : -EMSGSIZE;
 	}
 }
 
-/* Queues an unexpected message, with room for its payload unless it is an `rts`. */
+/* A child that cannot be written takes none of its message, and fails. */
+struct sl_request *sl_carve_receive(sluice_endpoint *endpoint, struct sl_request *buffer,
+                                    size_t length)
+{
+	struct sl_request *child = sl_multi_recv_carve(endpoint, buffer, length);
+
+	if (child && buffer->multi.any_memory &&
+	    (child->done.status = sl_request_find_gpu(&endpoint->requests, child, &endpoint->gpu)))
+		child->buffer.length = 0;
+	return child;
+}
+
+/* Queues an unexpected message, with `room` for its payload. */
 static struct sl_request *keep(sluice_endpoint *endpoint, struct sl_matcher *matcher,
-                               const struct sl_envelope *envelope, bool rts)
+                               const struct sl_envelope *envelope, bool rts, size_t room)
 {
 	struct sl_request *message = sl_request_new(&endpoint->requests);
 
 	if (!message)
 		return NULL;
-	message->buffer = (struct sl_buffer){ .bytes = message->unexpected.bytes,
-		                              .length = rts ? 0 : envelope->length };
-	if (message->buffer.length > sizeof(message->unexpected.bytes) &&
-	    sl_request_alloc_bytes(&endpoint->requests, message, envelope->length)) {
+	message->buffer = (struct sl_buffer){ .bytes = message->unexpected.bytes, .length = room };
+	if (room > sizeof(message->unexpected.bytes) &&
+	    sl_request_alloc_bytes(&endpoint->requests, message, room)) {
 		sl_request_free(&endpoint->requests, message);
 		return NULL;
 	}
@@ -67,15 +78,15 @@ static void take_part(sluice_endpoint *endpoint, struct sl_peer *peer, struct sl
 
 /* The receive that takes the message, or else its unexpected copy. NULL without memory. */
 static struct sl_request *match_or_keep(sluice_endpoint *endpoint,
-                                        const struct sl_envelope *envelope, bool rts)
+                                        const struct sl_envelope *envelope, bool rts, size_t room)
 {
 	struct sl_matcher *matcher = &endpoint->matchers[envelope->flags & SL_MESSAGE_UNTAGGED];
 	struct sl_request *receive = sl_match_receive(matcher, envelope->peer, envelope->wire.tag);
 
 	if (!receive)
-		return keep(endpoint, matcher, envelope, rts);
+		return keep(endpoint, matcher, envelope, rts, room);
 	if (receive->traits & SL_TRAIT_MULTI)
-		receive = sl_multi_recv_carve(endpoint, receive, envelope->length);
+		receive = sl_carve_receive(endpoint, receive, envelope->length);
 	else
 		sl_match_remove(matcher, receive);
 	if (receive)
@@ -94,7 +105,7 @@ static int take_eager(sluice_endpoint *endpoint, struct sl_peer *peer,
 		*flaw = "an eager message of an impossible length";
 		return -EPROTO;
 	}
-	request = match_or_keep(endpoint, &envelope, false);
+	request = match_or_keep(endpoint, &envelope, false, envelope.length);
 	if (!request)
 		return -ENOMEM;
 	peer->delivery.envelope = envelope.wire;
@@ -102,24 +113,36 @@ static int take_eager(sluice_endpoint *endpoint, struct sl_peer *peer,
 	return 0;
 }
 
+_Static_assert(sizeof(struct sl_wire_gpu) > sizeof(((struct sl_request_unexpected *)0)->bytes),
+               "an offer that is kept must not share its place with the window");
+
 static int take_rts(sluice_endpoint *endpoint, struct sl_peer *peer,
-                    const struct sl_message *message)
+                    const struct sl_message *message, const char **flaw)
 {
+	size_t offered = message->fixed.length;
+	struct sl_wire_gpu offer;
 	struct sl_wire_rts rts;
 	struct sl_envelope envelope;
 	struct sl_request *request;
 
+	if (offered && offered != sizeof(offer)) {
+		*flaw = "a rendezvous request with a payload of an impossible length";
+		return -EPROTO;
+	}
 	memcpy(&rts, message->header, sizeof(rts));
+	sl_copy(&offer, message->payload, offered);
 	envelope =
 		(struct sl_envelope){ rts.envelope, rts.length, peer->index, message->fixed.flags };
-	request = match_or_keep(endpoint, &envelope, true);
+	request = match_or_keep(endpoint, &envelope, true, offered);
 	if (!request)
 		return -ENOMEM;
 	if (request->state == SL_REQUEST_UNEXPECTED) {
 		request->unexpected.window = rts.window;
 		request->unexpected.send_id = message->fixed.word;
+		sl_copy(request->buffer.bytes, &offer, offered);
 	} else {
-		sl_rndv_receive(&endpoint->rndv, peer, request, &rts.window, message->fixed.word);
+		sl_rndv_receive(&endpoint->rndv, peer, request, &rts.window, message->fixed.word,
+		                offered ? &offer : NULL);
 	}
 	return 0;
 }
@@ -161,7 +184,7 @@ int sl_deliver(sluice_endpoint *endpoint, struct sl_peer *peer, const struct sl_
 		flaw = take_more(endpoint, peer, message);
 		break;
 	case SL_MESSAGE_RTS:
-		status = take_rts(endpoint, peer, message);
+		status = take_rts(endpoint, peer, message, &flaw);
 		break;
 	case SL_MESSAGE_RING:
 		flaw = sl_ring_take_grant(&endpoint->link, peer, message);
@@ -201,7 +224,10 @@ int sl_deliver(sluice_endpoint *endpoint, struct sl_peer *peer, const struct sl_
 static void hand_over(sluice_endpoint *endpoint, struct sl_request *send,
                       struct sl_request *receive)
 {
-	sl_buffer_copy(&receive->buffer, &send->buffer, receive->done.length);
+	int status = sl_gpu_move(&receive->buffer, 0, &send->buffer, 0, receive->done.length);
+
+	if (status)
+		receive->done.status = status;
 	sl_request_finish(&endpoint->requests, receive);
 	sl_request_finish(&endpoint->requests, send);
 }
@@ -213,14 +239,14 @@ int sl_deliver_to_self(sluice_endpoint *endpoint, const struct sl_peer *self,
 		                        send->buffer.length,
 		                        send->done.peer,
 		                        send->out.flags };
-	bool waits =
-		synchronous || (envelope.length > SLUICE_INJECT_MAX &&
-	                        (endpoint->link.head_flags || envelope.length > self->eager_max));
+	bool waits = synchronous || sl_request_gpu(send) ||
+	             (envelope.length > SLUICE_INJECT_MAX &&
+	              (endpoint->link.head_flags || envelope.length > self->eager_max));
 	struct sl_request *request;
 
 	if (sl_unexpected_refuses_own(endpoint, self, &envelope))
 		return -ENOBUFS;
-	request = match_or_keep(endpoint, &envelope, waits);
+	request = match_or_keep(endpoint, &envelope, waits, waits ? 0 : envelope.length);
 	if (!request)
 		return -ENOMEM;
 	if (request->state != SL_REQUEST_UNEXPECTED) {
@@ -249,7 +275,7 @@ void sl_deliver_unexpected(sluice_endpoint *endpoint, struct sl_request *message
 
 	sl_peer_watch(&endpoint->link, peer);
 	bind_receive(receive, &envelope);
-	if (discarding)
+	if (discarding && receive->done.status == -EMSGSIZE)
 		receive->done.status = 0;
 	if (message->unexpected.own_send) {
 		hand_over(endpoint, message->unexpected.own_send, receive);
@@ -258,7 +284,9 @@ void sl_deliver_unexpected(sluice_endpoint *endpoint, struct sl_request *message
 		sl_request_fail(&endpoint->requests, receive, peer->status);
 	} else if (rts) {
 		sl_rndv_receive(&endpoint->rndv, peer, receive, &message->unexpected.window,
-		                message->unexpected.send_id);
+		                message->unexpected.send_id,
+		                message->buffer.length ? (const void *)message->buffer.bytes
+		                                       : NULL);
 	} else {
 		take_part(endpoint, peer, receive, message->buffer.bytes, message->offset);
 	}

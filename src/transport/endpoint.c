@@ -54,6 +54,7 @@ static void destroy(sluice_endpoint *endpoint, bool has_link)
 	for (size_t i = 0; i < SL_COUNT(endpoint->matchers); i++)
 		sl_matcher_destroy(&endpoint->matchers[i]);
 	sl_requests_destroy(&endpoint->requests);
+	sl_gpu_destroy(&endpoint->gpu);
 	sl_wait_close(endpoint);
 	sl_gate_destroy(&endpoint->gate);
 	sl_free(env, endpoint);
@@ -75,7 +76,9 @@ static void init(sluice_endpoint *endpoint, sluice_context *context,
 	sl_requests_init(&endpoint->requests, env);
 	sl_matcher_init(&endpoint->matchers[0], env, attr->usual_ignore);
 	sl_matcher_init(&endpoint->matchers[SL_MESSAGE_UNTAGGED], env, 0);
-	sl_chunks_init(&endpoint->chunks, &endpoint->link, context->cache);
+	sl_gpu_init(&endpoint->gpu, env, &endpoint->link.stats,
+	            sl_domain_with(&context->domains, SL_CAP_RDMA));
+	sl_chunks_init(&endpoint->chunks, &endpoint->link, context->cache, &endpoint->gpu);
 	sl_rndv_init(&endpoint->rndv, &endpoint->chunks);
 }
 

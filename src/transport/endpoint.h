@@ -72,6 +72,7 @@ struct sluice_endpoint {
 		bool lingers, timed_out;
 		uint64_t deadline, wake_at, wake_period;
 	} closing;
+	struct sl_gpu gpu;
 };
 
 void sl_endpoint_lock(sluice_endpoint *endpoint);

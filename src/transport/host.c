@@ -6,10 +6,12 @@
 #include <string.h>
 
 #include "device/domains.h"
+#include "gpu/gpu.h"
 #include "wire/handshake.h"
 
 static pthread_once_t settings_read = PTHREAD_ONCE_INIT, network_sought = PTHREAD_ONCE_INIT;
 static struct sl_env env;
+static const struct sl_env unset = { .system = &sl_linux, .silent = true };
 static struct sl_domains domains;
 static int settings_error, network_error;
 
@@ -69,4 +71,17 @@ int sluice_check_address(const void *address)
 	memcpy(&aligned, address, sizeof(aligned));
 	sluice_check_settings();
 	return sl_address_check(&env, &aligned);
+}
+
+int sluice_check_gpu(const char **why)
+{
+	return sl_gpu_driver(&unset, why) ? 0 : -ENODEV;
+}
+
+int sluice_is_gpu_memory(const void *pointer)
+{
+	struct sl_gpu_memory memory;
+	int status = sl_gpu_classify(&unset, pointer, &memory);
+
+	return status ? status : memory.kind != SL_GPU_HOST;
 }

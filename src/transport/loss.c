@@ -58,6 +58,7 @@ void sl_fail_peer(sluice_endpoint *endpoint, struct sl_peer *peer)
 	peer->delivery.arriving = NULL;
 	peer->delivery.unconfirmed = 0;
 	sl_rndv_lose(&endpoint->rndv, peer);
+	sl_gpu_shares_forget(&endpoint->gpu, peer->index);
 	if (peer->status == -EPIPE)
 		sl_expect_orphans(endpoint);
 }

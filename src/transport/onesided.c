@@ -4,7 +4,7 @@
 #include "rma/mapped.h"
 #include "transport/endpoint.h"
 
-#define COMMON_FLAGS (SLUICE_FENCE | SLUICE_QUIET | SLUICE_NOW)
+#define COMMON_FLAGS (SLUICE_FENCE | SLUICE_QUIET | SLUICE_NOW | SLUICE_GPU)
 
 int sluice_region_register(sluice_context *context, void *base, size_t length, uint32_t access,
                            sluice_region **region)
@@ -54,6 +54,8 @@ static SL_NOINLINE int submit(sluice_endpoint *endpoint, sluice_peer peer, struc
 			access->length = request->buffer.length;
 		if (!error && access->flags & SLUICE_COPY && access->length > SLUICE_INJECT_MAX)
 			error = -EMSGSIZE;
+		if (!error && sl_unlikely(access->flags & SLUICE_GPU))
+			error = sl_rma_find_gpu(endpoint->rma, access, request);
 		request->done = (struct sluice_completion){
 			.context = context,
 			.flags = (atomic ? SLUICE_ATOMIC : SLUICE_RMA) |
@@ -104,8 +106,10 @@ SL_INLINE int post(sluice_endpoint *endpoint, sluice_peer peer, struct sl_access
 {
 	struct sl_access copy;
 
-	if (access.flags & SLUICE_NOW)
+	if ((access.flags & (SLUICE_NOW | SLUICE_GPU)) == SLUICE_NOW)
 		return try_now(endpoint, peer, access, iov, count);
+	if (access.flags & SLUICE_NOW)
+		return -EAGAIN;
 	copy = access;
 	return submit(endpoint, peer, &copy, iov, count, context);
 }

@@ -190,11 +190,15 @@ static SL_NOINLINE void advance(sluice_endpoint *endpoint)
 	sl_link_advance(link);
 	take_back_posts(endpoint);
 	while (!sl_list_empty(&link->lost)) {
+		sl_chunks_follow_gpu(&endpoint->chunks, true);
+		take_back_posts(endpoint);
 		sl_fail_peer(endpoint, SL_OWNER(sl_list_pop(&link->lost), struct sl_peer, trouble));
 		link->events++;
 	}
 	sl_rndv_advance(&endpoint->rndv);
 	sl_rma_advance(endpoint->rma, false);
+	if (sl_unlikely(endpoint->gpu.flights))
+		sl_chunks_follow_gpu(&endpoint->chunks, false);
 	take_back_posts(endpoint);
 }
 

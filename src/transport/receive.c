@@ -7,7 +7,7 @@
 #include "transport/unexpected.h"
 
 #define KIND_FLAGS (SLUICE_TAGGED | SLUICE_UNTAGGED)
-#define RECV_FLAGS (KIND_FLAGS | SLUICE_MULTI_RECV | SLUICE_QUIET | SLUICE_PACKED)
+#define RECV_FLAGS (KIND_FLAGS | SLUICE_MULTI_RECV | SLUICE_QUIET | SLUICE_PACKED | SLUICE_GPU)
 
 SL_INLINE void describe(struct sl_request *receive, sluice_peer peer, uint64_t tag, uint64_t ignore,
                         uint32_t flags, void *context)
@@ -37,6 +37,8 @@ static int new_receive(sluice_endpoint *endpoint, const struct iovec *iov, size_
 	status = flags & SLUICE_PACKED
 	                 ? sl_request_set_packer(receive, iov, count, false)
 	                 : sl_request_set_iov(&endpoint->requests, receive, iov, count);
+	if (!status && sl_unlikely(flags & SLUICE_GPU) && !(flags & SLUICE_MULTI_RECV))
+		status = sl_request_find_gpu(&endpoint->requests, receive, &endpoint->gpu);
 	if (status || flags & ~RECV_FLAGS ||
 	    (flags & SLUICE_MULTI_RECV && receive->buffer.pieces)) {
 		sl_request_free(&endpoint->requests, receive);
@@ -45,7 +47,7 @@ static int new_receive(sluice_endpoint *endpoint, const struct iovec *iov, size_
 	receive->done.buffer = count ? iov->iov_base : NULL;
 	if (flags & SLUICE_MULTI_RECV) {
 		receive->traits |= SL_TRAIT_MULTI;
-		receive->multi = (struct sl_request_multi){ 0 };
+		receive->multi = (struct sl_request_multi){ .any_memory = flags & SLUICE_GPU };
 	} else if (flags & SLUICE_QUIET) {
 		receive->traits |= SL_TRAIT_QUIET;
 	}
@@ -94,7 +96,7 @@ static int match_or_post(sluice_endpoint *endpoint, struct sl_request *receive)
 		return 0;
 	}
 	for (post(matcher, receive); message; message = find_message(matcher, receive)) {
-		child = sl_multi_recv_carve(endpoint, receive, message->done.message_length);
+		child = sl_carve_receive(endpoint, receive, message->done.message_length);
 		if (!child) {
 			sl_match_remove(matcher, receive);
 			return receive->multi.children ? 0 : -ENOMEM;

@@ -12,7 +12,7 @@
 
 #define PLAIN_FLAGS (SLUICE_TAGGED | SLUICE_DATA)
 #define INJECT_FLAGS (PLAIN_FLAGS | SLUICE_UNTAGGED | SLUICE_QUIET | SLUICE_COPY)
-#define SEND_FLAGS (INJECT_FLAGS | SLUICE_DELIVERED | SLUICE_MATCHED | SLUICE_PACKED)
+#define SEND_FLAGS (INJECT_FLAGS | SLUICE_DELIVERED | SLUICE_MATCHED | SLUICE_PACKED | SLUICE_GPU)
 
 /* The injects that an endpoint queues: with their requests, 36 MiB. A peer that keeps up is not
  * held to this, since the others may be waiting for it. */
@@ -86,7 +86,8 @@ static int hand_down(sluice_endpoint *endpoint, struct sl_peer *peer, struct sl_
 		request->traits |= SL_TRAIT_CONFIRMED;
 		peer->delivery.unconfirmed++;
 	}
-	if (!sl_link_is_eager(&endpoint->link, peer, request->buffer.length) &&
+	if ((!sl_link_is_eager(&endpoint->link, peer, request->buffer.length) ||
+	     sl_request_gpu(request)) &&
 	    !(flags & SLUICE_COPY)) {
 		sl_rndv_send(&endpoint->rndv, peer, request);
 		return 0;
@@ -95,6 +96,22 @@ static int hand_down(sluice_endpoint *endpoint, struct sl_peer *peer, struct sl_
 		sl_link_make_rts(&endpoint->link, peer, request);
 	sl_link_send(&endpoint->link, peer, request);
 	return 0;
+}
+
+/* What goes at once is copied out first, so that a failure sends nothing. */
+static SL_NOINLINE int find_gpu(sluice_endpoint *endpoint, const struct sl_peer *peer,
+                                struct sl_request *request, uint32_t flags)
+{
+	size_t length = request->buffer.length;
+	size_t most = endpoint->link.env->config.gpu_eager_max;
+	int status = flags & SLUICE_COPY && length > SLUICE_INJECT_MAX
+	                     ? -EMSGSIZE
+	                     : sl_request_find_gpu(&endpoint->requests, request, &endpoint->gpu);
+
+	if (status || !sl_request_gpu(request) ||
+	    (!(flags & SLUICE_COPY) && length > SL_MIN(most, peer->eager_max)))
+		return status;
+	return sl_request_leave_gpu(&endpoint->requests, request);
 }
 
 static int post_send(sluice_endpoint *endpoint, struct sl_peer *peer, const struct send *send,
@@ -113,6 +130,8 @@ static int post_send(sluice_endpoint *endpoint, struct sl_peer *peer, const stru
 		status = -EINVAL;
 	else
 		status = sl_request_set_packer(request, send->iov, send->count, true);
+	if (!status && sl_unlikely(send->flags & SLUICE_GPU))
+		status = find_gpu(endpoint, peer, request, send->flags);
 	/* Most messages leave at once, and so need no copy. */
 	if (!status && copy_later)
 		status = request->buffer.length > SLUICE_INJECT_MAX
@@ -142,9 +161,12 @@ static int post_inject(sluice_endpoint *endpoint, struct sl_peer *peer, const st
 {
 	uint32_t waiting = endpoint->requests.injects;
 	bool clear = sl_backlog_empty(&peer->backlog) && !sl_backlog_throttled(&peer->backlog);
-	bool refused =
-		(waiting >= QUEUED_INJECTS_MAX && !clear) || post_send(endpoint, peer, send, true);
+	int refused = waiting >= QUEUED_INJECTS_MAX && !clear
+	                      ? -EAGAIN
+	                      : post_send(endpoint, peer, send, true);
 
+	if (refused == -EIO)
+		return refused;
 	/* The caller may never poll, and so never see the credits that have come back. */
 	if (refused || (endpoint->requests.injects > waiting && !sl_link_is_gathering(peer)))
 		sl_endpoint_progress(endpoint);
@@ -258,8 +280,10 @@ static SL_NOINLINE int submit_inject(sluice_endpoint *endpoint, sluice_peer peer
 
 	if (length > SLUICE_INJECT_MAX && !(flags & SLUICE_NOW))
 		return -EMSGSIZE;
-	if ((!buffer && length) || flags & ~(INJECT_FLAGS | SLUICE_NOW))
+	if ((!buffer && length) || flags & ~(INJECT_FLAGS | SLUICE_NOW | SLUICE_GPU))
 		return -EINVAL;
+	if (flags & SLUICE_NOW && flags & SLUICE_GPU)
+		return -EAGAIN;
 	return flags & SLUICE_NOW ? send_now(endpoint, &send) : submit(endpoint, &send, true);
 }
 

@@ -102,6 +102,9 @@ enum {
 	SL_WINDOW_READABLE = 8,  /* in an RTS: a stream may read the buffer by the send's id */
 };
 
+/* In an RTS: the buffer is a GPU's. On the node, the payload may be an sl_wire_gpu. */
+#define SL_WINDOW_GPU 16U
+
 /* A buffer laid open to the peer. The keys are void once its owner has paused and resumed. */
 struct sl_wire_window {
 	uint64_t address;

@@ -28,6 +28,7 @@ enum sl_rma_status {
 	SL_RMA_FORBIDDEN,
 	SL_RMA_MISALIGNED,
 	SL_RMA_UNSUPPORTED,
+	SL_RMA_GPU_FAILED,
 	SL_RMA_STATUSES,
 };
 
@@ -42,6 +43,13 @@ enum {
 	SL_RMA_OWNER_ONLY = 64, /* only the target applies atomics, even to memory that is mapped */
 	SL_RMA_LOCKED = 128, /* atomics are applied under a lock, which in the heap file follows the
 	                        region */
+};
+
+/* In the `op` of the reply to a lookup. */
+enum sl_rma_place {
+	SL_RMA_ON_HOST,
+	SL_RMA_ON_GPU,
+	SL_RMA_OFFERED, /* on a GPU, and an sl_wire_gpu follows the keys */
 };
 
 struct sl_wire_rma {

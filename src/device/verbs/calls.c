@@ -23,6 +23,7 @@ static const struct symbol {
 	        OPTIONAL(query_qp_data_in_order),
 	        OPTIONAL(is_fork_initialized),
 	        OPTIONAL(fork_init),
+	        OPTIONAL(reg_dmabuf_mr),
 	        SL_VERBS_CALLS(REQUIRED) };
 
 /* The header's ibv_query_device_ex would make us link with the library, for its fallback. */

@@ -67,6 +67,8 @@ struct sl_verbs_calls {
 	int (*query_qp_data_in_order)(struct ibv_qp *qp, enum ibv_wr_opcode opcode, uint32_t flags);
 	enum ibv_fork_status (*is_fork_initialized)(void);
 	int (*fork_init)(void);
+	struct ibv_mr *(*reg_dmabuf_mr)(struct ibv_pd *pd, uint64_t offset, size_t length,
+	                                uint64_t iova, int fd, int access);
 	/* The odp_caps of ibv_query_device_ex. */
 	int (*query_odp)(struct ibv_context *context, struct ibv_odp_caps *caps);
 	/* ibv_advise_mr: starts to fault in part of an on-demand region. */

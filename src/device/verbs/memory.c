@@ -17,6 +17,9 @@ struct registration {
 	unsigned access;
 	bool own;                      /* Sluice's buffers are always busy: never paged on demand */
 	const struct sl_adapter *only; /* NULL: every adapter */
+	bool on_gpu;                   /* it locks none of the host's memory */
+	int dmabuf;                    /* of such a range, or -1 */
+	uint64_t dmabuf_offset;
 	size_t pinned;
 	struct ibv_mr *regions[SL_MAX_PORTS]; /* by adapter */
 };
@@ -60,6 +63,11 @@ static struct ibv_mr *register_on(struct sl_verbs *verbs, const struct sl_adapte
 	int flags = access_flags(verbs, adapter, range->access);
 	struct ibv_mr *region = NULL;
 
+	if (range->on_gpu && range->dmabuf < 0)
+		return calls->reg_mr(adapter->pd, range->start, range->length, flags);
+	if (range->on_gpu)
+		return calls->reg_dmabuf_mr(adapter->pd, range->dmabuf_offset, range->length,
+		                            (uintptr_t)range->start, range->dmabuf, flags);
 	if (suits_paging(verbs, adapter, range))
 		region = calls->reg_mr(adapter->pd, range->start, range->length,
 		                       flags | IBV_ACCESS_ON_DEMAND);
@@ -101,7 +109,8 @@ static bool has_died(struct sl_verbs *verbs, const struct sl_adapter *adapter, i
 	       (status == -EIO && verbs->calls.query_device(adapter->context, &attr) == EIO);
 }
 
-static int pin(struct sl_verbs *verbs, struct registration *range)
+/* Where it is `optional`, an adapter that refuses the range leaves its ports without keys. */
+static int pin(struct sl_verbs *verbs, struct registration *range, bool optional)
 {
 	for (unsigned i = 0; i < verbs->adapter_count; i++) {
 		const struct sl_adapter *adapter = &verbs->adapters[i];
@@ -113,7 +122,7 @@ static int pin(struct sl_verbs *verbs, struct registration *range)
 
 		int status = range->regions[i] ? 0 : sl_verbs_errno();
 
-		if (status && !has_died(verbs, adapter, status))
+		if (status && !optional && !has_died(verbs, adapter, status))
 			return status;
 	}
 	for (unsigned port = 0; port < verbs->base.port_count + verbs->adopting; port++) {
@@ -140,7 +149,7 @@ static int add_registration(struct sl_verbs *verbs, struct registration wanted,
 	*range = wanted;
 	pthread_mutex_lock(&verbs->memory_lock);
 
-	int status = pin(verbs, range);
+	int status = pin(verbs, range, false);
 
 	if (status)
 		unpin(verbs, range);
@@ -162,6 +171,22 @@ int sl_verbs_register(struct sl_domain *domain, void *start, size_t length, unsi
 	return add_registration(
 		verbs, (struct registration){ .start = start, .length = length, .access = access },
 		keys);
+}
+
+int sl_verbs_register_gpu(struct sl_domain *domain, const struct sl_gpu_range *range,
+                          unsigned access, struct sl_keys **keys)
+{
+	struct sl_verbs *verbs = sl_verbs(domain);
+	struct registration wanted = { .start = range->start,
+		                       .length = range->length,
+		                       .access = access,
+		                       .on_gpu = true,
+		                       .dmabuf = range->dmabuf,
+		                       .dmabuf_offset = range->offset };
+
+	return range->dmabuf >= 0 && !verbs->calls.reg_dmabuf_mr
+	               ? -EOPNOTSUPP
+	               : add_registration(verbs, wanted, keys);
 }
 
 void sl_verbs_deregister(struct sl_domain *domain, struct sl_keys *keys)
@@ -237,7 +262,8 @@ int sl_memory_pin_all(struct sl_verbs *verbs)
 {
 	sl_list_each (node, &verbs->registrations) {
 		struct registration *range = SL_OWNER(node, struct registration, node);
-		int status = pin(verbs, range);
+		/* A GPU's range may have been freed since, which nothing reports. */
+		int status = pin(verbs, range, range->on_gpu);
 
 		if (status) {
 			sl_verbs_report_refusal(&verbs->base, range->length, status);

@@ -111,6 +111,8 @@ uint32_t sl_budget_connections(const struct sl_verbs *verbs, const struct sl_por
 /* memory.c */
 int sl_verbs_register(struct sl_domain *domain, void *start, size_t length, unsigned access,
                       struct sl_keys **keys);
+int sl_verbs_register_gpu(struct sl_domain *domain, const struct sl_gpu_range *range,
+                          unsigned access, struct sl_keys **keys);
 void sl_verbs_deregister(struct sl_domain *domain, struct sl_keys *keys);
 bool sl_verbs_pins_pages(const struct sl_keys *keys);
 int sl_verbs_alloc(struct sl_memory_source source, size_t length, unsigned access,
