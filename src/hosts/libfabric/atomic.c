@@ -80,6 +80,14 @@ static bool is_contiguous(struct pieces pieces, size_t size)
 	return true;
 }
 
+static bool has_gpu_piece(struct pieces pieces)
+{
+	for (size_t i = 0; i < pieces.count; i++)
+		if (sluice_is_gpu_memory(pieces.list[i].addr))
+			return true;
+	return false;
+}
+
 /* Returns the pieces as one array, which is `room` if they had to be copied. */
 static const void *gather(struct pieces pieces, size_t size, char *room)
 {
@@ -108,6 +116,7 @@ static ssize_t post(struct fid_ep *fid, const struct fi_msg_atomic *msg, struct 
 		.result = arrays.result.count ? arrays.result.list->addr : NULL,
 	};
 	char *room = NULL;
+	bool scattered;
 	sluice_peer peer;
 	int error;
 
@@ -126,7 +135,12 @@ static ssize_t post(struct fid_ep *fid, const struct fi_msg_atomic *msg, struct 
 		                    "an atomic's arrays must be equally long, and not empty");
 	if (!is_contiguous(arrays.result, size))
 		return sl_fi_refuse(-FI_EOPNOTSUPP, "an atomic's results must be contiguous");
-	if ((operand.count > 1 || arrays.compare.count > 1) && !(room = calloc(count, 2 * size)))
+	scattered = operand.count > 1 || arrays.compare.count > 1;
+	if (scattered && flags & SLUICE_GPU &&
+	    (has_gpu_piece(operand) || has_gpu_piece(arrays.compare)))
+		return sl_fi_refuse(-FI_EOPNOTSUPP,
+		                    "an atomic's arrays on a GPU must each be in one piece");
+	if (scattered && !(room = calloc(count, 2 * size)))
 		return -FI_ENOMEM;
 	atomic.address = msg->rma_iov->addr;
 	atomic.key = msg->rma_iov->key;
@@ -188,7 +202,8 @@ static ssize_t update_msg(struct fid_ep *fid, const struct fi_msg_atomic *msg, u
 static ssize_t inject(struct fid_ep *fid, const void *operand, size_t count, fi_addr_t target,
                       uint64_t address, uint64_t key, enum fi_datatype type, enum fi_op op)
 {
-	return post(fid, MESSAGE(ONE_PIECE(operand), 1, NULL), UPDATING, SLUICE_QUIET);
+	return post(fid, MESSAGE(ONE_PIECE(operand), 1, NULL), UPDATING,
+	            SLUICE_QUIET | sl_fi_endpoint_of(fid)->inject_flags);
 }
 
 static ssize_t fetch_vector(struct fid_ep *fid, const struct fi_ioc *iov, void **descriptors,

@@ -76,15 +76,22 @@ static int register_buffer(struct fid *fid, const void *base, size_t length, uin
                            struct fid_mr **result, void *context)
 {
 	struct sl_fi_domain *domain = (struct sl_fi_domain *)fid;
+	const int on_gpu = domain->hmem && length ? sluice_is_gpu_memory(base) : 0;
 	struct sl_fi_region *mr;
 	int error;
 
-	if (flags)
+	if (flags & ~(domain->hmem ? FI_HMEM_DEVICE_ONLY | FI_HMEM_HOST_ALLOC : 0))
 		return -FI_EBADFLAGS;
+	if (on_gpu < 0)
+		return sl_fi_refuse(on_gpu, "the GPU's driver cannot say where a region lies; "
+		                            "check that no kernel has faulted");
+	if (on_gpu)
+		sl_fi_admit_gpu(domain);
 	mr = calloc(1, sizeof(*mr));
 	if (!mr)
 		return -FI_ENOMEM;
-	error = sluice_region_register(domain->context, (void *)base, length, region_access(access),
+	error = sluice_region_register(domain->context, (void *)base, length,
+	                               region_access(access) | (on_gpu ? SLUICE_GPU : 0),
 	                               &mr->region);
 	if (error) {
 		free(mr);
@@ -94,7 +101,8 @@ static int register_buffer(struct fid *fid, const void *base, size_t length, uin
 	mr->fid.mem_desc = mr;
 	mr->fid.key = sluice_region_key(mr->region);
 	mr->domain = domain;
-	domain->one_sided_used = true;
+	if (!on_gpu || access & (FI_REMOTE_READ | FI_REMOTE_WRITE))
+		domain->one_sided_used = true;
 	pthread_mutex_lock(&domain->lock);
 	LIST_INSERT_HEAD(&domain->regions, mr, node);
 	pthread_mutex_unlock(&domain->lock);
@@ -112,10 +120,13 @@ static int register_vector(struct fid *fid, const struct iovec *iov, size_t coun
 	                       flags, result, context);
 }
 
-/* attr->iface has a meaning only with FI_HMEM, which is not offered. */
+/* The driver is asked, and not attr->iface, which MPICH gets wrong for HIP. */
 static int register_attr(struct fid *fid, const struct fi_mr_attr *attr, uint64_t flags,
                          struct fid_mr **result)
 {
+	if (((struct sl_fi_domain *)fid)->hmem && attr->iface > FI_HMEM_ROCR)
+		return sl_fi_refuse(-FI_ENOSYS, "the only device memory is CUDA's and HIP's; stage "
+		                                "other kinds in the host's");
 	return register_vector(fid, attr->mr_iov, attr->iov_count, attr->access, attr->offset,
 	                       attr->requested_key, flags, result, attr->context);
 }
@@ -195,6 +206,7 @@ int sl_fi_domain_open(struct fid_fabric *fabric_fid, struct fi_info *info,
 	domain->fid.mr = &mr_ops;
 	domain->fabric = (struct sl_fi_fabric *)fabric_fid;
 	domain->fabric->users++;
+	domain->hmem = info->caps & FI_HMEM;
 	domain->threading = info->domain_attr->threading;
 	pthread_mutex_init(&domain->lock, NULL);
 	*result = &domain->fid;

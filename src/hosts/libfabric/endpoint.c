@@ -2,6 +2,9 @@
 #include "hosts/libfabric/cq.h"
 #include "hosts/libfabric/host.h"
 
+/* From libfabric 1.18 on. */
+#define OPT_CUDA_API_PERMITTED 10
+
 /* The protocol bits that every user receive ignores: 32 in Open MPI, 54 and 55 in MPICH. */
 #define HOSTS_IGNORE (UINT64_C(1) << 32 | UINT64_C(1) << 54 | UINT64_C(1) << 55)
 
@@ -94,11 +97,30 @@ static int bind_object(struct fid *fid, struct fid *object, uint64_t flags)
 	}
 }
 
+/* Under FI_MR_HMEM a GPU's buffer is registered before its use. So a host-only job never asks the
+ * driver, and no descriptor is read: some hosts pass one in place of an array. MPICH alone injects
+ * from a GPU all the same. */
 static void update_default_flags(struct sl_fi_endpoint *endpoint)
 {
+	const uint32_t memory =
+		endpoint->unregistered_gpu || endpoint->domain->gpu_used ? SLUICE_GPU : 0;
+
+	endpoint->tx.memory = endpoint->rx.memory = memory;
+	endpoint->inject_flags = endpoint->unregistered_gpu || endpoint->for_mpich ? memory : 0;
 	endpoint->tx.flags = sl_fi_flags(&endpoint->tx, endpoint->tx.op_flags, SLUICE_COPY);
 	endpoint->send_flags = endpoint->tx.flags | sl_fi_level(endpoint->tx.op_flags);
 	endpoint->rx.flags = sl_fi_flags(&endpoint->rx, endpoint->rx.op_flags, 0);
+}
+
+void sl_fi_admit_gpu(struct sl_fi_domain *domain)
+{
+	struct sl_fi_endpoint *endpoint;
+
+	pthread_mutex_lock(&domain->lock);
+	if (!atomic_exchange(&domain->gpu_used, true))
+		LIST_FOREACH (endpoint, &domain->endpoints, node)
+			update_default_flags(endpoint);
+	pthread_mutex_unlock(&domain->lock);
 }
 
 static bool may_sleep(const struct sl_fi_binding *cq)
@@ -128,6 +150,7 @@ static int open_engine(struct sl_fi_endpoint *endpoint)
 	if (!sl_fi_has_messages(endpoint))
 		attr.flags |= SLUICE_ENDPOINT_NO_IDLE;
 	pthread_mutex_lock(&domain->lock);
+	update_default_flags(endpoint);
 	LIST_FOREACH (other, &domain->endpoints, node)
 		if (other->thread_safe == endpoint->thread_safe)
 			attr.group = other->engine;
@@ -169,7 +192,6 @@ static int enable(struct sl_fi_endpoint *endpoint)
 	if ((!tx && !rx) || (!tx && endpoint->caps & (FI_SEND | FI_READ | FI_WRITE)) ||
 	    (!rx && endpoint->caps & FI_RECV))
 		return sl_fi_refuse(-FI_ENOCQ, "bind a completion queue for each direction in use");
-	update_default_flags(endpoint);
 	error = open_engine(endpoint);
 	if (error)
 		return error;
@@ -252,10 +274,27 @@ static int get_option(fid_t fid, int level, int name, void *value, size_t *lengt
 	return 0;
 }
 
+/* Sluice chooses each buffer's way, and needs the driver for any. */
+static int set_gpu_option(int name, const void *value, size_t length)
+{
+	const int *way = value;
+
+	if (length != (name == FI_OPT_FI_HMEM_P2P ? sizeof(int) : sizeof(bool)))
+		return -FI_EINVAL;
+	if (name == FI_OPT_FI_HMEM_P2P)
+		return *way == FI_HMEM_P2P_ENABLED || *way == FI_HMEM_P2P_PREFERRED
+		               ? 0
+		               : -FI_EOPNOTSUPP;
+	return *(const bool *)value ? 0 : -FI_EOPNOTSUPP;
+}
+
 static int set_option(fid_t fid, int level, int name, const void *value, size_t length)
 {
 	struct sl_fi_endpoint *endpoint = sl_fi_endpoint_of(fid);
 
+	if (level == FI_OPT_ENDPOINT && endpoint->caps & FI_HMEM &&
+	    (name == FI_OPT_FI_HMEM_P2P || name == OPT_CUDA_API_PERMITTED))
+		return set_gpu_option(name, value, length);
 	if (level != FI_OPT_ENDPOINT || name != FI_OPT_MIN_MULTI_RECV)
 		return -FI_ENOPROTOOPT;
 	if (length != sizeof(size_t))
@@ -334,6 +373,9 @@ int sl_fi_endpoint_open(struct fid_domain *domain_fid, struct fi_info *info, str
 	endpoint->for_mpich = for_mpich;
 	endpoint->mpich_atomics = mpich_atomics;
 	endpoint->caps = sl_fi_complete_caps(info->caps);
+	endpoint->unregistered_gpu =
+		info->caps & FI_HMEM &&
+		!(info->domain_attr && info->domain_attr->mr_mode & FI_MR_HMEM);
 	endpoint->any_source = info->caps & FI_DIRECTED_RECV ? 0 : FI_ADDR_UNSPEC;
 	/* Open MPI 5 opens endpoints of different threading models in one domain. */
 	endpoint->thread_safe =

@@ -67,6 +67,7 @@ struct sl_fi_peers {
 struct sl_fi_direction {
 	uint32_t flags;     /* the engine's flags for calls that take none */
 	uint32_t selective; /* SLUICE_QUIET if completions must be asked for */
+	uint32_t memory;    /* SLUICE_GPU once a buffer may be a GPU's */
 	uint64_t op_flags;
 };
 
@@ -77,12 +78,14 @@ struct sl_fi_endpoint {
 	atomic_size_t peer_slots; /* those that are up to date; 0 until enabled */
 	fi_addr_t any_source;     /* all ones without FI_DIRECTED_RECV, so any source matches */
 	uint32_t send_flags;      /* tx.flags, with the level of completion */
+	uint32_t inject_flags;    /* SLUICE_GPU if even an inject's may be */
 	struct sl_fi_direction tx, rx;
 
 	struct sl_fi_domain *domain;
 	LIST_ENTRY(sl_fi_endpoint) node;
 	uint64_t caps;
 	bool thread_safe;
+	bool unregistered_gpu; /* FI_HMEM without FI_MR_HMEM */
 	bool for_mpich, mpich_atomics;
 	atomic_size_t multi_recv_min;
 	unsigned char name[SLUICE_ADDRESS_SIZE];
@@ -124,7 +127,8 @@ static inline int sl_fi_find_peer(struct sl_fi_endpoint *endpoint, fi_addr_t add
 static inline uint32_t sl_fi_flags(const struct sl_fi_direction *direction, uint64_t flags,
                                    uint32_t kept)
 {
-	return ((uint32_t)flags & kept) | (~(uint32_t)flags & direction->selective);
+	return ((uint32_t)flags & kept) | (~(uint32_t)flags & direction->selective) |
+	       direction->memory;
 }
 
 /* The engine's flag for the level of completion in a send's `flags`. */

@@ -6,10 +6,10 @@
 #define MESSAGE_DIRECTIONS (FI_SEND | FI_RECV)
 #define ONE_SIDED_DIRECTIONS (FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE)
 #define DOMAIN_CAPS (FI_LOCAL_COMM | FI_REMOTE_COMM)
-#define TX_CAPS (MESSAGES | ONE_SIDED | FI_SEND | FI_READ | FI_WRITE | FI_FENCE)
+#define TX_CAPS (MESSAGES | ONE_SIDED | FI_SEND | FI_READ | FI_WRITE | FI_FENCE | FI_HMEM)
 #define RX_CAPS                                                                              \
 	(MESSAGES | ONE_SIDED | FI_RECV | FI_REMOTE_READ | FI_REMOTE_WRITE | FI_MULTI_RECV | \
-	 FI_DIRECTED_RECV)
+	 FI_DIRECTED_RECV | FI_HMEM)
 #define ALL_CAPS (TX_CAPS | RX_CAPS | DOMAIN_CAPS)
 
 #define TX_OP_FLAGS (FI_COMPLETION | FI_INJECT | SL_FI_LEVELS)
@@ -99,6 +99,18 @@ static int agree_mr_mode(uint32_t version, const struct fi_info *hints)
 	return (offered & MR_MODE) == MR_MODE ? MR_MODE : 0;
 }
 
+static bool may_register_gpu(const struct fi_info *hints)
+{
+	return !hints || !hints->domain_attr || hints->domain_attr->mr_mode & FI_MR_HMEM;
+}
+
+/* Without FI_MR_HMEM every buffer has to be asked about, so a caller must then want FI_HMEM. */
+static bool offers_hmem(const struct fi_info *hints)
+{
+	return (hints && hints->caps ? hints->caps & FI_HMEM : may_register_gpu(hints)) &&
+	       !sluice_check_gpu(NULL);
+}
+
 /* Returns 0 if the caller wants one-sided operations and cannot follow their mode. */
 static uint64_t agree_caps(uint64_t wanted, int mr_mode)
 {
@@ -130,7 +142,7 @@ static bool caps_suffice(const struct fi_info *hints, enum sl_fi_host host, uint
 		~caps & (hints->caps | (hints->tx_attr ? hints->tx_attr->caps : 0) |
 	                 (hints->domain_attr ? hints->domain_attr->caps : 0));
 
-	if (lacking & FI_FENCE)
+	if (lacking & (FI_FENCE | FI_HMEM))
 		return false;
 	/* Open MPI asks for it even on one node, and does not look for it in the answer. */
 	if (lacking & FI_REMOTE_COMM && host != SL_FI_OPEN_MPI_MTL) {
@@ -266,12 +278,16 @@ int sl_fi_getinfo(uint32_t version, const char *node, const char *service, uint6
 	if (((node || service) && !(flags & FI_SOURCE)) || (hints && !hints_fit(hints)))
 		return -FI_ENODATA;
 	caps = agree_caps(hints ? hints->caps : 0, mr_mode);
+	if (!offers_hmem(hints))
+		caps &= ~FI_HMEM;
 	if (!caps || (hints && !caps_suffice(hints, host, caps)))
 		return -FI_ENODATA;
 	info = allocate_info(hints && hints->dest_addr);
 	if (!info)
 		return -FI_ENOMEM;
 	describe(info, caps, mr_mode);
+	if (caps & FI_HMEM && may_register_gpu(hints))
+		info->domain_attr->mr_mode |= FI_MR_HMEM;
 	if (hints)
 		follow_hints(info, hints);
 	if (host == SL_FI_MPICH) {

@@ -43,6 +43,7 @@ SL_FI_INLINE ssize_t post_inject(struct fid_ep *fid, fi_addr_t address, const vo
 {
 	struct sl_fi_endpoint *endpoint = sl_fi_endpoint_of(fid);
 
+	flags |= endpoint->inject_flags;
 	if (!sl_fi_knows(endpoint, address))
 		return learn_and_inject(endpoint, address, buffer, length, tag, data, flags);
 	return sluice_inject(endpoint->engine, sl_fi_known_peer(endpoint, address), buffer, length,

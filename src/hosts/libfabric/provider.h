@@ -44,6 +44,8 @@ struct sl_fi_domain {
 	enum fi_threading threading;
 	atomic_int users;
 	atomic_bool one_sided_used;            /* a region or a one-sided operation has existed */
+	bool hmem;                             /* it has FI_HMEM */
+	atomic_bool gpu_used;                  /* a region on a GPU has existed */
 	pthread_mutex_t lock;                  /* guards the lists */
 	LIST_HEAD(, sl_fi_endpoint) endpoints; /* the enabled ones */
 	LIST_HEAD(, sl_fi_region) regions;
@@ -94,6 +96,8 @@ int sl_fi_counter_open(struct fid_domain *domain_fid, struct fi_cntr_attr *attr,
                        struct fid_cntr **result, void *context);
 int sl_fi_endpoint_open(struct fid_domain *domain_fid, struct fi_info *info, struct fid_ep **result,
                         void *context);
+/* Sets `gpu_used`, and has the domain's endpoints ask about each buffer from now on. */
+void sl_fi_admit_gpu(struct sl_fi_domain *domain);
 int sl_fi_query_atomic(struct fid_domain *domain_fid, enum fi_datatype type, enum fi_op op,
                        struct fi_atomic_attr *attr, uint64_t flags);
 

@@ -1,7 +1,7 @@
 /* rma.c: reads and writes of a peer's region, named by virtual address and the engine's key. */
 #include "hosts/libfabric/endpoint.h"
 
-#define INJECTED (SLUICE_COPY | SLUICE_QUIET)
+#define INJECTED (SLUICE_COPY | SLUICE_QUIET | sl_fi_endpoint_of(fid)->inject_flags)
 #define ONE_PIECE (&(struct iovec){ (void *)buffer, length })
 
 /* `flags` holds SLUICE_READ or SLUICE_WRITE. */
@@ -16,7 +16,7 @@ static ssize_t post(struct fid_ep *fid, fi_addr_t target, const struct iovec *io
 		return error;
 	if (flags & SLUICE_READ)
 		return sluice_get(endpoint->engine, peer, iov, count, address, key,
-		                  flags & (SLUICE_QUIET | SLUICE_FENCE), context);
+		                  flags & (SLUICE_QUIET | SLUICE_FENCE | SLUICE_GPU), context);
 	return sluice_put(endpoint->engine, peer, iov, count, address, key,
 	                  flags & SLUICE_DATA ? data : 0, flags & ~SLUICE_WRITE, context);
 }

@@ -13,6 +13,8 @@ struct sl_ompi_data {
 
 /* Whether Open MPI has an accelerator, so that any buffer may lie in its memory. */
 extern bool sl_ompi_has_devices;
+/* Whether Sluice has that one's driver too, and so takes its memory with SLUICE_GPU. */
+extern bool sl_ompi_shares_devices;
 void sl_ompi_find_devices(void);
 bool sl_data_on_device(struct sl_ompi_data data);
 
@@ -34,6 +36,13 @@ SL_OMPI_INLINE bool sl_data_is_plain(struct sl_ompi_data data)
 {
 	return sl_data_is_contiguous(data) &&
 	       (OPAL_LIKELY(!sl_ompi_has_devices) || !sl_data_on_device(data));
+}
+
+/* For data that is not plain: whether Sluice takes it where it lies all the same, with SLUICE_GPU.
+ */
+SL_OMPI_INLINE bool sl_data_is_for_gpu(struct sl_ompi_data data)
+{
+	return sl_ompi_shares_devices && sl_data_is_contiguous(data);
 }
 
 /* The buffer may be MPI_BOTTOM, a null pointer. */

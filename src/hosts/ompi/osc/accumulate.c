@@ -313,7 +313,8 @@ SL_OMPI_INLINE bool update_now(struct sluice_atomic atomic, ompi_datatype_t *typ
 {
 	struct sl_osc_place at;
 
-	if (!sl_osc_is_near(win, rank, displacement, type, &at))
+	if (!sl_osc_is_near(win, rank, displacement, type, atomic.operand, atomic.result, &at) ||
+	    (atomic.compare && sl_ompi_has_devices && !sl_osc_on_host(atomic.compare, NULL)))
 		return false;
 	atomic.size = sizeof(atomic);
 	atomic.type = type_of(type);

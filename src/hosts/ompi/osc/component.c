@@ -68,11 +68,15 @@ static int free_window(ompi_win_t *win)
 
 int sl_osc_register(void *base, size_t length, sluice_region **region)
 {
-	if (!sl_data_on_device((struct sl_ompi_data){ base, length, MPI_BYTE }))
-		return sl_ompi_error(sluice_region_register(sl_ompi_context, base, length,
-		                                            SL_OSC_MEMORY, region));
-	sluice_log(SLUICE_LOG_ERROR,
-	           "a window cannot lie in a GPU's memory; make it in the host's");
+	const bool on_device = sl_data_on_device((struct sl_ompi_data){ base, length, MPI_BYTE });
+
+	if (!on_device || sl_ompi_shares_devices)
+		return sl_ompi_error(sluice_region_register(
+			sl_ompi_context, base, length, SL_OSC_MEMORY | (on_device ? SLUICE_GPU : 0),
+			region));
+	sluice_log(
+		SLUICE_LOG_ERROR,
+		"a window can lie in no GPU's memory but CUDA's or HIP's; make it in the host's");
 	return MPI_ERR_BUFFER;
 }
 
@@ -87,7 +91,7 @@ static int allocate(struct sl_osc_window *window, void **base, size_t size, opal
 #endif
 	slack = (size_t)sysconf(_SC_PAGESIZE) % alignment ? alignment : 0;
 	*base = NULL;
-	*near = !slack && !sl_ompi_has_devices;
+	*near = !slack;
 	if (!size)
 		return MPI_SUCCESS;
 	if (sluice_region_alloc(sl_ompi_context, size + slack, SL_OSC_MEMORY, &window->memory))
@@ -131,11 +135,12 @@ static int exchange(struct sl_osc_window *window, const struct sl_osc_card *card
 		coll->coll_allgather(card, sizeof(*card), MPI_BYTE, window->cards, sizeof(*card),
 	                             MPI_BYTE, window->comm, coll->coll_allgather_module);
 
-	window->near = true;
+	window->near_for_host = true;
 	for (int rank = 0; !error && rank < ompi_comm_size(window->comm); rank++) {
 		error = window->cards[rank].error;
-		window->near &= window->cards[rank].near != 0;
+		window->near_for_host &= window->cards[rank].near != 0;
 	}
+	window->near = window->near_for_host && !sl_ompi_has_devices;
 	return error;
 }
 

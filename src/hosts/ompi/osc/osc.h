@@ -94,7 +94,8 @@ struct sl_osc_window {
 	bool failed; /* some target may have an error */
 	bool dynamic;
 	/* Every rank's part may be mapped, and is a whole region, so Sluice checks its bounds. */
-	bool near;
+	bool near_for_host;
+	bool near; /* the same, and every buffer is the host's */
 	struct sl_osc_group started, posted;
 	pthread_mutex_t mutex; /* guards `attachments` and each target's `attached` */
 	struct sl_osc_attachments *attachments;
@@ -120,17 +121,22 @@ struct sl_osc_place {
 	sluice_peer peer;
 };
 
+/* transfer.c. Either may be NULL. */
+bool sl_osc_on_host(const void *origin, const void *result);
+
 /* Finds the place of an access that is worth trying with SLUICE_NOW. After false, or if Sluice then
  * refuses it, the call takes the long way, which finds any error. */
 SL_OMPI_INLINE bool sl_osc_is_near(const ompi_win_t *win, int rank, ptrdiff_t displacement,
-                                   const ompi_datatype_t *type, struct sl_osc_place *place)
+                                   const ompi_datatype_t *type, const void *origin,
+                                   const void *result, struct sl_osc_place *place)
 {
 	const unsigned plain = OPAL_DATATYPE_FLAG_NO_GAPS | OMPI_DATATYPE_FLAG_PREDEFINED;
 	const struct sl_osc_window *window = sl_osc_window(win);
 	const struct sl_osc_card *card = &window->cards[rank];
 
-	if (!window->near || (type->super.flags & plain) != plain ||
-	    !sl_osc_has_access(window, rank))
+	if (!(OPAL_LIKELY(window->near) ||
+	      (window->near_for_host && sl_osc_on_host(origin, result))) ||
+	    (type->super.flags & plain) != plain || !sl_osc_has_access(window, rank))
 		return false;
 	*place = (struct sl_osc_place){ card->memory.address +
 		                                (uint64_t)displacement * (uint64_t)card->unit,
@@ -167,6 +173,7 @@ struct sl_osc_call {
 	size_t length; /* the bytes that it moves, which may be fewer than either side has */
 	int rank;
 	sluice_peer peer;
+	uint32_t memory; /* SLUICE_GPU if the bytes of a put or a get lie there */
 };
 
 /* Finds the target's peer. */

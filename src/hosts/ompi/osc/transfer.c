@@ -9,6 +9,16 @@ struct move {
 	bool put;
 };
 
+static bool is_on_host(const void *buffer)
+{
+	return !buffer || !sl_data_on_device((struct sl_ompi_data){ (void *)buffer, 1, MPI_BYTE });
+}
+
+__attribute__((noinline)) bool sl_osc_on_host(const void *origin, const void *result)
+{
+	return is_on_host(origin) && is_on_host(result);
+}
+
 static int move_run(struct sl_osc_call *call, const struct sl_osc_run *run, void *argument)
 {
 	const struct move *move = argument;
@@ -20,11 +30,13 @@ static int move_run(struct sl_osc_call *call, const struct sl_osc_run *run, void
 		return sl_osc_split(call, run, 1, move_run, argument);
 	context = sl_osc_part(call);
 	return sl_osc_posted(
-		call, move->put ? sluice_put_strided(
-					  sl_ompi_endpoint, call->peer, bytes, length, &run->where,
-					  length <= SLUICE_INJECT_MAX ? SLUICE_COPY : 0, context)
-				: sluice_get_strided(sl_ompi_endpoint, call->peer, bytes, length,
-	                                             &run->where, 0, context));
+		call,
+		move->put ? sluice_put_strided(
+				    sl_ompi_endpoint, call->peer, bytes, length, &run->where,
+				    call->memory | (length <= SLUICE_INJECT_MAX ? SLUICE_COPY : 0),
+				    context)
+			  : sluice_get_strided(sl_ompi_endpoint, call->peer, bytes, length,
+	                                       &run->where, call->memory, context));
 }
 
 int sl_osc_move(struct sl_osc_call *call, bool put, uint8_t *bytes, struct sl_ompi_data target)
@@ -39,13 +51,15 @@ static int transfer(bool put, struct sl_ompi_data origin, int rank, ptrdiff_t di
 	int error = sl_osc_begin(win, rank, request, &call);
 	struct sl_ompi_data target = sl_osc_target_data(&call, displacement, count, type);
 	const size_t ours = sl_data_length(origin), theirs = sl_data_length(target);
-	uint8_t *bytes;
+	uint8_t *bytes = sl_data_start(origin);
 
 	/* As with a message, the side that is written may be the longer. */
 	if (!error && (put ? ours > theirs : theirs > ours))
 		error = MPI_ERR_TRUNCATE;
 	call.length = SL_OMPI_MIN(ours, theirs);
-	if (!error)
+	if (sl_data_is_for_gpu(origin) && sl_data_on_device(origin))
+		call.memory = SLUICE_GPU;
+	else if (!error)
 		error = sl_osc_bytes(&call, origin, !put, &bytes);
 	if (!error)
 		error = sl_osc_move(&call, put, bytes, target);
@@ -78,7 +92,7 @@ static int put(const void *origin, int origin_count, ompi_datatype_t *origin_typ
 	struct sl_osc_place at;
 
 	if (origin_type == type && origin_count == count &&
-	    sl_osc_is_near(win, rank, displacement, type, &at) &&
+	    sl_osc_is_near(win, rank, displacement, type, origin, NULL, &at) &&
 	    !sluice_put(sl_ompi_endpoint, at.peer,
 	                &(struct iovec){ data.buffer, sl_data_length(data) }, 1, at.address, at.key,
 	                0, SLUICE_NOW, NULL))
@@ -93,7 +107,7 @@ static int get(void *origin, int origin_count, ompi_datatype_t *origin_type, int
 	struct sl_osc_place at;
 
 	if (origin_type == type && origin_count == count &&
-	    sl_osc_is_near(win, rank, displacement, type, &at) &&
+	    sl_osc_is_near(win, rank, displacement, type, origin, NULL, &at) &&
 	    !sluice_get(sl_ompi_endpoint, at.peer, &(struct iovec){ origin, sl_data_length(data) },
 	                1, at.address, at.key, SLUICE_NOW, NULL))
 		return MPI_SUCCESS;

@@ -55,7 +55,7 @@ SL_OMPI_INLINE int sl_pml_address(ompi_communicator_t *comm, int rank, int tag, 
 enum sl_pml_form {
 	SL_PML_PLAIN,
 	SL_PML_STREAMED,
-	SL_PML_STAGED, /* a copy of a device's memory, which only the program's threads can reach */
+	SL_PML_STAGED, /* a copy of a device's memory that only Open MPI's convertor can pack */
 };
 
 /* A blocking call has one on its stack, of which only what the call uses is set. */

@@ -8,6 +8,10 @@ static pthread_mutex_t pool_lock = PTHREAD_MUTEX_INITIALIZER;
 
 int sl_pml_convert(sl_pml_request *request, struct sl_pml_bytes *bytes)
 {
+	if (sl_data_is_for_gpu(request->data)) {
+		bytes->flags = SLUICE_GPU;
+		return MPI_SUCCESS;
+	}
 	if (!sl_data_on_device(request->data)) {
 		sl_stream_open(&request->stream, request->data, !request->receiving);
 		request->form = SL_PML_STREAMED;

@@ -54,11 +54,15 @@ static SL_OMPI_COLD int send_buffered(struct sl_ompi_data data, sluice_peer peer
 	return sl_ompi_error(status);
 }
 
-static __attribute__((noinline)) int inject_packed(struct sl_ompi_data data, sluice_peer peer,
-                                                   uint64_t tag, int sender)
+static __attribute__((noinline)) int inject_unusual(struct sl_ompi_data data, sluice_peer peer,
+                                                    uint64_t tag, int sender)
 {
 	uint8_t packed[SLUICE_INJECT_MAX];
 
+	if (sl_data_is_for_gpu(data))
+		return sluice_inject(sl_ompi_endpoint, peer, sl_data_start(data),
+		                     sl_data_length(data), tag, (uint64_t)sender,
+		                     SLUICE_DATA | SLUICE_GPU);
 	sl_data_pack(data, packed);
 	return sluice_inject(sl_ompi_endpoint, peer, packed, sl_data_length(data), tag,
 	                     (uint64_t)sender, SLUICE_DATA);
@@ -83,7 +87,7 @@ SL_OMPI_INLINE int send_at_once(struct sl_ompi_data data, int rank, int tag,
 				(uint64_t)sender,
 				SLUICE_DATA | (length > SLUICE_INJECT_MAX ? SLUICE_NOW : 0));
 		else if (length <= SLUICE_INJECT_MAX)
-			status = inject_packed(data, to->peer, to->tag, sender);
+			status = inject_unusual(data, to->peer, to->tag, sender);
 		if (OPAL_LIKELY(status != -EAGAIN))
 			return sl_ompi_error(status);
 	}
