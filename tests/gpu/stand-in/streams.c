@@ -93,7 +93,7 @@ int cuStreamDestroy_v2(struct stream *stream)
 /* As after a fault of the GPU's, the copies of a wait that fails never land. */
 int cuStreamSynchronize(struct stream *stream)
 {
-	const int refusal = begin(__func__, CONTEXT);
+	const int refusal = begin(__func__, stream ? STARTED : CONTEXT);
 
 	if (stream)
 		check_alive(stream);
