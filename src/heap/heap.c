@@ -114,7 +114,7 @@ static int meet_members(sluice_heap *heap, struct opening *opening)
 	for (uint32_t rank = 0; !error && rank < heap->shape.ranks; rank++) {
 		const struct sl_heap_card *card = &opening->cards[rank];
 
-		heap->members[rank].base = card->base;
+		heap->members[rank].base = card->memory.base;
 		heap->members[rank].key = card->key;
 		error = sluice_peer_add(heap->endpoint, card->address, &heap->members[rank].peer);
 		if (!error && is_on_node(heap, rank))

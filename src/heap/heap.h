@@ -5,7 +5,7 @@
 #include <stdatomic.h>
 #include <string.h>
 
-#include "gpu/driver.h"
+#include "gpu/share.h"
 #include "sluice_device.h"
 
 #include "sluice/device_layout.h"
@@ -15,13 +15,12 @@ struct sl_heap_card {
 	int32_t error;
 	uint32_t rank;
 	struct sl_kernel_shape shape;
-	uint64_t base, key;
-	uint64_t process; /* equal for ranks that share an address space */
-	uint64_t context;
+	uint64_t key;
+	uint64_t context; /* tells apart the places of one process */
 	char address[SLUICE_ADDRESS_SIZE];
 	char bus_id[32];
-	struct sl_gpu_handle handle;
-	uint64_t exported; /* whether the handle is one */
+	struct sl_wire_gpu memory;
+	uint64_t exported; /* whether that has a handle */
 };
 
 struct sl_heap_member {

@@ -120,30 +120,23 @@ static int allocate_ring(sluice_heap *heap)
 	return error ? sl_heap_driver_failed(heap, "pin its ring", error) : 0;
 }
 
-/* Pids repeat between namespaces, and a static word between forks. */
-static uint64_t process_id(const sluice_heap *heap)
-{
-	static _Atomic uint64_t drawn;
-	uint64_t none = 0;
-
-	atomic_compare_exchange_strong(&drawn, &none, sl_random(heap->env) | 1);
-	return drawn + (uint64_t)getpid();
-}
-
 int sl_heap_allocate(sluice_heap *heap, struct sl_heap_card *card)
 {
 	int error = allocate_on_gpu(heap);
+	const char *why;
 
 	if (error || (error = allocate_ring(heap)))
 		return error;
-	card->base = (uintptr_t)heap->base;
-	card->process = process_id(heap);
 	card->context =
 		heap->place.context ? (uintptr_t)heap->place.context : (uint64_t)heap->place.device;
 	/* Without these, peers take the ring. */
 	card->exported =
-		!heap->gpu->bus_id(card->bus_id, sizeof(card->bus_id) - 1, heap->place.device) &&
-		!heap->gpu->ipc_get(&card->handle, heap->base);
+		sl_gpu_describe(heap->env,
+	                        &(struct sl_gpu_memory){ heap->place, (uintptr_t)heap->base,
+	                                                 heap->shape.length, 0, SL_GPU_PLAIN },
+	                        &card->memory, &why) &&
+		heap->env->config.gpu_ipc &&
+		!heap->gpu->bus_id(card->bus_id, sizeof(card->bus_id) - 1, heap->place.device);
 	return 0;
 }
 
@@ -171,15 +164,17 @@ struct sl_kernel_peer sl_heap_map(sluice_heap *heap, const struct sl_heap_card *
                                   const struct sl_heap_card *theirs)
 {
 	const struct sl_kernel_peer none = { 0 };
+	struct sl_gpu_handle handle;
 	void *base;
 	int error;
 
-	if (theirs->process == ours->process)
+	if (theirs->memory.process == ours->memory.process)
 		return theirs->context == ours->context
-		               ? reach(heap, (char *)(uintptr_t)theirs->base, true)
+		               ? reach(heap, (char *)(uintptr_t)theirs->memory.base, true)
 		               : none;
-	error = theirs->exported
-	                ? heap->gpu->ipc_open(&base, theirs->handle, SL_GPU_IPC_PEER_ACCESS)
+	memcpy(&handle, theirs->memory.handle, sizeof(handle));
+	error = theirs->exported && heap->env->config.gpu_ipc
+	                ? heap->gpu->ipc_open(&base, handle, SL_GPU_IPC_PEER_ACCESS)
 	                : SL_GPU_UNSUPPORTED;
 	if (error) {
 		sl_info(heap->env, "the heap of rank %u cannot be mapped (%s)", theirs->rank,

@@ -11,7 +11,7 @@ enum way {
 	NETWORK,
 	MIXED,    /* the last rank is on the network */
 	TWO_GPUS, /* which, on the stand-in, have no atomics on each other */
-	UNMAPPED  /* on the node, where the stand-in refuses their handles */
+	UNMAPPED  /* on the node, and yet by the ring */
 };
 
 static void open_context(struct rank *rank)
@@ -28,7 +28,7 @@ static void open_context(struct rank *rank)
 	const char *no_gpu;
 
 	if (rank->argument == UNMAPPED)
-		setenv("STAND_IN_FAIL", "cuIpcOpenMemHandle_v2", 1);
+		setenv("SLUICE_GPU_IPC", "off", 1);
 	if ((no_gpu = sl_cuda_open(&cuda, rank->argument == TWO_GPUS ? rank->id : 0)))
 		job_fail(__FILE__, __LINE__, "%s", no_gpu);
 	CHECK_OK(sluice_context_open(&attr, &rank->context));
@@ -197,8 +197,7 @@ int main(int argc, char **argv)
 		{ CASE("mixed", every_kernel, MIXED, 3), .prepare = open_context },
 		{ CASE("two-gpus", every_kernel, TWO_GPUS, 3), .prepare = open_context,
 		  .on_request = true },
-		{ CASE("unmapped", every_kernel, UNMAPPED, 3), .prepare = open_context,
-		  .on_request = true },
+		{ CASE("unmapped", every_kernel, UNMAPPED, 3), .prepare = open_context },
 		{ CASE("death/wait", death_in_wait, STORES, 3), .prepare = open_context,
 		  .killed = 2 },
 		{ CASE("death/barrier", death_in_barrier, NETWORK, 3), .prepare = open_impatiently,

@@ -2,12 +2,11 @@
 # sluice_device.h: on CPU threads, through each vendor's compiler, and on a GPU where there is one.
 # Also the two benchmarks of GPU memory.
 
-use_stand_in() {
-    export LD_LIBRARY_PATH=$sluice_build/tests/gpu/stand-in
-}
+# shellcheck source=tests/gpu/common.sh
+source "$source_dir/tests/gpu/common.sh"
 
-has_gpu() {
-    nvidia-smi -L 2>/dev/null | grep -q '^GPU'
+need_gpu() {
+    nvidia-smi -L 2>/dev/null | grep ^GPU || skip "there is no NVIDIA GPU"
 }
 
 need_compiler() {
@@ -34,6 +33,18 @@ host_header() {
     g++ -std=c++11 -Wall -Wextra -Werror -I"$sluice_prefix/include" -fsyntax-only -x c++ host.c
 }
 
+manual() {
+    local page=$sluice_prefix/share/man/man3/sluice_device.3 line
+    ! groff -t -man -ww -z "$page" 2>&1 | grep . || fail "groff has warnings"
+    tr -d ' \t\n' <"$page" >page.txt
+    sed -n 's/^SLUICE_DEVICE_CALL //; /^[a-z].*[ *]sluice_[a-z_]*(/{:a; /;/!{N; ba}; s/[ \t\n]//g; p}' \
+        "$sluice_prefix/include/sluice_device.h" >wanted.txt
+    (($(wc -l <wanted.txt) > 20)) || fail "the prototypes were not found"
+    while read -r line; do
+        grep -qF "$line" page.txt || fail "sluice_device.3 lacks $line"
+    done <wanted.txt
+}
+
 # As the top of the example says.
 build_stencil() {
     nvcc "$@" -ccbin "$(mpi_tool openmpi5 mpicxx)" -forward-unknown-to-host-compiler "$stencil" -o stencil \
@@ -55,7 +66,7 @@ with_hipcc() {
 
 # The cases that CPU threads run, with the same kernels compiled for the GPU.
 on_gpu() {
-    has_gpu || skip "there is no NVIDIA GPU"
+    need_gpu
     need_compiler nvcc
     gcc -O2 -D_GNU_SOURCE $(pkg-config --cflags sluice) -c "$source_dir"/tests/{kernel/calls,api/job,api/traffic}.c
     nvcc -arch=native $(pkg-config --cflags sluice) -x cu -c "$source_dir/tests/kernel/kernels.c"
@@ -65,7 +76,7 @@ on_gpu() {
 
 stencil_on_gpu() {
     local devices
-    has_gpu || skip "there is no NVIDIA GPU"
+    need_gpu
     need_compiler nvcc
     build_stencil -arch=native
     mpi_launcher openmpi5 3
@@ -76,7 +87,7 @@ stencil_on_gpu() {
 }
 
 perf() {
-    has_gpu || use_stand_in
+    use_gpu
     SLUICE_STATS=$scratch/stats sluice-perf --memory cuda --check --time 10 --sizes 0,8,1000,64k,300k | tee perf.txt
     [[ $(grep -Ec '^ +[0-9]+ ' perf.txt) == 10 ]] || fail "a row is missing"
     read_stats
@@ -89,7 +100,7 @@ perf() {
 # That it runs and reports. UCX does not take the stand-in for a GPU.
 bench() {
     need_mpi openmpi5
-    has_gpu || use_stand_in
+    use_gpu
     "$source_dir/scripts/bench" --gpu --prefix "$sluice_prefix" --peers none --sizes 8,1m --rounds 1 --time 1 \
         --output results
     jq -e '.failures == [] and (.samples | length == 6)' results/results.json
@@ -97,9 +108,10 @@ bench() {
 
 test_defaults run=parallel timeout=120
 test_case threads on_cpu_threads
-test_case threads-by-the-ring on_cpu_threads two-gpus unmapped
+test_case threads-two-gpus on_cpu_threads two-gpus
 test_case host-side host_side
 test_case host-header host_header
+test_case manual needs=groff-base manual
 test_case perf perf
 test_case bench bench
 test_case nvcc run=background with_nvcc
