@@ -88,16 +88,14 @@ def tcp_peers(loopback: bool) -> list[Contender]:
     ]
 
 
-# For buffers on a GPU. The packaged Open MPI has its support for that turned off.
-WITH_CUDA = mca(opal_cuda_support="1")
+def with_cuda(who: Contender, label: str = "") -> Contender:
+    """The packaged Open MPI has its support for GPUs turned off."""
+    return replace(who, label=label or who.label, env=who.env + mca(opal_cuda_support="1"))
+
+
 GPU_PEERS = [
-    replace(
-        host("openmpi5", mca(pml="ob1", btl="self,smcuda") + WITH_CUDA), label="Open MPI 5, smcuda"
-    ),
-    replace(
-        open_mpi_on_ucx("UCX_TLS=sm,self,cuda_copy,cuda_ipc", *WITH_CUDA),
-        label="Open MPI 5, UCX cuda_ipc",
-    ),
+    with_cuda(host("openmpi5", mca(pml="ob1", btl="self,smcuda")), "Open MPI 5, smcuda"),
+    with_cuda(open_mpi_on_ucx("UCX_TLS=sm,self,cuda_copy,cuda_ipc"), "Open MPI 5, UCX cuda_ipc"),
 ]
 
 # Bare verbs: a limit to measure against, and no peer.

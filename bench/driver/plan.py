@@ -92,6 +92,8 @@ class Planner:
         self.hosts: list[str] = options.hosts
         self.ours = [contenders.sluice(tools.mpi)]
         self.ours += [contenders.trial(tools.mpi, settings) for settings in options.trials]
+        if options.gpu:
+            self.ours = [contenders.with_cuda(who) for who in self.ours]
         on_node = contenders.GPU_PEERS if options.gpu else contenders.NODE_PEERS
         self.peers = self.chosen(contenders.CLUSTER_PEERS if self.hosts else on_node)
 

@@ -72,6 +72,8 @@ class Toolbox:
         self.mpi: str = options.mpi
         if self.mpi not in self.mpis:
             sys.exit(f"bench: {self.mpi} is not installed; give --mpi one of {self.mpis}")
+        if options.gpu:
+            self.mpis = [self.mpi]
         prefix = options.prefix or Path(shell('build_sluice; echo "$sluice_prefix"')[-1])
         self.sluice_run = prefix.resolve() / "bin/sluice-run"
         if not shutil.which(self.sluice_run):

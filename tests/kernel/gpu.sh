@@ -101,8 +101,8 @@ perf() {
 bench() {
     need_mpi openmpi5
     use_gpu
-    "$source_dir/scripts/bench" --gpu --prefix "$sluice_prefix" --peers none --sizes 8,1m --rounds 1 --time 1 \
-        --output results
+    BUILD_DIR=$scratch "$source_dir/scripts/bench" --gpu --prefix "$sluice_prefix" --peers none --sizes 8,1m \
+        --rounds 1 --time 1 --output results
     jq -e '.failures == [] and (.samples | length == 6)' results/results.json
 }
 
