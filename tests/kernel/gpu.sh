@@ -81,7 +81,7 @@ stencil_on_gpu() {
     build_stencil -arch=native
     mpi_launcher openmpi5 3
     for devices in shm tcp:lo; do
-        SLUICE_DEVICES=$devices "${launcher[@]}" --bind-to none --mca pml ob1 ./stencil 51 | tee stencil.txt
+        SLUICE_DEVICES=$devices "${launcher[@]}" --bind-to none --mca pml ob1 --mca btl self,sm ./stencil 51 | tee stencil.txt
         grep -q '^3 ranks took 51 steps' stencil.txt
     done
 }
