@@ -18,7 +18,8 @@ struct sl_tcp_interface {
 	struct sl_ip ip;
 	uint32_t speed; /* in Mb/s; 0 if unknown */
 	bool loopback;
-	bool rdma; /* it is an RDMA adapter's, and so fails with that */
+	bool routes_out; /* the default route leaves by it */
+	bool rdma;       /* it is an RDMA adapter's, and so fails with that */
 };
 
 struct sl_tcp_calls {
@@ -41,9 +42,16 @@ struct sl_tcp_calls {
 	ssize_t (*receive)(int fd, const struct iovec *pieces, unsigned count);
 	/* Whether the poller, which has the socket already, also reports that it has room. */
 	void (*await_room)(int poller, int fd, uint64_t token, bool on);
+	/* The time since the other end's kernel last acknowledged anything. */
+	uint64_t (*silence)(int fd);
 	void (*close)(int fd);
 };
 
 extern const struct sl_tcp_calls sl_tcp_linux;
+
+static inline const struct sl_tcp_calls *sl_tcp_calls(const struct sl_env *env)
+{
+	return env->system->tcp ? env->system->tcp : &sl_tcp_linux;
+}
 
 #endif
