@@ -16,6 +16,7 @@ static struct {
 	int (*set_attribute)(const void *value, int name, const void *pointer);
 	int (*range)(uintptr_t *base, size_t *size, const void *pointer);
 	int (*copy)(void *to, const void *from, size_t length, int direction, void *stream);
+	int (*ipc_open)(void **base, struct sl_gpu_handle handle, unsigned flags);
 	int (*forget_error)(void);
 	int (*export_dmabuf)(const void *start, size_t size, int *fd, uint64_t *offset);
 } hip;
@@ -85,6 +86,17 @@ static int copy(void *to, const void *from, size_t length, void *stream)
 	return hip.copy(to, from, length, ANY_DIRECTION, stream);
 }
 
+/* It takes only one flag, which was 0 in early releases. */
+static int ipc_open(void **base, struct sl_gpu_handle handle, unsigned flags)
+{
+	int error = hip.ipc_open(base, handle, flags);
+
+	if (error != SL_GPU_INVALID)
+		return error;
+	hip.forget_error();
+	return hip.ipc_open(base, handle, 0);
+}
+
 static int export_dmabuf(void *start, size_t size, SL_UNUSED int device, int *fd, uint64_t *offset)
 {
 	return hip.export_dmabuf && !hip.export_dmabuf(start, size, fd, offset)
@@ -107,6 +119,7 @@ static struct sl_gpu_driver driver = {
 	.enter = enter,
 	.leave = leave,
 	.copy = copy,
+	.ipc_open = ipc_open,
 	.export_dmabuf = export_dmabuf,
 	.flush_remote_writes = flush_remote_writes,
 };
@@ -136,7 +149,7 @@ static const struct sl_gpu_symbol symbols[] = {
 	{ "hipEventQuery", &driver.event_query, false },
 	{ "hipEventDestroy", &driver.event_destroy, false },
 	{ "hipIpcGetMemHandle", &driver.ipc_get, false },
-	{ "hipIpcOpenMemHandle", &driver.ipc_open, false },
+	{ "hipIpcOpenMemHandle", &hip.ipc_open, false },
 	{ "hipIpcCloseMemHandle", &driver.ipc_close, false },
 	/* From the HSA runtime, which that library loads. */
 	{ "hsa_amd_portable_export_dmabuf", &hip.export_dmabuf, true },

@@ -129,6 +129,12 @@ static void in_turn(struct rank *rank)
 
 	if (!fail)
 		job_skip("only the stand-in fails on demand");
+	/* The primary context is retained once in a process's life, at its second call. */
+	trial.pooled = gpu_alloc(POOLED, SIZE);
+	fail(2, false);
+	CHECK_EQUAL(sluice_is_gpu_memory(trial.pooled), -EIO);
+	printf("%s: error\n", failed_call());
+	fail(0, false);
 	for (long number = 1; *name; number++) {
 		const int said = job_logged("driver could not");
 

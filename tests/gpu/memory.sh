@@ -8,7 +8,7 @@ source "$source_dir/tests/gpu/common.sh"
 each_call_fails() {
     local call
     GPU_STAND_IN=1 api - failures "$@" >outcomes.txt || { cat outcomes.txt && false; }
-    sort outcomes.txt | uniq -c
+    grep ^cu outcomes.txt | sort | uniq -c
     for call in cuPointerGetAttributes cuDevicePrimaryCtxRetain cuCtxGetId cuCtxPushCurrent_v2 \
         cuStreamCreate cuMemcpyAsync cuStreamSynchronize; do
         grep -q "^$call: error" outcomes.txt || fail "$call never failed an operation"
@@ -60,7 +60,6 @@ says() {
 }
 
 check() {
-    export SLUICE_DEVICES=shm
     (use_gpu && says '^ok +GPUs: [1-9].*CUDA' && says '^ok +GPU to GPU' && says '^skipped +GPU to adapter: no adapter')
     use_stand_in
     SLUICE_GPU_IPC=off says '^note +GPU to GPU.*SLUICE_GPU_IPC'
@@ -89,7 +88,7 @@ declarations() {
     gcc -std=gnu11 -D_GNU_SOURCE -I"$source_dir"/{include,src} -isystem "$folder" -fsyntax-only check.c
 }
 
-test_defaults run=parallel
+test_defaults run=parallel SLUICE_DEVICES=shm
 for program in messages regions; do
     test_case "shm/$program" api gpu_ipc $program
     test_case "tcp/$program" SLUICE_DEVICES=tcp:lo api gpu_staged $program
@@ -103,16 +102,15 @@ test_case check check
 test_case declarations/cuda declarations cuda cuda.h
 test_case declarations/hip declarations hip hip/hip_runtime_api.h
 
-test_defaults run=parallel prepare=build_gpu_program
 for device in shm tcp:lo; do
     way=$([[ $device == shm ]] && echo gpu_ipc || echo gpu_staged)
-    for parts in 'messages datatypes collectives' windows; do
-        # shellcheck disable=SC2086 # Several words.
-        test_case "${device%:*}/native/${parts%% *}" SLUICE_DEVICES=$device mpi "$way" 2 $parts
-        # shellcheck disable=SC2086
-        test_case "${device%:*}/libfabric/${parts%% *}" SLUICE_DEVICES=$device through_libfabric mpi "$way" 2 $parts
-    done
+    test_defaults run=parallel prepare=build_gpu_program SLUICE_DEVICES=$device
+    test_case "${device%:*}/native/messages" mpi "$way" 2 messages datatypes collectives
+    test_case "${device%:*}/native/windows" mpi "$way" 3 windows more-windows
+    test_case "${device%:*}/libfabric/messages" through_libfabric mpi "$way" 2 messages datatypes collectives
+    test_case "${device%:*}/libfabric/windows" through_libfabric mpi "$way" 2 windows
 done
+test_defaults run=parallel prepare=build_gpu_program SLUICE_DEVICES=shm
 test_case host-only/native host_only
 test_case host-only/libfabric through_libfabric host_only
 test_case report report

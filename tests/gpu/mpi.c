@@ -1,5 +1,5 @@
 /* An MPI program whose buffers and windows lie on a GPU. It checks every byte, and knows nothing of
- * Sluice. Its arguments name the parts to run: messages, datatypes, collectives, windows and host.
+ * Sluice. Its arguments name the parts to run.
  */
 #include <mpi.h>
 #include <stdio.h>
@@ -127,45 +127,63 @@ static void put_and_get(MPI_Win window, const uint8_t *base, enum kind kind)
 	gpu_free(kind, local, LONG);
 }
 
-/* On the first word of rank 0's part. */
-static void count_up(MPI_Win window, const uint8_t *base)
+/* On the first word at `target`, to which `origins` ranks do the same. */
+static void count_up(MPI_Win window, uint8_t *base, enum kind kind, int target, int origins)
 {
-	int64_t *words = (void *)gpu_alloc(PLAIN, 16), value = 1, last = -1;
+	int64_t *words = (void *)gpu_alloc(kind, 16), value = 1, last = -1;
 
 	gpu_copy(words, &value, sizeof(value));
-	MPI_Win_lock(MPI_LOCK_SHARED, 0, 0, window);
+	gpu_fill(base, 8, 0);
+	MPI_Barrier(WORLD);
+	MPI_Win_lock(MPI_LOCK_SHARED, target, 0, window);
 	for (int i = 0; i < 10; i++) {
-		MPI_Accumulate(&(int64_t){ 1 }, 1, MPI_INT64_T, 0, 0, 1, MPI_INT64_T, MPI_SUM,
-		               window);
-		MPI_Win_flush(0, window);
-		MPI_Fetch_and_op(words, words + 1, MPI_INT64_T, 0, 0, MPI_SUM, window);
-		MPI_Win_flush(0, window);
+		MPI_Accumulate(words, 1, MPI_INT64_T, target, 0, 1, MPI_INT64_T, MPI_SUM, window);
+		MPI_Win_flush(target, window);
+		MPI_Fetch_and_op(words, words + 1, MPI_INT64_T, target, 0, MPI_SUM, window);
+		MPI_Win_flush(target, window);
 		gpu_copy(&value, words + 1, sizeof(value));
 		CHECK(value > last + 1);
 		last = value;
 	}
-	MPI_Win_unlock(0, window);
+	MPI_Win_unlock(target, window);
 	MPI_Barrier(WORLD);
 	gpu_copy(&value, base, sizeof(value));
-	CHECK(rank || value == (int64_t)20 * ranks);
+	CHECK(value == (origins == 1 || rank == target ? (int64_t)20 * origins : 0));
+}
+
+static MPI_Win gpu_window(uint8_t **base)
+{
+	MPI_Win window;
+
+	*base = gpu_alloc(PLAIN, LONG);
+	MPI_Win_create(*base, LONG, 1, MPI_INFO_NULL, WORLD, &window);
+	return window;
 }
 
 static void windows(void)
 {
-	for (enum kind kind = HOST; kind <= PLAIN; kind++) {
-		uint8_t *base = kind == HOST ? NULL : gpu_alloc(kind, LONG);
-		MPI_Win window;
+	uint8_t *base;
+	MPI_Win window = gpu_window(&base);
 
-		if (base)
-			MPI_Win_create(base, LONG, 1, MPI_INFO_NULL, WORLD, &window);
-		else
-			MPI_Win_allocate(LONG, 1, MPI_INFO_NULL, WORLD, &base, &window);
-		gpu_fill(base, 8, 0);
-		put_and_get(window, base, PLAIN);
-		put_and_get(window, base, HOST);
-		count_up(window, base);
-		MPI_Win_free(&window);
-	}
+	put_and_get(window, base, PLAIN);
+	put_and_get(window, base, HOST);
+	count_up(window, base, HOST, right, 1);
+	MPI_Win_free(&window);
+}
+
+/* Open MPI's own components would do these with the CPU, and crash. */
+static void more_windows(void)
+{
+	uint8_t *base;
+	MPI_Win window = gpu_window(&base);
+
+	count_up(window, base, PLAIN, 0, ranks);
+	MPI_Win_free(&window);
+	MPI_Win_allocate(LONG, 1, MPI_INFO_NULL, WORLD, &base, &window);
+	put_and_get(window, base, PLAIN);
+	put_and_get(window, base, HOST);
+	count_up(window, base, PLAIN, 0, ranks);
+	MPI_Win_free(&window);
 }
 
 /* With the driver loaded, and never started. */
@@ -182,11 +200,9 @@ int main(int argc, char **argv)
 	static const struct {
 		const char *name;
 		void (*run)(void);
-	} parts[] = { { "messages", messages },
-		      { "datatypes", datatypes },
-		      { "collectives", collectives },
-		      { "windows", windows },
-		      { "host", host } };
+	} parts[] = { { "messages", messages },         { "datatypes", datatypes },
+		      { "collectives", collectives },   { "windows", windows },
+		      { "more-windows", more_windows }, { "host", host } };
 
 	MPI_Init(&argc, &argv);
 	MPI_Comm_rank(WORLD, &rank);

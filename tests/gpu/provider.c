@@ -96,5 +96,6 @@ int main(void)
 		cmocka_unit_test(regions_and_options),
 	};
 
-	return cmocka_run_group_tests(tests, NULL, NULL);
+	setenv("SLUICE_DEVICES", "shm", 1);
+	return UNIT_RUN(tests);
 }

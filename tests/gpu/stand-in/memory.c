@@ -8,6 +8,7 @@
 
 #define ARENA ((size_t)16 << 30)
 #define PAGE ((size_t)sysconf(_SC_PAGESIZE))
+#define READ_AND_WRITE 3
 #define ROUND(size, unit) (((size) + (unit)-1) / (unit) * (unit))
 
 enum kind {
@@ -194,22 +195,46 @@ int cuMemAddressFree(void *pointer, size_t size)
 	return release(pointer, 1 << VIRTUAL);
 }
 
-#define ANSWERS(name, answer)  \
-	int name(void)         \
-	{                      \
-		return answer; \
+#define SUCCEEDS(name)    \
+	int name(void)    \
+	{                 \
+		return 0; \
 	}
 
-ANSWERS(cuMemCreate, 0)
-ANSWERS(cuMemMap, 0)
-ANSWERS(cuMemSetAccess, 0)
-ANSWERS(cuMemUnmap, 0)
-ANSWERS(cuMemRelease, 0)
-/* Open MPI imports these. */
-ANSWERS(cuMemRetainAllocationHandle, INVALID_VALUE)
-ANSWERS(cuMemGetAllocationPropertiesFromHandle, INVALID_VALUE)
-ANSWERS(cuMemGetAccess, INVALID_VALUE)
-ANSWERS(cuMemPoolGetAccess, INVALID_VALUE)
+SUCCEEDS(cuMemCreate)
+SUCCEEDS(cuMemMap)
+SUCCEEDS(cuMemSetAccess)
+SUCCEEDS(cuMemUnmap)
+SUCCEEDS(cuMemRelease)
+
+/* Open MPI tells virtual and pooled memory by these four. A handle is a device. */
+
+int cuMemRetainAllocationHandle(uint64_t *handle, const void *pointer)
+{
+	CALL(STARTED | SURE);
+	if (!find(pointer) || find(pointer)->kind != VIRTUAL)
+		return INVALID_VALUE;
+	*handle = (uint64_t)find(pointer)->context->device;
+	return 0;
+}
+
+int cuMemGetAllocationPropertiesFromHandle(int *properties, uint64_t handle)
+{
+	memcpy(properties, (int[]){ 1, 0, 1, (int)handle }, 4 * sizeof(int));
+	return 0;
+}
+
+int cuMemGetAccess(uint64_t *flags, const void *location, const void *pointer)
+{
+	*flags = READ_AND_WRITE;
+	return 0;
+}
+
+int cuMemPoolGetAccess(int *flags, const void *pool, const void *location)
+{
+	*flags = READ_AND_WRITE;
+	return 0;
+}
 
 int cuMemHostRegister_v2(void *start, size_t size, unsigned flags)
 {
@@ -255,7 +280,7 @@ static int describe(void *value, int name, const struct allocation *found)
 	else if (name == 12)
 		*(size_t *)value = of.size;
 	else if (name == 17) /* its pool */
-		*(void **)value = NULL;
+		*(void **)value = of.kind == POOLED ? of.context : NULL;
 	else
 		return INVALID_VALUE;
 	return 0;
