@@ -338,8 +338,8 @@ SL_INLINE int aim(struct sl_chunks *chunks, struct sl_peer *peer, struct sl_requ
 	bool stream = sl_peer_can(peer, SL_CAP_STREAM);
 	struct chunk *chunk;
 
-	/* The keys are from before that port came up. */
-	if (!stream && path->peer_port && !rkeys[path->peer_port])
+	/* The keys are from before that port came up, or a GPU's range was refused at a resume. */
+	if (sl_peer_can(peer, SL_CAP_RDMA) && !rkeys[path->peer_port])
 		return -ESTALE;
 	chunk = *aimed = next_chunk(chunks, request);
 	if (!chunk)

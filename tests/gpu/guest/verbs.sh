@@ -25,8 +25,9 @@ direct=(STAND_IN_PEERMEM=1 SLUICE_CONNECT_AFTER=0)
 test_defaults hosts=2 rails=2 timeout=400 SLUICE_DEVICES=verbs
 test_case check check
 test_case nearest-adapter "${direct[@]}" nearest_adapter
+test_case closed-pages SLUICE_CONNECT_AFTER=0 api gpu_staged messages plain-host
 for program in messages regions; do
-    test_case "staged/$program" soak=yes api gpu_staged $program
+    test_case "staged/$program" soak=yes SLUICE_CONNECT_AFTER=0 api gpu_staged $program
     test_case "direct/$program" soak=yes "${direct[@]}" api gpu_direct $program
 done
 test_case direct/failures soak=yes timeout=1800 "${direct[@]}" api - failures sender/once receiver/once
