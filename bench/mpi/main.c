@@ -172,7 +172,8 @@ static void print_result(const struct test *test, const struct point *point, dou
 		       units[test->unit]);
 }
 
-static double time_point(const struct test *test, const struct point *point, size_t bytes, double budget)
+static double time_point(const struct test *test, const struct point *point, size_t bytes,
+                         double budget)
 {
 	static char *send, *recv;
 	struct point on_gpu = *point;

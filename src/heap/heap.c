@@ -95,7 +95,7 @@ static bool is_on_node(sluice_heap *heap, uint32_t rank)
 static int warm_up(sluice_heap *heap)
 {
 	const struct sl_heap_member *self = &heap->members[heap->rank];
-	struct sluice_completion done;
+	struct sluice_completion done = { 0 };
 	char byte;
 	int result = sluice_get(heap->endpoint, self->peer, &(struct iovec){ &byte, 1 }, 1,
 	                        self->base, self->key, 0, NULL);
@@ -159,7 +159,7 @@ static int open_together(sluice_heap *heap, struct opening *opening)
 	return error;
 }
 
-/* `entered` says that the thread is in the heap's place. Otherwise the device has been reset. */
+/* `entered` says that the thread is in the heap's place, which it leaves here. */
 static void destroy(sluice_heap *heap, bool entered, int previous)
 {
 	if (heap->endpoint)
@@ -170,7 +170,9 @@ static void destroy(sluice_heap *heap, bool entered, int previous)
 		sl_heap_free(heap);
 		heap->gpu->leave(previous);
 	}
-	sl_free(heap->env, heap->ring);
+	/* Memory that the driver still holds must not be handed out again. */
+	if (!heap->pinned)
+		sl_free(heap->env, heap->ring);
 	sl_free(heap->env, heap->members);
 	sl_free(heap->env, heap);
 }

@@ -220,6 +220,5 @@ void sl_heap_free(sluice_heap *heap)
 	sl_heap_unmap(heap);
 	if (heap->base)
 		heap->gpu->free(heap->base);
-	if (heap->pinned)
-		heap->gpu->host_unregister(heap->ring);
+	heap->pinned = heap->pinned && heap->gpu->host_unregister(heap->ring);
 }

@@ -67,7 +67,7 @@ static int start(sluice_heap *heap, const struct sl_kernel_operation *operation,
 	switch (operation->kind) {
 	case SL_KERNEL_FENCE:
 		*state = FINISHED;
-		return sluice_fence(heap->endpoint, SLUICE_ANY_PEER);
+		return 0;
 	case SL_KERNEL_ADD:
 		return sluice_atomic(heap->endpoint, target->peer, &add, 0, state);
 	case SL_KERNEL_GET:
@@ -98,6 +98,9 @@ static bool take_entry(sluice_heap *heap)
 	error = found != ticket || ticket - heap->done > SL_KERNEL_SLOTS
 	                ? SL_KERNEL_GARBLED
 	                : sl_kernel_check(&heap->shape, &operation);
+	/* Behind sluice_fence(), a signal would still follow a put that has failed. */
+	if (!error && operation.kind == SL_KERNEL_FENCE && heap->done != heap->taken)
+		return false;
 	if (error)
 		refuse(heap, (uint64_t)error);
 	else if ((error = start(heap, &operation, &heap->state[index])))
@@ -189,7 +192,7 @@ void sl_heap_rest(const sluice_heap *heap, uint64_t quiet_for)
 {
 	const bool in_use = heap->ring_in_use && !heap->error;
 
-	if (in_use && quiet_for < EAGER_FOR)
+	if (in_use && (quiet_for < EAGER_FOR || heap->done != heap->taken))
 		heap->env->system->yield(heap->env->system);
 	else
 		nanosleep(&(struct timespec){ .tv_nsec = in_use ? SHORT_NAP : LONG_NAP }, NULL);

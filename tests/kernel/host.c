@@ -84,7 +84,8 @@ static void foreign_signal(struct rank *rank)
 	CHECK_EQUAL(sluice_heap_close(heap), -EPROTO);
 }
 
-/* A put to the heap's last bytes waits for a stopped rank, and nothing behind it counts as done. */
+/* A put to the heap's last bytes waits for a stopped rank, and nothing behind it counts as done.
+ * Of the two adds behind it, only the one before the fence may start. */
 static void done_in_order(struct rank *rank)
 {
 	sluice_heap *heap = open_heap(rank, heap_attr(rank));
@@ -94,6 +95,8 @@ static void done_in_order(struct rank *rank)
 		job_fill(bytes, sizeof(bytes), 7);
 		CHECK_OK(cuda.copy(base, bytes, sizeof(bytes)));
 		job_await_stop(1);
+		post(heap, 4, 4, (struct sl_kernel_operation){ SL_KERNEL_ADD, .remote = 128 });
+		post(heap, 3, 3, (struct sl_kernel_operation){ .kind = SL_KERNEL_FENCE });
 		post(heap, 2, 2, (struct sl_kernel_operation){ SL_KERNEL_ADD, .remote = 128 });
 		post(heap, 1, 1,
 		     (struct sl_kernel_operation){ SL_KERNEL_PUT_SIGNAL, 1, END - sizeof(bytes), 0,
@@ -102,8 +105,9 @@ static void done_in_order(struct rank *rank)
 			job_sleep(1);
 		job_sleep(20);
 		CHECK_EQUAL(done(heap), 0);
+		CHECK_EQUAL(job_statistic(heap->endpoint, "atomic_ops"), 1);
 		CHECK_OK(kill(job_pid(1), SIGCONT));
-		CHECK_OK(settle(heap, 2));
+		CHECK_OK(settle(heap, 4));
 	} else {
 		raise(SIGSTOP);
 		while (__atomic_load_n(&sl_heap_host_signals(heap)[HEAP_SIGNALS - 1],
