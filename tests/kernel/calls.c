@@ -45,18 +45,25 @@ static struct outcome run(sluice_heap *heap, enum kernel kernel, uint32_t argume
 	return outcome;
 }
 
+static uint64_t tickets(sluice_heap *heap)
+{
+	return run(heap, COUNT_TICKETS, 0).tickets;
+}
+
 static void every_kernel(struct rank *rank)
 {
 	for (enum kernel kernel = THREAD_TRANSFERS; kernel <= TEAMS; kernel++) {
 		sluice_heap *heap = open_heap(rank, heap_attr(rank));
-		const struct outcome outcome = run(heap, kernel, 0);
 		const bool far = rank->argument == NETWORK || rank->argument == UNMAPPED ||
 		                 (rank->argument == MIXED && rank->id >= rank->size - 2);
 
+		run(heap, kernel, 0);
 		if (rank->argument == STORES)
-			CHECK_EQUAL(outcome.tickets, 0);
+			CHECK_EQUAL(tickets(heap), 0);
+		else if (kernel == FENCE && far) /* Some networks keep order even without one. */
+			CHECK_EQUAL(tickets(heap), 5 * BLOCKS);
 		else if (kernel == FLOOD)
-			CHECK(far ? outcome.tickets > 2200 : outcome.tickets < 10);
+			CHECK(far ? tickets(heap) > 2200 : tickets(heap) < 10);
 		CHECK_OK(sluice_heap_status(heap));
 		CHECK_OK(sluice_heap_close(heap));
 	}
@@ -158,13 +165,14 @@ static void *play_ping_pong(void *argument)
 
 	open_context(rank);
 	heap = open_heap(rank, heap_attr(rank));
-	run(heap, PING_PONG, 0);
+	CHECK_EQUAL(tickets(heap), 0);
 	meet_all(rank);
 	start = job_milliseconds();
-	CHECK_EQUAL(run(heap, PING_PONG, trips).tickets, rank->argument == STORES ? 0 : trips);
+	run(heap, PING_PONG, trips);
 	if (asked && !rank->id)
 		fprintf(stderr, "%.2f us a hop\n",
 		        (double)(job_milliseconds() - start) * 500 / trips);
+	CHECK_EQUAL(tickets(heap), rank->argument == STORES ? 0 : trips);
 	CHECK_OK(sluice_heap_close(heap));
 	job_close(rank);
 	return NULL;

@@ -148,15 +148,18 @@ SLUICE_DEVICE_CALL void fence(struct task task)
 	EXPECT(take(inbox, head, PREVIOUS, 1, true));
 }
 
-/* After a quiet the source may change, and a third rank finds the bytes at the target. */
+/* After a quiet or a barrier the source may change, and a third rank finds the bytes at the target.
+ */
 SLUICE_DEVICE_CALL void quiet(struct task task)
 {
+	const struct sluice_team alone = { RANK, 1, 1, 1 };
 	const size_t length = PART - 64;
 	char *source = part(task, 0), *inbox = part(task, 1), *fetched = part(task, 2) + 16;
 
 	fill(source, length, RANK, 1, true);
 	OK(sluice_device_put_block(task.device, NEXT, inbox, source, length));
-	OK(sluice_device_quiet_block(task.device));
+	OK(BLOCK ? sluice_device_barrier_block(task.device, alone)
+	         : sluice_device_quiet_block(task.device));
 	fill(source, length, RANK, 2, true);
 	OK(sluice_device_put_signal_block(task.device, PREVIOUS, NULL, NULL, 0, BLOCK, 1));
 	OK(sluice_device_wait_block(task.device, BLOCK, 1));
@@ -182,6 +185,11 @@ SLUICE_DEVICE_CALL void adds(struct task task)
 	OK(sluice_device_barrier_block(task.device, everyone(task)));
 	OK(sluice_device_get_block(task.device, 0, fetched, word, 8));
 	EXPECT(*fetched == RANKS * (count * amount + 5));
+	/* The add may take the ring, and the get does not. */
+	OK(sluice_device_add_block(task.device, RANK, word + 1, 7));
+	OK(sluice_device_fence_block(task.device));
+	OK(sluice_device_get_block(task.device, RANK, fetched, word + 1, 8));
+	EXPECT(*fetched == 7);
 }
 
 /* One block has the team of all ranks, and the other that of the even or of the odd ones. */
@@ -272,6 +280,8 @@ SLUICE_DEVICE_CALL int run_kernel(struct task task)
 		return teams(task), 0;
 	case PING_PONG:
 		return ping_pong(task), 0;
+	case COUNT_TICKETS:
+		return sl_kernel_store(&OUTCOME->tickets, sl_kernel_load(&task.device->tickets)), 0;
 	case WAIT_FOR_NOBODY:
 		return sluice_device_wait_block(task.device, HEAP_SIGNALS - 1, 1);
 	case BARRIER_OF_ALL:
@@ -291,8 +301,6 @@ SLUICE_DEVICE_CALL void run_thread(struct task task)
 		sl_kernel_store(&OUTCOME->error, error);
 	sl_kernel_meet(false);
 	EXPECT(sl_kernel_load(&OUTCOME->error) == error);
-	if (!THREAD && !BLOCK)
-		OUTCOME->tickets = sl_kernel_load(&task.device->tickets);
 }
 
 static void must(int error)

@@ -21,6 +21,7 @@ enum kernel {
 	ADDS,
 	TEAMS,
 	PING_PONG, /* `argument` round trips */
+	COUNT_TICKETS,
 	/* These end with an error. */
 	WAIT_FOR_NOBODY,
 	BARRIER_OF_ALL,
