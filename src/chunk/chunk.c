@@ -3,7 +3,9 @@
 #include <errno.h>
 
 #include "connection/connection.h"
+#include "gpu/nearest.h"
 #include "link/doubt.h"
+#include "link/path.h"
 #include "link/send.h"
 
 /* A cached registration covers this many chunks; the next is made while those are on the wire. */
@@ -16,6 +18,8 @@
 #define LARGE_BOUNCE_BUFFERS 8
 /* A GPU copies this much in well under a millisecond, and each copy costs the CPU the same. */
 #define GPU_CHUNK (256 * SL_MIB)
+/* In flight on a path that was chosen for being near the GPU. */
+#define NEAR_CHUNKS 4
 
 enum staging {
 	UNDECIDED,
@@ -284,6 +288,39 @@ static bool is_in_reach(struct sl_request *request, enum sl_opcode opcode)
 	       sl_gpu_buffer_register(sl_request_gpu(request), access_for(opcode));
 }
 
+static uint32_t near_ports(const struct sl_chunks *chunks, struct sl_gpu_site *site)
+{
+	const struct sl_link *link = chunks->link;
+	const char *devices[SL_MAX_PORTS];
+	char bus_id[32] = "";
+
+	if (site->ports_ranked == link->port_count)
+		return site->near_ports;
+	site->ports_ranked = link->port_count;
+	for (unsigned port = 0; port < link->port_count; port++)
+		devices[port] = link->devices[port];
+	site->near_ports = chunks->gpu->driver->bus_id(bus_id, sizeof(bus_id), site->place.device)
+	                           ? UINT32_MAX
+	                           : sl_gpu_nearest(bus_id, devices, link->port_count);
+	return site->near_ports;
+}
+
+/* Another adapter would take the bytes across the machine, so a near one is worth waiting for. */
+static int move_nearer(const struct sl_chunks *chunks, const struct sl_request *request,
+                       struct sl_path **path)
+{
+	enum sl_role role =
+		request->state == SL_REQUEST_ONE_SIDED ? SL_FOR_TRANSFERS : SL_FOR_MESSAGES;
+	struct sl_path *near =
+		sl_path_on_ports(*path, role, near_ports(chunks, sl_request_gpu(request)->site));
+
+	if (near != *path && (near->waiting_count ||
+	                      near->load >= NEAR_CHUNKS * chunks->link->env->config.rndv_chunk))
+		return -EAGAIN;
+	*path = near;
+	return 0;
+}
+
 static int point_at_gpu(const struct sl_path *path, struct chunk *chunk, size_t length)
 {
 	const struct sl_gpu_buffer *buffer = sl_request_gpu(chunk->request);
@@ -365,6 +402,8 @@ static SL_NOINLINE int post_gpu(struct sl_chunks *chunks, struct sl_peer *peer,
 		return -ENOTCONN;
 	status = sl_connection_transfer_path(chunks->link, peer, one_sided, length,
 	                                     request->transfer.end - request->offset, &path);
+	if (!status && direct)
+		status = move_nearer(chunks, request, &path);
 	if (status || (status = aim(chunks, peer, request, path, address, rkeys, &chunk)))
 		return status;
 	chunk->post.work.opcode = (uint8_t)opcode;

@@ -155,3 +155,15 @@ void sl_path_fault(struct sl_link *link, struct sl_path *path, const char *cause
 	sl_list_append_once(&link->faulty, &peer->trouble);
 	link->busy = true;
 }
+
+struct sl_path *sl_path_on_ports(struct sl_path *path, enum sl_role role, uint32_t ports)
+{
+	struct sl_path *all = path->peer->paths[role], *best = NULL;
+
+	if (ports >> path->rail & 1)
+		return path;
+	for (struct sl_path *other = all; other < all + path->peer->path_count[role]; other++)
+		if (ports >> other->rail & 1 && (!best || other->load < best->load))
+			best = other;
+	return best ? best : path;
+}

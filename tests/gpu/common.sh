@@ -35,8 +35,5 @@ mpi() {
         [[ $other == "$1" || "$other $3" == "gpu_ipc windows" ]] || expect_stats "$other == 0"
     done
     [[ $3 != windows ]] || expect_stats 'rma_ops > 0' 'atomic_ops > 0'
-    case ${SLUICE_DEVICES:-} in
-    tcp*) expect_stats 'bytes_tcp > 0' 'bytes_shm == 0' ;;
-    *) expect_device ;;
-    esac
+    expect_device
 }

@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "audit.h"
+#include "fabric/gpu.h"
 #include "transport/context.h"
 #include "transport/endpoint.h"
 #include "world/descriptor.h"
@@ -147,6 +148,7 @@ void sim_rank_close_context(struct sim_rank *rank)
 	rank->context = NULL;
 	sim_timer_cancel(&rank->service);
 	sim_fabric_check_released(&rank->process);
+	sim_gpu_check_released(&rank->process);
 	sim_process_check_clean(&rank->process);
 }
 

@@ -19,6 +19,9 @@ static const struct {
 	{ "cross-memory calls", sl_probe_cross_memory },
 	{ "userfaultfd", sl_probe_userfaultfd },
 	{ "provider", sl_probe_provider },
+	{ "GPUs", sl_probe_gpus },
+	{ "GPU to GPU", sl_probe_gpu_ipc },
+	{ "GPU to adapter", sl_probe_gpu_direct },
 };
 
 static const struct {
@@ -115,8 +118,12 @@ bool sl_show_checks(const struct sl_node *node, bool json)
 
 	if (json)
 		sl_json_open("checks", '[');
-	for (size_t i = 0; i < SL_LENGTH(probes); i++)
-		failures += show(probes[i].name, probes[i].run(node), json);
+	for (size_t i = 0; i < SL_LENGTH(probes); i++) {
+		const struct sl_finding finding = probes[i].run(node);
+
+		if (finding.detail)
+			failures += show(probes[i].name, finding, json);
+	}
 	for (unsigned i = 0; i < node->survey.count; i++)
 		failures += show_port(node, &node->survey.ports[i], json);
 	if (node->knobs_valid)

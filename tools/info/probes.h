@@ -35,6 +35,12 @@ typedef struct sl_finding sl_port_probe(const struct sl_node *node,
 sl_port_probe sl_probe_unused, sl_probe_partition, sl_probe_connections, sl_probe_queue_pairs,
 	sl_probe_receives, sl_probe_traffic_class, sl_probe_bond, sl_probe_ordering;
 
+/* gpu.c: starts the driver, and tries each way on every GPU that this process may use. The last two
+ * have no detail where there is none. */
+struct sl_finding sl_probe_gpus(const struct sl_node *node);
+struct sl_finding sl_probe_gpu_ipc(const struct sl_node *node);
+struct sl_finding sl_probe_gpu_direct(const struct sl_node *node);
+
 /* Sends between two endpoints on @device, which is a value for SLUICE_DEVICES. */
 struct sl_finding sl_probe_loopback(const char *device);
 

@@ -134,6 +134,11 @@ static void print_summary(const struct sl_totals *totals)
 	        TOTAL(rndv_put), TOTAL(rndv_copy));
 	fprintf(stderr, "  one-sided     %.0f puts and gets, %.0f atomics\n", TOTAL(rma_ops),
 	        TOTAL(atomic_ops));
+	if (TOTAL(gpu_ipc) + TOTAL(gpu_direct) + TOTAL(gpu_staged) > 0)
+		fprintf(stderr,
+		        "  GPU buffers   %.0f from GPU to GPU, %.0f by the adapter, %.0f staged "
+		        "through the host\n",
+		        TOTAL(gpu_ipc), TOTAL(gpu_direct), TOTAL(gpu_staged));
 	fprintf(stderr,
 	        "  waited        %.0f for credits (%.1f%%), %.0f for a full queue (%.1f%%)\n",
 	        TOTAL(backlogged), starved, TOTAL(ext_queued), queued);

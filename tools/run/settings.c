@@ -9,6 +9,7 @@
 
 #include "../common/tool.h"
 #include "base/config.h"
+#include "gpu/driver.h"
 
 #define MCA "OMPI_MCA_"
 
@@ -230,6 +231,30 @@ static void route_mpich(const struct sl_launch *launch)
 	set(launch, "FI_SLUICE_MPICH_ATOMICS", "1");
 }
 
+static void set_unless_chosen(const struct sl_launch *launch, const char *name, const char *value)
+{
+	const char *own = getenv(name);
+
+	if (!own || !*own)
+		set(launch, name, value);
+}
+
+/* An MPI that is built for GPUs may still leave them off. The driver is only loaded, since starting
+ * it takes long. */
+static void turn_on_gpus(const struct sl_launch *launch)
+{
+	const struct sl_gpu_driver *driver =
+		sl_gpu_driver(&(struct sl_env){ .system = &sl_linux }, NULL);
+
+	if (!driver)
+		return;
+	if (!strcmp(driver->name, "CUDA"))
+		set_unless_chosen(launch, MCA "opal_cuda_support", "1");
+	set_unless_chosen(launch, "MPIR_CVAR_CH4_OFI_ENABLE_HMEM", "1");
+	/* Below this it would inject from a GPU's memory, which it has not registered. */
+	set_unless_chosen(launch, "MPIR_CVAR_CH4_OFI_GPU_RDMA_THRESHOLD", "257");
+}
+
 /* The length of the name in "NAME=value" if that is a knob which a shell could have set, or 0. */
 static int knob_name_length(const char *entry)
 {
@@ -340,6 +365,7 @@ void sl_apply_settings(const struct sl_launch *launch)
 			set(launch, selectors[i].name, selectors[i].value);
 	route_open_mpi(launch);
 	route_mpich(launch);
+	turn_on_gpus(launch);
 	capitalise_knobs();
 	forward_open_mpi_4(launch);
 	forward_open_mpi_5(launch);

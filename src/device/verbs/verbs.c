@@ -267,6 +267,7 @@ const struct sl_device sl_verbs_device = {
 	.event_fd = sl_verbs_event_fd,
 	.read_events = sl_verbs_read_events,
 	.register_memory = sl_verbs_register,
+	.register_gpu = sl_verbs_register_gpu,
 	.deregister_memory = sl_verbs_deregister,
 	.pins_pages = sl_verbs_pins_pages,
 	.atomicity = atomicity,

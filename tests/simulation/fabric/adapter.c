@@ -362,6 +362,7 @@ const struct sl_verbs_calls sim_verbs = {
 	.alloc_pd = sim_alloc_pd,
 	.dealloc_pd = sim_dealloc_pd,
 	.reg_mr = sim_reg_mr,
+	.reg_dmabuf_mr = sim_reg_dmabuf_mr,
 	.dereg_mr = sim_dereg_mr,
 	.create_comp_channel = sim_create_channel,
 	.destroy_comp_channel = sim_destroy_channel,

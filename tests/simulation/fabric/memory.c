@@ -84,22 +84,23 @@ struct ibv_pd *sim_alloc_parent_domain(struct ibv_context *context,
 	return pd;
 }
 
-static size_t pinned_by(size_t length, int access)
+static size_t pinned_by(const void *start, size_t length, int access)
 {
-	return access & IBV_ACCESS_ON_DEMAND ? 0 : length;
+	return access & IBV_ACCESS_ON_DEMAND || sim_is_gpu_address((uintptr_t)start) ? 0 : length;
 }
 
 static void dismantle_mr(struct sim_object *object)
 {
 	struct ibv_mr *mr = &((struct sim_mr *)object)->verbs;
 
-	object->process->locked_bytes -= pinned_by(mr->length, ((struct sim_mr *)object)->access);
+	object->process->locked_bytes -=
+		pinned_by(mr->addr, mr->length, ((struct sim_mr *)object)->access);
 	sim_place_into((struct sim_mr *)object);
 	regions.items[mr->handle] = NULL;
 	SIM(pd, mr->pd)->object.users--;
 }
 
-struct ibv_mr *sim_reg_mr(struct ibv_pd *pd, void *start, size_t length, int access)
+static struct ibv_mr *add_region(struct ibv_pd *pd, void *start, size_t length, int access)
 {
 	static const struct sim_kind kind = { "memory region", dismantle_mr };
 	bool on_demand = access & IBV_ACCESS_ON_DEMAND;
@@ -117,7 +118,7 @@ struct ibv_mr *sim_reg_mr(struct ibv_pd *pd, void *start, size_t length, int acc
 		return NULL;
 	}
 	if (sim_refuses(sim.process, sim.process->registration_odds) ||
-	    sim.process->locked_bytes + pinned_by(length, access) > sim.process->lockable) {
+	    sim.process->locked_bytes + pinned_by(start, length, access) > sim.process->lockable) {
 		sim_tally(registration_refused);
 		errno = ENOMEM;
 		return NULL;
@@ -127,7 +128,7 @@ struct ibv_mr *sim_reg_mr(struct ibv_pd *pd, void *start, size_t length, int acc
 		return NULL;
 	index = sim_table_add(&regions, mr);
 	sim.process->registrations++;
-	sim.process->locked_bytes += pinned_by(length, access);
+	sim.process->locked_bytes += pinned_by(start, length, access);
 	sim.process->registered_bytes += length;
 	mr->access = access;
 	sl_list_init(&mr->unplaced);
@@ -142,6 +143,25 @@ struct ibv_mr *sim_reg_mr(struct ibv_pd *pd, void *start, size_t length, int acc
 	sim_trace("rank %lu registers key %#lx, %lu bytes", sim.process->number, mr->verbs.rkey,
 	          length);
 	return &mr->verbs;
+}
+
+struct ibv_mr *sim_reg_dmabuf_mr(struct ibv_pd *pd, uint64_t offset, size_t length, uint64_t iova,
+                                 int fd, int access)
+{
+	sim_require(!(access & (IBV_ACCESS_ON_DEMAND | IBV_ACCESS_REMOTE_ATOMIC)),
+	            "paging or atomics are asked for a GPU's memory");
+	sim_require(fd >= 0 || access & IBV_ACCESS_LOCAL_WRITE,
+	            "a GPU's addresses are registered for reading only, which may give the host's "
+	            "zeros");
+	errno = sim_gpu_admit(iova, length, fd, offset);
+	return errno ? NULL : add_region(pd, (void *)(uintptr_t)iova, length, access);
+}
+
+struct ibv_mr *sim_reg_mr(struct ibv_pd *pd, void *start, size_t length, int access)
+{
+	return sim_is_gpu_address((uintptr_t)start)
+	               ? sim_reg_dmabuf_mr(pd, 0, length, (uintptr_t)start, -1, access)
+	               : add_region(pd, start, length, access);
 }
 
 int sim_dereg_mr(struct ibv_mr *mr)

@@ -3,6 +3,7 @@
 #define SIM_FABRIC_OBJECTS_H
 
 #include "fabric/fabric.h"
+#include "fabric/gpu.h"
 
 #define SIM_MAX_SGE 8
 #define SIM_GRH_SIZE 40
@@ -210,6 +211,8 @@ int sim_dealloc_td(struct ibv_td *td);
 struct ibv_pd *sim_alloc_parent_domain(struct ibv_context *context,
                                        struct ibv_parent_domain_init_attr *attr);
 struct ibv_mr *sim_reg_mr(struct ibv_pd *pd, void *start, size_t length, int access);
+struct ibv_mr *sim_reg_dmabuf_mr(struct ibv_pd *pd, uint64_t offset, size_t length, uint64_t iova,
+                                 int fd, int access);
 int sim_dereg_mr(struct ibv_mr *mr);
 int sim_prefetch(struct ibv_pd *pd, enum ibv_advise_mr_advice advice, struct ibv_sge *range);
 /* Fails the run unless the entry's key allows `access`. */
@@ -219,11 +222,6 @@ void sim_piece_release(struct sim_piece *piece);
 struct sim_mr *sim_remote_region(struct ibv_pd *pd, const struct sim_request *request, int access,
                                  const char **why);
 void sim_forget_regions(void);
-
-static inline uint8_t *sim_pointer(uint64_t address)
-{
-	return (uint8_t *)(uintptr_t)address;
-}
 
 /* completion.c */
 struct ibv_comp_channel *sim_create_channel(struct ibv_context *context);

@@ -81,6 +81,8 @@ static struct sim_request *new_request(struct sim_qp *qp, const struct ibv_send_
 	     offset += wr->sg_list[i++].length) {
 		const struct ibv_sge *sge = &wr->sg_list[i];
 
+		sim_require(!(wr->send_flags & IBV_SEND_INLINE) || !sim_is_gpu_address(sge->addr),
+		            "a GPU's memory is posted inline");
 		if (!(wr->send_flags & IBV_SEND_INLINE))
 			request->pieces[request->piece_count++] = sim_piece_hold(
 				qp->verbs.pd, sge, fetches ? IBV_ACCESS_LOCAL_WRITE : 0);

@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 
 #include "credit/credit.h"
+#include "fabric/gpu.h"
 
 #define ARENA_SIZE (256 * SL_MIB)
 #define BLANK 0xee
@@ -21,6 +22,7 @@ void sim_memory_reset(void)
 	sim_require(arena != MAP_FAILED, "the simulator cannot map its arena");
 	used = 0;
 	buffers = NULL;
+	sim_gpu_reset(arena);
 }
 
 static void *reserve(size_t size)
@@ -39,7 +41,7 @@ void *sim_memory(size_t size)
 
 bool sim_is_user_memory(uint64_t address)
 {
-	return address - (uintptr_t)arena < ARENA_SIZE;
+	return (uintptr_t)sim_pointer(address) - (uintptr_t)arena < ARENA_SIZE;
 }
 
 static uint64_t flag_lookalike(uint64_t bits)
@@ -73,7 +75,8 @@ struct sim_buffer *sim_buffer_new(size_t length, size_t pieces, const uint8_t *c
 	struct iovec *iov = reserve(pieces * sizeof(*iov));
 	uint8_t *span = memset(reserve(span_length), BLANK, span_length), *at = span;
 
-	*buffer = (struct sim_buffer){ iov, pieces, length, span, span_length, true, buffers };
+	*buffer =
+		(struct sim_buffer){ iov, pieces, length, span, span_length, true, buffers, NULL };
 	buffers = buffer;
 	sim.tallies.scattered += pieces > 1;
 	for (size_t i = 0; i < pieces; i++) {
@@ -89,6 +92,20 @@ struct sim_buffer *sim_buffer_new(size_t length, size_t pieces, const uint8_t *c
 		left -= size;
 	}
 	return buffer;
+}
+
+uint32_t sim_buffer_lend(struct sim_buffer *buffer, bool may_be_gpu, struct iovec *iov)
+{
+	memcpy(iov, buffer->iov, buffer->count * sizeof(*iov));
+	if (!may_be_gpu)
+		return 0;
+	if (sim_one_in(3))
+		return sim_one_in(4) ? SLUICE_GPU : 0;
+	buffer->on_gpu = sim_gpu_alloc(buffer->span, buffer->span_length,
+	                               sim_one_in(5) ? SL_GPU_OPAQUE : SL_GPU_PLAIN);
+	for (size_t i = 0; i < buffer->count; i++)
+		iov[i].iov_base = buffer->on_gpu + ((uint8_t *)iov[i].iov_base - buffer->span);
+	return SLUICE_GPU;
 }
 
 struct packer {
@@ -165,6 +182,8 @@ void sim_buffer_wipe(struct sim_buffer *buffer)
 	for (size_t i = 0; i < buffer->count; i++)
 		memset(buffer->iov[i].iov_base, BLANK, buffer->iov[i].iov_len);
 	buffer->lent = false;
+	if (buffer->on_gpu)
+		sim_gpu_free(buffer->on_gpu);
 }
 
 void sim_check_buffers(void)

@@ -14,6 +14,7 @@ struct sim_buffer {
 	size_t span_length;
 	bool lent; /* Sluice may still use it */
 	struct sim_buffer *next;
+	uint8_t *on_gpu; /* `span` there, or NULL */
 };
 
 /* Frees all that the last run took. */
@@ -27,6 +28,9 @@ uint8_t *sim_payload(size_t length, bool tricky);
 
 /* A lent buffer of up to `pieces` pieces, which holds `content` unless that is NULL. */
 struct sim_buffer *sim_buffer_new(size_t length, size_t pieces, const uint8_t *content);
+/* Writes its pieces as Sluice is to have them, and returns the flags for that. With `may_be_gpu`,
+ * they are now and then a GPU's. */
+uint32_t sim_buffer_lend(struct sim_buffer *buffer, bool may_be_gpu, struct iovec *iov);
 /* A packer over all of the buffer, which demands each byte once, in order, and while it is lent. */
 struct sluice_packer *sim_buffer_packer(struct sim_buffer *buffer);
 /* Returns a copy of the bytes from `offset` on, and blanks them. */

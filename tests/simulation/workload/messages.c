@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <string.h>
 
+#include "fabric/gpu.h"
 #include "workload/workload.h"
 
 /* The length of a send from unmapped memory. It fails, and so does the receive that matches it. */
@@ -51,10 +52,11 @@ static void send_completed(struct sim_player *player, struct sim_operation *oper
 		sim_buffer_wipe(message->buffer);
 }
 
-static int inject(struct sim_player *player, struct sim_message *message, sluice_peer peer)
+static int inject(struct sim_player *player, struct sim_message *message, sluice_peer peer,
+                  void *bytes, uint32_t memory)
 {
-	int result = sluice_inject(player->rank.endpoint, peer, message->buffer->iov[0].iov_base,
-	                           message->length, message->tag, message->data, message->flags);
+	int result = sluice_inject(player->rank.endpoint, peer, bytes, message->length,
+	                           message->tag, message->data, message->flags | memory);
 
 	if (result != -EAGAIN) {
 		message->flags |= SLUICE_QUIET;
@@ -69,13 +71,15 @@ static int post_send(struct sim_player *player, struct sim_message *message)
 	struct sim_buffer *buffer = message->buffer;
 	bool small = message->length <= SLUICE_INJECT_MAX;
 	struct iovec iov[SLUICE_IOV_MAX];
+	uint32_t memory;
 	int result;
 
 	if (!buffer)
 		return sluice_send(player->rank.endpoint, peer, sim_unmapped(), message->length,
 		                   message->tag, message->data, message->flags, message);
+	memory = sim_buffer_lend(buffer, sim_run.gpus, iov);
 	if (small && buffer->count == 1 && sim_one_in(4) &&
-	    (result = inject(player, message, peer)) != -EAGAIN)
+	    (result = inject(player, message, peer, iov[0].iov_base, memory)) != -EAGAIN)
 		return result;
 	message->flags |=
 		(small && sim_one_in(8) ? SLUICE_COPY : 0) | (sim_one_in(16) ? SLUICE_QUIET : 0);
@@ -85,17 +89,16 @@ static int post_send(struct sim_player *player, struct sim_message *message)
 	 * multi-receive buffer. */
 	if (!message->length && message->flags & SLUICE_UNTAGGED)
 		message->flags &= ~SLUICE_MATCHED;
-	memcpy(iov, buffer->iov, buffer->count * sizeof(iov[0]));
 	if (buffer->count == 1)
 		result = sluice_send(player->rank.endpoint, peer, iov[0].iov_base, message->length,
-		                     message->tag, message->data, message->flags, message);
-	else if (!(message->flags & SLUICE_COPY) && buffer->count % 3 == 0)
+		                     message->tag, message->data, message->flags | memory, message);
+	else if (!(message->flags & SLUICE_COPY) && !memory && buffer->count % 3 == 0)
 		result = sluice_send(player->rank.endpoint, peer, sim_buffer_packer(buffer),
 		                     message->length, message->tag, message->data,
 		                     message->flags | SLUICE_PACKED, message);
 	else
 		result = sluice_sendv(player->rank.endpoint, peer, iov, buffer->count, message->tag,
-		                      message->data, message->flags, message);
+		                      message->data, message->flags | memory, message);
 	explicit_bzero(iov, buffer->count * sizeof(iov[0]));
 	if (message->flags & SLUICE_COPY)
 		sim_buffer_wipe(buffer);
@@ -148,8 +151,8 @@ static void record_match(struct sim_player *player, struct sim_receive_record *r
 	match->tick = sim_run.tick;
 	match->completion = *completion;
 	if (receive->flags & SLUICE_MULTI_RECV)
-		match->offset =
-			(uintptr_t)completion->buffer - (uintptr_t)receive->buffer->iov[0].iov_base;
+		match->offset = (uintptr_t)sim_pointer((uintptr_t)completion->buffer) -
+		                (uintptr_t)receive->buffer->iov[0].iov_base;
 	if (receive->buffer) {
 		sim_run.streams[match->from][player->number].received++;
 		sim.tallies.shm_message += sim_share_memory(match->from, player->number);
@@ -245,11 +248,12 @@ struct sim_receive_record *sim_receive(struct sim_player *player, unsigned from,
 	                : "rank %lu: operation %lu receives up to %lu bytes from rank %lu",
 	          player->number, receive->operation.number, room, from);
 	receive->buffer = buffer;
-	memcpy(iov, buffer->iov, buffer->count * sizeof(iov[0]));
+	/* A message that finds no memory for its part of a GPU's multi-receive buffer is lost. */
+	flags |= sim_buffer_lend(buffer, sim_run.gpus && !(multi && sim_run.refusals), iov);
 	if (buffer->count == 1)
 		result = sluice_recv(endpoint, peer, iov[0].iov_base, room, receive->tag, ignore,
 		                     flags, receive);
-	else if (buffer->count % 3 == 0)
+	else if (!(flags & SLUICE_GPU) && buffer->count % 3 == 0)
 		result = sluice_recv(endpoint, peer, sim_buffer_packer(buffer), room, receive->tag,
 		                     ignore, flags | SLUICE_PACKED, receive);
 	else
@@ -271,6 +275,8 @@ static void receive_claimed(struct sim_player *player, const struct sim_receive_
 		new_receive(probe->operation.peer, probe->tag, probe->ignore, probe->flags);
 	bool discards = sim_one_in(8);
 	struct sim_buffer *buffer = sim_buffer_new(discards ? 0 : length, sim_piece_count(), NULL);
+	struct iovec iov[SLUICE_IOV_MAX];
+	uint32_t memory = sim_buffer_lend(buffer, sim_run.gpus, iov);
 	int result;
 
 	sim_tally(claimed);
@@ -282,9 +288,8 @@ static void receive_claimed(struct sim_player *player, const struct sim_receive_
 	if (sim_one_in(2))
 		sim_advance(player, 20 * SL_MICROSECOND);
 	do
-		result = sluice_recv_claimed(player->rank.endpoint, message,
-		                             discards ? NULL : buffer->iov,
-		                             discards ? 0 : buffer->count, 0, receive);
+		result = sluice_recv_claimed(player->rank.endpoint, message, discards ? NULL : iov,
+		                             discards ? 0 : buffer->count, memory, receive);
 	while (result == -ENOMEM && sim_run.refusals);
 	if (sim_accepted(player, &receive->operation, result))
 		sl_list_append(&player->receives, &receive->operation.pending);

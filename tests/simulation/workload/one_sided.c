@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <string.h>
 
+#include "fabric/gpu.h"
 #include "workload/workload.h"
 
 #define CELLS 2
@@ -39,6 +40,7 @@ struct sim_windows {
 		sluice_region *region;
 		uint64_t key;
 		bool allocated;
+		uint64_t shift; /* from `base` to the address that peers name */
 	} windows[WINDOWS];
 	size_t cell_size;
 	struct cell cells[SIM_PLAYERS_MAX][CELLS];
@@ -89,6 +91,17 @@ static void count_landing(struct sim_process *to, const uint8_t *start, uint32_t
 		            to->number);
 }
 
+static int open_on_gpu(struct sim_player *player, size_t length, uint32_t rights,
+                       sluice_region **region)
+{
+	enum sl_gpu_kind kind = sim_one_in(5) ? SL_GPU_OPAQUE : SL_GPU_PLAIN;
+
+	sim_tally(gpu_window);
+	return sluice_region_register(player->rank.context,
+	                              sim_gpu_alloc(sim_memory(length), length, kind), length,
+	                              rights | SLUICE_GPU, region);
+}
+
 void sim_windows_open(struct sim_player *player)
 {
 	struct sim_windows *windows = player->windows = sim_memory(sizeof(*windows));
@@ -107,12 +120,16 @@ void sim_windows_open(struct sim_player *player)
 		windows->windows[i].allocated = player->has_shm && sim_one_in(2);
 		if (windows->windows[i].allocated)
 			error = sluice_region_alloc(player->rank.context, length, rights, region);
+		else if (sim_run.gpus && i != FLEETING && !sim_one_in(3))
+			error = open_on_gpu(player, length, rights, region);
 		else
 			error = sluice_region_register(player->rank.context, sim_memory(length),
 			                               length, rights, region);
 		sim_require(!error, "rank %u cannot open a region: %s", player->number,
 		            strerror(-error));
-		windows->windows[i].base = sluice_region_base(*region);
+		windows->windows[i].base = sim_pointer((uintptr_t)sluice_region_base(*region));
+		windows->windows[i].shift = (uintptr_t)sluice_region_base(*region) -
+		                            (uintptr_t)windows->windows[i].base;
 		windows->windows[i].key = sluice_region_key(windows->windows[i].region);
 	}
 	words_of(windows)[ADDED_NARROW] = NARROW_START;
@@ -279,20 +296,22 @@ static bool issued(struct sim_player *player, struct access *access, int result)
 	return true;
 }
 
-static int transfer(struct sim_player *player, struct access *access, bool is_put,
-                    const uint8_t *address, uint64_t key, uint64_t data, uint32_t flags)
+static int transfer(struct sim_player *player, struct access *access, bool is_put, uint64_t address,
+                    uint64_t key, uint64_t data, uint32_t flags)
 {
 	sluice_peer peer = sim_peer(player, access->operation.peer);
-	const struct sim_buffer *buffer = access->buffer;
+	struct sim_buffer *buffer = access->buffer;
+	struct iovec iov[SLUICE_IOV_MAX];
 
+	flags |= sim_buffer_lend(buffer, sim_run.gpus, iov);
 	sim_trace(is_put ? "rank %lu: operation %lu puts %lu bytes to rank %lu"
 	                 : "rank %lu: operation %lu gets %lu bytes from rank %lu",
 	          player->number, access->operation.number, buffer->length, access->operation.peer);
 	if (is_put)
-		return sluice_put(player->rank.endpoint, peer, buffer->iov, buffer->count,
-		                  (uintptr_t)address, key, data, flags, access);
-	return sluice_get(player->rank.endpoint, peer, buffer->iov, buffer->count,
-	                  (uintptr_t)address, key, flags, access);
+		return sluice_put(player->rank.endpoint, peer, iov, buffer->count, address, key,
+		                  data, flags, access);
+	return sluice_get(player->rank.endpoint, peer, iov, buffer->count, address, key, flags,
+	                  access);
 }
 
 static void access_cell(struct sim_player *player, unsigned target, bool is_put)
@@ -322,7 +341,8 @@ static void access_cell(struct sim_player *player, unsigned target, bool is_put)
 	access->cell = cell;
 	access->buffer = sim_buffer_new(length, sim_piece_count(), is_put ? payload : NULL);
 	if (!issued(player, access,
-	            transfer(player, access, is_put, cell->memory + offset,
+	            transfer(player, access, is_put,
+	                     (uintptr_t)cell->memory + windows->windows[OPEN].shift + offset,
 	                     windows->windows[OPEN].key,
 	                     (uint64_t)access->operation.number * CELLS + index, flags)))
 		return;
@@ -356,7 +376,8 @@ static void update_word(struct sim_player *player, unsigned target, bool misalig
 		.op = ops[word],
 		.type = word == ADDED_NARROW ? SLUICE_UINT32 : SLUICE_UINT64,
 		.count = 1,
-		.address = (uintptr_t)&words_of(windows)[word] + misaligned,
+		.address = (uintptr_t)&words_of(windows)[word] + windows->windows[OPEN].shift +
+		           misaligned,
 		.key = windows->windows[OPEN].key,
 		.operand = &operand,
 		.compare = &compare,
@@ -391,7 +412,8 @@ static void trespass(struct sim_player *player, unsigned target)
 	access->buffer = sim_buffer_new(16, 1, sim_payload(16, false));
 	issued(player, access,
 	       transfer(player, access, is_put && status != -ERANGE,
-	                windows->windows[which].base + (status == -ERANGE ? SMALL_WINDOW - 15 : 0),
+	                (uintptr_t)windows->windows[which].base + windows->windows[which].shift +
+	                        (status == -ERANGE ? SMALL_WINDOW - 15 : 0),
 	                windows->windows[which].key ^
 	                        (status == -ENOKEY ? UINT64_C(0x55) << 8 * sim_below(8) : 0),
 	                0, 0));

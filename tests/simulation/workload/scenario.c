@@ -2,6 +2,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "fabric/gpu.h"
 #include "workload/workload.h"
 
 static void choose_features(void)
@@ -284,6 +285,16 @@ static void suit_marathon(struct sim_player *player)
 	sim_rank_set(rank, "QPS_PER_PORT=1");
 }
 
+static void choose_gpu(struct sim_rank *rank)
+{
+	struct sim_gpu_traits traits = { .dmabuf = sim_one_in(2) };
+
+	traits.peer_memory = sim_one_in(2);
+	traits.refusal_odds = sim_pick(0, 0, 4, 20);
+	sim_gpu_plug(&rank->process, traits);
+	SET_NUMBER("GPU_CACHE", 0, 2, 128);
+}
+
 static void describe(void)
 {
 	const struct sim_run *run = &sim_run;
@@ -318,6 +329,7 @@ void sim_choose_scenario(void)
 	uint64_t knob_seed = sim_random();
 
 	choose_features();
+	sim_run.gpus = !sim_run.marathon && !sim_run.unmapped && sim_one_in(4);
 	choose_weather();
 	choose_node();
 	for (unsigned i = 0; i < sim_run.count; i++)
@@ -350,6 +362,8 @@ void sim_choose_scenario(void)
 			choose_tcp(player);
 		if (sim_run.marathon)
 			suit_marathon(player);
+		if (sim_run.gpus)
+			choose_gpu(rank);
 		sim_rank_set(rank, "ATOMICS=%s",
 		             atomics[sim_run.tcp && !sim_run.needs_first_ports ? atomics_choice % 2
 		                                                               : atomics_choice]);

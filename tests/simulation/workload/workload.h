@@ -157,7 +157,7 @@ struct sim_run {
 	enum sim_marathon marathon;
 	bool calm; /* nothing is lost or refused, and nobody is away */
 	bool refusals, one_sided, pauses, away, tricky, crc, unmapped, last_first;
-	bool sleepers;
+	bool sleepers, gpus;
 	bool naps;   /* players fall quiet for long enough to lose rings and lanes */
 	bool scarce; /* the adapters run out of queue pairs */
 	bool small_pools;

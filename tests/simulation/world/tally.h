@@ -22,6 +22,9 @@
 	X(datagram_reordered)         \
 	X(allocation_refused)         \
 	X(registration_refused)       \
+	X(gpu_call_refused)           \
+	X(gpu_by_dmabuf)              \
+	X(gpu_by_peer_memory)         \
 	X(resource_refused)           \
 	X(queue_pairs_exhausted)      \
 	X(srq_ran_low)                \
@@ -93,6 +96,7 @@
 	X(claimed)               \
 	X(multi_receive)         \
 	X(packed)                \
+	X(gpu_window)            \
 	X(scattered)             \
 	X(unmapped_buffer)       \
 	X(sender_away)           \
