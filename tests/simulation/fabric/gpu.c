@@ -236,6 +236,7 @@ static int event_create(void **made, SL_UNUSED unsigned flags)
 static int event_record(void *event, void *stream)
 {
 	require_entered();
+	sim_stir(sim.process);
 	if (refuses())
 		return FAILED;
 	*(struct event *)event = (struct event){ stream, ((struct stream *)stream)->started,
@@ -247,6 +248,8 @@ static int event_query(void *handle)
 {
 	struct event *event = handle;
 
+	/* A spinning rank's polls stand for ever longer stretches, unless it is stirred. */
+	sim_stir(sim.process);
 	if (event->polls_left && event->polls_left--)
 		return refuses() ? FAILED : SL_GPU_NOT_READY;
 	land(event->stream, event->after);

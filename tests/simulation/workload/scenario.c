@@ -293,6 +293,7 @@ static void choose_gpu(struct sim_rank *rank)
 	traits.refusal_odds = sim_pick(0, 0, 4, 20);
 	sim_gpu_plug(&rank->process, traits);
 	SET_NUMBER("GPU_CACHE", 0, 2, 128);
+	SET_NUMBER("GPU_EAGER_MAX", 0, 0, 300, 4096);
 }
 
 static void describe(void)
