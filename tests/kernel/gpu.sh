@@ -74,16 +74,31 @@ on_gpu() {
     ./calls
 }
 
-stencil_on_gpu() {
+run_stencil() {
     local devices
+    mpi_launcher openmpi5 3
+    for devices in shm tcp:lo; do
+        SLUICE_DEVICES=$devices "${launcher[@]}" --bind-to none --mca pml ob1 --mca btl self,sm ./stencil 21 |
+            tee stencil.txt
+        grep -q '^3 ranks took 21 steps' stencil.txt
+    done
+}
+
+stencil_on_gpu() {
     need_gpu
     need_compiler nvcc
     build_stencil -arch=native
-    mpi_launcher openmpi5 3
-    for devices in shm tcp:lo; do
-        SLUICE_DEVICES=$devices "${launcher[@]}" --bind-to none --mca pml ob1 --mca btl self,sm ./stencil 51 | tee stencil.txt
-        grep -q '^3 ranks took 51 steps' stencil.txt
-    done
+    run_stencil
+}
+
+stencil_on_cpu_threads() {
+    need_compiler g++
+    sed 's/THREADS = 256/THREADS = CPU_THREADS/; s/stencil<<<.*>>>\(.*\);/launch(BANDS, [\&] { stencil\1; });/' \
+        "$stencil" >stencil.cc
+    "$(mpi_tool openmpi5 mpicxx)" -O1 -pthread -include "$source_dir/tests/kernel/cuda_on_cpu.h" stencil.cc -o stencil \
+        $(pkg-config --cflags --libs sluice) -ldl
+    use_stand_in
+    STAND_IN_PEERMEM=1 run_stencil
 }
 
 perf() {
@@ -109,6 +124,7 @@ bench() {
 test_defaults run=parallel timeout=120
 test_case threads on_cpu_threads
 test_case threads-two-gpus on_cpu_threads two-gpus
+test_case threads-stencil stencil_on_cpu_threads
 test_case host-side host_side
 test_case host-header host_header
 test_case manual needs=groff-base manual

@@ -5,6 +5,7 @@
 #define BLOCK blockIdx.x
 #else
 #include "on_cpu.h"
+#define THREADS CPU_THREADS
 #define BLOCK this_thread.block_index
 #endif
 
@@ -303,14 +304,6 @@ SLUICE_DEVICE_CALL void run_thread(struct task task)
 	EXPECT(sl_kernel_load(&OUTCOME->error) == error);
 }
 
-static void must(int error)
-{
-	if (error) {
-		fprintf(stderr, "a kernel could not run, or faulted: error %d\n", error);
-		exit(1);
-	}
-}
-
 #ifdef ON_GPU
 
 #ifdef __HIP__
@@ -318,6 +311,14 @@ static void must(int error)
 #else
 #define GPU(name) cuda##name
 #endif
+
+static void must(int error)
+{
+	if (error) {
+		fprintf(stderr, "a kernel could not run, or faulted: error %d\n", error);
+		exit(1);
+	}
+}
 
 static __global__ void kernel(struct task task)
 {
@@ -344,36 +345,14 @@ struct outcome launch(struct task task)
 
 #else
 
-struct start {
-	pthread_t id;
-	struct cpu_thread thread;
-	struct task task;
-};
-
-static void *start_thread(void *argument)
+static void start_thread(void *task)
 {
-	const struct start *start = argument;
-
-	this_thread = start->thread;
-	run_thread(start->task);
-	return NULL;
+	run_thread(*(struct task *)task);
 }
 
 struct outcome launch(struct task task)
 {
-	struct cpu_block blocks[BLOCKS] = { 0 };
-	struct start starts[BLOCKS * THREADS];
-
-	for (unsigned i = 0; i < BLOCKS; i++)
-		must(pthread_barrier_init(&blocks[i].barrier, NULL, THREADS));
-	for (unsigned i = 0; i < BLOCKS * THREADS; i++) {
-		starts[i].thread =
-			(struct cpu_thread){ &blocks[i / THREADS], i / THREADS, i % THREADS, 0 };
-		starts[i].task = task;
-		must(pthread_create(&starts[i].id, NULL, start_thread, &starts[i]));
-	}
-	for (unsigned i = 0; i < BLOCKS * THREADS; i++)
-		must(pthread_join(starts[i].id, NULL));
+	run_on_cpu(BLOCKS, start_thread, &task);
 	return *OUTCOME;
 }
 
