@@ -56,7 +56,7 @@ void sl_gpu_destroy(struct sl_gpu *gpu);
 /* These print the driver's error, and return -EIO or -ENOMEM. Without a driver, all memory is the
  * host's. */
 int sl_gpu_classify(const struct sl_env *env, const void *pointer, struct sl_gpu_memory *memory);
-int sl_gpu_find_site(struct sl_gpu *gpu, struct sl_gpu_place place, struct sl_gpu_site **site);
+int sl_gpu_find_site(struct sl_gpu *gpu, struct sl_gpu_place place, struct sl_gpu_site **found);
 int sl_gpu_copy(struct sl_gpu *gpu, const struct sl_gpu_site *site, enum sl_gpu_stream stream,
                 void *to, const void *from, size_t length);
 int sl_gpu_wait(struct sl_gpu *gpu, const struct sl_gpu_site *site, enum sl_gpu_stream stream);

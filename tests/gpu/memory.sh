@@ -93,6 +93,7 @@ for program in messages regions; do
     test_case "shm/$program" api gpu_ipc $program
     test_case "tcp/$program" SLUICE_DEVICES=tcp:lo api gpu_staged $program
 done
+test_case shm/huge api gpu_ipc messages huge
 test_case hip/messages as_hip messages plain-plain plain-host plain-managed reuse
 test_case hip/regions as_hip regions plain-plain atomics/plain-plain
 test_case failures timeout=400 each_call_fails

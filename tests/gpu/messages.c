@@ -278,6 +278,13 @@ static void small_cache(struct rank *rank)
 	CHECK(!objects || !objects());
 }
 
+/* Longer than one copy between GPUs. */
+static void huge(struct rank *rank)
+{
+	pass(rank, gpu_alloc(PLAIN, 300 * MIB), 300 * MIB, 1);
+	CHECK_EQUAL(counted(rank, usual_way()), 1);
+}
+
 static void turned_off(struct rank *rank)
 {
 	pass(rank, gpu_alloc(PLAIN, LONG), LONG, 1);
@@ -381,6 +388,7 @@ static const struct job_case cases[] = {
 	GPU_CASE("reuse", reuse, ),
 	GPU_CASE("small-cache", small_cache, .settings = "SLUICE_GPU_CACHE=2"),
 	GPU_CASE("turned-off", turned_off, .settings = "SLUICE_GPU_IPC=off SLUICE_GPU_DIRECT=off"),
+	GPU_CASE("huge", huge, .on_request = true),
 	GPU_CASE("reset", reset, ),
 	GPU_CASE("paused", paused, ),
 	GPU_CASE("sender-dies", sender_dies, .killed = 1, .shm_only = true),

@@ -25,6 +25,7 @@ static const char *allocate(const struct sl_node *node, int device, struct sl_gp
 	void *bytes = NULL;
 	int error = driver->place(device, &place);
 
+	*memory = (struct sl_gpu_memory){ 0 };
 	if (!error)
 		SL_GPU_CALL(error, driver, place, alloc(&bytes, TRIAL_SIZE));
 	if (!error)

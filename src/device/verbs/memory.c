@@ -66,7 +66,8 @@ static struct ibv_mr *register_on(struct sl_verbs *verbs, const struct sl_adapte
 	/* The GPU's addresses are reserved by pages that nobody may touch. Without a peer-memory
 	 * module, the kernel may force a way into those for a reader, who then gets zeros. */
 	if (range->on_gpu && range->dmabuf < 0)
-		return calls->reg_mr(adapter->pd, range->start, range->length, flags | IBV_ACCESS_LOCAL_WRITE);
+		return calls->reg_mr(adapter->pd, range->start, range->length,
+		                     flags | IBV_ACCESS_LOCAL_WRITE);
 	if (range->on_gpu)
 		return calls->reg_dmabuf_mr(adapter->pd, range->dmabuf_offset, range->length,
 		                            (uintptr_t)range->start, range->dmabuf, flags);

@@ -34,7 +34,7 @@ static inline bool sim_is_gpu_address(uint64_t address)
 /* Where the bytes at any address lie. */
 uint8_t *sim_pointer(uint64_t address);
 
-/* For the adapters: 0 or an errno. `dmabuf` is -1 for a plain registration. */
-int sim_gpu_admit(uint64_t address, size_t length, int dmabuf, uint64_t offset);
+/* For the adapters: 0 or an errno. `fd` is the dmabuf's, or -1 for a plain registration. */
+int sim_gpu_admit(uint64_t address, size_t length, int fd, uint64_t offset);
 
 #endif
