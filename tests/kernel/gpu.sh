@@ -23,6 +23,7 @@ on_cpu_threads() {
 }
 
 host_side() {
+    CUDA_VISIBLE_DEVICES=-1 HIP_VISIBLE_DEVICES=-1 "$sluice_build/tests/kernel/host" no-gpu
     use_stand_in
     "$sluice_build/tests/kernel/host"
 }

@@ -159,6 +159,11 @@ static void bad_attributes(struct rank *rank)
 	CHECK_EQUAL(sluice_heap_close(NULL), -EINVAL);
 }
 
+static void no_gpu(struct rank *rank)
+{
+	refused(rank, heap_attr(rank), -ENODEV, "cannot open a heap");
+}
+
 static void closing_alone(struct rank *rank)
 {
 	struct sluice_heap_attr attr = heap_attr(rank);
@@ -213,6 +218,7 @@ int main(int argc, char **argv)
 		{ "foreign-signal", foreign_signal, .prepare = start_gpu },
 		{ "done-in-order", done_in_order, .prepare = start_gpu },
 		{ "bad-attributes", bad_attributes, .prepare = start_gpu },
+		{ "no-gpu", no_gpu, .on_request = true },
 		{ "closing-alone", closing_alone, .prepare = start_gpu },
 		{ "failing-driver", failing_driver, .prepare = start_gpu },
 	};
