@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, replace, replace
 
 MPIS = {
     "openmpi4": "Open MPI 4",
@@ -87,6 +87,16 @@ def tcp_peers(loopback: bool) -> list[Contender]:
         replace(mvapich, env=mvapich.env + iface),
     ]
 
+
+def with_cuda(who: Contender, label: str = "") -> Contender:
+    """The packaged Open MPI has its support for GPUs turned off."""
+    return replace(who, label=label or who.label, env=who.env + mca(opal_cuda_support="1"))
+
+
+GPU_PEERS = [
+    with_cuda(host("openmpi5", mca(pml="ob1", btl="self,smcuda")), "Open MPI 5, smcuda"),
+    with_cuda(open_mpi_on_ucx("UCX_TLS=sm,self,cuda_copy,cuda_ipc"), "Open MPI 5, UCX cuda_ipc"),
+]
 
 # Bare verbs: a limit to measure against, and no peer.
 PERFTEST = Contender("perftest", "perftest", "")

@@ -72,6 +72,8 @@ class Toolbox:
         self.mpi: str = options.mpi
         if self.mpi not in self.mpis:
             sys.exit(f"bench: {self.mpi} is not installed; give --mpi one of {self.mpis}")
+        if options.gpu:
+            self.mpis = [self.mpi]
         prefix = options.prefix or Path(shell('build_sluice; echo "$sluice_prefix"')[-1])
         self.sluice_run = prefix.resolve() / "bin/sluice-run"
         if not shutil.which(self.sluice_run):
@@ -104,6 +106,12 @@ class Toolbox:
                 shell('mpi_compile "$@"', mpi, str(self.mpibench(mpi)), *sources)
 
 
+def gpu_names() -> str:
+    query = "nvidia-smi --query-gpu=name,driver_version --format=csv,noheader 2>/dev/null || true"
+    names = [line.replace(", ", ", driver ") for line in shell(query)]
+    return "; ".join(names) or "none that nvidia-smi lists"
+
+
 def describe_run(options: argparse.Namespace) -> dict[str, str]:
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     processor = model[1] if model else platform.machine()
@@ -114,6 +122,9 @@ def describe_run(options: argparse.Namespace) -> dict[str, str]:
         f"OSU, hpcc, the larger crowds and the guest get {(options.rounds + 1) // 2}, "
         "and the guest longer points",
     }
+    if options.gpu:
+        about["Method"] = about["Method"].partition(";")[0]
+        about["GPUs"] = gpu_names()
     if options.hosts:
         about["Hosts"] = ", ".join(options.hosts)
     knobs = [f"{name}={value}" for name, value in os.environ.items() if name.startswith("SLUICE_")]
