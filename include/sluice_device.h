@@ -43,6 +43,8 @@ void *sluice_heap_base(const sluice_heap *heap);
 sluice_device *sluice_heap_device(const sluice_heap *heap);
 /* Returns 0, or the error that has ended the heap. Any thread may ask at any time. */
 int sluice_heap_status(const sluice_heap *heap);
+/* Ends the heap at every rank with -ECANCELED, as after a launch that has failed. */
+int sluice_heap_abort(sluice_heap *heap);
 /* Collective, once the rank's own kernels have ended. Completes what they started, frees the heap
  * and returns its status. After a failure it waits for no other rank's call. */
 int sluice_heap_close(sluice_heap *heap);
@@ -91,8 +93,8 @@ SLUICE_DEVICE_CALL int sluice_device_quiet(sluice_device *device);
 /* A quiet, and then waits for one caller at each rank of the team. */
 SLUICE_DEVICE_CALL int sluice_device_barrier(sluice_device *device, struct sluice_team team);
 
-/* The same, done once for a block. All its threads call, with the same arguments, and get the same
- * result. Each call covers what any of them did before, and synchronises them. */
+/* The same, done once for a block. All its threads call, with the same arguments, and succeed or
+ * fail together. Each call covers what any of them did before, and synchronises them. */
 
 SLUICE_DEVICE_CALL int sluice_device_put_block(sluice_device *device, uint32_t rank, void *to,
                                                const void *from, size_t length);

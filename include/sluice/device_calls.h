@@ -4,6 +4,10 @@
 
 #include <sluice/device_layout.h>
 
+/* More than any GPU makes. The host's clock stands still while its thread waits in the driver, and
+ * that may be for this very kernel. */
+#define SL_KERNEL_POLLS_A_MS 32768
+
 /* Failing and waiting. */
 
 SLUICE_DEVICE_CALL int sl_kernel_status(const sluice_device *device)
@@ -27,7 +31,7 @@ SLUICE_DEVICE_CALL int sl_kernel_await(sluice_device *device, const uint64_t *on
 {
 	uint64_t deadline = 0;
 
-	for (unsigned polls = 1;; polls++) {
+	for (uint64_t polls = 1;; polls++) {
 		uint64_t now, sum = on_gpu ? sl_kernel_load(on_gpu) : 0;
 		int status;
 
@@ -44,7 +48,8 @@ SLUICE_DEVICE_CALL int sl_kernel_await(sluice_device *device, const uint64_t *on
 		now = sl_kernel_load(&device->ring->clock);
 		if (!deadline)
 			deadline = now + device->timeout_ms;
-		else if (device->timeout_ms && now > deadline)
+		else if (device->timeout_ms &&
+		         (now > deadline || polls / SL_KERNEL_POLLS_A_MS > device->timeout_ms))
 			return sl_kernel_fail(device, SL_KERNEL_TIMED_OUT);
 	}
 	sl_kernel_order();
@@ -167,10 +172,12 @@ SLUICE_DEVICE_CALL int sl_kernel_run(sluice_device *device, bool block, uint32_t
 	if (!peer.heap)
 		return sl_kernel_agree(device, block,
 		                       leads ? sl_kernel_post(device, &operation, get) : 0);
-	if (get)
+	if (get) {
+		sl_kernel_order(); /* or it could read a cached line for ever */
 		sl_kernel_copy(own + operation.local, peer.heap + operation.remote, length, block);
-	else
+	} else {
 		sl_kernel_copy(peer.heap + operation.remote, own + operation.local, length, block);
+	}
 	return sl_kernel_agree(device, block,
 	                       sl_kernel_leads(block) ? sl_kernel_finish(device, peer, operation)
 	                                              : 0);

@@ -35,6 +35,7 @@ enum sl_kernel_fault {
 	SL_KERNEL_BAD_SIGNAL,
 	SL_KERNEL_BAD_TEAM,
 	SL_KERNEL_TIMED_OUT,
+	SL_KERNEL_ABORTED,
 	SL_KERNEL_GARBLED
 };
 
@@ -52,13 +53,13 @@ struct __attribute__((aligned(64))) sl_kernel_slot {
 	uint64_t ticket;
 };
 
-/* In pinned host memory. No word has writers on both sides, since a GPU's atomics and a CPU's are
+/* In pinned host memory. No word is added to by both sides, since a GPU's atomics and a CPU's are
  * not atomic with each other. */
 struct sl_kernel_ring {
 	uint64_t done;  /* the host's: every ticket up to this one has taken effect */
 	uint64_t error; /* the host's: a positive errno, for good */
 	uint64_t clock; /* the host's: milliseconds */
-	uint64_t fault __attribute__((aligned(64))); /* the kernels': an sl_kernel_fault */
+	uint64_t fault __attribute__((aligned(64))); /* an sl_kernel_fault, only ever stored */
 	struct sl_kernel_slot slots[SL_KERNEL_SLOTS];
 };
 
@@ -88,6 +89,7 @@ SL_KERNEL_SHARED int sl_kernel_errno(uint64_t fault)
 	return !fault                         ? 0
 	       : fault == SL_KERNEL_BAD_RANGE ? -ERANGE
 	       : fault == SL_KERNEL_TIMED_OUT ? -ETIMEDOUT
+	       : fault == SL_KERNEL_ABORTED   ? -ECANCELED
 	       : fault >= SL_KERNEL_GARBLED   ? -EPROTO
 	                                      : -EINVAL;
 }

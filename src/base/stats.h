@@ -57,7 +57,8 @@ struct sl_device_bytes {
 };
 
 /* Returns -ENOENT for an unknown name. */
-int sl_stats_find(const struct sl_stats *stats, const char *name, uint64_t *value);
+int sl_stats_find(const struct sl_stats *stats, const struct sl_device_bytes *devices,
+                  size_t device_count, const char *name, uint64_t *value);
 
 /* Adds a closing endpoint to the process's totals and rewrites PREFIX.HOST.PID.json, if
  * SLUICE_STATS is set. Thread-safe; logs a failure. */

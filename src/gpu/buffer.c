@@ -135,15 +135,32 @@ static void take_way(struct sl_gpu_buffer *buffer, enum sl_gpu_way way)
 	buffer->way = (uint8_t)SL_MAX(buffer->way, way);
 }
 
+/* Nothing is written in place of bytes that could not be read. A write to a GPU takes a stage,
+ * which is never the one that has just been read. */
+static int move_by_stages(const struct sl_buffer *to, size_t to_offset, struct sl_gpu_buffer *from,
+                          size_t from_offset, size_t length)
+{
+	for (size_t done = 0, step; done < length && !from->status; done += step) {
+		struct iovec run = sl_gpu_stage_read(from, from_offset + done);
+
+		step = SL_MIN(run.iov_len, length - done);
+		if (step)
+			sl_buffer_write(to, to_offset + done, run.iov_base, step);
+	}
+	return from->status;
+}
+
 int sl_gpu_move(const struct sl_buffer *to, size_t to_offset, const struct sl_buffer *from,
                 size_t from_offset, size_t length)
 {
 	struct sl_gpu_buffer *target = sl_gpu_buffer_of(to), *source = sl_gpu_buffer_of(from);
 
-	if (!source || !target || source->pieces.pieces || target->pieces.pieces || !length) {
+	if (!source) {
 		sl_buffer_copy(to, to_offset, from, from_offset, length);
-		return source ? source->status : 0;
+		return 0;
 	}
+	if (!target || source->pieces.pieces || target->pieces.pieces || !length)
+		return move_by_stages(to, to_offset, source, from_offset, length);
 	take_way(source, SL_GPU_IPC);
 	take_way(target, SL_GPU_IPC);
 	source->status = sl_gpu_copy(target->gpu, target->site, SL_GPU_AWAITED,
@@ -195,7 +212,8 @@ bool sl_gpu_buffer_register(struct sl_gpu_buffer *buffer, unsigned access)
 
 	if (buffer->share)
 		return sl_gpu_buffer_has(buffer, SL_GPU_REGISTRATION);
-	return buffer->memory.kind == SL_GPU_PLAIN && buffer->gpu->env->config.gpu_direct &&
+	return buffer->memory.kind == SL_GPU_PLAIN && buffer->gpu->adapters &&
+	       buffer->gpu->env->config.gpu_direct &&
 	       take_share(buffer,
 	                  sl_gpu_share_register(
 				  buffer->gpu, buffer->site, &buffer->memory,

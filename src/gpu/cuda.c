@@ -15,6 +15,7 @@ enum {
 	HAS_DMABUF = 124,
 	DMABUF_HANDLE = 1,
 	THROUGH_PCIE = 1,
+	CAPTURE_RELAXED = 2,
 };
 
 static struct {
@@ -32,6 +33,9 @@ static struct {
 	int (*set_attribute)(const void *value, int name, const void *pointer);
 	int (*range_handle)(void *handle, void *start, size_t size, int type, uint64_t flags);
 	int (*flush)(int target, int scope);
+	int (*swap_capture_mode)(int *mode);
+	int (*stream_wait)(void *stream);
+	int (*event_query)(void *event);
 } cu;
 
 static const char *explain(int error)
@@ -114,16 +118,48 @@ static int generation(struct sl_gpu_place place, uint64_t *id)
 	return cu.context_id ? cu.context_id(place.context, id) : 0;
 }
 
-static int enter(struct sl_gpu_place place, int *previous)
+/* While any thread captures a graph, a wait on any stream ruins that graph unless the waiting
+ * thread is in this mode. Returns the mode that it had. */
+static int relax_capture(void)
 {
-	*previous = 0;
-	return cu.push(place.context);
+	int mode = CAPTURE_RELAXED;
+
+	cu.swap_capture_mode(&mode);
+	return mode;
 }
 
-static void leave(SL_UNUSED int previous)
+static int call_relaxed(int (*call)(void *), void *handle)
+{
+	int mode = relax_capture(), error = call(handle);
+
+	cu.swap_capture_mode(&mode);
+	return error;
+}
+
+static int stream_wait(void *stream)
+{
+	return call_relaxed(cu.stream_wait, stream);
+}
+
+static int event_query(void *event)
+{
+	return call_relaxed(cu.event_query, event);
+}
+
+static int enter(struct sl_gpu_place place, int *previous)
+{
+	int error = cu.push(place.context);
+
+	if (!error)
+		*previous = relax_capture();
+	return error;
+}
+
+static void leave(int previous)
 {
 	void *context;
 
+	cu.swap_capture_mode(&previous);
 	cu.pop(&context);
 }
 
@@ -158,6 +194,8 @@ static struct sl_gpu_driver driver = {
 	.generation = generation,
 	.enter = enter,
 	.leave = leave,
+	.stream_wait = stream_wait,
+	.event_query = event_query,
 	.export_dmabuf = export_dmabuf,
 	.flush_remote_writes = flush_remote_writes,
 };
@@ -184,11 +222,12 @@ static const struct sl_gpu_symbol symbols[] = {
 	{ "cuMemHostGetDevicePointer_v2", &driver.host_device_pointer, false },
 	{ "cuMemcpyAsync", &driver.copy, false },
 	{ "cuStreamCreate", &driver.stream_create, false },
-	{ "cuStreamSynchronize", &driver.stream_wait, false },
+	{ "cuStreamSynchronize", &cu.stream_wait, false },
+	{ "cuThreadExchangeStreamCaptureMode", &cu.swap_capture_mode, false },
 	{ "cuStreamDestroy_v2", &driver.stream_destroy, false },
 	{ "cuEventCreate", &driver.event_create, false },
 	{ "cuEventRecord", &driver.event_record, false },
-	{ "cuEventQuery", &driver.event_query, false },
+	{ "cuEventQuery", &cu.event_query, false },
 	{ "cuEventDestroy_v2", &driver.event_destroy, false },
 	{ "cuIpcGetMemHandle", &driver.ipc_get, false },
 	{ "cuIpcOpenMemHandle_v2", &driver.ipc_open, false },

@@ -33,13 +33,19 @@ static struct sl_gpu_site *site_of(struct sl_list *node)
 	return SL_OWNER(node, struct sl_gpu_site, node);
 }
 
-/* A reset of the device has freed what a site that is not `alive` had of the driver's. */
+bool sl_gpu_site_is_alive(const struct sl_gpu *gpu, const struct sl_gpu_site *site)
+{
+	uint64_t generation;
+
+	return !gpu->driver->generation(site->place, &generation) && generation == site->generation;
+}
+
 static void empty_site(struct sl_gpu *gpu, struct sl_gpu_site *site, bool alive)
 {
 	const struct sl_gpu_driver *driver = gpu->driver;
 	int previous;
 
-	sl_gpu_shares_leave(gpu, site, alive);
+	sl_gpu_shares_leave(gpu, site);
 	alive = alive && !driver->enter(site->place, &previous);
 	sl_gpu_stages_leave(gpu, site, alive);
 	for (unsigned i = 0; i < SL_GPU_STREAMS; i++) {
@@ -120,11 +126,8 @@ void sl_gpu_destroy(struct sl_gpu *gpu)
 {
 	while (!sl_list_empty(&gpu->sites)) {
 		struct sl_gpu_site *site = site_of(sl_list_pop(&gpu->sites));
-		uint64_t generation;
 
-		empty_site(gpu, site,
-		           !gpu->driver->generation(site->place, &generation) &&
-		                   generation == site->generation);
+		empty_site(gpu, site, sl_gpu_site_is_alive(gpu, site));
 		sl_free(gpu->env, site);
 	}
 	sl_gpu_stages_close(gpu);

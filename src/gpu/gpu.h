@@ -61,6 +61,9 @@ int sl_gpu_copy(struct sl_gpu *gpu, const struct sl_gpu_site *site, enum sl_gpu_
                 void *to, const void *from, size_t length);
 int sl_gpu_wait(struct sl_gpu *gpu, const struct sl_gpu_site *site, enum sl_gpu_stream stream);
 
+/* False after a reset of the device, which has freed all that the site had of the driver's. */
+bool sl_gpu_site_is_alive(const struct sl_gpu *gpu, const struct sl_gpu_site *site);
+
 /* Counts a copy that has just been put on the site's polled stream. */
 static inline void sl_gpu_launch(struct sl_gpu *gpu, struct sl_gpu_site *site,
                                  struct sl_gpu_flight *flight)

@@ -17,6 +17,8 @@ static struct {
 	int (*range)(uintptr_t *base, size_t *size, const void *pointer);
 	int (*copy)(void *to, const void *from, size_t length, int direction, void *stream);
 	int (*ipc_open)(void **base, struct sl_gpu_handle handle, unsigned flags);
+	int (*ipc_get)(struct sl_gpu_handle *handle, void *base);
+	int (*host_register)(void *start, size_t size, unsigned flags);
 	int (*forget_error)(void);
 	int (*export_dmabuf)(const void *start, size_t size, int *fd, uint64_t *offset);
 } hip;
@@ -86,15 +88,30 @@ static int copy(void *to, const void *from, size_t length, void *stream)
 	return hip.copy(to, from, length, ANY_DIRECTION, stream);
 }
 
+/* A refusal that has a fallback must not look like an error of the program's own. */
+static int forgotten(int error)
+{
+	if (error)
+		hip.forget_error();
+	return error;
+}
+
+static int host_register(void *start, size_t size, unsigned flags)
+{
+	return forgotten(hip.host_register(start, size, flags));
+}
+
+static int ipc_get(struct sl_gpu_handle *handle, void *base)
+{
+	return forgotten(hip.ipc_get(handle, base));
+}
+
 /* It takes only one flag, which was 0 in early releases. */
 static int ipc_open(void **base, struct sl_gpu_handle handle, unsigned flags)
 {
-	int error = hip.ipc_open(base, handle, flags);
+	int error = forgotten(hip.ipc_open(base, handle, flags));
 
-	if (error != SL_GPU_INVALID)
-		return error;
-	hip.forget_error();
-	return hip.ipc_open(base, handle, 0);
+	return error == SL_GPU_INVALID ? forgotten(hip.ipc_open(base, handle, 0)) : error;
 }
 
 static int export_dmabuf(void *start, size_t size, SL_UNUSED int device, int *fd, uint64_t *offset)
@@ -119,6 +136,8 @@ static struct sl_gpu_driver driver = {
 	.enter = enter,
 	.leave = leave,
 	.copy = copy,
+	.host_register = host_register,
+	.ipc_get = ipc_get,
 	.ipc_open = ipc_open,
 	.export_dmabuf = export_dmabuf,
 	.flush_remote_writes = flush_remote_writes,
@@ -137,7 +156,7 @@ static const struct sl_gpu_symbol symbols[] = {
 	{ "hipMemGetAddressRange", &hip.range, false },
 	{ "hipMalloc", &driver.alloc, false },
 	{ "hipFree", &driver.free, false },
-	{ "hipHostRegister", &driver.host_register, false },
+	{ "hipHostRegister", &hip.host_register, false },
 	{ "hipHostUnregister", &driver.host_unregister, false },
 	{ "hipHostGetDevicePointer", &driver.host_device_pointer, false },
 	{ "hipMemcpyAsync", &hip.copy, false },
@@ -148,7 +167,7 @@ static const struct sl_gpu_symbol symbols[] = {
 	{ "hipEventRecord", &driver.event_record, false },
 	{ "hipEventQuery", &driver.event_query, false },
 	{ "hipEventDestroy", &driver.event_destroy, false },
-	{ "hipIpcGetMemHandle", &driver.ipc_get, false },
+	{ "hipIpcGetMemHandle", &hip.ipc_get, false },
 	{ "hipIpcOpenMemHandle", &hip.ipc_open, false },
 	{ "hipIpcCloseMemHandle", &driver.ipc_close, false },
 	/* From the HSA runtime, which that library loads. */

@@ -7,6 +7,8 @@
 /* Registrations use up the GPU's window on the bus, so they cover only the pieces of this size that
  * a buffer touches. */
 #define REGISTRATION_UNIT (2 * SL_MIB)
+/* A refusal may have had a passing cause, such as a full window. */
+#define RETRY_AFTER 256
 
 static pthread_once_t drawn = PTHREAD_ONCE_INIT;
 static uint64_t token;
@@ -94,11 +96,12 @@ static void unmap(struct sl_gpu *gpu, const struct sl_gpu_share *share)
 		SL_GPU_CALL(error, gpu->driver, share->need.site->place, ipc_close(share->mapping));
 }
 
-static void drop(struct sl_gpu *gpu, struct sl_gpu_share *share, bool alive)
+static void drop(struct sl_gpu *gpu, struct sl_gpu_share *share)
 {
 	if (share->need.kind == SL_GPU_REGISTRATION)
 		sl_gpu_deregister(gpu->env, gpu->adapters, &share->registration);
-	else if (share->need.kind == SL_GPU_MAPPING && share->made && alive)
+	else if (share->need.kind == SL_GPU_MAPPING && share->made &&
+	         sl_gpu_site_is_alive(gpu, share->need.site))
 		unmap(gpu, share);
 	sl_list_unlink(&share->node);
 	gpu->share_count--;
@@ -131,7 +134,7 @@ static struct sl_gpu_share *hold(struct sl_gpu *gpu, const struct sl_gpu_need *n
 	if (*fresh) {
 		sl_list_each_safe (node, &gpu->shares)
 			if (!share_of(node)->holds && is_displaced(&share_of(node)->need, need))
-				drop(gpu, share_of(node), true);
+				drop(gpu, share_of(node));
 		share = sl_zalloc(gpu->env, sizeof(*share));
 		if (!share)
 			return NULL;
@@ -140,6 +143,7 @@ static struct sl_gpu_share *hold(struct sl_gpu *gpu, const struct sl_gpu_need *n
 	} else {
 		share = share_of(last);
 		sl_list_unlink(last);
+		*fresh = !share->made && ++share->refusals % RETRY_AFTER == 0;
 	}
 	sl_list_append(&gpu->shares, &share->node);
 	share->holds++;
@@ -153,7 +157,7 @@ void sl_gpu_share_release(struct sl_gpu *gpu, struct sl_gpu_share *share)
 		if (gpu->share_count <= gpu->env->config.gpu_cache)
 			return;
 		if (!share_of(node)->holds)
-			drop(gpu, share_of(node), true);
+			drop(gpu, share_of(node));
 	}
 }
 
@@ -218,7 +222,7 @@ static int map_foreign(struct sl_gpu *gpu, struct sl_gpu_share *share,
 		return error;
 	sl_list_each_safe (node, &gpu->shares)
 		if (!share_of(node)->holds && share_of(node)->need.process == offer->process)
-			drop(gpu, share_of(node), true);
+			drop(gpu, share_of(node));
 	return open_handle(gpu, share, offer);
 }
 
@@ -296,13 +300,13 @@ void sl_gpu_shares_forget(struct sl_gpu *gpu, uint32_t peer)
 		struct sl_gpu_share *share = share_of(node);
 
 		if (!share->holds && share->need.kind == SL_GPU_MAPPING && share->peer == peer)
-			drop(gpu, share, true);
+			drop(gpu, share);
 	}
 }
 
-void sl_gpu_shares_leave(struct sl_gpu *gpu, const struct sl_gpu_site *site, bool alive)
+void sl_gpu_shares_leave(struct sl_gpu *gpu, const struct sl_gpu_site *site)
 {
 	sl_list_each_safe (node, &gpu->shares)
 		if (!share_of(node)->holds && share_of(node)->need.site == site)
-			drop(gpu, share_of(node), alive);
+			drop(gpu, share_of(node));
 }

@@ -46,7 +46,8 @@ struct sl_gpu_share {
 	struct sl_gpu_need need;
 	uint32_t holds;
 	uint32_t peer; /* the last that a mapping was for */
-	bool made;     /* a refusal is kept too, so that it is not paid for again */
+	uint32_t refusals;
+	bool made; /* a refusal is kept too, so that it is seldom paid for again */
 	union {
 		struct sl_wire_gpu offer;
 		uint8_t *mapping; /* of the allocation's first byte */
@@ -66,6 +67,6 @@ void sl_gpu_share_release(struct sl_gpu *gpu, struct sl_gpu_share *share);
 
 /* Drop the idle mappings of a peer that is gone, and the idle shares of a site. */
 void sl_gpu_shares_forget(struct sl_gpu *gpu, uint32_t peer);
-void sl_gpu_shares_leave(struct sl_gpu *gpu, const struct sl_gpu_site *site, bool alive);
+void sl_gpu_shares_leave(struct sl_gpu *gpu, const struct sl_gpu_site *site);
 
 #endif

@@ -1,6 +1,7 @@
 /* heap.c: the host's public calls: opening a heap with the other ranks, and closing it. */
 #include "heap/heap.h"
 
+#include "rma/region.h"
 #include "transport/endpoint.h"
 
 #define LENGTH_MAX (UINT64_C(1) << 48)
@@ -33,6 +34,10 @@ static int open_own_part(sluice_heap *heap, struct opening *opening)
 		         "and at most SLUICE_SIGNALS_MAX `signals`");
 		return -EINVAL;
 	}
+	if (heap->rank >= heap->shape.ranks) {
+		sl_error(heap->env, "cannot open a heap: give it a `rank` below `ranks`");
+		return -EINVAL;
+	}
 	if ((error = sl_heap_find_gpu(heap)))
 		return error;
 	if ((error = heap->gpu->enter(heap->place, &opening->previous)))
@@ -43,6 +48,14 @@ static int open_own_part(sluice_heap *heap, struct opening *opening)
 	    (error = sluice_region_register(opening->context, heap->base, heap->shape.length,
 	                                    access, &heap->region)))
 		return error;
+	/* Without a flush, a running kernel might see a signal before the adapter's bytes. */
+	heap->staged =
+		!heap->endpoint->gpu.adapters || heap->gpu->flush_remote_writes(heap->place.device);
+	if (heap->staged) {
+		heap->endpoint->gpu.adapters = NULL;
+		if (heap->region->gpu)
+			heap->region->gpu->registration_sought = true;
+	}
 	opening->ours.key = sluice_region_key(heap->region);
 	return sluice_endpoint_address(heap->endpoint, opening->ours.address);
 }
@@ -183,8 +196,10 @@ static int open_heap(const struct sl_env *env, struct opening *opening, sluice_h
 	sluice_heap *heap = sl_zalloc(env, sizeof(*heap));
 	int error = -ENOMEM;
 
-	if (!heap)
+	if (!heap) {
+		sl_error(env, "cannot open a heap; check the job's memory");
 		return error;
+	}
 	heap->env = env;
 	heap->shape = (struct sl_kernel_shape){ attr->length, attr->ranks, attr->signals };
 	heap->rank = attr->rank;
@@ -218,11 +233,10 @@ int sluice_heap_open(sluice_context *context, const struct sluice_heap_attr *att
 	if (!context || !attr || !heap)
 		return -EINVAL;
 	if (!sl_read_sized(&opening.attr, sizeof(opening.attr), attr) && opening.attr.all_gather &&
-	    opening.attr.rank < opening.attr.ranks && opening.attr.ranks <= INT32_MAX)
+	    opening.attr.ranks && opening.attr.ranks <= INT32_MAX)
 		return open_heap(&context->env, &opening, heap);
 	sl_error(&context->env,
-	         "cannot open a heap: set `size` and `all_gather` in its attributes, "
-	         "and a `rank` below `ranks`");
+	         "cannot open a heap: set `size`, `ranks` and `all_gather` in its attributes");
 	return -EINVAL;
 }
 
@@ -242,6 +256,15 @@ int sluice_heap_status(const sluice_heap *heap)
 		return -EINVAL;
 	return heap->error ? heap->error
 	                   : sl_kernel_errno(__atomic_load_n(&heap->ring->fault, __ATOMIC_ACQUIRE));
+}
+
+int sluice_heap_abort(sluice_heap *heap)
+{
+	if (!heap)
+		return -EINVAL;
+	if (!sluice_heap_status(heap))
+		__atomic_store_n(&heap->ring->fault, SL_KERNEL_ABORTED, __ATOMIC_RELEASE);
+	return 0;
 }
 
 static bool is_drained(const sluice_heap *heap)
@@ -278,6 +301,8 @@ int sluice_heap_close(sluice_heap *heap)
 	sl_heap_stop_thread(heap);
 	entered = !heap->gpu->enter(heap->place, &previous);
 	serve_until(heap, is_drained);
+	if (entered && !heap->error)
+		sl_heap_check_kernels(heap);
 	/* No heap may be freed while a peer has it mapped. */
 	if (entered)
 		sl_heap_unmap(heap);

@@ -25,6 +25,7 @@ struct sl_heap_card {
 
 struct sl_heap_member {
 	uint64_t base, key;
+	bool held;    /* its memory is this process's, and stays until we let go */
 	void *opened; /* its handle's mapping, or NULL */
 	sluice_peer peer;
 };
@@ -43,6 +44,7 @@ struct sluice_heap {
 	sluice_device *view;
 	struct sl_kernel_ring *ring; /* the host's signals follow it */
 	bool pinned, ring_in_use;
+	bool staged; /* no adapter touches the heap */
 
 	/* The rest belongs to whichever thread calls sl_heap_step(). */
 	void *thread;
@@ -73,6 +75,8 @@ int sl_heap_allocate(sluice_heap *heap, struct sl_heap_card *card);
 struct sl_kernel_peer sl_heap_map(sluice_heap *heap, const struct sl_heap_card *ours,
                                   const struct sl_heap_card *theirs);
 int sl_heap_write_view(sluice_heap *heap, const struct sl_kernel_peer *peers);
+/* Fails the heap unless the GPU is well, and every operation that a kernel began has been read. */
+void sl_heap_check_kernels(sluice_heap *heap);
 void sl_heap_unmap(sluice_heap *heap);
 void sl_heap_free(sluice_heap *heap);
 

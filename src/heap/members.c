@@ -1,7 +1,8 @@
 /* members.c: how the ranks of a heap learn of a failure, and close together.
  *
  * A kernel's wait names no rank, so any death must end it. Each rank watches only the next, and the
- * one that finds a failure tells all the others.
+ * one that finds a failure tells all the others. It may die before it has, so each that hears also
+ * tells its own watcher.
  */
 #include <stdarg.h>
 #include <stdio.h>
@@ -10,7 +11,7 @@
 
 /* A note is an empty message with one of these tags. */
 enum {
-	FAILURE, /* its data has the sender's rank, and in the low half an errno */
+	FAILURE, /* its data has the finder's rank, and in the low half an errno */
 	FAREWELL
 };
 
@@ -19,10 +20,9 @@ static int listen_for_note(sluice_heap *heap)
 	return sluice_recv(heap->endpoint, SLUICE_ANY_PEER, NULL, 0, 0, UINT64_MAX, 0, NULL);
 }
 
-static int send_note(sluice_heap *heap, uint32_t rank, uint64_t tag, int error)
+static int send_note(sluice_heap *heap, uint32_t rank, uint64_t tag, uint64_t data)
 {
-	return sluice_send(heap->endpoint, heap->members[rank].peer, NULL, 0, tag,
-	                   (uint64_t)heap->rank << 32 | (uint32_t)-error,
+	return sluice_send(heap->endpoint, heap->members[rank].peer, NULL, 0, tag, data,
 	                   SLUICE_DATA | SLUICE_QUIET, NULL);
 }
 
@@ -63,7 +63,8 @@ void sl_heap_fail(sluice_heap *heap, int error, const char *format, ...)
 		return;
 	for (uint32_t rank = 0; rank < heap->shape.ranks; rank++)
 		if (rank != heap->rank)
-			send_note(heap, rank, FAILURE, error);
+			send_note(heap, rank, FAILURE,
+			          (uint64_t)heap->rank << 32 | (uint32_t)-error);
 }
 
 static void say_farewell(sluice_heap *heap, uint32_t rank)
@@ -106,7 +107,9 @@ void sl_heap_take_note(sluice_heap *heap, const struct sluice_completion *note)
 	} else {
 		snprintf(why, sizeof(why), "see what rank %u has printed",
 		         (uint32_t)(note->data >> 32));
-		end(heap, reported && reported < 4096 ? -(int)reported : -EPROTO, why);
+		if (end(heap, reported && reported < 4096 ? -(int)reported : -EPROTO, why))
+			send_note(heap, (heap->rank + heap->shape.ranks - 1) % heap->shape.ranks,
+			          FAILURE, note->data);
 	}
 	if ((error = listen_for_note(heap)))
 		sl_heap_fail(heap, error, "no receive can be posted; check the job's memory");

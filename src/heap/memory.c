@@ -1,5 +1,6 @@
 /* memory.c: a heap's memory on the GPU and on the host, and the mappings of its peers' heaps. */
 #include <dlfcn.h>
+#include <pthread.h>
 #include <unistd.h>
 
 #include "heap/heap.h"
@@ -15,6 +16,35 @@ enum {
 };
 
 #define FIND(call, name) ((call) = (__typeof__(call))dlsym(heap->gpu->library, name))
+
+/* The heaps' memory in this process. A rank that fails closes at once, while the kernels of another
+ * may still store there. Between processes, the driver keeps what is mapped. */
+static pthread_mutex_t allocations_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct allocation {
+	struct allocation *next;
+	uint64_t base;
+	uint32_t holds;
+} * allocations;
+
+/* Adds to its holds, and frees it with the last. False if there is none at `base`. */
+static bool hold(const sluice_heap *heap, uint64_t base, int change)
+{
+	struct allocation **at = &allocations, *found;
+	bool last;
+
+	pthread_mutex_lock(&allocations_lock);
+	while ((found = *at) && found->base != base)
+		at = &found->next;
+	last = found && !(found->holds += (uint32_t)change);
+	if (last)
+		*at = found->next;
+	pthread_mutex_unlock(&allocations_lock);
+	if (last) {
+		heap->gpu->free((void *)(uintptr_t)base);
+		sl_free(heap->env, found);
+	}
+	return found != NULL;
+}
 
 static bool is_hip(const sluice_heap *heap)
 {
@@ -91,13 +121,20 @@ static int allocate_coherent(const sluice_heap *heap, void **base, size_t size)
 static int allocate_on_gpu(sluice_heap *heap)
 {
 	const size_t zeroed = signals_offset(heap) + signal_bytes(heap);
+	const size_t size =
+		zeroed + sizeof(*heap->view) + heap->shape.ranks * sizeof(struct sl_kernel_peer);
+	struct allocation *allocation = sl_alloc(heap->env, sizeof(*allocation));
 	void *base, *zeros;
-	int error = allocate_coherent(heap, &base,
-	                              zeroed + sizeof(*heap->view) +
-	                                      heap->shape.ranks * sizeof(struct sl_kernel_peer));
+	int error = allocation ? allocate_coherent(heap, &base, size) : OUT_OF_MEMORY;
 
-	if (error)
+	if (error) {
+		sl_free(heap->env, allocation);
 		return sl_heap_driver_failed(heap, "allocate it", error);
+	}
+	pthread_mutex_lock(&allocations_lock);
+	*allocation = (struct allocation){ allocations, (uintptr_t)base, 1 };
+	allocations = allocation;
+	pthread_mutex_unlock(&allocations_lock);
 	heap->base = base;
 	heap->view = (void *)(heap->base + zeroed);
 	zeros = sl_zalloc(heap->env, ZEROS);
@@ -147,31 +184,35 @@ static bool atomics_reach(const sluice_heap *heap, const struct sl_heap_card *ou
 	const bool hip = is_hip(heap);
 	int (*find)(int *device, const char *bus_id),
 		(*ask)(int *value, int name, int from, int to);
-	int device, native;
+	int (*forget_error)(void), device, native;
 
 	if (!memcmp(ours->bus_id, theirs->bus_id, sizeof(ours->bus_id)))
 		return true;
-	return !theirs->bus_id[sizeof(theirs->bus_id) - 1] &&
-	       FIND(find, hip ? "hipDeviceGetByPCIBusId" : "cuDeviceGetByPCIBusId") &&
-	       FIND(ask, hip ? "hipDeviceGetP2PAttribute" : "cuDeviceGetP2PAttribute") &&
-	       !find(&device, theirs->bus_id) &&
-	       !ask(&native, hip ? HIP_NATIVE_ATOMICS : CUDA_NATIVE_ATOMICS, heap->place.device,
-	            device) &&
-	       native;
+	if (!theirs->bus_id[sizeof(theirs->bus_id) - 1] &&
+	    FIND(find, hip ? "hipDeviceGetByPCIBusId" : "cuDeviceGetByPCIBusId") &&
+	    FIND(ask, hip ? "hipDeviceGetP2PAttribute" : "cuDeviceGetP2PAttribute") &&
+	    !find(&device, theirs->bus_id) &&
+	    !ask(&native, hip ? HIP_NATIVE_ATOMICS : CUDA_NATIVE_ATOMICS, heap->place.device,
+	         device))
+		return native;
+	if (hip && FIND(forget_error, "hipGetLastError"))
+		forget_error();
+	return false;
 }
 
 struct sl_kernel_peer sl_heap_map(sluice_heap *heap, const struct sl_heap_card *ours,
                                   const struct sl_heap_card *theirs)
 {
 	const struct sl_kernel_peer none = { 0 };
+	struct sl_heap_member *member = &heap->members[theirs->rank];
 	struct sl_gpu_handle handle;
 	void *base;
 	int error;
 
-	if (theirs->memory.process == ours->memory.process)
-		return theirs->context == ours->context
-		               ? reach(heap, (char *)(uintptr_t)theirs->memory.base, true)
-		               : none;
+	if (theirs->memory.process == ours->memory.process) {
+		member->held = theirs->context == ours->context && hold(heap, member->base, 1);
+		return member->held ? reach(heap, (char *)(uintptr_t)member->base, true) : none;
+	}
 	memcpy(&handle, theirs->memory.handle, sizeof(handle));
 	error = theirs->exported && heap->env->config.gpu_ipc
 	                ? heap->gpu->ipc_open(&base, handle, SL_GPU_IPC_PEER_ACCESS)
@@ -181,7 +222,7 @@ struct sl_kernel_peer sl_heap_map(sluice_heap *heap, const struct sl_heap_card *
 		        heap->gpu->explain(error));
 		return none;
 	}
-	heap->members[theirs->rank].opened = base;
+	member->opened = base;
 	return reach(heap, base, atomics_reach(heap, ours, theirs));
 }
 
@@ -206,12 +247,32 @@ int sl_heap_write_view(sluice_heap *heap, const struct sl_kernel_peer *peers)
 	return error ? sl_heap_driver_failed(heap, "describe it to kernels", error) : 0;
 }
 
+void sl_heap_check_kernels(sluice_heap *heap)
+{
+	uint64_t tickets = 0;
+	int error = fill(heap, &tickets, sizeof(tickets), &heap->view->tickets, sizeof(tickets));
+
+	if (error)
+		sl_heap_fail(heap, -EIO,
+		             "the GPU does not answer (%s); look for a kernel that has faulted",
+		             heap->gpu->explain(error));
+	else if (tickets > heap->taken)
+		sl_heap_fail(heap, -EPROTO,
+		             "a kernel is still inside a call; close the heap once its kernels "
+		             "have ended");
+}
+
 void sl_heap_unmap(sluice_heap *heap)
 {
 	for (uint32_t rank = 0; rank < heap->shape.ranks; rank++) {
-		if (heap->members[rank].opened)
-			heap->gpu->ipc_close(heap->members[rank].opened);
-		heap->members[rank].opened = NULL;
+		struct sl_heap_member *member = &heap->members[rank];
+
+		if (member->opened)
+			heap->gpu->ipc_close(member->opened);
+		if (member->held)
+			hold(heap, member->base, -1);
+		member->opened = NULL;
+		member->held = false;
 	}
 }
 
@@ -219,6 +280,6 @@ void sl_heap_free(sluice_heap *heap)
 {
 	sl_heap_unmap(heap);
 	if (heap->base)
-		heap->gpu->free(heap->base);
+		hold(heap, (uintptr_t)heap->base, -1);
 	heap->pinned = heap->pinned && heap->gpu->host_unregister(heap->ring);
 }

@@ -35,8 +35,11 @@ static void refuse(sluice_heap *heap, uint64_t fault)
 		[SL_KERNEL_GARBLED] = "has overwritten the ring; look for its stray store",
 	};
 
-	sl_heap_fail(heap, sl_kernel_errno(fault), "a kernel %s",
-	             causes[SL_MIN(fault, (uint64_t)SL_KERNEL_GARBLED)]);
+	if (fault == SL_KERNEL_ABORTED)
+		sl_heap_fail(heap, -ECANCELED, "the program has aborted it");
+	else
+		sl_heap_fail(heap, sl_kernel_errno(fault), "a kernel %s",
+		             causes[SL_MIN(fault, (uint64_t)SL_KERNEL_GARBLED)]);
 }
 
 static void operation_failed(sluice_heap *heap, int error, sluice_peer peer)
@@ -113,9 +116,9 @@ static bool take_entry(sluice_heap *heap)
 /* Before a kernel is told of bytes that an adapter may have written. */
 static bool show_writes(sluice_heap *heap)
 {
-	int error = heap->gpu->flush_remote_writes(heap->place.device);
+	int error = heap->staged ? 0 : heap->gpu->flush_remote_writes(heap->place.device);
 
-	if (!error || error == SL_GPU_UNSUPPORTED)
+	if (!error)
 		return true;
 	sl_heap_fail(heap, -EIO, "%s cannot flush writes to the GPU (%s); check the GPU's health",
 	             heap->gpu->name, heap->gpu->explain(error));

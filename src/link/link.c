@@ -255,9 +255,8 @@ int sl_link_open(struct sl_link *link, const struct sl_link_attr *attr)
 	return status;
 }
 
-void sl_link_close(struct sl_link *link)
+size_t sl_link_bytes_sent(const struct sl_link *link, struct sl_device_bytes devices[SL_MAX_RAILS])
 {
-	struct sl_device_bytes devices[SL_MAX_RAILS];
 	size_t count = 0;
 
 	/* The statistics list the mapped device even where it is not in use. */
@@ -270,7 +269,14 @@ void sl_link_close(struct sl_link *link)
 		if (link->devices[port][0])
 			devices[count++] = (struct sl_device_bytes){ link->devices[port],
 				                                     link->bytes_sent[port] };
-	sl_stats_publish(link->env, &link->stats, devices, count);
+	return count;
+}
+
+void sl_link_close(struct sl_link *link)
+{
+	struct sl_device_bytes devices[SL_MAX_RAILS];
+
+	sl_stats_publish(link->env, &link->stats, devices, sl_link_bytes_sent(link, devices));
 	if (link->carried)
 		sl_notify_carried(link->env);
 	release(link);

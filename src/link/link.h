@@ -141,6 +141,8 @@ static inline struct sl_peer *sl_link_peer_after(const struct sl_link *link,
 int sl_link_open(struct sl_link *link, const struct sl_link_attr *attr);
 /* The layers above have taken everything from `finished`. Publishes the statistics. */
 void sl_link_close(struct sl_link *link);
+/* Returns how many it has filled in. An adapter has one for each port. */
+size_t sl_link_bytes_sent(const struct sl_link *link, struct sl_device_bytes devices[SL_MAX_RAILS]);
 void sl_link_address(const struct sl_link *link, struct sl_address *address);
 /* The rails that there are, in order; NULL past the last. */
 struct sl_rail *sl_link_rail(const struct sl_link *link, unsigned index);

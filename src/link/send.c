@@ -218,17 +218,30 @@ static bool leaves_at_once(const struct sl_link *link, const struct sl_peer *pee
 	                                  : sl_sendq_clear(next_path(link, peer, way));
 }
 
+SL_INLINE enum sl_way way_for_now(const struct sl_link *link, const struct sl_peer *peer,
+                                  const struct sl_passing *message)
+{
+	enum sl_way way = choose_way(peer, sl_message_size(message->type, message->length));
+
+	return sl_peer_can_send(link, peer) && sl_backlog_empty(&peer->backlog) &&
+	                       leaves_at_once(link, peer, way, message->type)
+	               ? way
+	               : SL_WAY_NONE;
+}
+
+bool sl_link_has_room(const struct sl_link *link, const struct sl_peer *peer,
+                      const struct sl_passing *message)
+{
+	return way_for_now(link, peer, message) != SL_WAY_NONE;
+}
+
 ssize_t sl_link_send_now(struct sl_link *link, struct sl_peer *peer,
                          const struct sl_passing *message)
 {
-	size_t size = sl_message_size(message->type, message->length), length;
-	enum sl_way way = choose_way(peer, size);
 	struct sl_outgoing packet;
+	size_t length;
 
-	if (!sl_peer_can_send(link, peer) || !sl_backlog_empty(&peer->backlog))
-		return -EAGAIN;
-	if (!leaves_at_once(link, peer, way, message->type) ||
-	    !open_packet(link, peer, way, &packet))
+	if (!open_packet(link, peer, way_for_now(link, peer, message), &packet))
 		return -EAGAIN;
 	length = pack(link, peer, &packet, message);
 	sl_emit_packet(link, peer, &packet);

@@ -32,6 +32,9 @@ struct sl_passing {
 	size_t offset, length;
 };
 
+/* Whether only a lack of vbufs would stop sl_link_send_now(). */
+bool sl_link_has_room(const struct sl_link *link, const struct sl_peer *peer,
+                      const struct sl_passing *message);
 /* Sends one packet with the message, or with as much payload as fits, and returns that length; or
  * returns -EAGAIN. It takes no heed of a throttle. */
 ssize_t sl_link_send_now(struct sl_link *link, struct sl_peer *peer,

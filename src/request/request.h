@@ -100,7 +100,7 @@ struct sl_request_rndv {
 	bool moving : 1;    /* `transfer` is in use */
 	bool expecting : 1; /* a message or bytes from the other side */
 	bool writable : 1;  /* those bytes may come by put */
-	bool untimed : 1;   /* a GPU has a part in it, so it says nothing of the CPU's copies */
+	bool with_gpu : 1;  /* a receive to or from a GPU: not timed, and no stream reads it */
 	bool last : 1;      /* the sender needs no further CTS */
 	bool readable : 1;  /* a send whose RTS had SL_WINDOW_READABLE */
 	bool keyed : 1;     /* the peer's window is open */

@@ -158,6 +158,15 @@ static bool uses_single_copy(struct sl_rma_peer *target, const struct sl_access 
 	return sl_peer_can_copy(target->peer);
 }
 
+static bool fails_unmapped(struct sl_rma *rma, struct sl_request *operation)
+{
+	if (operation->offset || operation->rma.access.length <= SMALL_GET ||
+	    sl_transfer_is_mapped(rma->chunks, operation, 0, operation->transfer.end))
+		return false;
+	operation->done.status = -EFAULT;
+	return true;
+}
+
 /* A put or a get whose buffer or region is a GPU's. The CPU's own copies would crash on either. */
 static SL_NOINLINE bool move_with_gpu(struct sl_rma *rma, struct sl_request *operation,
                                       const struct sl_region_info *info)
@@ -176,7 +185,7 @@ static SL_NOINLINE bool move_with_gpu(struct sl_rma *rma, struct sl_request *ope
 	                      sl_gpu_buffer_map(buffer, peer->index, info->offer, access->address,
 	                                        access->length))
 		return post_chunk(rma, operation, info);
-	operation->rma.by_message = true;
+	operation->rma.by_message = !fails_unmapped(rma, operation);
 	return true;
 }
 
@@ -193,11 +202,8 @@ static bool move_piece(struct sl_rma *rma, struct sl_request *operation,
 	if (move_mapped(rma, operation, info))
 		return true;
 	/* Messages are a stream's only way, and a copy would crash where other devices refuse. */
-	if (sl_peer_can(peer, SL_CAP_STREAM) && !operation->offset && access->length > SMALL_GET &&
-	    !sl_transfer_is_mapped(rma->chunks, operation, 0, operation->transfer.end)) {
-		operation->done.status = -EFAULT;
+	if (sl_peer_can(peer, SL_CAP_STREAM) && fails_unmapped(rma, operation))
 		return true;
-	}
 	if (!operation->rma.by_message && !peer->crc && !access->block &&
 	    (sl_peer_can(peer, SL_CAP_RDMA) ? info->flags & SL_RMA_REGISTERED
 	                                    : uses_single_copy(operation->rma.target, access)))

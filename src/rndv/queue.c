@@ -57,7 +57,7 @@ static int post_chunk(struct sl_rndv *rndv, struct sl_peer *peer, struct sl_requ
 	/* The peer has resumed, or is reached by another device than the window was made for. */
 	if (sl_peer_can(peer, SL_CAP_RDMA)
 	            ? !request->rndv.keyed || request->rndv.incarnation != peer->incarnation
-	            : sl_peer_can(peer, SL_CAP_STREAM) && !get)
+	            : sl_peer_can(peer, SL_CAP_STREAM) && (!get || request->rndv.with_gpu))
 		return -ESTALE;
 	status = sl_transfer_post(rndv->chunks, peer, request, get ? SL_WORK_READ : SL_WORK_WRITE,
 	                          request->rndv.address, sl_rndv_keys(request));
@@ -82,8 +82,12 @@ static int send_data(struct sl_rndv *rndv, struct sl_peer *peer, struct sl_reque
 
 	/* Only bytes that have left the GPU are sent, so a copy that fails sends no wrong ones. */
 	if (sl_request_gpu(request)) {
-		size_t staged = sl_gpu_stage_read(sl_request_gpu(request), data.offset).iov_len;
+		size_t staged;
 
+		/* Peers that must wait would push each other's bytes out of the stages. */
+		if (!sl_link_has_room(rndv->link, peer, &data))
+			return -EAGAIN;
+		staged = sl_gpu_stage_read(sl_request_gpu(request), data.offset).iov_len;
 		if (!staged)
 			return -EFAULT;
 		data.length = SL_MIN(data.length, staged);

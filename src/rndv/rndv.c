@@ -266,8 +266,8 @@ void sl_rndv_receive(struct sl_rndv *rndv, struct sl_peer *peer, struct sl_reque
 	bool put = false;
 
 	*part = (struct sl_request_rndv){ .remote_id = send_id,
-		                          .untimed = window->flags & SL_WINDOW_GPU ||
-		                                     sl_request_gpu(request) };
+		                          .with_gpu = window->flags & SL_WINDOW_GPU ||
+		                                      sl_request_gpu(request) };
 	sl_list_init(&part->node);
 	request->traits |= SL_TRAIT_RENDEZVOUS;
 	request->state = SL_REQUEST_RECEIVING;

@@ -46,7 +46,7 @@ void sl_rndv_moved(struct sl_rndv *rndv, struct sl_peer *peer, struct sl_request
 static inline struct sl_tuner *sl_rndv_tuner(const struct sl_peer *peer,
                                              const struct sl_request *request)
 {
-	return request->rndv.untimed ? NULL : peer->rndv.tuner;
+	return request->rndv.with_gpu ? NULL : peer->rndv.tuner;
 }
 
 /* The keys of the peer's window. While they are needed no CTS of ours has any, so they take that

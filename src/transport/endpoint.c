@@ -370,8 +370,12 @@ int sluice_count(sluice_endpoint *endpoint, uint32_t kind, uint64_t *succeeded, 
 
 int sluice_statistic(sluice_endpoint *endpoint, const char *name, uint64_t *value)
 {
+	struct sl_device_bytes devices[SL_MAX_RAILS];
 	bool fast = sl_enter(endpoint);
-	int status = name && value ? sl_stats_find(&endpoint->link.stats, name, value) : -EINVAL;
+	size_t count = sl_link_bytes_sent(&endpoint->link, devices);
+	int status = name && value
+	                     ? sl_stats_find(&endpoint->link.stats, devices, count, name, value)
+	                     : -EINVAL;
 
 	sl_leave(endpoint, fast);
 	return status;

@@ -56,6 +56,22 @@ void gpu_reset(void)
 	gpu_start(own_device);
 }
 
+void *gpu_begin_capture(void)
+{
+	void *stream;
+
+	CU("cuStreamCreate", &stream, 1);
+	CU("cuStreamBeginCapture_v2", stream);
+	return stream;
+}
+
+void gpu_end_capture(void *stream)
+{
+	void *graph;
+
+	CU("cuStreamEndCapture", stream, &graph);
+}
+
 void *gpu_stand_in(const char *name)
 {
 	return dlsym(library, name);

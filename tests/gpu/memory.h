@@ -20,6 +20,9 @@ enum kind {
 void gpu_start(int device);
 /* Frees all that the GPU has, and starts it again. */
 void gpu_reset(void);
+/* Of an empty graph, in the global mode. The end fails if a call in between has ruined it. */
+void *gpu_begin_capture(void);
+void gpu_end_capture(void *stream);
 /* A call that only the stand-in has, or NULL. */
 void *gpu_stand_in(const char *name);
 

@@ -45,12 +45,24 @@ report() {
 }
 
 settings() {
+    local on="export OMPI_MCA_opal_cuda_support='1'"
+    need_mpi openmpi5
+    PATH=$(mpi_prefix openmpi5)/bin:$PATH
     ldconfig -p | grep -q libcuda.so.1 || [[ $LD_LIBRARY_PATH ]] ||
         ! sluice-run --env | grep opal_cuda_support || fail "GPU support is turned on with no driver"
+    printf '#!/bin/sh\nprintenv OMPI_MCA_opal_cuda_support\n' >srun && chmod +x srun
+    [[ $(sluice-run ./srun app) == 1 ]] || fail "GPU support stays off for other nodes"
     use_gpu
-    sluice-run --env | grep -x "export OMPI_MCA_opal_cuda_support='1'"
+    sluice-run --env | grep -x "$on"
     sluice-run --env | grep -x "export MPIR_CVAR_CH4_OFI_ENABLE_HMEM='1'"
     ! OMPI_MCA_opal_cuda_support=0 sluice-run --env | grep opal_cuda_support || fail "the user's choice is lost"
+}
+
+# without_gpu_support MPI: it runs on a node with a GPU, though one that is built for GPUs is on the path.
+without_gpu_support() {
+    use_gpu
+    need_mpi "$1"
+    PATH=$PATH:$(mpi_prefix openmpi5)/bin run_checked "$1" 2 light=1 rounds=3 mix
 }
 
 # says PATTERN: sluice-info --check, which may find other things wrong with this machine.
@@ -100,6 +112,9 @@ test_case failures timeout=400 each_call_fails
 test_case provider provider
 test_case settings LD_LIBRARY_PATH="${LD_LIBRARY_PATH:-}" settings
 test_case check check
+for mpi in openmpi4 mpich mvapich; do
+    test_case "host-only/$mpi" without_gpu_support $mpi
+done
 test_case declarations/cuda declarations cuda cuda.h
 test_case declarations/hip declarations hip hip/hip_runtime_api.h
 

@@ -305,6 +305,25 @@ static void reset(struct rank *rank)
 	}
 }
 
+static void during_capture(struct rank *rank)
+{
+	uint8_t *bytes = gpu_alloc(PLAIN, LONG);
+
+	for (size_t length = 100; length <= LONG; length *= 100) {
+		struct op op = { 0 };
+		void *stream;
+
+		gpu_fill(bytes, length, rank->id ? 0 : length);
+		stream = gpu_begin_capture();
+		CHECK_OK((rank->id ? sluice_recvv : sluice_sendv)(rank->endpoint, rank->other,
+		                                                  &(struct iovec){ bytes, length },
+		                                                  1, 1, 0, SLUICE_GPU, &op));
+		CHECK_OK(job_wait(rank->endpoint, &op));
+		gpu_end_capture(stream);
+		CHECK(gpu_filled(bytes, length, length));
+	}
+}
+
 static void paused(struct rank *rank)
 {
 	uint8_t *bytes = gpu_alloc(PLAIN, LONG);
@@ -390,6 +409,7 @@ static const struct job_case cases[] = {
 	GPU_CASE("turned-off", turned_off, .settings = "SLUICE_GPU_IPC=off SLUICE_GPU_DIRECT=off"),
 	GPU_CASE("huge", huge, .on_request = true),
 	GPU_CASE("reset", reset, ),
+	GPU_CASE("during-capture", during_capture, ),
 	GPU_CASE("paused", paused, ),
 	GPU_CASE("sender-dies", sender_dies, .killed = 1, .shm_only = true),
 	GPU_CASE("refusals", refusals, ),

@@ -215,6 +215,7 @@ static void refusals(struct rank *rank)
 	CHECK_EQUAL(put(rank, rank->other, local, SIZE, at.address, at.key, 0), -EACCES);
 	CHECK_EQUAL(get(rank, rank->other, local, SIZE, at.address - 1, at.key), -ERANGE);
 	CHECK_EQUAL(get(rank, rank->other, local, SIZE, at.address + 1, at.key), -ERANGE);
+	CHECK_EQUAL(get(rank, rank->other, (void *)4096, 8 * KIB, at.address, at.key), -EFAULT);
 	CHECK_OK(get(rank, rank->other, local, SIZE, at.address, at.key));
 	CHECK_EQUAL(sluice_get(rank->endpoint, rank->other, &(struct iovec){ &(uint64_t){ 0 }, 8 },
 	                       1, at.address, at.key, SLUICE_NOW, NULL),

@@ -178,8 +178,29 @@ static void *play_ping_pong(void *argument)
 	return NULL;
 }
 
+/* Rank 0 has failed and closed, and the kernel of rank 1 still stores into its heap. */
+static void *outlive_peer(void *argument)
+{
+	struct rank *rank = argument;
+	sluice_heap *heap;
+
+	open_context(rank);
+	heap = open_heap(rank, heap_attr(rank));
+	if (!rank->id) {
+		CHECK_OK(sluice_heap_abort(heap));
+		CHECK_EQUAL(sluice_heap_close(heap), -ECANCELED);
+	}
+	meet_all(rank);
+	if (rank->id) {
+		CHECK_EQUAL(run(heap, BARRIER_OF_ALL, 0).error, ECANCELED);
+		CHECK_EQUAL(sluice_heap_close(heap), -ECANCELED);
+	}
+	job_close(rank);
+	return NULL;
+}
+
 /* The kernels of two processes take turns on a GPU, but those of one run together. */
-static void one_process(struct rank *rank)
+static void in_one_process(struct rank *rank, void *(*play)(void *))
 {
 	struct rank ranks[2];
 	pthread_t threads[2];
@@ -187,10 +208,20 @@ static void one_process(struct rank *rank)
 	for (int id = 0; id < 2; id++) {
 		ranks[id] =
 			(struct rank){ id, 2, .argument = rank->argument, .shared = rank->shared };
-		CHECK_OK(pthread_create(&threads[id], NULL, play_ping_pong, &ranks[id]));
+		CHECK_OK(pthread_create(&threads[id], NULL, play, &ranks[id]));
 	}
 	for (int id = 0; id < 2; id++)
 		CHECK_OK(pthread_join(threads[id], NULL));
+}
+
+static void one_process(struct rank *rank)
+{
+	in_one_process(rank, play_ping_pong);
+}
+
+static void one_process_failing(struct rank *rank)
+{
+	in_one_process(rank, outlive_peer);
 }
 
 #define CASE(title, function, way, count) \
@@ -215,6 +246,7 @@ int main(int argc, char **argv)
 		{ CASE("misuse", misuse, STORES, 2), .prepare = open_context },
 		{ CASE("timeout", timeout, STORES, 2), .prepare = open_context },
 		{ CASE("one-process/stores", one_process, STORES, 1) },
+		{ CASE("one-process/failing", one_process_failing, STORES, 1) },
 		{ CASE("one-process/network", one_process, NETWORK, 1) },
 	};
 

@@ -3,6 +3,8 @@
 #include <dlfcn.h>
 #include <signal.h>
 
+#include "on_cpu.h"
+
 #include "../../tools/perf/cuda.h"
 #include "gather.h"
 #include "heap/heap.h"
@@ -139,11 +141,11 @@ static void bad_attributes(struct rank *rank)
 	const char *const told = "see what rank 1 has printed";
 	struct sluice_heap_attr attr = heap_attr(rank);
 
-	attr.rank = attr.ranks;
-	refused(rank, attr, -EINVAL, "a `rank` below `ranks`");
+	attr.rank = rank->id ? attr.ranks : 0;
+	refused(rank, attr, -EINVAL, rank->id ? "a `rank` below `ranks`" : told);
 	attr = heap_attr(rank);
 	attr.all_gather = NULL;
-	refused(rank, attr, -EINVAL, "set `size` and `all_gather`");
+	refused(rank, attr, -EINVAL, "and `all_gather` in its attributes");
 	attr.all_gather = fail_to_gather;
 	refused(rank, attr, -ECOMM, "`all_gather` has failed");
 	attr = heap_attr(rank);
@@ -175,6 +177,51 @@ static void closing_alone(struct rank *rank)
 		CHECK_EQUAL(settle(heap, 1), -ETIMEDOUT);
 	CHECK_EQUAL(sluice_heap_close(heap), -ETIMEDOUT);
 	CHECK_EQUAL(job_logged("every rank must call"), !rank->id);
+}
+
+static void aborted(struct rank *rank)
+{
+	sluice_heap *heap = open_heap(rank, heap_attr(rank));
+
+	if (!rank->id)
+		CHECK_OK(sluice_heap_abort(heap));
+	CHECK_EQUAL(settle(heap, 1), -ECANCELED);
+	CHECK_EQUAL(sluice_heap_close(heap), -ECANCELED);
+	CHECK_EQUAL(job_logged("has aborted it"), !rank->id);
+}
+
+/* A kernel has taken a ticket, and ended before it filled the slot. */
+static void lost_entry(struct rank *rank)
+{
+	sluice_heap *heap = open_heap(rank, heap_attr(rank));
+
+	if (!rank->id)
+		CHECK_OK(cuda.copy(&heap->view->tickets, &(uint64_t){ 1 }, sizeof(uint64_t)));
+	CHECK_EQUAL(sluice_heap_close(heap), -EPROTO);
+}
+
+/* Of the failure's notes, as if its finder had then died, only one is sent. */
+static void told_by_neighbours(struct rank *rank)
+{
+	sluice_heap *heap = open_heap(rank, heap_attr(rank));
+
+	if (!rank->id)
+		CHECK_OK(sluice_send(heap->endpoint, heap->members[3].peer, NULL, 0, 0, EIO,
+		                     SLUICE_DATA | SLUICE_QUIET, NULL));
+	CHECK_EQUAL(settle(heap, 1), -EIO);
+	meet_all(rank);
+	CHECK_EQUAL(sluice_heap_close(heap), -EIO);
+}
+
+static void frozen_clock(struct rank *rank)
+{
+	static struct sl_kernel_ring ring;
+	uint64_t signal = 0;
+	sluice_device device = {
+		.shape.signals = 1, .timeout_ms = 1, .own.signals = &signal, .ring = &ring
+	};
+
+	CHECK_EQUAL(sluice_device_wait(&device, 0, 1), -ETIMEDOUT);
 }
 
 /* Each of rank 1's calls fails in turn. Both ranks get a working heap, or both a printed error. */
@@ -220,6 +267,10 @@ int main(int argc, char **argv)
 		{ "bad-attributes", bad_attributes, .prepare = start_gpu },
 		{ "no-gpu", no_gpu, .on_request = true },
 		{ "closing-alone", closing_alone, .prepare = start_gpu },
+		{ "aborted", aborted, .prepare = start_gpu },
+		{ "lost-entry", lost_entry, .prepare = start_gpu },
+		{ "told-by-neighbours", told_by_neighbours, .prepare = start_gpu, .ranks = 4 },
+		{ "frozen-clock", frozen_clock, .ranks = 1 },
 		{ "failing-driver", failing_driver, .prepare = start_gpu },
 	};
 

@@ -53,6 +53,7 @@ perf_local() {
     awk '$1 ~ /^[0-9]+$/ { rows++ }
         NF == 9 && $1 ~ /^[0-9]+$/ { for (i = 4; i < 9; i++) if ($i <= 0 || $i > $(i + 1)) bad = 1 }
         END { exit bad || rows != 14 }' perf.txt || fail "the tables are wrong"
+    grep -x 'Carried by: shared memory 100.0%' perf.txt
     read_stats
     expect_stats 'processes == 2' 'sent_ring > 0' 'sent_rndv > 0'
 }

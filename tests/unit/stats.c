@@ -13,12 +13,18 @@ static void fixed_name(__attribute__((unused)) const struct sl_system *system, c
 
 UNIT_TEST(counters_are_found_by_name)
 {
+	const struct sl_device_bytes ports[] = { { "tcp", 1 }, { "mlx5_0", 2 }, { "mlx5_0", 4 } };
 	struct sl_stats stats = { .sent_ring = 3, .reg_hits = 5 };
 	uint64_t value;
 
-	assert_int_equal(sl_stats_find(&stats, "reg_hits", &value), 0);
+	assert_int_equal(sl_stats_find(&stats, NULL, 0, "reg_hits", &value), 0);
 	assert_int_equal(value, 5);
-	assert_int_equal(sl_stats_find(&stats, "sent", &value), -ENOENT);
+	assert_int_equal(sl_stats_find(&stats, NULL, 0, "sent", &value), -ENOENT);
+	assert_int_equal(sl_stats_find(&stats, ports, 3, "bytes_sent", &value), 0);
+	assert_int_equal(value, 7);
+	assert_int_equal(sl_stats_find(&stats, ports, 3, "bytes_sent.mlx5_0", &value), 0);
+	assert_int_equal(value, 6);
+	assert_int_equal(sl_stats_find(&stats, ports, 3, "bytes_sent.mlx5", &value), -ENOENT);
 }
 
 UNIT_TEST(the_file_sums_endpoints)

@@ -70,3 +70,19 @@ bool sl_locate(const struct sl_module *module, char found[PATH_MAX])
 	memcpy(found, expected, PATH_MAX);
 	return false;
 }
+
+bool sl_find_program(const char *name, char found[PATH_MAX])
+{
+	const char *dir = getenv("PATH");
+	char path[PATH_MAX];
+
+	if (strchr(name, '/'))
+		return realpath(name, found);
+	for (size_t len; dir && *dir; dir += len + (dir[len] == ':')) {
+		len = strcspn(dir, ":");
+		if (snprintf(path, sizeof(path), "%.*s/%s", (int)len, dir, name) < PATH_MAX &&
+		    !access(path, X_OK))
+			return realpath(path, found);
+	}
+	return false;
+}

@@ -21,4 +21,7 @@ bool sl_module_in(const struct sl_module *module, const char *dir, char found[PA
 /* On failure @found names the folder in which an installation would have it. */
 bool sl_locate(const struct sl_module *module, char found[PATH_MAX]);
 
+/* Finds the file that a shell would run for @name, and follows its links. */
+bool sl_find_program(const char *name, char found[PATH_MAX]);
+
 #endif

@@ -79,6 +79,32 @@ static void measure_stream(struct sl_session *session, const struct sl_plan *pla
 	}
 }
 
+static double statistic(const struct sl_session *session, const char *name)
+{
+	uint64_t value = 0;
+
+	sluice_statistic(session->endpoint, name, &value);
+	return (double)value;
+}
+
+static void print_devices(const struct sl_session *session)
+{
+	static const char *const names[] = { "shared memory", "TCP", "RDMA" };
+	const double all = statistic(session, "bytes_sent");
+	double bytes[] = { statistic(session, "bytes_sent.shm"),
+		           statistic(session, "bytes_sent.tcp"), 0 };
+	const char *before = "\nCarried by: ";
+
+	bytes[2] = all - bytes[0] - bytes[1];
+	for (size_t i = 0; i < SL_LENGTH(names); i++) {
+		if (bytes[i] > 0) {
+			printf("%s%s %.1f%%", before, names[i], 100 * bytes[i] / all);
+			before = ", ";
+		}
+	}
+	putchar('\n');
+}
+
 void sl_measure(struct sl_session *session, const struct sl_plan *plan)
 {
 	/* A first run connects, and shows the peer to be busy enough for a ring. */
@@ -92,4 +118,5 @@ void sl_measure(struct sl_session *session, const struct sl_plan *plan)
 		putchar('\n');
 	if (plan->stream)
 		measure_stream(session, plan);
+	print_devices(session);
 }

@@ -344,6 +344,8 @@ void sl_command_read(struct sl_command *command, char *const words[])
 	}
 	if (is_launcher(words[0]))
 		command->launcher = basename(words[0]);
+	if (is_named(mpi_launchers, words[0]))
+		command->mpi_launcher = words[0];
 	command->has_program = !command->launcher;
 	srun = is_named("srun", words[0]);
 	if (is_named(remote_launchers, words[0])) {

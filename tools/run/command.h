@@ -17,7 +17,8 @@ struct sl_assignment {
 };
 
 struct sl_command {
-	const char *launcher; /* without its folder; NULL if it is none that we know */
+	const char *launcher;     /* without its folder; NULL if it is none that we know */
+	const char *mpi_launcher; /* as it was written, if it is an MPI's own; or NULL */
 	bool has_program;
 	bool may_leave_node;     /* its options, or the batch system, name hosts */
 	char *drops_environment; /* the option that does, or NULL */

@@ -9,7 +9,7 @@
 
 #include "../common/tool.h"
 #include "base/config.h"
-#include "gpu/driver.h"
+#include "gpus.h"
 
 #define MCA "OMPI_MCA_"
 
@@ -239,17 +239,16 @@ static void set_unless_chosen(const struct sl_launch *launch, const char *name, 
 		set(launch, name, value);
 }
 
-/* An MPI that is built for GPUs may still leave them off. The driver is only loaded, since starting
- * it takes long. */
+/* An MPI that is built for GPUs may still leave them off. A login node need not have one. */
 static void turn_on_gpus(const struct sl_launch *launch)
 {
-	const struct sl_gpu_driver *driver =
-		sl_gpu_driver(&(struct sl_env){ .system = &sl_linux }, NULL);
+	const char *vendor = sl_gpu_vendor_here();
 
-	if (!driver)
-		return;
-	if (!strcmp(driver->name, "CUDA"))
+	if ((vendor ? !strcmp(vendor, "CUDA") : launch->command.may_leave_node) &&
+	    sl_open_mpi_has_cuda(&launch->command))
 		set_unless_chosen(launch, MCA "opal_cuda_support", "1");
+	if (!vendor)
+		return;
 	set_unless_chosen(launch, "MPIR_CVAR_CH4_OFI_ENABLE_HMEM", "1");
 	/* Below this it would inject from a GPU's memory, which it has not registered. */
 	set_unless_chosen(launch, "MPIR_CVAR_CH4_OFI_GPU_RDMA_THRESHOLD", "257");

@@ -5,6 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "../common/locate.h"
 #include "../common/tool.h"
 
 #define FIRST_INTERVAL_MS 4
@@ -89,20 +90,10 @@ int sl_watch_step(struct sl_watch *watch)
 /* A script can submit a job between two looks at the node's processes. */
 static bool can_submit_jobs(void)
 {
-	static const char *const submitters[] = { "sbatch", "qsub", "bsub" };
-	const char *dir = getenv("PATH");
-	bool found = false;
+	char path[PATH_MAX];
 
-	for (size_t len; !found && dir && *dir; dir += len + (dir[len] == ':')) {
-		len = strcspn(dir, ":");
-		for (size_t i = 0; i < SL_LENGTH(submitters); i++) {
-			char *path = sl_format("%.*s/%s", (int)len, dir, submitters[i]);
-
-			found |= !access(path, X_OK);
-			free(path);
-		}
-	}
-	return found;
+	return sl_find_program("sbatch", path) || sl_find_program("qsub", path) ||
+	       sl_find_program("bsub", path);
 }
 
 static bool ran_here(const struct sl_watch *watch, const struct sl_command *command)

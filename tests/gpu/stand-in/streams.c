@@ -90,6 +90,44 @@ int cuStreamDestroy_v2(struct stream *stream)
 	return destroy(stream);
 }
 
+/* In the global mode, which is 0, a wait by a thread that is not in the relaxed one ruins it. */
+static enum {
+	NOT_CAPTURING,
+	CAPTURING,
+	RUINED
+} capture;
+static _Thread_local int capture_mode;
+
+int cuThreadExchangeStreamCaptureMode(int *mode)
+{
+	const int wanted = *mode;
+
+	*mode = capture_mode;
+	capture_mode = wanted;
+	return 0;
+}
+
+int cuStreamBeginCapture_v2(struct stream *stream, int mode)
+{
+	CALL(CONTEXT | SURE);
+	capture = CAPTURING;
+	return mode ? NOT_SUPPORTED : 0;
+}
+
+int cuStreamEndCapture(struct stream *stream, void **graph)
+{
+	const bool ruined = capture == RUINED;
+
+	capture = NOT_CAPTURING;
+	return ruined ? CAPTURE_INVALIDATED : 0;
+}
+
+static void note_wait(void)
+{
+	if (capture && capture_mode != 2)
+		capture = RUINED;
+}
+
 /* As after a fault of the GPU's, the copies of a wait that fails never land. */
 int cuStreamSynchronize(struct stream *stream)
 {
@@ -97,6 +135,7 @@ int cuStreamSynchronize(struct stream *stream)
 
 	if (stream)
 		check_alive(stream);
+	note_wait();
 	for (struct copy *copy = waiting; refusal && copy; copy = copy->next)
 		if (copy->stream == stream)
 			copy->length = 0;
@@ -178,6 +217,7 @@ int cuEventQuery(struct event *event)
 {
 	CALL(STARTED);
 	check_alive(&event->home);
+	note_wait();
 	if (event->polls_left && --event->polls_left)
 		return NOT_READY;
 	if (event->stream)

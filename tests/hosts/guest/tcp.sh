@@ -25,7 +25,8 @@ readme_steps() {
     sluice-perf --check --time 100 --sizes 8,256k node2 | tee perf.txt
     wait $!
     grep -q 'none was wrong' perf.txt
-    traffic='' run_checked "$1" 2 light=1 rounds=10 mix 2>&1 | tee job.txt
+    grep -qx 'Carried by: TCP 100.0%' perf.txt
+    traffic='' run_checked "$1" 2 light=1 max=1048576 rounds=10 mix sizes 2>&1 | tee job.txt
     read_stats
     expect_device
     expect_stats 'fallbacks == 0' 'sent_rndv > 0'

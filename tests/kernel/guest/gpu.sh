@@ -8,7 +8,8 @@ on_verbs() {
     use_stand_in
     SLUICE_DEVICES=verbs SLUICE_STATS=$scratch/stats STAND_IN_PEERMEM=1 "$sluice_build/tests/kernel/calls" network
     read_stats
-    expect_stats 'gpu_direct > 0'
+    expect_stats "$@"
 }
 
-test_case threads soak=yes timeout=300 on_verbs
+test_case threads soak=yes timeout=300 on_verbs 'gpu_direct > 0'
+test_case no-flush soak=yes timeout=300 STAND_IN_FAIL=cuFlushGPUDirectRDMAWrites on_verbs 'gpu_direct == 0' 'gpu_staged > 0'
