@@ -153,7 +153,8 @@ static void look(struct sl_tcp_rail *rail)
 	uint64_t tokens[READY_AT_ONCE], now = system->now(system);
 	int count;
 
-	if (rail->latest && rail->polled_at &&
+	/* A read locks the socket, and so would get in the way of a long answer's arrival. */
+	if (rail->latest && rail->polled_at && !rail->latest->to_land &&
 	    (now - rail->polled_at < POLLER_PERIOD ||
 	     (rail->lane_count == 1 && !rail->hurried_lanes))) {
 		make_ready(rail->latest);
