@@ -115,6 +115,8 @@ void sl_failover_announce(struct sl_link *link, struct sl_peer *peer)
 	link->stats.failbacks += peer->pairs && pairs > before && before < peer->contact.most_pairs;
 	peer->contact.streamed = sl_peer_first_path(peer) && !pairs;
 	pairs += peer->contact.streamed;
+	/* That poll takes a system call. The next datagram of any other peer starts it again. */
+	link->stream_datagrams &= !sl_peer_first_path(peer);
 	link->stats.connections += pairs && !peer->pairs;
 	for (unsigned i = 0; sl_peer_first_path(peer) && i < pairs; i++)
 		sl_info(link->env, "peer %s: path %u of %u by %s", peer->name, i + 1, pairs,
