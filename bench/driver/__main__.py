@@ -37,7 +37,7 @@ def publish(everything: Results, placement: Optional[str], folder: Path) -> None
         results = cores.view(placement)
         title = f"Targets with the cores {other}, from the samples that fell there"
         on_node = [
-            v for v in targets.judge(cores.view(other)) if not v.target.startswith(("Verbs", "TCP"))
+            v for v in targets.judge(cores.view(other)) if not v.target.startswith("Verbs")
         ]
         postscript = report.target_table(title, on_node)
     verdicts = targets.judge(results)

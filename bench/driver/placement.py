@@ -9,9 +9,10 @@ from __future__ import annotations
 import dataclasses
 import math
 
-from .results import NODE, Point, Results
+from .results import NODE, TCP, Point, Results
 
 NEAR, FAR = "near", "far"
+PLACED = (NODE, TCP)  # where two cores of this machine talk
 LEAST_GAP = 2.5  # between the line times of two placements
 
 
@@ -32,31 +33,36 @@ class Placements:
     def commonest(self) -> str:
         return NEAR if self.times[len(self.times) // 2] < self.border else FAR
 
-    def counts(self, placement: str) -> dict[tuple[str, Point], int]:
-        """For each contender and point that ran on this machine, its samples in the placement."""
+    def counts(self, placement: str, place: str) -> dict[tuple[str, Point], int]:
+        """For each contender and point that ran in this place, its samples in the placement."""
         counts: dict[tuple[str, Point], int] = {}
         for sample in self.results.samples:
-            if sample.line_ns:
+            if sample.line_ns and sample.place == place:
                 key = (sample.contender, Point(sample.test, sample.size))
                 counts[key] = counts.get(key, 0) + (self.classify(sample.line_ns) == placement)
         return counts
 
     def view(self, placement: str) -> Results:
         """Leaves out a point that Sluice or a peer lacks there: its ratio would flatter someone."""
-        compared = [self.results.sluice, *self.results.peers(NODE)]
-        counts = self.counts(placement)
-        unfair = {point for (who, point), count in counts.items() if who in compared and not count}
+        timed: set[tuple[str, Point]] = set()
+        unfair: set[tuple[str, Point]] = set()
+        for place in PLACED:
+            compared = [self.results.sluice, *self.results.peers(place)]
+            for (who, point), count in self.counts(placement, place).items():
+                timed.add((place, point))
+                if who in compared and not count:
+                    unfair.add((place, point))
         samples = [
             sample
             for sample in self.results.samples
             if not sample.line_ns
             or (
                 self.classify(sample.line_ns) == placement
-                and (sample.test, sample.size) not in unfair
+                and (sample.place, (sample.test, sample.size)) not in unfair
             )
         ]
         side = "under" if placement == NEAR else "over"
-        points = len({point for _, point in counts})
+        points = len(timed)
         cores = (
             f"moved during the run; these figures are for '{placement}', with a cache line {side} "
             f"{self.border:.0f} ns, where all ran {points - len(unfair)} of the {points} points"

@@ -313,6 +313,7 @@ class Planner:
                 points,
                 self.launch(who, 2, self.program(who, points, milliseconds)),
                 parsers.mpibench,
+                placed=not self.hosts,
             )
             for who in everyone
         ]

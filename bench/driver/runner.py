@@ -12,7 +12,7 @@ import time
 from typing import Iterable, Iterator
 
 from . import parsers
-from .placement import Placements
+from .placement import PLACED, Placements
 from .plan import Job
 from .results import GUEST, NODE, Point, Results, Sample
 from .toolbox import SOURCE_DIR, Toolbox, note
@@ -96,7 +96,7 @@ class Runner:
 
     def script(self, place: str, runs: list[tuple[int, Job]]) -> list[str]:
         """Writes the script, and returns the command that runs it."""
-        probe = shlex.quote(str(self.tools.cacheline)) if place == NODE else "true"
+        probe = shlex.quote(str(self.tools.cacheline)) if place in PLACED else "true"
         commands = [job.command for _, job in runs]
         lines = [PRELUDE]
         for _, job in runs:
@@ -116,7 +116,7 @@ class Runner:
             self.sound &= not who.on_sluice
             return
         for point, value in job.parse(output).items():
-            line_ns = parsers.line_times(point, output) if place == NODE and job.placed else []
+            line_ns = parsers.line_times(point, output) if place in PLACED and job.placed else []
             results.samples.append(Sample(place, who.name, turn, *point, value, line_ns))
 
     def run(self, place: str, runs: list[tuple[int, Job]], progress: bool = True) -> None:
@@ -145,7 +145,7 @@ class Runner:
         probe = subprocess.run([self.tools.cacheline], capture_output=True, text=True, check=False)
         return parsers.line_times(Point("", 0), probe.stdout)
 
-    def top_up(self, jobs: list[Job], seconds: float) -> None:
+    def top_up(self, place: str, jobs: list[Job], seconds: float) -> None:
         """Repeats the points that seldom ran in the placement which the tables will show."""
         cores = Placements(self.results)
         if not cores.moved:
@@ -157,7 +157,7 @@ class Runner:
             if cores.classify(self.line_time()) != wanted:
                 time.sleep(0.05)
                 continue
-            counts = cores.counts(wanted)
+            counts = cores.counts(wanted, place)
             needs = []
             for job in jobs:
                 enough = (self.options.rounds + 1) // 2 // (2 if job.slow else 1) or 1
@@ -169,12 +169,12 @@ class Runner:
             _, lacking, job = min(needs, key=lambda need: need[0])
             failures = len(self.results.failures)
             again = job.narrowed(lacking) if job.narrowed else job
-            self.run(NODE, [(self.options.rounds, again)], progress=False)
+            self.run(place, [(self.options.rounds, again)], progress=False)
             if len(self.results.failures) > failures:
                 return
 
     def run_rounds(self, place: str, jobs: list[Job]) -> None:
         started = time.monotonic()
         self.run(place, schedule(jobs, self.options.rounds))
-        if place == NODE:
-            self.top_up(jobs, max(10, (time.monotonic() - started) / 3))
+        if place in PLACED:
+            self.top_up(place, jobs, max(10, (time.monotonic() - started) / 3))

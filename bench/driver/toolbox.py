@@ -68,12 +68,12 @@ class Toolbox:
             packages += ["lammps", "gromacs"]
         if "verbs" in options.sections:
             packages += ["perftest"] if options.hosts else ["perftest", "guest"]
-        self.mpis = shell('need_packages "$@"; find_mpis; echo "${mpis[@]}"', *packages)[-1].split()
+        only = "all_mpis=(openmpi5); " if options.gpu else ""
+        script = f'need_packages "$@"; {only}find_mpis; echo "${{mpis[@]}}"'
+        self.mpis = shell(script, *packages)[-1].split()
         self.mpi: str = options.mpi
         if self.mpi not in self.mpis:
             sys.exit(f"bench: {self.mpi} is not installed; give --mpi one of {self.mpis}")
-        if options.gpu:
-            self.mpis = [self.mpi]
         prefix = options.prefix or Path(shell('build_sluice; echo "$sluice_prefix"')[-1])
         self.sluice_run = prefix.resolve() / "bin/sluice-run"
         if not shutil.which(self.sluice_run):
