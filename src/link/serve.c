@@ -14,7 +14,8 @@ const char *sl_serve_read(struct sl_link *link, struct sl_path *path,
 	unsigned count = 0;
 
 	if (!is_offered(path->peer, send) || read->offset > send->buffer.length ||
-	    read->length > send->buffer.length - read->offset)
+	    read->length >
+	            SL_MIN(send->buffer.length - read->offset, path->lane->rail->max_transfer))
 		return "a read of bytes that it was not offered";
 	for (size_t done = 0; done < read->length; done += pieces[count++].iov_len) {
 		pieces[count] = sl_buffer_run(&send->buffer, read->offset + done);

@@ -38,6 +38,10 @@ enum sl_tcp_frame_type {
 	SL_TCP_UNSOUND, /* the buffer was not mapped, and some of the bytes are filler */
 };
 
+/* An answer starts with so many zeros. After a bare head, the kernel would copy a page-aligned
+ * buffer to just past the start of a page, which some CPUs do at half their speed. */
+#define SL_TCP_PADDING 56U
+
 struct sl_tcp_frame {
 	uint32_t type, length;
 };

@@ -22,7 +22,7 @@ struct sl_tcp_post {
 struct sl_tcp_landing {
 	struct sl_tcp_post *post;
 	unsigned count;
-	struct iovec pieces[SL_MAX_SGE];
+	struct iovec pieces[1 + SL_MAX_SGE];
 };
 
 /* The answer to a read of the peer's: a frame, the bytes, and the verdict. */
@@ -30,7 +30,7 @@ struct sl_tcp_answer {
 	uint32_t id;
 	unsigned count;
 	struct sl_tcp_frame frame, verdict;
-	struct iovec pieces[SLUICE_IOV_MAX];
+	struct iovec pieces[1 + SLUICE_IOV_MAX];
 };
 
 struct sl_tcp_lane {
@@ -67,6 +67,7 @@ struct sl_tcp_lane {
 	struct sl_tcp_post posts[SL_TCP_DEPTH];
 	struct sl_tcp_landing landings[SL_TCP_READS];
 	struct sl_tcp_answer answers[SL_TCP_READS];
+	uint8_t padding[SL_TCP_PADDING]; /* lands here */
 	uint64_t buffer[];
 };
 

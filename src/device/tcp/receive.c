@@ -38,7 +38,7 @@ static struct sl_tcp_landing *oldest_read(struct sl_tcp_lane *lane)
 static enum parsed take_data(struct sl_tcp_lane *lane, struct sl_tcp_frame frame)
 {
 	if (lane->reads_done == lane->reads_posted || lane->end - lane->start != HEAD ||
-	    frame.length != oldest_read(lane)->post->read.length)
+	    frame.length != SL_TCP_PADDING + oldest_read(lane)->post->read.length)
 		return MALFORMED;
 	lane->to_land = frame.length;
 	lane->verdict_due = true;
@@ -101,7 +101,7 @@ static unsigned aim(struct sl_tcp_lane *lane, struct iovec *to)
 	}
 	if (lane->to_land)
 		count = sl_tcp_slice(to, landing->pieces, landing->count,
-		                     landing->post->read.length - lane->to_land);
+		                     SL_TCP_PADDING + landing->post->read.length - lane->to_land);
 	if (lane->verdict_due)
 		until = 2 * HEAD;
 	else if (lane->reads_done != lane->reads_posted)
@@ -113,7 +113,7 @@ static unsigned aim(struct sl_tcp_lane *lane, struct iovec *to)
 /* The buffer holds less than a frame. Returns whether it got more. */
 static bool fill(struct sl_tcp_lane *lane)
 {
-	struct iovec pieces[SL_MAX_SGE + 1];
+	struct iovec pieces[SL_MAX_SGE + 2];
 	size_t wanted = 0, landed;
 	unsigned count;
 	ssize_t length;

@@ -7,7 +7,9 @@
 /* A caller that takes longer over each is computing, and may not poll for long. */
 #define BURST_GAP (5 * SL_MICROSECOND)
 #define SHORT_WRITE 2048
-#define MOST_PIECES (2 * SL_TCP_DEPTH + SLUICE_IOV_MAX + 2)
+#define MOST_PIECES (2 * SL_TCP_DEPTH + SLUICE_IOV_MAX + 3)
+
+static const uint8_t zeros[SL_PAGE];
 
 void sl_tcp_set_hurried(struct sl_tcp_lane *lane, bool hurried)
 {
@@ -49,7 +51,6 @@ static unsigned gather_posts(struct sl_tcp_lane *lane, struct iovec *to)
 /* The frame's length has been promised, so zeros stand in for a buffer that is not mapped. */
 static unsigned gather_answer(struct sl_tcp_lane *lane, struct iovec *to)
 {
-	static const uint8_t zeros[SL_PAGE];
 	struct sl_tcp_answer *answer = &lane->answers[lane->served % SL_TCP_READS];
 	size_t skip = lane->answer_bytes, head = sizeof(answer->frame),
 	       end = head + answer->frame.length;
@@ -160,10 +161,11 @@ static void take_read(struct sl_tcp_lane *lane, struct sl_tcp_post *post,
 	post->read = (struct sl_stream_read){ .offset = work->remote_address, .id = work->rkey };
 	post->body = &post->read;
 	landing->post = post;
-	landing->count = work->sge_count;
+	landing->count = 1 + work->sge_count;
+	landing->pieces[0] = (struct iovec){ lane->padding, SL_TCP_PADDING };
 	for (unsigned i = 0; i < work->sge_count; i++) {
-		landing->pieces[i] = (struct iovec){ (void *)(uintptr_t)work->sge[i].address,
-			                             work->sge[i].length };
+		landing->pieces[1 + i] = (struct iovec){ (void *)(uintptr_t)work->sge[i].address,
+			                                 work->sge[i].length };
 		post->read.length += work->sge[i].length;
 	}
 }
@@ -210,11 +212,12 @@ void sl_tcp_serve(struct sl_lane *base, uint32_t id, const struct iovec *pieces,
 	struct sl_tcp_answer *answer = &lane->answers[lane->to_serve++ % SL_TCP_READS];
 
 	answer->id = id;
-	answer->count = count;
-	answer->frame = (struct sl_tcp_frame){ SL_TCP_DATA, 0 };
+	answer->count = 1 + count;
+	answer->pieces[0] = (struct iovec){ (void *)zeros, SL_TCP_PADDING };
+	answer->frame = (struct sl_tcp_frame){ SL_TCP_DATA, SL_TCP_PADDING };
 	answer->verdict = (struct sl_tcp_frame){ SL_TCP_SOUND, 0 };
 	for (unsigned i = 0; i < count; i++) {
-		answer->pieces[i] = pieces[i];
+		answer->pieces[1 + i] = pieces[i];
 		answer->frame.length += (uint32_t)pieces[i].iov_len;
 	}
 	if (!lane->socket.awaits_room)
