@@ -2,7 +2,10 @@
 #include "connection/internal.h"
 
 /* The adapters get this long to answer, so that a burst of loss sends nobody the slow way. */
-#define ADAPTERS_TURN SL_SECOND
+uint64_t sl_fallback_delay(const struct sl_link *link)
+{
+	return SL_MIN(SL_SECOND, link->env->config.outage_limit / 4);
+}
 
 bool sl_fallback_is_due(const struct sl_link *link, const struct sl_peer *peer)
 {
@@ -10,7 +13,7 @@ bool sl_fallback_is_due(const struct sl_link *link, const struct sl_peer *peer)
 		return false;
 	return peer->datagrams.pair.port == SL_STREAM_PORT ||
 	       !sl_pairing_is_conceivable(link, peer) ||
-	       peer->contact.outage >= SL_MIN(ADAPTERS_TURN, link->env->config.outage_limit / 4);
+	       peer->contact.outage >= sl_fallback_delay(link);
 }
 
 static const char *cause(const struct sl_link *link, const struct sl_peer *peer)

@@ -215,6 +215,7 @@ struct sl_pair sl_pairing_guess(const struct sl_link *link, const struct sl_peer
 bool sl_pairing_is_conceivable(const struct sl_link *link, const struct sl_peer *peer);
 
 /* fallback.c */
+uint64_t sl_fallback_delay(const struct sl_link *link);
 /* Whether the stream device is worth a try. */
 bool sl_fallback_is_due(const struct sl_link *link, const struct sl_peer *peer);
 /* Counts a peer that the stream device reaches in an adapter's place, and may say why. */

@@ -14,15 +14,18 @@ static void watch_outage(struct sl_link *link, struct sl_peer *peer, uint64_t el
 {
 	const struct sl_connection *connection = peer->connection;
 	const char *fault = connection ? connection->fault : NULL;
+	struct sl_rail *stream = sl_link_stream(link);
 	uint64_t limit = link->env->config.outage_limit;
 
 	peer->contact.outage += elapsed;
-	/* A kernel that answers shows that its process is only stopped. */
-	if (sl_link_stream(link))
+	/* A kernel that answers shows that its process is only stopped. It does not show that the
+	 * adapters work, so their turn still runs out. */
+	if (stream) {
+		uint64_t silence = stream->ops->silence(stream, peer->contact.endpoint);
+
 		peer->contact.outage =
-			SL_MIN(peer->contact.outage,
-		               sl_link_stream(link)->ops->silence(sl_link_stream(link),
-		                                                  peer->contact.endpoint));
+			SL_MIN(peer->contact.outage, SL_MAX(silence, sl_fallback_delay(link)));
+	}
 	if (peer->contact.outage >= limit)
 		sl_peer_lose(link, peer, fault ? connection->fault_port : peer->datagrams.pair.port,
 		             -ECONNRESET,

@@ -13,7 +13,7 @@
 #define REGION_SIZE 8192
 
 static const uint8_t *input, *input_end;
-/* Each is exactly as long as Sluice is told, so that AddressSanitizer sees an overrun. */
+/* The victim's are exactly as long as Sluice is told, so that AddressSanitizer sees an overrun. */
 static void *buffers[2 * STEPS_MAX];
 static size_t buffer_count;
 static sluice_region *regions[2][2]; /* by side: a registered one and an allocated one */
@@ -51,17 +51,22 @@ static struct patch take_patch(void)
 	return patch;
 }
 
-static void *new_buffer(size_t length)
+/* The liar's have a margin: it may send the victim's adapter anywhere in its own registered pages.
+ */
+static void *new_buffer(enum fuzz_side side, size_t length)
 {
-	return buffers[buffer_count++] = sim_zalloc(SL_MAX(length, 1));
+	size_t margin = side == LIAR ? SL_PAGE : 0;
+	uint8_t *bytes = buffers[buffer_count++] = sim_zalloc(SL_MAX(length, 1) + 2 * margin);
+
+	return bytes + margin;
 }
 
-static size_t take_pieces(struct iovec *iov, size_t length, bool split)
+static size_t take_pieces(enum fuzz_side side, struct iovec *iov, size_t length, bool split)
 {
 	size_t first = split ? length / 3 : length;
 
-	iov[0] = (struct iovec){ new_buffer(first), first };
-	iov[1] = (struct iovec){ new_buffer(length - first), length - first };
+	iov[0] = (struct iovec){ new_buffer(side, first), first };
+	iov[1] = (struct iovec){ new_buffer(side, length - first), length - first };
 	return split ? 2 : 1;
 }
 
@@ -92,7 +97,7 @@ static void post_message(bool sending)
 	unsigned how = take_byte();
 	uint32_t flags = how & 4 ? SLUICE_UNTAGGED : 0;
 	struct iovec iov[2];
-	size_t count = take_pieces(iov, length, how & 16);
+	size_t count = take_pieces(side, iov, length, how & 16);
 
 	if (sending)
 		sluice_sendv(rig_enter(side), rig.peers[side], iov, count, how & 3, how,
@@ -115,7 +120,7 @@ static const sluice_region *region_of(enum fuzz_side side, bool allocated)
 		sim_require(!(allocated ? sluice_region_alloc(rig.contexts[side], REGION_SIZE,
 		                                              access, region)
 		                        : sluice_region_register(rig.contexts[side],
-		                                                 new_buffer(REGION_SIZE),
+		                                                 new_buffer(side, REGION_SIZE),
 		                                                 REGION_SIZE, access, region)),
 		            "cannot make a region");
 	return *region;
@@ -127,7 +132,7 @@ static void post_one_sided(void)
 	size_t length = take_length();
 	unsigned kind = take_byte();
 	const sluice_region *region = region_of(!side, kind & 4);
-	struct iovec iov = { new_buffer(length), length };
+	struct iovec iov = { new_buffer(side, length), length };
 	struct sluice_atomic atomic = { .size = sizeof(atomic),
 		                        .op = (kind >> 3) % (SLUICE_OP_COMPARE_SWAP + 1),
 		                        .type = SLUICE_UINT64,
