@@ -69,8 +69,9 @@ static void *keep(size_t size)
 
 uint8_t *sim_pointer(uint64_t address)
 {
-	return sim_is_gpu_address(address) ? memory + (address & (MAPPED - 1))
-	                                   : (uint8_t *)(uintptr_t)address;
+	if (sim_is_gpu_address(address))
+		address = (uintptr_t)memory + (address & (MAPPED - 1));
+	return (uint8_t *)(uintptr_t)address;
 }
 
 static struct allocation *find(uint64_t address, uint64_t *id)
