@@ -144,10 +144,15 @@ int sl_gpu_copy(struct sl_gpu *gpu, const struct sl_gpu_site *site, enum sl_gpu_
 	return error ? report(gpu->env, "start a copy", error) : 0;
 }
 
+/* CUDA's manual lets a wait refuse a thread with no context. It is tried even so, since a copy that
+ * is given up may still land. */
 int sl_gpu_wait(struct sl_gpu *gpu, const struct sl_gpu_site *site, enum sl_gpu_stream stream)
 {
+	int previous, outside = gpu->driver->enter(site->place, &previous);
 	int error = gpu->driver->stream_wait(site->streams[stream]);
 
+	if (!outside)
+		gpu->driver->leave(previous);
 	return error ? report(gpu->env, "finish a copy", error) : 0;
 }
 

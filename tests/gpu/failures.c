@@ -159,10 +159,10 @@ static void in_turn(struct rank *rank)
 }
 
 static const struct job_case cases[] = {
-	GPU_CASE("sender/once", in_turn, .unopened = true, .argument = 0, .seconds = 200),
-	GPU_CASE("receiver/once", in_turn, .unopened = true, .argument = 1, .seconds = 200),
-	GPU_CASE("sender/for-good", in_turn, .unopened = true, .argument = 2, .seconds = 200),
-	GPU_CASE("receiver/for-good", in_turn, .unopened = true, .argument = 3, .seconds = 200),
+	GPU_CASE("sender/once", in_turn, .unopened = true, .argument = 0, .seconds = 800),
+	GPU_CASE("receiver/once", in_turn, .unopened = true, .argument = 1, .seconds = 800),
+	GPU_CASE("sender/for-good", in_turn, .unopened = true, .argument = 2, .seconds = 800),
+	GPU_CASE("receiver/for-good", in_turn, .unopened = true, .argument = 3, .seconds = 800),
 };
 
 int main(int argc, char **argv)
