@@ -3,7 +3,7 @@
 #include <errno.h>
 
 #include "connection/connection.h"
-#include "gpu/nearest.h"
+#include "device/topology.h"
 #include "link/doubt.h"
 #include "link/path.h"
 #include "link/send.h"
@@ -301,7 +301,7 @@ static uint32_t near_ports(const struct sl_chunks *chunks, struct sl_gpu_site *s
 		devices[port] = link->devices[port];
 	site->near_ports = chunks->gpu->driver->bus_id(bus_id, sizeof(bus_id), site->place.device)
 	                           ? UINT32_MAX
-	                           : sl_gpu_nearest(bus_id, devices, link->port_count);
+	                           : sl_topology_nearest(bus_id, devices, link->port_count);
 	return site->near_ports;
 }
 

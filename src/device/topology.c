@@ -13,6 +13,17 @@ struct sl_topology {
 	hwloc_bitmap_t nodes; /* where its buffers go */
 };
 
+/* After a failure too, a machine that is not NULL is the caller's to destroy. */
+static bool describe(hwloc_topology_t *machine)
+{
+	/* Without the disallowed CPUs, an adapter outside our cgroup would seem to have no home. */
+	return !hwloc_topology_init(machine) &&
+	       !hwloc_topology_set_flags(*machine, HWLOC_TOPOLOGY_FLAG_WHOLE_SYSTEM) &&
+	       !hwloc_topology_set_cache_types_filter(*machine, HWLOC_TYPE_FILTER_KEEP_NONE) &&
+	       !hwloc_topology_set_io_types_filter(*machine, HWLOC_TYPE_FILTER_KEEP_IMPORTANT) &&
+	       !hwloc_topology_load(*machine);
+}
+
 static struct sl_topology *load(const struct sl_env *env)
 {
 	struct sl_topology *topology = sl_zalloc(env, sizeof(*topology));
@@ -22,13 +33,7 @@ static struct sl_topology *load(const struct sl_env *env)
 	topology->env = env;
 	topology->cpus = hwloc_bitmap_alloc();
 	topology->nodes = hwloc_bitmap_alloc();
-	/* Without the disallowed CPUs, an adapter outside our cgroup would seem to have no home. */
-	if (!topology->cpus || !topology->nodes || hwloc_topology_init(&topology->machine) ||
-	    hwloc_topology_set_flags(topology->machine, HWLOC_TOPOLOGY_FLAG_WHOLE_SYSTEM) ||
-	    hwloc_topology_set_cache_types_filter(topology->machine, HWLOC_TYPE_FILTER_KEEP_NONE) ||
-	    hwloc_topology_set_io_types_filter(topology->machine,
-	                                       HWLOC_TYPE_FILTER_KEEP_IMPORTANT) ||
-	    hwloc_topology_load(topology->machine) ||
+	if (!topology->cpus || !topology->nodes || !describe(&topology->machine) ||
 	    hwloc_get_cpubind(topology->machine, topology->cpus, HWLOC_CPUBIND_THREAD)) {
 		sl_info(env, "hwloc cannot describe this machine, so all adapters count as near");
 		sl_topology_close(topology);
@@ -55,14 +60,22 @@ void sl_topology_close(struct sl_topology *topology)
 	sl_free(topology->env, topology);
 }
 
+/* The next device of that name after `device`, or with NULL the first. */
+static hwloc_obj_t next_named(hwloc_topology_t machine, const char *name, hwloc_obj_t device)
+{
+	while ((device = hwloc_get_next_osdev(machine, device)))
+		if (device->name && !strcmp(device->name, name))
+			break;
+	return device;
+}
+
 /* The part of the machine from which the device hangs, or NULL. */
 static hwloc_obj_t home_of(const struct sl_topology *topology, const char *name)
 {
 	hwloc_obj_t device = NULL;
 
-	while ((device = hwloc_get_next_osdev(topology->machine, device)))
-		if (device->name && !strcmp(device->name, name) &&
-		    device->parent->type == HWLOC_OBJ_PCI_DEVICE)
+	while ((device = next_named(topology->machine, name, device)))
+		if (device->parent->type == HWLOC_OBJ_PCI_DEVICE)
 			return hwloc_get_non_io_ancestor_obj(topology->machine, device);
 	return NULL;
 }
@@ -85,6 +98,39 @@ enum sl_distance sl_topology_distance(const struct sl_topology *topology, const 
 	return package && hwloc_bitmap_intersects(package->cpuset, topology->cpus)
 	               ? SL_DISTANCE_PACKAGE
 	               : SL_DISTANCE_REMOTE;
+}
+
+/* The ancestors that they share. hwloc's own search compares depths, which the bus lacks. */
+static unsigned kinship(hwloc_obj_t gpu, hwloc_obj_t adapter)
+{
+	unsigned shared = 0;
+
+	for (; adapter; adapter = adapter->parent)
+		for (hwloc_obj_t above = gpu; above; above = above->parent)
+			shared += above == adapter;
+	return shared;
+}
+
+uint32_t sl_topology_nearest(const char *bus_id, const char *const *devices, unsigned count)
+{
+	uint32_t nearest = (1U << count) - 1;
+	hwloc_topology_t machine = NULL;
+	hwloc_obj_t gpu = NULL;
+	unsigned best = 0;
+
+	if (count > 1 && describe(&machine))
+		gpu = hwloc_get_pcidev_by_busidstring(machine, bus_id);
+	for (unsigned i = 0; gpu && i < count; i++) {
+		unsigned shared = kinship(gpu, next_named(machine, devices[i], NULL));
+
+		if (shared > best)
+			nearest = 0;
+		best = SL_MAX(best, shared);
+		nearest |= shared == best ? 1U << i : 0;
+	}
+	if (machine)
+		hwloc_topology_destroy(machine);
+	return nearest;
 }
 
 /* The number in the first of these variables that is set. */

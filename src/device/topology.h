@@ -22,6 +22,10 @@ struct sl_topology *sl_topology_load(const struct sl_env *env);
 void sl_topology_close(struct sl_topology *topology);
 
 enum sl_distance sl_topology_distance(const struct sl_topology *topology, const char *device);
+/* A bit for each of the devices that are the nearest to a GPU: by a shared switch, a shared host
+ * bridge, and then the part of the machine that they hang from. All of them, where hwloc cannot
+ * tell. Slow: it loads the machine, whose switches matter even with one NUMA node. */
+uint32_t sl_topology_nearest(const char *bus_id, const char *const *devices, unsigned count);
 /* Which of `count` equally near ports this process puts first, by its rank within the node. */
 unsigned sl_topology_turn(const struct sl_env *env, const struct sl_topology *topology,
                           unsigned count);

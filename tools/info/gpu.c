@@ -3,7 +3,7 @@
 
 #include "../common/tool.h"
 #include "device/domains.h"
-#include "gpu/nearest.h"
+#include "device/topology.h"
 #include "gpu/share.h"
 #include "probes.h"
 
@@ -102,7 +102,7 @@ static void name_nearest(const struct sl_node *node, int device, char **text)
 		if (node->survey.ports[i].rail >= 0)
 			names[count++] = node->survey.ports[i].device;
 	driver->bus_id(bus_id, sizeof(bus_id), device);
-	nearest = sl_gpu_nearest(bus_id, names, count);
+	nearest = sl_topology_nearest(bus_id, names, count);
 	for (unsigned i = 0; i < count; i++) {
 		char *shorter = *text;
 
