@@ -16,6 +16,7 @@ enum {
 	DMABUF_HANDLE = 1,
 	THROUGH_PCIE = 1,
 	CAPTURE_RELAXED = 2,
+	NATIVE_ATOMICS = 3,
 };
 
 static struct {
@@ -23,6 +24,8 @@ static struct {
 	int (*error_name)(int error, const char **name);
 	int (*device_count)(int *count);
 	int (*device_attribute)(int *value, int attribute, int device);
+	int (*device_at)(int *device, const char *bus_id);
+	int (*peer_attribute)(int *value, int name, int from, int to);
 	int (*retain_primary)(void **context, int device);
 	int (*current)(void **context);
 	int (*current_device)(int *device);
@@ -118,6 +121,14 @@ static int generation(struct sl_gpu_place place, uint64_t *id)
 	return cu.context_id ? cu.context_id(place.context, id) : 0;
 }
 
+static bool has_atomics_on(int device, const char *bus_id)
+{
+	int other, native;
+
+	return cu.device_at && cu.peer_attribute && !cu.device_at(&other, bus_id) &&
+	       !cu.peer_attribute(&native, NATIVE_ATOMICS, device, other) && native;
+}
+
 /* While any thread captures a graph, a wait on any stream ruins that graph unless the waiting
  * thread is in this mode. Returns the mode that it had. */
 static int relax_capture(void)
@@ -192,6 +203,7 @@ static struct sl_gpu_driver driver = {
 	.count = count,
 	.place = find_place,
 	.generation = generation,
+	.has_atomics_on = has_atomics_on,
 	.enter = enter,
 	.leave = leave,
 	.stream_wait = stream_wait,
@@ -207,6 +219,8 @@ static const struct sl_gpu_symbol symbols[] = {
 	{ "cuDeviceGetCount", &cu.device_count, false },
 	{ "cuDeviceGetAttribute", &cu.device_attribute, false },
 	{ "cuDeviceGetPCIBusId", &driver.bus_id, false },
+	{ "cuDeviceGetByPCIBusId", &cu.device_at, true },
+	{ "cuDeviceGetP2PAttribute", &cu.peer_attribute, true },
 	{ "cuDevicePrimaryCtxRetain", &cu.retain_primary, false },
 	{ "cuCtxGetCurrent", &cu.current, false },
 	{ "cuCtxGetDevice", &cu.current_device, false },
@@ -216,6 +230,7 @@ static const struct sl_gpu_symbol symbols[] = {
 	{ "cuPointerGetAttributes", &cu.attributes, false },
 	{ "cuPointerSetAttribute", &cu.set_attribute, false },
 	{ "cuMemAlloc_v2", &driver.alloc, false },
+	{ "cuMemAlloc_v2", &driver.alloc_coherent, false },
 	{ "cuMemFree_v2", &driver.free, false },
 	{ "cuMemHostRegister_v2", &driver.host_register, false },
 	{ "cuMemHostUnregister", &driver.host_unregister, false },

@@ -32,12 +32,10 @@ static bool load(const struct sl_gpu_vendor *vendor, int flags)
 	for (const char *const *name = vendor->libraries; *name && !loaded; name++) {
 		void *library = dlopen(*name, RTLD_NOW | RTLD_LOCAL | flags);
 
-		if (library && bind_symbols(vendor, library, *name)) {
-			vendor->driver->library = library;
+		if (library && bind_symbols(vendor, library, *name))
 			loaded = vendor->driver;
-		} else if (library) {
+		else if (library)
 			dlclose(library);
-		}
 	}
 	return loaded;
 }

@@ -10,6 +10,7 @@
 /* Both vendors give these the same numbers. */
 enum {
 	SL_GPU_INVALID = 1,
+	SL_GPU_OUT_OF_MEMORY = 2,
 	SL_GPU_ALREADY_MAPPED = 208,
 	SL_GPU_NOT_READY = 600,
 	SL_GPU_UNSUPPORTED = 801,
@@ -48,7 +49,6 @@ struct sl_gpu_handle {
 
 struct sl_gpu_driver {
 	const char *name; /* "CUDA" or "HIP" */
-	void *library;    /* for dlsym(), of a call that the table lacks */
 	const char *(*explain)(int error);
 	/* Starts nothing: a process that has not started the driver has only host memory. From then
 	 * on the program's synchronous copies to a plain allocation land before they return. */
@@ -61,12 +61,17 @@ struct sl_gpu_driver {
 	/* Differs after a reset, which frees the place's streams, events and mappings. */
 	int (*generation)(struct sl_gpu_place place, uint64_t *generation);
 	int (*bus_id)(char *text, int size, int device); /* "0000:3B:00.0" */
+	/* Whether a device's atomics are atomic in another's memory. False if that one is hidden.
+	 */
+	bool (*has_atomics_on)(int device, const char *bus_id);
 
 	/* Moves the calling thread. leave() takes `previous`, and moves it back. */
 	int (*enter)(struct sl_gpu_place place, int *previous);
 	void (*leave)(int previous);
 
 	int (*alloc)(void **pointer, size_t size);
+	/* Memory in which a running kernel sees what others write. */
+	int (*alloc_coherent)(void **pointer, size_t size);
 	int (*free)(void *pointer);
 	int (*host_register)(void *start, size_t size, unsigned flags);
 	int (*host_unregister)(void *start);

@@ -5,13 +5,17 @@ enum {
 	NO_DEVICE = 100,
 	RELEASE_6 = 60000000,
 	ANY_DIRECTION = 4,
+	NATIVE_ATOMICS = 2,
+	FINE_GRAINED = 1,
 };
 
 static struct {
-	const char *(*error_name)(int error);
 	int (*version)(int *version);
 	int (*get_device)(int *device);
 	int (*set_device)(int device);
+	int (*device_at)(int *device, const char *bus_id);
+	int (*peer_attribute)(int *value, int name, int from, int to);
+	int (*alloc_with_flags)(void **pointer, size_t size, unsigned flags);
 	int (*attribute)(void *value, int name, const void *pointer);
 	int (*set_attribute)(const void *value, int name, const void *pointer);
 	int (*range)(uintptr_t *base, size_t *size, const void *pointer);
@@ -22,11 +26,6 @@ static struct {
 	int (*forget_error)(void);
 	int (*export_dmabuf)(const void *start, size_t size, int *fd, uint64_t *offset);
 } hip;
-
-static const char *explain(int error)
-{
-	return hip.error_name(error);
-}
 
 static int find_place(int device, struct sl_gpu_place *place)
 {
@@ -96,6 +95,21 @@ static int forgotten(int error)
 	return error;
 }
 
+static bool has_atomics_on(int device, const char *bus_id)
+{
+	int other, native;
+
+	return hip.device_at && hip.peer_attribute && !forgotten(hip.device_at(&other, bus_id)) &&
+	       !forgotten(hip.peer_attribute(&native, NATIVE_ATOMICS, device, other)) && native;
+}
+
+/* Plain memory shows others' writes only between kernels. */
+static int alloc_coherent(void **pointer, size_t size)
+{
+	return hip.alloc_with_flags ? hip.alloc_with_flags(pointer, size, FINE_GRAINED)
+	                            : SL_GPU_UNSUPPORTED;
+}
+
 static int host_register(void *start, size_t size, unsigned flags)
 {
 	return forgotten(hip.host_register(start, size, flags));
@@ -129,12 +143,13 @@ static int flush_remote_writes(SL_UNUSED int device)
 
 static struct sl_gpu_driver driver = {
 	.name = "HIP",
-	.explain = explain,
 	.classify = classify,
 	.place = find_place,
 	.generation = generation,
+	.has_atomics_on = has_atomics_on,
 	.enter = enter,
 	.leave = leave,
+	.alloc_coherent = alloc_coherent,
 	.copy = copy,
 	.host_register = host_register,
 	.ipc_get = ipc_get,
@@ -144,17 +159,20 @@ static struct sl_gpu_driver driver = {
 };
 
 static const struct sl_gpu_symbol symbols[] = {
-	{ "hipGetErrorName", &hip.error_name, false },
+	{ "hipGetErrorName", &driver.explain, false },
 	{ "hipGetLastError", &hip.forget_error, false },
 	{ "hipRuntimeGetVersion", &hip.version, false },
 	{ "hipGetDeviceCount", &driver.count, false },
 	{ "hipDeviceGetPCIBusId", &driver.bus_id, false },
+	{ "hipDeviceGetByPCIBusId", &hip.device_at, true },
+	{ "hipDeviceGetP2PAttribute", &hip.peer_attribute, true },
 	{ "hipGetDevice", &hip.get_device, false },
 	{ "hipSetDevice", &hip.set_device, false },
 	{ "hipPointerGetAttribute", &hip.attribute, false },
 	{ "hipPointerSetAttribute", &hip.set_attribute, true },
 	{ "hipMemGetAddressRange", &hip.range, false },
 	{ "hipMalloc", &driver.alloc, false },
+	{ "hipExtMallocWithFlags", &hip.alloc_with_flags, true },
 	{ "hipFree", &driver.free, false },
 	{ "hipHostRegister", &hip.host_register, false },
 	{ "hipHostUnregister", &driver.host_unregister, false },

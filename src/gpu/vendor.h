@@ -25,7 +25,7 @@ struct sl_gpu_symbol {
 struct sl_gpu_vendor {
 	const char *libraries[5];            /* up to a NULL */
 	const struct sl_gpu_symbol *symbols; /* up to one without a name */
-	struct sl_gpu_driver *driver;
+	const struct sl_gpu_driver *driver;
 };
 
 extern const struct sl_gpu_vendor sl_cuda, sl_hip;

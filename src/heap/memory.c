@@ -1,5 +1,4 @@
 /* memory.c: a heap's memory on the GPU and on the host, and the mappings of its peers' heaps. */
-#include <dlfcn.h>
 #include <pthread.h>
 #include <unistd.h>
 
@@ -7,15 +6,6 @@
 
 #define ALIGNMENT 256
 #define ZEROS SL_MIB
-
-enum {
-	OUT_OF_MEMORY = 2,
-	CUDA_NATIVE_ATOMICS = 3,
-	HIP_NATIVE_ATOMICS = 2,
-	HIP_FINE_GRAINED = 1,
-};
-
-#define FIND(call, name) ((call) = (__typeof__(call))dlsym(heap->gpu->library, name))
 
 /* The heaps' memory in this process. A rank that fails closes at once, while the kernels of another
  * may still store there. Between processes, the driver keeps what is mapped. */
@@ -46,11 +36,6 @@ static bool hold(const sluice_heap *heap, uint64_t base, int change)
 	return found != NULL;
 }
 
-static bool is_hip(const sluice_heap *heap)
-{
-	return !strcmp(heap->gpu->name, "HIP");
-}
-
 static size_t signals_offset(const sluice_heap *heap)
 {
 	return sl_align_up(heap->shape.length, ALIGNMENT);
@@ -73,7 +58,7 @@ int sl_heap_driver_failed(const sluice_heap *heap, const char *what, int error)
 	         "cannot open a heap of %zu bytes: %s cannot %s (%s); check that this process "
 	         "sees a GPU, and that it has room",
 	         (size_t)heap->shape.length, heap->gpu->name, what, heap->gpu->explain(error));
-	return error == OUT_OF_MEMORY ? -ENOMEM : -EIO;
+	return error == SL_GPU_OUT_OF_MEMORY ? -ENOMEM : -EIO;
 }
 
 int sl_heap_find_gpu(sluice_heap *heap)
@@ -107,17 +92,6 @@ static int fill(const sluice_heap *heap, void *to, size_t length, const void *fr
 	return error ? error : waited;
 }
 
-/* HIP's plain memory shows others' writes only between kernels. */
-static int allocate_coherent(const sluice_heap *heap, void **base, size_t size)
-{
-	int (*with_flags)(void **base, size_t size, unsigned flags);
-
-	if (!is_hip(heap))
-		return heap->gpu->alloc(base, size);
-	return FIND(with_flags, "hipExtMallocWithFlags") ? with_flags(base, size, HIP_FINE_GRAINED)
-	                                                 : SL_GPU_UNSUPPORTED;
-}
-
 static int allocate_on_gpu(sluice_heap *heap)
 {
 	const size_t zeroed = signals_offset(heap) + signal_bytes(heap);
@@ -125,7 +99,7 @@ static int allocate_on_gpu(sluice_heap *heap)
 		zeroed + sizeof(*heap->view) + heap->shape.ranks * sizeof(struct sl_kernel_peer);
 	struct allocation *allocation = sl_alloc(heap->env, sizeof(*allocation));
 	void *base, *zeros;
-	int error = allocation ? allocate_coherent(heap, &base, size) : OUT_OF_MEMORY;
+	int error = allocation ? heap->gpu->alloc_coherent(&base, size) : SL_GPU_OUT_OF_MEMORY;
 
 	if (error) {
 		sl_free(heap->env, allocation);
@@ -138,7 +112,7 @@ static int allocate_on_gpu(sluice_heap *heap)
 	heap->base = base;
 	heap->view = (void *)(heap->base + zeroed);
 	zeros = sl_zalloc(heap->env, ZEROS);
-	error = zeros ? fill(heap, base, zeroed, zeros, ZEROS) : OUT_OF_MEMORY;
+	error = zeros ? fill(heap, base, zeroed, zeros, ZEROS) : SL_GPU_OUT_OF_MEMORY;
 	sl_free(heap->env, zeros);
 	return error ? sl_heap_driver_failed(heap, "clear it", error) : 0;
 }
@@ -147,7 +121,7 @@ static int allocate_ring(sluice_heap *heap)
 {
 	const size_t page = (size_t)sysconf(_SC_PAGESIZE);
 	const size_t size = sl_align_up(sizeof(*heap->ring) + signal_bytes(heap), page);
-	int error = OUT_OF_MEMORY;
+	int error = SL_GPU_OUT_OF_MEMORY;
 
 	heap->ring = heap->env->system->alloc(heap->env->system, size, page);
 	if (heap->ring)
@@ -181,23 +155,10 @@ int sl_heap_allocate(sluice_heap *heap, struct sl_heap_card *card)
 static bool atomics_reach(const sluice_heap *heap, const struct sl_heap_card *ours,
                           const struct sl_heap_card *theirs)
 {
-	const bool hip = is_hip(heap);
-	int (*find)(int *device, const char *bus_id),
-		(*ask)(int *value, int name, int from, int to);
-	int (*forget_error)(void), device, native;
-
 	if (!memcmp(ours->bus_id, theirs->bus_id, sizeof(ours->bus_id)))
 		return true;
-	if (!theirs->bus_id[sizeof(theirs->bus_id) - 1] &&
-	    FIND(find, hip ? "hipDeviceGetByPCIBusId" : "cuDeviceGetByPCIBusId") &&
-	    FIND(ask, hip ? "hipDeviceGetP2PAttribute" : "cuDeviceGetP2PAttribute") &&
-	    !find(&device, theirs->bus_id) &&
-	    !ask(&native, hip ? HIP_NATIVE_ATOMICS : CUDA_NATIVE_ATOMICS, heap->place.device,
-	         device))
-		return native;
-	if (hip && FIND(forget_error, "hipGetLastError"))
-		forget_error();
-	return false;
+	return !theirs->bus_id[sizeof(theirs->bus_id) - 1] &&
+	       heap->gpu->has_atomics_on(heap->place.device, theirs->bus_id);
 }
 
 struct sl_kernel_peer sl_heap_map(sluice_heap *heap, const struct sl_heap_card *ours,
