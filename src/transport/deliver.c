@@ -17,18 +17,6 @@ static void bind_receive(struct sl_request *receive, const struct sl_envelope *e
 	}
 }
 
-/* A child that cannot be written takes none of its message, and fails. */
-struct sl_request *sl_carve_receive(sluice_endpoint *endpoint, struct sl_request *buffer,
-                                    size_t length)
-{
-	struct sl_request *child = sl_multi_recv_carve(endpoint, buffer, length);
-
-	if (child && buffer->multi.any_memory &&
-	    (child->done.status = sl_request_find_gpu(&endpoint->requests, child, &endpoint->gpu)))
-		child->buffer.length = 0;
-	return child;
-}
-
 /* Queues an unexpected message, with `room` for its payload. */
 static struct sl_request *keep(sluice_endpoint *endpoint, struct sl_matcher *matcher,
                                const struct sl_envelope *envelope, bool rts, size_t room)
@@ -86,7 +74,7 @@ static struct sl_request *match_or_keep(sluice_endpoint *endpoint,
 	if (!receive)
 		return keep(endpoint, matcher, envelope, rts, room);
 	if (receive->traits & SL_TRAIT_MULTI)
-		receive = sl_carve_receive(endpoint, receive, envelope->length);
+		receive = sl_multi_recv_carve(endpoint, receive, envelope->length);
 	else
 		sl_match_remove(matcher, receive);
 	if (receive)

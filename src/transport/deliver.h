@@ -84,9 +84,6 @@ void sl_deliver_unexpected(sluice_endpoint *endpoint, struct sl_request *message
  * its queue when too little is left. NULL without memory. */
 struct sl_request *sl_multi_recv_carve(sluice_endpoint *endpoint, struct sl_request *buffer,
                                        size_t length);
-/* The same, also for a buffer that may be a GPU's. */
-struct sl_request *sl_carve_receive(sluice_endpoint *endpoint, struct sl_request *buffer,
-                                    size_t length);
 /* The caller is being given this child's completion. */
 void sl_multi_recv_reported(sluice_endpoint *endpoint, struct sl_request *child);
 /* Ends a posted receive with an error. */

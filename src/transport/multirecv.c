@@ -24,6 +24,10 @@ struct sl_request *sl_multi_recv_carve(sluice_endpoint *endpoint, struct sl_requ
 	buffer->multi.used += child->buffer.length;
 	if (left - child->buffer.length < SL_MAX(endpoint->multi_recv_min, 1))
 		sl_match_remove(sl_matcher_for(endpoint, buffer->done.flags), buffer);
+	/* A child that cannot be written takes none of its message, and fails. */
+	if (buffer->multi.any_memory &&
+	    (child->done.status = sl_request_find_gpu(&endpoint->requests, child, &endpoint->gpu)))
+		child->buffer.length = 0;
 	return child;
 }
 

@@ -96,7 +96,7 @@ static int match_or_post(sluice_endpoint *endpoint, struct sl_request *receive)
 		return 0;
 	}
 	for (post(matcher, receive); message; message = find_message(matcher, receive)) {
-		child = sl_carve_receive(endpoint, receive, message->done.message_length);
+		child = sl_multi_recv_carve(endpoint, receive, message->done.message_length);
 		if (!child) {
 			sl_match_remove(matcher, receive);
 			return receive->multi.children ? 0 : -ENOMEM;
