@@ -57,8 +57,8 @@ static int transfer(bool put, struct sl_ompi_data origin, int rank, ptrdiff_t di
 	if (!error && (put ? ours > theirs : theirs > ours))
 		error = MPI_ERR_TRUNCATE;
 	call.length = SL_OMPI_MIN(ours, theirs);
-	if (sl_data_is_for_gpu(origin) && sl_data_on_device(origin))
-		call.memory = SLUICE_GPU;
+	if (sl_data_is_for_gpu(origin))
+		call.memory = sl_data_on_device(origin) ? SLUICE_GPU : 0;
 	else if (!error)
 		error = sl_osc_bytes(&call, origin, !put, &bytes);
 	if (!error)
