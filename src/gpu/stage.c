@@ -103,8 +103,7 @@ int sl_gpu_stage_wait(struct sl_gpu *gpu, const struct sl_gpu_site *site)
 {
 	int status = sl_gpu_wait(gpu, site, SL_GPU_AWAITED);
 
-	each_stage(stage, gpu)
-	{
+	each_stage (stage, gpu) {
 		if (!stage->copying || stage->owner->site != site)
 			continue;
 		stage->copying = false;
@@ -135,7 +134,9 @@ static struct stage *take(struct sl_gpu_buffer *buffer, size_t offset, bool writ
 {
 	struct stage *oldest = buffer->gpu->stages->all;
 
-	each_stage(stage, buffer->gpu) if (stage->used < oldest->used) oldest = stage;
+	each_stage (stage, buffer->gpu)
+		if (stage->used < oldest->used)
+			oldest = stage;
 	if (oldest->owner)
 		vacate(oldest);
 	*oldest = (struct stage){ .owner = buffer,
@@ -154,8 +155,7 @@ static struct stage *load(struct sl_gpu_buffer *buffer, size_t offset)
 {
 	struct stage *made;
 
-	each_stage(stage, buffer->gpu)
-	{
+	each_stage (stage, buffer->gpu) {
 		if (stage->owner == buffer && !stage->written &&
 		    offset - stage->offset < stage->length) {
 			stage->used = ++buffer->gpu->stages->clock;
@@ -174,13 +174,12 @@ struct iovec sl_gpu_stage_read(struct sl_gpu_buffer *buffer, size_t offset)
 	size_t end = stage->offset + stage->length;
 
 	finish_copy(stage);
-	each_stage(passed, buffer->gpu) if (passed->owner == buffer &&
-	                                    passed->offset + passed->length == stage->offset)
-		vacate(passed);
+	each_stage (passed, buffer->gpu)
+		if (passed->owner == buffer && passed->offset + passed->length == stage->offset)
+			vacate(passed);
 	/* With every stage taken, reading ahead would only push out what another is about to use.
 	 */
-	each_stage(spare, buffer->gpu)
-	{
+	each_stage (spare, buffer->gpu) {
 		if (!spare->owner && end < buffer->pieces.length) {
 			load(buffer, end);
 			break;
@@ -193,8 +192,7 @@ struct iovec sl_gpu_stage_read(struct sl_gpu_buffer *buffer, size_t offset)
 /* The stage to which bytes at `offset` are added. Copies start in the order of the writes. */
 static struct stage *extend(struct sl_gpu_buffer *buffer, size_t offset)
 {
-	each_stage(stage, buffer->gpu)
-	{
+	each_stage (stage, buffer->gpu) {
 		if (stage->owner != buffer || !stage->open)
 			continue;
 		if (stage->offset + stage->length == offset) {
@@ -224,6 +222,10 @@ void sl_gpu_stage_settle(struct sl_gpu_buffer *buffer)
 {
 	if (!buffer->stages)
 		return;
-	each_stage(stage, buffer->gpu) if (stage->owner == buffer && stage->open) start_copy(stage);
-	each_stage(stage, buffer->gpu) if (stage->owner == buffer) vacate(stage);
+	each_stage (stage, buffer->gpu)
+		if (stage->owner == buffer && stage->open)
+			start_copy(stage);
+	each_stage (stage, buffer->gpu)
+		if (stage->owner == buffer)
+			vacate(stage);
 }
