@@ -7,9 +7,19 @@ use_stand_in() {
     echo "on the stand-in"
 }
 
+has_gpu() {
+    nvidia-smi -L 2>/dev/null | grep ^GPU
+}
+
 use_gpu() {
-    if [[ -z ${GPU_STAND_IN:-} && -z $nodes ]] && nvidia-smi -L 2>/dev/null | grep ^GPU; then return; fi
+    if [[ -z ${GPU_STAND_IN:-} && -z $nodes ]] && has_gpu; then return; fi
     use_stand_in
+}
+
+# says PATTERN: sluice-info --check, which may find other things wrong with this machine.
+says() {
+    sluice-info --check >check.txt || true
+    grep -E "$1" check.txt || { cat check.txt && false; }
 }
 
 # api WAY PROGRAM [CASE...]: WAY is the statistic that long transfers of plain memory must raise.

@@ -65,12 +65,6 @@ without_gpu_support() {
     PATH=$PATH:$(mpi_prefix openmpi5)/bin run_checked "$1" 2 light=1 rounds=3 mix
 }
 
-# says PATTERN: sluice-info --check, which may find other things wrong with this machine.
-says() {
-    sluice-info --check >check.txt || true
-    grep -E "$1" check.txt || { cat check.txt && false; }
-}
-
 check() {
     (use_gpu && says '^ok +GPUs: [1-9].*CUDA' && says '^ok +GPU to GPU' && says '^skipped +GPU to adapter: no adapter')
     use_stand_in

@@ -6,7 +6,7 @@
 source "$source_dir/tests/gpu/common.sh"
 
 need_gpu() {
-    nvidia-smi -L 2>/dev/null | grep ^GPU || skip "there is no NVIDIA GPU"
+    has_gpu || skip "there is no NVIDIA GPU"
 }
 
 need_compiler() {

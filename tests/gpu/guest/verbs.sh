@@ -7,10 +7,9 @@ source "$source_dir/tests/gpu/common.sh"
 
 check() {
     use_stand_in
-    sluice-info --check >check.txt || true
-    grep -E '^note +GPU to adapter: .*neither as a dmabuf nor' check.txt
-    STAND_IN_PEERMEM=1 HWLOC_XMLFILE=$source_dir/tests/gpu/two-gpus.xml sluice-info --check >check.txt || true
-    grep -x 'ok  *GPU to adapter: GPU 0 by the peer-memory module, nearest rxe1; GPU 1 .*, nearest rxe0' check.txt
+    says '^note +GPU to adapter: .*neither as a dmabuf nor'
+    STAND_IN_PEERMEM=1 HWLOC_XMLFILE=$source_dir/tests/gpu/two-gpus.xml \
+        says '^ok +GPU to adapter: GPU 0 by the peer-memory module, nearest rxe1; GPU 1 .*, nearest rxe0$'
 }
 
 # Rank 1 reads into GPU 1.
