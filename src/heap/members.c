@@ -33,11 +33,15 @@ static uint32_t watched(const sluice_heap *heap)
 
 int sl_heap_join(sluice_heap *heap)
 {
+	const sluice_peer next = heap->members[watched(heap)].peer;
 	int error = listen_for_note(heap);
 
 	if (error || heap->shape.ranks == 1)
 		return error;
-	return sluice_peer_connect(heap->endpoint, heap->members[watched(heap)].peer, 0);
+	error = sluice_peer_connect(heap->endpoint, next, 0);
+	/* It may have failed and closed already. Its note then gives the cause, or else the watch.
+	 */
+	return sluice_peer_status(heap->endpoint, next) ? 0 : error;
 }
 
 static bool end(sluice_heap *heap, int error, const char *why)

@@ -190,6 +190,33 @@ static void aborted(struct rank *rank)
 	CHECK_EQUAL(job_logged("has aborted it"), !rank->id);
 }
 
+/* Rank 1 leaves the second gathering only once rank 0 has closed. */
+static int gather_slowly(void *argument, const void *mine, void *all, size_t length)
+{
+	static int calls;
+	const struct rank *rank = argument;
+
+	all_gather(argument, mine, all, length);
+	if (rank->id && ++calls == 2)
+		meet_all(rank);
+	return 0;
+}
+
+static void aborted_while_opening(struct rank *rank)
+{
+	struct sluice_heap_attr attr = heap_attr(rank);
+	sluice_heap *heap;
+
+	attr.all_gather = gather_slowly;
+	heap = open_heap(rank, attr);
+	if (!rank->id)
+		CHECK_OK(sluice_heap_abort(heap));
+	CHECK_EQUAL(settle(heap, 1), -ECANCELED);
+	CHECK_EQUAL(sluice_heap_close(heap), -ECANCELED);
+	if (!rank->id)
+		meet_all(rank);
+}
+
 /* A kernel has taken a ticket, and ended before it filled the slot. */
 static void lost_entry(struct rank *rank)
 {
@@ -268,6 +295,7 @@ int main(int argc, char **argv)
 		{ "no-gpu", no_gpu, .on_request = true },
 		{ "closing-alone", closing_alone, .prepare = start_gpu },
 		{ "aborted", aborted, .prepare = start_gpu },
+		{ "aborted-while-opening", aborted_while_opening, .prepare = start_gpu },
 		{ "lost-entry", lost_entry, .prepare = start_gpu },
 		{ "told-by-neighbours", told_by_neighbours, .prepare = start_gpu, .ranks = 4 },
 		{ "frozen-clock", frozen_clock, .ranks = 1 },
