@@ -1,5 +1,5 @@
 AC_PREREQ([2.69])
-AC_INIT([Sluice], [0.1.0], [], [sluice])
+AC_INIT([Sluice], [0.2.0], [], [sluice])
 AC_CONFIG_AUX_DIR([build-aux])
 AC_CONFIG_MACRO_DIR([m4])
 AM_INIT_AUTOMAKE([foreign subdir-objects tar-ustar -Wall -Wno-portability])

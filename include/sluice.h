@@ -64,7 +64,7 @@ typedef uint32_t sluice_peer;
  * this flag, SLUICE_NOW is always refused. */
 #define SLUICE_GPU (1U << 23)
 
-/* Returns the release, such as "0.1.0". */
+/* Returns the release, such as "0.2.0". */
 const char *sluice_version(void);
 
 /* For a host, such as an MPI's plug-in, that must answer before it has a context. These go by the
