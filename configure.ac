@@ -16,6 +16,8 @@ AC_CHECK_HEADER([rdma/fabric.h], [],
 	[AC_MSG_ERROR([libfabric's headers are missing: install libfabric-dev or libfabric-devel])])
 PKG_CHECK_MODULES([HWLOC], [hwloc >= 2.0], [],
 	[AC_MSG_ERROR([hwloc 2 is missing: install libhwloc-dev or hwloc-devel])])
+PKG_CHECK_MODULES([JANSSON], [jansson], [],
+	[AC_MSG_ERROR([jansson is missing: install libjansson-dev or jansson-devel, or jansson from conda-forge or Spack])])
 PKG_CHECK_MODULES([CMOCKA], [cmocka], [have_cmocka=yes], [have_cmocka=no])
 AM_CONDITIONAL([HAVE_CMOCKA], [test "$have_cmocka" = yes])
 AC_SEARCH_LIBS([dlopen], [dl])
