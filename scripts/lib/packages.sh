@@ -14,6 +14,7 @@ build    pkg-config         pkgconf-pkg-config  pkg-config
 build    libibverbs-dev     rdma-core-devel     infiniband/verbs.h
 build    libfabric-dev      libfabric-devel     rdma/fabric.h
 build    libhwloc-dev       hwloc-devel         hwloc.h
+build    libjansson-dev     jansson-devel       jansson.h
 mpi      openmpi-bin        openmpi             mpirun
 mpi      libopenmpi-dev     openmpi-devel       mpicc
 python   python3            python3             python3

@@ -1,21 +1,11 @@
-/* config.c: the table of knobs, and how the environment and a caller's settings reach it. */
+/* config.c: the table of knobs. */
 #include "base/config.h"
 
-#include <errno.h>
-#include <stdatomic.h>
-#include <string.h>
-
-#include "base/checksum.h"
-#include "base/env.h"
 #include "base/knob.h"
 
-#define PREFIX "SLUICE_"
-#define PREFIX_LENGTH (sizeof(PREFIX) - 1)
 #define GIB (1024 * SL_MIB)
 #define TIB (1024 * GIB)
 #define LONGEST_TIME (SL_SECOND * 3600 * 8760)
-/* Input is cut to this length in messages, and when looking for the nearest name. */
-#define LONGEST_QUOTE 100
 
 #define FIELD_SIZE(field) sizeof(((struct sl_config *)0)->field)
 #define KNOB(variable, field, default_text, knob_kind)                   \
@@ -23,17 +13,19 @@
 	.initial = (default_text), .kind = (knob_kind)
 #define RANGE(from, to) .least = (from), .most = (to)
 
-static const struct sl_knob knobs[] = {
+const struct sl_knob sl_knobs[] = {
 	{ KNOB("SLUICE_DEVICES", devices, "auto", SL_KNOB_DEVICES),
 	  .help = "The devices to use. auto takes shared memory within a node, the nearest active "
 	          "ports between nodes, and TCP where those do not reach. A list without shm uses "
-	          "the network within a node too, and one without tcp forbids TCP." },
+	          "the network within a node too, and one without tcp forbids TCP. A network "
+	          "interface's name stands for its adapter. Of the ports that wildcards match, the "
+	          "nearest are used. A list that only leaves out starts from auto." },
 	{ KNOB("SLUICE_TCP_PORTS", tcp_ports, "auto", SL_KNOB_RANGE), RANGE(1, 65535),
 	  .help = "The TCP ports on which endpoints listen, for a firewall. Each endpoint takes "
 	          "one. auto lets the kernel choose." },
 	{ KNOB("SLUICE_STATS", stats, "", SL_KNOB_PATH), .most = FIELD_SIZE(stats) - 1,
-	  .help = "A path prefix. At close, each process writes its counters to "
-	          "PREFIX.HOST.PID.json." },
+	  .help = "A path prefix. Each process keeps its counters in PREFIX.HOST.PID.json, which "
+	          "it rewrites as it runs." },
 	{ KNOB("SLUICE_LOG", log, "warn", SL_KNOB_KEYWORD), .keywords = "error|warn|info|debug",
 	  .help = "How much to print on standard error." },
 	{ KNOB("SLUICE_IDLE", idle, "auto", SL_KNOB_KEYWORD), .keywords = "auto|spin|yield|sleep",
@@ -186,152 +178,13 @@ static const struct sl_knob knobs[] = {
 	          "not closing." },
 };
 
-static int quoted_length(struct sl_text text)
-{
-	return (int)SL_MIN(text.length, LONGEST_QUOTE);
-}
-
-static struct sl_text name_of(const char *setting)
-{
-	return sl_text_trim(setting, strchrnul(setting, '='));
-}
-
-static const struct sl_knob *find_knob(struct sl_text name)
-{
-	for (size_t i = 0; i < SL_COUNT(knobs); i++)
-		if (sl_text_is(name, knobs[i].name))
-			return &knobs[i];
-	return NULL;
-}
-
-static bool has_prefix(struct sl_text name)
-{
-	return name.length >= PREFIX_LENGTH &&
-	       sl_text_is((struct sl_text){ name.start, PREFIX_LENGTH }, PREFIX);
-}
-
-/* Notes the value that each setting gives its knob. An empty one is as good as absent. */
-static void collect(const char *const *settings, struct sl_text *values)
-{
-	for (; settings && *settings; settings++) {
-		const struct sl_knob *knob = find_knob(name_of(*settings));
-		const char *equals = strchr(*settings, '=');
-
-		if (knob && equals) {
-			struct sl_text value = sl_text_trim(equals + 1, strchr(equals, '\0'));
-
-			if (value.length)
-				values[knob - knobs] = value;
-		}
-	}
-}
-
-/* Levenshtein's distance, one row at a time. */
-static unsigned edit_distance(struct sl_text typed, const char *name)
-{
-	unsigned row[LONGEST_QUOTE + 1], length = (unsigned)quoted_length(typed);
-
-	for (unsigned i = 0; i <= length; i++)
-		row[i] = i;
-	for (; *name; name++) {
-		unsigned diagonal = row[0]++;
-
-		for (unsigned i = 1; i <= length; i++) {
-			struct sl_text letter = { typed.start + i - 1, 1 };
-			unsigned replace = diagonal + !sl_text_is(letter, (char[]){ *name, '\0' });
-
-			diagonal = row[i];
-			row[i] = SL_MIN(replace, SL_MIN(row[i - 1], diagonal) + 1);
-		}
-	}
-	return row[length];
-}
-
-static const char *nearest_name(struct sl_text typed)
-{
-	const char *nearest = knobs[0].name;
-
-	for (size_t i = 1; i < SL_COUNT(knobs); i++)
-		if (edit_distance(typed, knobs[i].name) < edit_distance(typed, nearest))
-			nearest = knobs[i].name;
-	return nearest;
-}
-
-/* An MPI opens several contexts, and a name is worth one warning in each process. */
-static bool first_sight(struct sl_text name)
-{
-	static _Atomic uint32_t seen[64];
-	uint32_t hash = sl_crc32c(0, name.start, name.length) | 1;
-
-	for (size_t i = 0; i < SL_COUNT(seen); i++) {
-		uint32_t found = 0;
-
-		if (atomic_compare_exchange_strong(&seen[i], &found, hash))
-			return true;
-		if (found == hash)
-			return false;
-	}
-	return false;
-}
-
-static void warn_of_unknown(const struct sl_env *env, const char *const *settings)
-{
-	for (; settings && *settings; settings++) {
-		struct sl_text name = name_of(*settings);
-
-		if (has_prefix(name) && !find_knob(name) && first_sight(name))
-			sl_warn(env, "%.*s is not a setting and is ignored; the nearest is %s",
-			        quoted_length(name), name.start, nearest_name(name));
-	}
-}
-
-static bool well_formed(const struct sl_env *env, const char *const *settings)
-{
-	for (; settings && *settings; settings++) {
-		if (!has_prefix(name_of(*settings)) || !strchr(*settings, '=')) {
-			sl_error(env, "the setting \"%.*s\" is not of the form SLUICE_NAME=value",
-			         LONGEST_QUOTE, *settings);
-			return false;
-		}
-	}
-	return true;
-}
-
-int sl_config_read(struct sl_config *config, const struct sl_system *system,
-                   const char *const *settings)
-{
-	const char *const *environment = system->environment(system);
-	struct sl_env env = { .system = system };
-	struct sl_text values[SL_COUNT(knobs)];
-	bool valid = well_formed(&env, settings);
-
-	for (size_t i = 0; i < SL_COUNT(knobs); i++)
-		values[i] = sl_text_of(knobs[i].initial);
-	collect(environment, values);
-	collect(settings, values);
-	for (size_t i = 0; i < SL_COUNT(knobs); i++) {
-		const struct sl_knob *knob = &knobs[i];
-		struct sl_knob_info info;
-
-		if (sl_knob_parse(knob, values[i], &env.config))
-			continue;
-		/* The default keeps the rest usable, for a caller that reports the fault. */
-		sl_knob_parse(knob, sl_text_of(knob->initial), &env.config);
-		sl_knob_describe(knob, &env.config, &info);
-		sl_error(&env, "%s=%.*s is not valid: it takes %s", knob->name,
-		         quoted_length(values[i]), values[i].start, info.accepts);
-		valid = false;
-	}
-	warn_of_unknown(&env, environment);
-	warn_of_unknown(&env, settings);
-	*config = env.config;
-	return valid ? 0 : -EINVAL;
-}
+const size_t sl_knob_count = SL_COUNT(sl_knobs);
+_Static_assert(SL_COUNT(sl_knobs) <= SL_KNOBS_MAX, "each knob has an origin");
 
 bool sl_config_describe(const struct sl_config *config, size_t index, struct sl_knob_info *info)
 {
-	if (index >= SL_COUNT(knobs))
+	if (index >= SL_COUNT(sl_knobs))
 		return false;
-	sl_knob_describe(&knobs[index], config, info);
+	sl_knob_describe(&sl_knobs[index], config, info);
 	return true;
 }

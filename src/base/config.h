@@ -39,14 +39,11 @@ enum sl_tuning_choice {
 	SL_TUNING_SAPPHIRE_RAPIDS
 };
 
-/* SLUICE_DEVICES. With `verbs` and no names, the nearest active ports are used, and with `tcp` and
- * no networks the fastest interfaces. */
-struct sl_device_choice {
-	bool automatic; /* a missing kind of device is no error */
-	bool shm, verbs, tcp;
+/* A name may hold a shell's wildcards. */
+struct sl_device_list {
 	unsigned count, network_count;
 	struct sl_device_name {
-		char name[64];
+		char name[64]; /* of an adapter, or of a network interface on it */
 		unsigned port; /* 0: every active one */
 	} names[8];
 	struct sl_network {
@@ -54,6 +51,14 @@ struct sl_device_choice {
 		uint8_t subnet[16]; /* IPv4 is mapped into IPv6 */
 		uint8_t bits;       /* 0 for an interface */
 	} networks[6];
+};
+
+/* SLUICE_DEVICES. With `tcp` and no networks named, the fastest interfaces are used. */
+struct sl_device_choice {
+	bool automatic; /* a missing kind of device is no error */
+	bool shm, verbs, tcp;
+	bool exact; /* an adapter is named in full, so all that are named are used, near or not */
+	struct sl_device_list named, excluded;
 };
 
 /* Both are SL_AUTO if it is left to Sluice. */
@@ -82,10 +87,30 @@ struct sl_config {
 	uint64_t outage_limit, pause_limit, stall_warning, close_timeout;
 };
 
-/* Reads the environment and then `settings` ("SLUICE_NAME=value" up to a NULL; may be NULL).
+#define SL_KNOB_PREFIX "SLUICE_"
+#define SL_KNOBS_MAX 64
+
+/* Each overrides those before it. */
+enum sl_config_source {
+	SL_FROM_DEFAULT,
+	SL_FROM_SITE,
+	SL_FROM_USER,
+	SL_FROM_ENVIRONMENT,
+	SL_FROM_CALLER
+};
+
+struct sl_origin {
+	enum sl_config_source source;
+	unsigned line; /* of a file */
+};
+
+/* Reads the files, the environment and `settings` ("SLUICE_NAME=value" up to a NULL; may be NULL).
  * Logs a bad value, leaves that knob at its default, and returns -EINVAL. */
 int sl_config_read(struct sl_config *config, const struct sl_system *system,
                    const char *const *settings);
+/* The same, and tells where each value came from, in the order of sl_config_describe(). */
+int sl_config_trace(struct sl_config *config, const struct sl_system *system,
+                    const char *const *settings, struct sl_origin origins[SL_KNOBS_MAX]);
 
 #define SL_KNOB_TEXT_SIZE 1024
 

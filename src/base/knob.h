@@ -3,6 +3,7 @@
 #define SL_BASE_KNOB_H
 
 #include "base/config.h"
+#include "base/text.h"
 
 enum sl_knob_kind {
 	SL_KNOB_NUMBER,  /* decimal, or hexadecimal after 0x */
@@ -27,21 +28,20 @@ struct sl_knob {
 	const char *help;
 };
 
-/* A piece of a longer string. */
-struct sl_text {
-	const char *start;
-	size_t length;
-};
-
-struct sl_text sl_text_of(const char *string);
-/* The text from `start` up to `end`, without the white space around it. */
-struct sl_text sl_text_trim(const char *start, const char *end);
-/* Ignores case. */
-bool sl_text_is(struct sl_text text, const char *word);
+extern const struct sl_knob sl_knobs[];
+extern const size_t sl_knob_count;
 
 /* Stores a value in the knob's field, or returns false. */
 bool sl_knob_parse(const struct sl_knob *knob, struct sl_text text, struct sl_config *config);
 void sl_knob_describe(const struct sl_knob *knob, const struct sl_config *config,
                       struct sl_knob_info *info);
+
+bool sl_parse_number(struct sl_text text, uint64_t *value);
+/* To a string of SL_KNOB_TEXT_SIZE. */
+SL_PRINTF(2) void sl_knob_append(char *out, const char *format, ...);
+
+/* devices.c: the same for SL_KNOB_DEVICES. */
+bool sl_devices_parse(struct sl_text text, struct sl_device_choice *choice);
+void sl_devices_describe(const struct sl_device_choice *choice, struct sl_knob_info *info);
 
 #endif

@@ -1,4 +1,4 @@
-/* stats.h: an endpoint's counters, and the file that SLUICE_STATS names. */
+/* stats.h: an endpoint's counters. */
 #ifndef SL_BASE_STATS_H
 #define SL_BASE_STATS_H
 
@@ -43,7 +43,7 @@
 	X(fallbacks)     /* peers reached by the stream device though the node has an adapter */ \
 	X(replayed)      /* packets sent again on a new connection */                            \
 	X(peers_lost)                                                                            \
-	X(sleeps)
+	X(sleeps) /* stays the last */
 
 struct sl_stats {
 #define SL_STATISTIC_FIELD(name) uint64_t name;
@@ -51,18 +51,30 @@ struct sl_stats {
 #undef SL_STATISTIC_FIELD
 };
 
+/* Class 0 holds the size 0, and class N the sizes from 2 to the power of N - 1 up to the next. */
+#define SL_SIZE_CLASSES 65
+
 struct sl_device_bytes {
 	const char *device; /* entries of one name are summed */
 	uint64_t bytes;
 };
 
+/* The payload of the operations that were started for one peer. */
+struct sl_traffic {
+	uint64_t sent;    /* messages, puts and atomics */
+	uint64_t fetched; /* gets */
+};
+
+/* In the order of struct sl_stats, which holds nothing else. */
+extern const char *const sl_statistic_names[sizeof(struct sl_stats) / sizeof(uint64_t)];
+
+static inline unsigned sl_size_class(uint64_t size)
+{
+	return size ? 64 - (unsigned)__builtin_clzll(size) : 0;
+}
+
 /* Returns -ENOENT for an unknown name. */
 int sl_stats_find(const struct sl_stats *stats, const struct sl_device_bytes *devices,
                   size_t device_count, const char *name, uint64_t *value);
-
-/* Adds a closing endpoint to the process's totals and rewrites PREFIX.HOST.PID.json, if
- * SLUICE_STATS is set. Thread-safe; logs a failure. */
-void sl_stats_publish(const struct sl_env *env, const struct sl_stats *stats,
-                      const struct sl_device_bytes *devices, size_t device_count);
 
 #endif

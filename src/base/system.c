@@ -26,7 +26,9 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "base/board.h"
 #include "base/checksum.h"
+#include "base/conf_file.h"
 
 /* Every entry takes the table, for the sake of a simulator's state. Linux has none. */
 #define UNUSED_TABLE __attribute__((unused)) const struct sl_system *system
@@ -325,6 +327,21 @@ static int linux_set_nonblocking(UNUSED_TABLE, int fd)
 	return flags < 0 ? flags : or_errno(fcntl(fd, F_SETFL, flags | O_NONBLOCK));
 }
 
+static int linux_board_open(UNUSED_TABLE)
+{
+	return or_errno(memfd_create(SL_BOARD_NAME, MFD_CLOEXEC));
+}
+
+/* A write beyond the limit would raise SIGXFSZ. */
+static void linux_board_write(UNUSED_TABLE, int fd, const void *data, size_t size)
+{
+	struct rlimit limit;
+
+	if (getrlimit(RLIMIT_FSIZE, &limit) || limit.rlim_cur >= size)
+		while (pwrite(fd, data, size, 0) < 0 && errno == EINTR)
+			continue;
+}
+
 static struct sl_locked_memory locked;
 
 const struct sl_system sl_linux = {
@@ -336,6 +353,7 @@ const struct sl_system sl_linux = {
 	.is_numa = linux_is_numa,
 	.cpu_count = linux_cpu_count,
 	.read_file = linux_read_file,
+	.site_file = sl_conf_site_path,
 	.log = linux_log,
 	.alloc = linux_alloc,
 	.free = linux_free,
@@ -355,5 +373,7 @@ const struct sl_system sl_linux = {
 	.eventfd_clear = linux_eventfd_clear,
 	.close = linux_close,
 	.set_nonblocking = linux_set_nonblocking,
+	.board_open = linux_board_open,
+	.board_write = linux_board_write,
 	.locked = &locked,
 };

@@ -49,6 +49,8 @@ struct sl_system {
 	/* Reads the start of a short file, such as a setting in sysfs, as a terminated string. */
 	bool (*read_file)(const struct sl_system *system, const char *path, char *text,
 	                  size_t size);
+	/* The path of the site's file of settings. NULL where there is none. */
+	void (*site_file)(char *path, size_t size);
 	/* Writes one finished line, which has no newline yet. */
 	void (*log)(const struct sl_system *system, const char *line);
 
@@ -87,6 +89,12 @@ struct sl_system {
 	/* Closes any descriptor; ignores a negative one. */
 	void (*close)(const struct sl_system *system, int fd);
 	int (*set_nonblocking)(const struct sl_system *system, int fd);
+
+	/* NULL where there is nobody to show a board to. Writing replaces its start, or does
+	 * nothing.
+	 */
+	int (*board_open)(const struct sl_system *system);
+	void (*board_write)(const struct sl_system *system, int fd, const void *data, size_t size);
 
 	struct sl_locked_memory *locked;
 	/* NULL: load libibverbs. */

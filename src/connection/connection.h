@@ -34,6 +34,8 @@ void sl_connection_wake(struct sl_link *link, struct sl_peer *peer);
  * too; or NULL. */
 const char *sl_connection_obstacle(const struct sl_link *link, const struct sl_peer *peer,
                                    bool one_sided);
+/* The same for anything that the peer's sends wait for. A colon parts it from its cause. */
+const char *sl_connection_send_obstacle(const struct sl_link *link, const struct sl_peer *peer);
 /* For a peer from the link's `lost`: tells it, if it was given up, and drops its connection. */
 void sl_connection_forget(struct sl_link *link, struct sl_peer *peer);
 

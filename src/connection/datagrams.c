@@ -68,6 +68,7 @@ static const char *take_greeting(struct sl_link *link, struct sl_peer *peer,
 	const char *flaw = sl_wire_terms_check(&greeting->terms);
 
 	memcpy(peer->name, greeting->name, sizeof(peer->name) - 1);
+	peer->rank = greeting->rank;
 	if (!flaw && !peer->granted)
 		sl_peer_settle(link, peer, &greeting->terms);
 	return flaw;

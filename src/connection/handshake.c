@@ -37,6 +37,7 @@ int sl_handshake_send(struct sl_link *link, struct sl_peer *peer, unsigned type,
 	    (!sl_peer_can(peer, SL_CAP_MAPPED) && !sl_peer_has_port(peer, pair.peer_port)))
 		return -ENETDOWN;
 	memcpy(handshake.name, link->name, sizeof(handshake.name));
+	handshake.rank = link->rank;
 	for (unsigned port = 0; port < link->port_count; port++)
 		if (link->rails[port]->up)
 			handshake.rails[port] = link->rails[port]->address;
@@ -95,6 +96,7 @@ static bool learn(struct sl_peer *peer, const struct sl_handshake *handshake)
 	}
 	sl_doubt_learn(peer, &handshake->accepted);
 	memcpy(peer->name, handshake->name, sizeof(peer->name) - 1);
+	peer->rank = handshake->rank;
 	/* A late datagram from before this connection may have an address that is void by now. */
 	if (!newer && peer->up && (int32_t)(handshake->epoch - peer->epoch) < 0)
 		return true;

@@ -183,6 +183,13 @@ static const char *obstacle(const struct sl_link *link, const struct sl_peer *pe
 	return "a match: the peer has posted no receive for them";
 }
 
+const char *sl_connection_send_obstacle(const struct sl_link *link, const struct sl_peer *peer)
+{
+	uint32_t mark;
+
+	return peer->self || peer->status ? NULL : obstacle(link, peer, &mark);
+}
+
 /* A paused process holds nothing that could show its death. */
 static void watch_pause(struct sl_link *link, struct sl_peer *peer, uint64_t elapsed)
 {

@@ -104,6 +104,7 @@ static ssize_t send_piece(struct sl_link *link, struct sl_peer *peer,
 		if (sl_link_stream(link))
 			greeting.listener = sl_link_stream(link)->listener;
 		memcpy(greeting.name, link->name, sizeof(greeting.name));
+		greeting.rank = link->rank;
 		memcpy(bytes + at, &greeting, sizeof(greeting));
 		at += sizeof(greeting);
 	}

@@ -4,6 +4,7 @@
 
 #include "base/notify.h"
 #include "device/topology.h"
+#include "link/account.h"
 #include "link/internal.h"
 #include "link/ring/grant.h"
 #include "link/ring/widen.h"
@@ -252,31 +253,14 @@ int sl_link_open(struct sl_link *link, const struct sl_link_attr *attr)
 	status = open_devices(link);
 	if (status)
 		release(link);
+	else
+		sl_account_open(link);
 	return status;
-}
-
-size_t sl_link_bytes_sent(const struct sl_link *link, struct sl_device_bytes devices[SL_MAX_RAILS])
-{
-	size_t count = 0;
-
-	/* The statistics list the mapped device even where it is not in use. */
-	for (unsigned id = 0; id < SL_DEVICE_COUNT; id++)
-		if (sl_devices[id]->caps & SL_CAP_MAPPED)
-			devices[count++] =
-				(struct sl_device_bytes){ sl_devices[id]->name,
-				                          link->bytes_sent[SL_LOCAL_RAIL] };
-	for (unsigned port = 0; port <= SL_STREAM_PORT; port++)
-		if (link->devices[port][0])
-			devices[count++] = (struct sl_device_bytes){ link->devices[port],
-				                                     link->bytes_sent[port] };
-	return count;
 }
 
 void sl_link_close(struct sl_link *link)
 {
-	struct sl_device_bytes devices[SL_MAX_RAILS];
-
-	sl_stats_publish(link->env, &link->stats, devices, sl_link_bytes_sent(link, devices));
+	sl_account_close(link);
 	if (link->carried)
 		sl_notify_carried(link->env);
 	release(link);

@@ -64,6 +64,7 @@ struct sl_link {
 	/* Not 0: passes poll for datagrams, as some came or went within so many ticks. */
 	uint8_t datagram_ticks;
 	bool stream_datagrams; /* some of those were the stream's, which takes a call to poll */
+	bool keeps_ledger;     /* SLUICE_STATS is set */
 	uint32_t ring_count;
 	uint32_t port_count;   /* the adapters' */
 	uint32_t polled_ports; /* 0 until one is used, so that a job on one node pays nothing */
@@ -117,11 +118,16 @@ struct sl_link {
 	struct sl_link_attr attr;
 	const struct sl_env *env;
 	char name[SL_NAME_SIZE];
+	uint32_t rank; /* as on the wire */
 	char devices[SL_MAX_RAILS][64];
 	/* The one that peers read, and where our reads of theirs go. */
 	struct sl_memory flush_words;
 	/* The peers' first rings for each device, and then the wider ones that replace them. */
 	struct sl_ring_store ring_store[SL_DEVICE_COUNT * SL_MAX_RINGS + SL_MAX_WIDE_RINGS];
+	/* Only for the ledger: the sizes since it was last told, and what it has been told. */
+	uint64_t sizes[SL_SIZE_CLASSES];
+	struct sl_stats reported;
+	uint64_t bytes_reported[SL_MAX_RAILS];
 };
 
 static inline struct sl_peer *sl_link_peer_after(const struct sl_link *link,
@@ -141,8 +147,6 @@ static inline struct sl_peer *sl_link_peer_after(const struct sl_link *link,
 int sl_link_open(struct sl_link *link, const struct sl_link_attr *attr);
 /* The layers above have taken everything from `finished`. Publishes the statistics. */
 void sl_link_close(struct sl_link *link);
-/* Returns how many it has filled in. An adapter has one for each port. */
-size_t sl_link_bytes_sent(const struct sl_link *link, struct sl_device_bytes devices[SL_MAX_RAILS]);
 void sl_link_address(const struct sl_link *link, struct sl_address *address);
 /* The rails that there are, in order; NULL past the last. */
 struct sl_rail *sl_link_rail(const struct sl_link *link, unsigned index);

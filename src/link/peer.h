@@ -7,6 +7,7 @@
 #ifndef SL_LINK_PEER_H
 #define SL_LINK_PEER_H
 
+#include "base/stats.h"
 #include "credit/backlog.h"
 #include "credit/credit.h"
 #include "device/datapath.h"
@@ -136,6 +137,7 @@ struct sl_peer {
 	bool halted; /* a path has broken, and nothing is sent until the next connection */
 	struct sl_credits credits;
 	struct sl_wire_envelope sent_envelope;
+	struct sl_traffic traffic;
 	struct sl_ring_writer writer;
 	struct sl_shared_words shared;
 	struct sl_ring_reader reader;
@@ -175,6 +177,8 @@ struct sl_peer {
 	uint8_t pairs;               /* of ports, in the last connection */
 	uint32_t epoch, incarnation; /* these count its connections and its resumes */
 	char name[SL_NAME_SIZE];
+	uint32_t rank;              /* as on the wire */
+	struct sl_traffic reported; /* to the ledger */
 	struct sl_list trouble, contacted;
 	struct sl_list watch; /* in the link's `watched` or `idle` */
 	struct sl_datagram_lane datagrams;

@@ -144,6 +144,7 @@ struct sl_request {
 	uint32_t id;
 	uint16_t traits;
 	uint8_t state;
+	bool shown;      /* on the board, since it was last taken from the pool */
 	uint64_t offset; /* bytes sent, arrived or moved so far */
 
 	/* One part for each kind. An RTS moves its receive from `posted` to `rndv`. */
@@ -217,7 +218,13 @@ SL_INLINE struct sl_request *sl_request_take(struct sl_requests *pool)
 
 static inline struct sl_request *sl_request_new(struct sl_requests *pool)
 {
-	return sl_likely(pool->free) || sl_requests_grow(pool) ? sl_request_take(pool) : NULL;
+	struct sl_request *request;
+
+	if (sl_unlikely(!pool->free) && !sl_requests_grow(pool))
+		return NULL;
+	request = sl_request_take(pool);
+	request->shown = false;
+	return request;
 }
 
 /* For a request that is idle and already meets the pool's invariant. */

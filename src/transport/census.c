@@ -1,4 +1,5 @@
 /* census.c: which peers the caller is waiting for. The others need no watching. */
+#include "link/account.h"
 #include "transport/deliver.h"
 
 void sl_mark_awaited(sluice_endpoint *endpoint)
@@ -17,6 +18,7 @@ void sl_take_census(sluice_endpoint *endpoint)
 {
 	struct sl_peer *peer;
 
+	sl_account_report(&endpoint->link);
 	sl_mark_awaited(endpoint);
 	sl_rma_mark_awaited(endpoint->rma);
 	sl_census_begin(&endpoint->link);

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 
+#include "link/account.h"
 #include "link/send.h"
 #include "transport/deliver.h"
 #include "transport/group.h"
@@ -46,6 +47,7 @@ static void destroy(sluice_endpoint *endpoint, bool has_link)
 {
 	const struct sl_env *env = &endpoint->context->env;
 
+	sl_show_close(endpoint);
 	if (endpoint->rma)
 		sl_rma_close(endpoint->rma);
 	sl_chunks_destroy(&endpoint->chunks);
@@ -67,7 +69,7 @@ static void init(sluice_endpoint *endpoint, sluice_context *context,
 
 	endpoint->context = context;
 	endpoint->multi_recv_min = SLUICE_DEFAULT_MULTI_RECV_MIN;
-	endpoint->waiting.poller = endpoint->waiting.eventfd = -1;
+	endpoint->waiting.poller = endpoint->waiting.eventfd = endpoint->show.fd = -1;
 	endpoint->closing.lingers =
 		attr->flags & SLUICE_ENDPOINT_LINGER && env->config.close_timeout == SL_AUTO;
 	endpoint->link.head_flags = env->config.unexpected_max ? 0 : SL_HEAD_FULL;
@@ -117,6 +119,9 @@ static int start(sluice_endpoint *endpoint, const struct sluice_endpoint_attr *a
 		status = sl_wait_open(endpoint);
 	if (!status)
 		status = sl_service_watch_rails(endpoint, true);
+	/* Once it is in a group, other threads may run it. */
+	if (!status)
+		sl_show_open(endpoint);
 	if (!status && attr->group)
 		status = sl_group_join(endpoint, attr->group);
 	if (!status) {

@@ -7,6 +7,7 @@
 #include "transport/context.h"
 #include "transport/gate.h"
 #include "transport/match.h"
+#include "transport/show.h"
 
 /* The state of idle.c. */
 struct sl_idle {
@@ -64,15 +65,17 @@ struct sluice_endpoint {
 	struct sl_list in_context, in_group;
 	/* Only the service thread uses these. */
 	struct {
-		bool signalled; /* by a datagram or a device event */
-		bool woken;     /* by an arrival */
-		uint64_t until; /* when it stops polling */
+		bool signalled;     /* by a datagram or a device event */
+		bool woken;         /* by an arrival */
+		uint64_t until;     /* when it stops polling */
+		uint64_t called_at; /* when it last found that the application had called */
 	} serving;
 	struct {
 		bool lingers, timed_out;
 		uint64_t deadline, wake_at, wake_period;
 	} closing;
 	struct sl_gpu gpu;
+	struct sl_show show;
 };
 
 void sl_endpoint_lock(sluice_endpoint *endpoint);

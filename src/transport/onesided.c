@@ -1,6 +1,7 @@
 /* onesided.c: the public calls for regions, puts, gets and atomics. */
 #include <errno.h>
 
+#include "link/account.h"
 #include "rma/mapped.h"
 #include "transport/endpoint.h"
 
@@ -40,6 +41,15 @@ int sluice_region_close(sluice_region *region)
 	return 0;
 }
 
+SL_INLINE void count_access(sluice_endpoint *endpoint, sluice_peer peer,
+                            const struct sl_access *access)
+{
+	struct sl_link *link = &endpoint->link;
+
+	++*(access->kind == SL_RMA_ATOMIC ? &link->stats.atomic_ops : &link->stats.rma_ops);
+	sl_account(link, link->table.peers[peer], access->length, access->rights == SL_RMA_READ);
+}
+
 static SL_NOINLINE int submit(sluice_endpoint *endpoint, sluice_peer peer, struct sl_access *access,
                               const struct iovec *iov, size_t count, void *context)
 {
@@ -68,10 +78,8 @@ static SL_NOINLINE int submit(sluice_endpoint *endpoint, sluice_peer peer, struc
 			error = sl_rma_post(endpoint->rma, peer, access, request);
 		if (sl_unlikely(error))
 			sl_request_free(&endpoint->requests, request);
-		else if (atomic)
-			endpoint->link.stats.atomic_ops++;
 		else
-			endpoint->link.stats.rma_ops++;
+			count_access(endpoint, peer, access);
 	}
 	sl_leave(endpoint, fast);
 	return error;
@@ -95,7 +103,7 @@ SL_INLINE int try_now(sluice_endpoint *endpoint, sluice_peer peer, struct sl_acc
 	if (sl_likely(done)) {
 		endpoint->requests
 			.succeeded[access.rights & SL_RMA_READ ? SL_COUNT_READ : SL_COUNT_WRITE]++;
-		++*(atomic ? &endpoint->link.stats.atomic_ops : &endpoint->link.stats.rma_ops);
+		count_access(endpoint, peer, &access);
 	}
 	sl_leave(endpoint, fast);
 	return done ? 0 : -EAGAIN;

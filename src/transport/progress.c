@@ -278,6 +278,7 @@ void sl_endpoint_handle_events(sluice_endpoint *endpoint)
 	sl_endpoint_progress(endpoint);
 	sl_report_orphans(endpoint);
 	sl_unexpected_tick(endpoint);
+	sl_show_tick(endpoint);
 	if (sl_census_is_due(&endpoint->link))
 		sl_take_census(endpoint);
 	else if (endpoint->link.cm.has_paused_peer)

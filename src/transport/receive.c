@@ -23,6 +23,7 @@ SL_INLINE void describe(struct sl_request *receive, sluice_peer peer, uint64_t t
 SL_INLINE void post(struct sl_matcher *matcher, struct sl_request *receive)
 {
 	receive->state = SL_REQUEST_POSTED;
+	receive->shown = false;
 	sl_list_append(&matcher->posted, &receive->node);
 }
 

@@ -7,6 +7,7 @@
 
 #include <errno.h>
 
+#include "link/account.h"
 #include "link/ring/read.h"
 #include "transport/deliver.h"
 
@@ -67,6 +68,7 @@ SL_INLINE bool send_direct(sluice_endpoint *endpoint, struct sl_peer *peer, cons
 		sl_list_append(&requests->finished, &request->node);
 	}
 	requests->succeeded[SL_COUNT_SEND]++;
+	sl_account(&endpoint->link, peer, length, false);
 	flags = sl_message_flags(send->flags);
 	if (sl_peer_can(peer, SL_CAP_MAPPED))
 		sl_link_send_direct(&endpoint->link, peer, true, buffer, length, send->tag,
@@ -120,6 +122,7 @@ static int post_send(sluice_endpoint *endpoint, struct sl_peer *peer, const stru
 	struct sl_requests *requests = &endpoint->requests;
 	struct sl_request *request = sl_request_new(requests);
 	bool copy_later = (send->flags & (SLUICE_COPY | SLUICE_MATCHED)) == SLUICE_COPY;
+	size_t length;
 	int status;
 
 	if (!request)
@@ -139,8 +142,9 @@ static int post_send(sluice_endpoint *endpoint, struct sl_peer *peer, const stru
 		                 : sl_requests_reserve_cell(requests);
 	else if (!status && send->flags & SLUICE_COPY)
 		status = sl_request_copy_bytes(requests, request);
+	length = request->buffer.length;
 	if (!status) {
-		describe(request, send, request->buffer.length);
+		describe(request, send, length);
 		request->traits |= (send->flags & SLUICE_QUIET ? SL_TRAIT_QUIET : 0) |
 		                   (inject ? SL_TRAIT_INJECT : 0);
 		requests->injects += inject;
@@ -150,11 +154,14 @@ static int post_send(sluice_endpoint *endpoint, struct sl_peer *peer, const stru
 		request->offset = 0;
 		status = hand_down(endpoint, peer, request, send->flags);
 	}
-	if (status)
+	if (status) {
 		sl_request_free(requests, request);
-	else if (copy_later && request->state == SL_REQUEST_QUEUED)
+		return status;
+	}
+	sl_account(&endpoint->link, peer, length, false);
+	if (copy_later && request->state == SL_REQUEST_QUEUED)
 		sl_request_copy_bytes(requests, request);
-	return status;
+	return 0;
 }
 
 static int post_inject(sluice_endpoint *endpoint, struct sl_peer *peer, const struct send *send)

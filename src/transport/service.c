@@ -131,6 +131,8 @@ static uint64_t serve(sluice_endpoint *endpoint, uint64_t now)
 	    (!async || (sl_gate_has(gate, SL_GATE_ASYNC_ARMED) && !endpoint->serving.woken)))
 		return atomic_load(&endpoint->link.deadline);
 	away = !sl_gate_in_use(gate);
+	if (!away)
+		endpoint->serving.called_at = now;
 	if ((!away && !urgent) || !sl_gate_borrow(gate, env->system)) {
 		endpoint->serving.until = 0;
 		return now + RETRY_PERIOD;

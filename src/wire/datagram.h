@@ -38,7 +38,8 @@ struct sl_wire_greeting {
 	struct sl_wire_terms terms;
 	char name[SL_NAME_SIZE];
 	struct sl_rail_address rail; /* of `port` */
-	uint16_t unused[3];
+	uint16_t unused;
+	uint32_t rank; /* as in a handshake */
 	struct sl_listener listener;
 };
 

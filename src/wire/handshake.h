@@ -108,7 +108,7 @@ struct sl_handshake {
 		struct sl_listener listener; /* in the types that have no lanes */
 	};
 	struct sl_wire_accepted accepted;
-	uint32_t padding;
+	uint32_t rank;  /* one more than the sender's, or 0; only ever shown */
 	uint64_t proof; /* of all before it, under the secret of either end */
 };
 

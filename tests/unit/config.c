@@ -105,18 +105,43 @@ UNIT_TEST(devices_are_a_list)
 
 	assert_true(devices->shm && !devices->verbs && !devices->automatic);
 	accepted("SLUICE_DEVICES=verbs");
-	assert_true(!devices->shm && devices->verbs && !devices->count);
+	assert_true(!devices->shm && devices->verbs && !devices->named.count);
 	accepted("SLUICE_DEVICES=shm , mlx5_0 : 2,mlx5_1,");
-	assert_true(devices->shm && devices->verbs && devices->count == 2);
-	assert_string_equal(devices->names[0].name, "mlx5_0");
-	assert_int_equal(devices->names[0].port, 2);
-	assert_string_equal(devices->names[1].name, "mlx5_1");
-	assert_int_equal(devices->names[1].port, 0);
+	assert_true(devices->shm && devices->verbs && devices->named.count == 2);
+	assert_string_equal(devices->named.names[0].name, "mlx5_0");
+	assert_int_equal(devices->named.names[0].port, 2);
+	assert_string_equal(devices->named.names[1].name, "mlx5_1");
+	assert_int_equal(devices->named.names[1].port, 0);
 
 	memset(long_name, 'x', sizeof(long_name) - 1);
 	assert_refused("SLUICE_DEVICES", "shm,mlx5_0:1,mlx5_1",
 	               UNIT_SETTINGS(",", "auto,shm", "shm:1", "a:", "a:0", "a:256", "a:1:1", ":1",
 	                             "shm verbs", "a,b,c,d,e,f,g,h,i", long_name));
+}
+
+UNIT_TEST(devices_can_be_left_out)
+{
+	static const char *const spellings[][2] = {
+		{ "SLUICE_DEVICES=^mlx5_1, mlx5_2:1", "^mlx5_1,^mlx5_2:1" },
+		{ "SLUICE_DEVICES=auto, ^ TCP", "^tcp" },
+		{ "SLUICE_DEVICES=^tcp:docker*,^shm", "^shm,^tcp:docker*" },
+		{ "SLUICE_DEVICES=mlx5_*,shm,^ib0", "shm,mlx5_*,^ib0" },
+		{ "SLUICE_DEVICES=shm,verbs,^verbs", "shm" },
+	};
+	const struct sl_device_choice *devices = &accepted("SLUICE_DEVICES=^mlx5_1")->devices;
+	struct sl_knob_info info;
+
+	assert_true(devices->automatic && devices->shm && devices->verbs && devices->tcp);
+	assert_true(devices->excluded.count == 1 && !devices->named.count);
+	assert_false(accepted("SLUICE_DEVICES=mlx5_[01]")->devices.exact);
+	assert_true(accepted("SLUICE_DEVICES=mlx5_*,ib0")->devices.exact);
+	for (size_t i = 0; i < SL_COUNT(spellings); i++) {
+		assert_true(sl_config_describe(accepted(spellings[i][0]), 0, &info));
+		assert_string_equal(info.value, spellings[i][1]);
+	}
+	assert_refused(
+		"SLUICE_DEVICES", "^mlx5_1",
+		UNIT_SETTINGS("^", "^auto", "^^a", "a^b", "!a", "^shm,verbs,tcp", "shm,^shm"));
 }
 
 UNIT_TEST(tcp_takes_interfaces_subnets_and_a_range_of_ports)
@@ -126,12 +151,14 @@ UNIT_TEST(tcp_takes_interfaces_subnets_and_a_range_of_ports)
 		                              "SLUICE_TCP_PORTS=5000:5999" };
 	const struct sl_device_choice *devices = &accepted("SLUICE_DEVICES=TCP")->devices;
 
-	assert_true(devices->tcp && !devices->shm && !devices->verbs && !devices->network_count);
+	assert_true(devices->tcp && !devices->shm && !devices->verbs &&
+	            !devices->named.network_count);
 	accepted("SLUICE_DEVICES=mlx5_0, tcp : eth0:1 ,tcp:10.1.0.0/16,tcp:fd00::/64");
-	assert_true(devices->tcp && devices->count == 1 && devices->network_count == 3);
-	assert_string_equal(devices->networks[0].name, "eth0:1");
-	assert_true(!devices->networks[0].bits && devices->networks[1].bits == 96 + 16 &&
-	            devices->networks[2].bits == 64);
+	assert_true(devices->tcp && devices->named.count == 1 && devices->named.network_count == 3);
+	assert_string_equal(devices->named.networks[0].name, "eth0:1");
+	assert_true(!devices->named.networks[0].bits &&
+	            devices->named.networks[1].bits == 96 + 16 &&
+	            devices->named.networks[2].bits == 64);
 	assert_refused("SLUICE_DEVICES", "tcp:eth0",
 	               UNIT_SETTINGS("tcp:", "tcp:a b", "tcp:10.1.0.0/33", "tcp:10.1/16",
 	                             "tcp:fd00::/", "tcp:a,tcp:b,tcp:c,tcp:d,tcp:e,tcp:f,tcp:g"));
@@ -229,6 +256,7 @@ int main(void)
 		cmocka_unit_test(times_are_seconds_by_default),
 		cmocka_unit_test(switches_and_keywords_ignore_case),
 		cmocka_unit_test(devices_are_a_list),
+		cmocka_unit_test(devices_can_be_left_out),
 		cmocka_unit_test(tcp_takes_interfaces_subnets_and_a_range_of_ports),
 		cmocka_unit_test(paths_keep_their_case_and_inner_spaces),
 		cmocka_unit_test(settings_override_the_environment),

@@ -48,6 +48,7 @@ static inline int unit_env_init(struct unit_env *unit, const char *const *settin
 	*unit = (struct unit_env){ .system = sl_linux, .env.system = &unit->system };
 	unit->system.log = unit_keep_line;
 	isolate(&unit->system);
+	unit->system.site_file = NULL;
 	unit->system.environment = unit_no_environment;
 	return sl_config_read(&unit->env.config, &unit->system, settings);
 }

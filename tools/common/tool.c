@@ -82,3 +82,13 @@ char *sl_format(const char *format, ...)
 	va_end(args);
 	return sl_must(text);
 }
+
+long sl_parse_count(const char *option, const char *text, long most)
+{
+	char *end;
+	const long number = strtol(text, &end, 10);
+
+	if (*end || number < 1 || number > most)
+		sl_usage_error("%s takes a number from 1 to %ld, not '%s'", option, most, text);
+	return number;
+}

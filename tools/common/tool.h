@@ -22,6 +22,9 @@ noreturn void sl_usage_error(const char *format, ...) __attribute__((format(prin
 /* Handles what getopt_long() returns for -h, -V, a missing argument (':') and an unknown option. */
 noreturn void sl_common_option(int option, char *const argv[]);
 
+/* Reads the argument of @option as a number from 1 to @most, or ends with the usage. */
+long sl_parse_count(const char *option, const char *text, long most);
+
 /* Returns @allocation, unless it is NULL. */
 void *sl_must(void *allocation) __attribute__((returns_nonnull));
 

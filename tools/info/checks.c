@@ -11,6 +11,7 @@ static const struct {
 	struct sl_finding (*run)(const struct sl_node *node);
 } probes[] = {
 	{ "knobs", sl_probe_knobs },
+	{ "statistics", sl_probe_statistics },
 	{ "locked memory", sl_probe_locked_memory },
 	{ "device permissions", sl_probe_permissions },
 	{ "ports", sl_probe_ports },
@@ -49,7 +50,7 @@ static unsigned show(const char *name, struct sl_finding finding, bool json)
 		sl_json_string("result", results[finding.result]);
 		sl_json_string("detail", finding.detail);
 		sl_json_string("cure", finding.cure);
-		sl_json_close('}');
+		sl_json_close();
 	} else {
 		const char *word = finding.cure ? "note" : results[finding.result];
 
@@ -87,7 +88,15 @@ static unsigned show_loopback(const char *device, bool json)
 	return failures;
 }
 
-/* Distant ports too, since they are the nearest to the ranks on another socket. */
+bool sl_port_serves_ranks(const struct sl_node *node, const struct sl_port_report *port)
+{
+	const bool far =
+		port->distance == SL_DISTANCE_PACKAGE || port->distance == SL_DISTANCE_REMOTE;
+
+	return port->rail >= 0 ||
+	       (node->env.config.devices.verbs && port->admitted && port->mtu && far);
+}
+
 static unsigned show_loopbacks(const struct sl_node *node, bool json)
 {
 	const struct sl_device_choice *choice = &node->env.config.devices;
@@ -95,11 +104,9 @@ static unsigned show_loopbacks(const struct sl_node *node, bool json)
 
 	for (unsigned i = 0; i < node->survey.count; i++) {
 		const struct sl_port_report *port = &node->survey.ports[i];
-		const bool far = port->distance == SL_DISTANCE_PACKAGE ||
-		                 port->distance == SL_DISTANCE_REMOTE;
 		char *device = sl_format("%s:%u", port->device, port->port);
 
-		if (port->rail >= 0 || (choice->verbs && !choice->count && port->mtu && far))
+		if (sl_port_serves_ranks(node, port))
 			failures += show_loopback(device, json);
 		free(device);
 	}
@@ -129,7 +136,7 @@ bool sl_show_checks(const struct sl_node *node, bool json)
 	if (node->knobs_valid)
 		failures += show_loopbacks(node, json);
 	if (json) {
-		sl_json_close(']');
+		sl_json_close();
 		sl_json_bool("ok", !failures);
 	} else if (failures) {
 		printf("%u check%s failed\n", failures, failures == 1 ? "" : "s");

@@ -50,7 +50,7 @@ static void write_port(const struct sl_port_report *port)
 	sl_json_string("gid", active ? port->gid : NULL);
 	sl_json_number("gid_index", active ? (long)port->gid_index : -1);
 	sl_json_number("lid", port->lid ? (long)port->lid : -1);
-	sl_json_close('}');
+	sl_json_close();
 }
 
 static void show_interfaces(const struct sl_node *node, bool json)
@@ -75,7 +75,7 @@ static void show_interfaces(const struct sl_node *node, bool json)
 			sl_json_number("speed_mbps",
 			               interface->speed ? (long)interface->speed : -1);
 			sl_json_bool("chosen", i < node->tcp.chosen);
-			sl_json_close('}');
+			sl_json_close();
 			continue;
 		}
 		printf("    %-9s %s", interface->name, address);
@@ -84,7 +84,7 @@ static void show_interfaces(const struct sl_node *node, bool json)
 		puts(i < node->tcp.chosen ? "" : " (passed over)");
 	}
 	if (json)
-		sl_json_close(']');
+		sl_json_close();
 }
 
 void sl_show_devices(const struct sl_node *node, bool json)
@@ -104,6 +104,6 @@ void sl_show_devices(const struct sl_node *node, bool json)
 	for (unsigned i = 0; i < node->survey.count; i++)
 		(json ? write_port : print_port)(&node->survey.ports[i]);
 	if (json)
-		sl_json_close(']');
+		sl_json_close();
 	show_interfaces(node, json);
 }

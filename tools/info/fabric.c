@@ -21,7 +21,7 @@ struct sl_finding sl_probe_unused(const struct sl_node *node, const struct sl_po
 		return SL_NOTE(
 			"if it is meant to carry traffic, repair it: running jobs will take it up",
 			"%s", port->passed_over);
-	if (port->slow && port->rail < 0 && !node->env.config.devices.count)
+	if (port->slow && port->rail < 0 && !node->env.config.devices.exact)
 		return SL_NOTE("if it is no management port, check its cable and its switch, or "
 		               "name it in SLUICE_DEVICES",
 		               "at %g Gb/s it is left out: %s", port->speed / 1000.0,

@@ -9,6 +9,7 @@
 
 struct sl_node {
 	struct sl_env env;
+	struct sl_origin origins[SL_KNOBS_MAX];
 	bool knobs_valid;
 	struct sl_survey survey;
 	int verbs_status; /* not 0: Sluice would use no port, for this reason */
@@ -20,6 +21,10 @@ struct sl_node {
 
 void sl_show_devices(const struct sl_node *node, bool json);
 void sl_show_knobs(const struct sl_node *node, bool json);
+/* "default", "environment" or FILE:LINE, which the caller frees. */
+char *sl_knob_origin(const struct sl_node *node, size_t index);
+/* A distant port does too, since it is the nearest to the ranks on another socket. */
+bool sl_port_serves_ranks(const struct sl_node *node, const struct sl_port_report *port);
 /* Returns whether no check failed. */
 bool sl_show_checks(const struct sl_node *node, bool json);
 

@@ -4,9 +4,9 @@
 
 #include <stdbool.h>
 
-/* @bracket is '{' or '[' to open, and '}' or ']' to close. */
+/* @bracket is '{' or '['. The document is printed when its outermost one closes. */
 void sl_json_open(const char *name, char bracket);
-void sl_json_close(char bracket);
+void sl_json_close(void);
 
 /* Any bytes will do: those that are not UTF-8 become U+FFFD. NULL and "" differ. */
 void sl_json_string(const char *name, const char *text);

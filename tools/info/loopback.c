@@ -61,7 +61,7 @@ struct sl_finding sl_probe_loopback(const char *device)
 	int status;
 
 	/* This traffic is no part of the job that the check runs in. */
-	unsetenv("SLUICE_STATS");
+	setenv("SLUICE_STATS", "", 1);
 	status = sluice_context_open(&attr, &context);
 
 	for (int i = 0; i < 2 && !status; i++)

@@ -30,16 +30,40 @@ static bool uses_adapters(const struct sl_node *node)
 	const bool present = !glob("/sys/class/infiniband/*", 0, NULL, &found);
 
 	globfree(&found);
-	return choice->automatic ? present : choice->verbs;
+	return choice->verbs && (present || !choice->automatic);
 }
 
 struct sl_finding sl_probe_knobs(const struct sl_node *node)
 {
 	if (!node->knobs_valid)
 		return SL_FAIL(
-			"correct or unset it; 'sluice-info --config' shows what each one takes",
-			"a SLUICE_* variable has a bad value");
+			"correct or remove it; 'sluice-info --config' shows what each one takes",
+			"a SLUICE_* variable or a line of sluice.conf is not valid");
 	return SL_PASS("every SLUICE_* value is valid");
+}
+
+/* A full disk or quota shows only when a file is written and closed. */
+struct sl_finding sl_probe_statistics(const struct sl_node *node)
+{
+	const char *prefix = node->env.config.stats;
+	struct sl_finding finding;
+	char *path;
+	int fd;
+
+	if (!*prefix)
+		return (struct sl_finding){ SL_SKIPPED, NULL, NULL };
+	path = sl_format("%s.check.XXXXXX", prefix);
+	fd = mkstemp(path);
+	if (fd >= 0 && write(fd, "\n", 1) == 1 && !close(fd))
+		finding = SL_PASS("files can be written under %s", prefix);
+	else
+		finding = SL_FAIL("make its folder, and let the job's user write there; or change "
+		                  "SLUICE_STATS",
+		                  "no file can be written under %s: %m", prefix);
+	if (fd >= 0)
+		unlink(path);
+	free(path);
+	return finding;
 }
 
 /* Judges the limit even for root, who is exempt, since users' ranks will inherit it. */

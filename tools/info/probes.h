@@ -20,6 +20,8 @@ struct sl_finding {
 #define SL_FAIL(cure, ...) ((struct sl_finding){ SL_FAILED, sl_format(__VA_ARGS__), cure })
 
 struct sl_finding sl_probe_knobs(const struct sl_node *node);
+/* It has no detail without SLUICE_STATS. */
+struct sl_finding sl_probe_statistics(const struct sl_node *node);
 struct sl_finding sl_probe_locked_memory(const struct sl_node *node);
 struct sl_finding sl_probe_permissions(const struct sl_node *node);
 struct sl_finding sl_probe_ports(const struct sl_node *node);

@@ -80,16 +80,6 @@ static bool parse_sizes(const char *text, struct sl_plan *plan)
 	return !text[-1];
 }
 
-static long parse_number(const char *option, const char *text, long most)
-{
-	char *end;
-	const long number = strtol(text, &end, 10);
-
-	if (*end || number < 1 || number > most)
-		sl_usage_error("%s takes a number from 1 to %ld, not '%s'", option, most, text);
-	return number;
-}
-
 static void choose_test(const char *name, struct sl_plan *plan)
 {
 	if (!strcasecmp(name, "latency"))
@@ -186,7 +176,7 @@ int main(int argc, char *argv[])
 		else if (option == 's')
 			sizes = optarg;
 		else if (option == 'T')
-			plan.seconds = (double)parse_number("--time", optarg, 3600000) / 1e3;
+			plan.seconds = (double)sl_parse_count("--time", optarg, 3600000) / 1e3;
 		else if (option == 'c')
 			plan.check = true;
 		else if (option == 'm')
@@ -196,7 +186,7 @@ int main(int argc, char *argv[])
 		else if (option == 'b')
 			address = optarg;
 		else if (option == 'p')
-			parse_number("--port", port = optarg, UINT16_MAX);
+			sl_parse_count("--port", port = optarg, UINT16_MAX);
 		else
 			sl_common_option(option, argv);
 	}

@@ -5,7 +5,7 @@
 
 #include "../common/locate.h"
 #include "../common/tool.h"
-#include "report.h"
+#include "../report/report.h"
 #include "settings.h"
 #include "supervise.h"
 
@@ -13,10 +13,16 @@ const char sl_tool_name[] = "sluice-run";
 const char sl_tool_usage[] =
 	"Usage: sluice-run [OPTION...] LAUNCHER [ARG...]\n"
 	"       sluice-run [OPTION...] --env\n"
-	"Runs an Open MPI, MPICH or MVAPICH job on Sluice: sluice-run mpirun -np 2 ./app\n"
+	"       sluice-run [OPTION...] --report-from PLACE\n"
+	"Runs an MPI job on Sluice: sluice-run mpirun -np 2 ./app\n"
 	"SLUICE_* variables reach every rank; 'sluice-info --config' lists them.\n"
 	"\n"
 	"  --report            when the job ends, summarise its traffic on standard error\n"
+	"  --report-json FILE  also write the report as JSON; - is standard output\n"
+	"  --report-html FILE  also write it as one page, with a heat map of the traffic\n"
+	"  --report-from PLACE run nothing, and report on the statistics that a job has left in\n"
+	"                      this folder, or under this prefix\n"
+	"  --job ID            of several jobs there, take this one and not the last\n"
 	"  --env               print the settings, for: eval \"$(sluice-run --env)\"\n"
 	"  --all-traffic       MPICH, MVAPICH: carry traffic within a node too; each rank\n"
 	"                      then counts as a node of its own\n"
@@ -42,22 +48,22 @@ static bool is_one_rank(const struct sl_command *command)
 	return !command->launcher && sl_describe_process().ranks > 1;
 }
 
-static int run(char *const words[], char *argv[], const struct sl_launch *launch, bool reporting)
+static int run(char *const words[], char *argv[], const struct sl_launch *launch,
+               struct sl_report *report)
 {
 	struct sl_watch watch = { .socket = -1 };
-	struct sl_report report;
 	int status;
 
-	if (reporting)
-		sl_report_begin(&report);
+	if (report)
+		sl_report_begin(report);
 	sl_apply_settings(launch);
 	if (!is_one_rank(&launch->command))
 		sl_watch_begin(&watch);
-	if (!reporting && watch.socket < 0)
+	if (!report && watch.socket < 0)
 		sl_become(words);
 	status = sl_supervise(words, argv, &watch);
-	if (reporting)
-		sl_report_end(&report);
+	if (report)
+		sl_report_end(report);
 	sl_watch_end(&watch, launch, status == 0);
 	return status;
 }
@@ -66,6 +72,10 @@ int main(int argc, char *argv[])
 {
 	static const struct option options[] = {
 		{ "report", no_argument, NULL, 'r' },
+		{ "report-json", required_argument, NULL, 'J' },
+		{ "report-html", required_argument, NULL, 'H' },
+		{ "report-from", required_argument, NULL, 'F' },
+		{ "job", required_argument, NULL, 'j' },
 		{ "env", no_argument, NULL, 'e' },
 		{ "all-traffic", no_argument, NULL, 'a' },
 		{ "host-shm", no_argument, NULL, 's' },
@@ -77,7 +87,8 @@ int main(int argc, char *argv[])
 	};
 	char provider_dir[PATH_MAX], component_dir[PATH_MAX];
 	struct sl_launch launch = { .provider_dir = provider_dir, .component_dir = component_dir };
-	const char *chosen_dir = NULL;
+	const char *chosen_dir = NULL, *place = NULL, *job = NULL;
+	struct sl_report report = { 0 };
 	bool reporting = false;
 	char *const *command;
 	int option, status = 0, traffic_option = 0;
@@ -85,6 +96,14 @@ int main(int argc, char *argv[])
 	while ((option = getopt_long(argc, argv, "+:hV", options, NULL)) != -1) {
 		if (option == 'r')
 			reporting = true;
+		else if (option == 'J')
+			report.json = optarg;
+		else if (option == 'H')
+			report.html = optarg;
+		else if (option == 'F')
+			place = optarg;
+		else if (option == 'j')
+			job = optarg;
 		else if (option == 'e')
 			launch.print = true;
 		else if (option == 'a' || option == 's')
@@ -97,6 +116,12 @@ int main(int argc, char *argv[])
 			sl_common_option(option, argv);
 	}
 	command = argv + optind;
+	reporting |= report.json || report.html;
+	if (place ? *command || launch.print : job != NULL)
+		sl_usage_error(
+			"--report-from takes no launcher and no --env, and --job goes with it");
+	if (place)
+		return !sl_report_from(&report, place, job);
 	if (launch.print && (*command || reporting))
 		sl_usage_error("--env runs nothing, so it takes no launcher and no --report");
 	if (!launch.print && !*command)
@@ -116,7 +141,7 @@ int main(int argc, char *argv[])
 		if (fflush(stdout))
 			sl_die("cannot write the settings: %m");
 	} else {
-		status = run(command, argv, &launch, reporting);
+		status = run(command, argv, &launch, reporting ? &report : NULL);
 	}
 	sl_command_free(&launch.command);
 	return sl_end_like(status);

@@ -2,6 +2,7 @@
 
 #include <arpa/inet.h>
 #include <errno.h>
+#include <fnmatch.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -38,7 +39,7 @@ static bool serves_containers(const char *name)
 static bool is_in(const struct sl_tcp_interface *interface, const struct sl_network *network)
 {
 	return network->bits ? common_bits(interface->ip.bytes, network->subnet) >= network->bits
-	                     : !strcmp(interface->name, network->name);
+	                     : !fnmatch(network->name, interface->name, 0);
 }
 
 enum {
@@ -53,10 +54,13 @@ enum {
 static unsigned class_of(const struct sl_device_choice *choice,
                          const struct sl_tcp_interface *interface)
 {
-	for (unsigned i = 0; i < choice->network_count; i++)
-		if (is_in(interface, &choice->networks[i]))
-			return choice->network_count - i;
-	if (choice->network_count || (interface->loopback && choice->automatic))
+	for (unsigned i = 0; i < choice->excluded.network_count; i++)
+		if (is_in(interface, &choice->excluded.networks[i]))
+			return 0;
+	for (unsigned i = 0; i < choice->named.network_count; i++)
+		if (is_in(interface, &choice->named.networks[i]))
+			return choice->named.network_count - i;
+	if (choice->named.network_count || (interface->loopback && choice->automatic))
 		return 0;
 	if (interface->loopback)
 		return LOOPBACK;
@@ -98,7 +102,7 @@ static void choose(const struct sl_device_choice *choice, struct sl_tcp_survey *
 		struct sl_tcp_interface next = all[i];
 		bool repeated = false;
 
-		if (!choice->network_count &&
+		if (!choice->named.network_count &&
 		    class_of(choice, &next) < SL_MIN(class_of(choice, all), ADAPTERS))
 			return;
 		for (unsigned at = 0; at < survey->chosen; at++)
@@ -147,16 +151,17 @@ int sl_tcp_survey(const struct sl_env *env, struct sl_tcp_survey *survey, char *
 	}
 	survey->count = (unsigned)count;
 	sort(choice, survey);
-	for (unsigned i = 0; i < choice->network_count; i++) {
+	for (unsigned i = 0; i < choice->named.network_count; i++) {
 		unsigned at = 0;
 
-		while (at < survey->count && !is_in(&all[at], &choice->networks[i]))
+		while (at < survey->count && !is_in(&all[at], &choice->named.networks[i]))
 			at++;
 		if (at == survey->count)
-			return refuse(survey, choice->networks[i].name, why, why_size);
+			return refuse(survey, choice->named.networks[i].name, why, why_size);
 	}
 	choose(choice, survey);
-	snprintf(why, why_size, "no network interface is up and has an address; see 'ip address'");
+	snprintf(why, why_size, "no network interface is up and has an address%s; see 'ip address'",
+	         choice->excluded.network_count ? ", but those that SLUICE_DEVICES excludes" : "");
 	return survey->chosen ? 0 : -ENODEV;
 }
 

@@ -1,8 +1,8 @@
 /* choice.c: lists the ports, and takes those that SLUICE_DEVICES names or else the nearest. */
 #include <stdio.h>
 #include <string.h>
-#include <strings.h>
 
+#include "device/verbs/names.h"
 #include "device/verbs/verbs.h"
 
 /* NOLINTBEGIN(bugprone-macro-parentheses): the argument is a name being declared. */
@@ -76,6 +76,18 @@ static void describe_port(struct sl_verbs *verbs, struct ibv_context *context,
 	report->bonded = status.bonded;
 }
 
+static void admit(const struct sl_env *env, struct sl_port_report *report)
+{
+	const struct sl_device_choice *devices = &env->config.devices;
+	bool excluded = sl_names_of_port(env, &devices->excluded, report->device, report->port);
+
+	report->names = sl_names_of_port(env, &devices->named, report->device, report->port);
+	report->admitted = !excluded && (report->names || !devices->named.count);
+	if (!report->admitted)
+		pass_over(report, excluded ? "SLUICE_DEVICES excludes it"
+		                           : "SLUICE_DEVICES does not name it");
+}
+
 static void list_device(struct sl_verbs *verbs, struct ibv_device *device, struct sl_survey *survey)
 {
 	struct sl_port_report common = { .link = "", .rail = -1 };
@@ -104,6 +116,7 @@ static void list_device(struct sl_verbs *verbs, struct ibv_device *device, struc
 		*report = common;
 		if (is_usable(report))
 			describe_port(verbs, context, report);
+		admit(verbs->env, report);
 	}
 	if (context)
 		verbs->calls.close_device(context);
@@ -126,20 +139,14 @@ static int list_ports(struct sl_verbs *verbs, struct sl_survey *survey)
 	return 0;
 }
 
-static bool is_named(const struct sl_port_report *report, const struct sl_device_name *name)
-{
-	return !strcasecmp(report->device, name->name) &&
-	       (!name->port || !report->port || name->port == report->port);
-}
-
-/* Appends "DEVICE port N: reason" for the ports that match `name`, or for all. */
-static void append_reasons(struct choice *choice, const struct sl_device_name *name)
+/* Appends "DEVICE port N: reason" for the ports that have one of `names`, or with 0 for all. */
+static void append_reasons(struct choice *choice, uint32_t names)
 {
 	each_report (report, choice->survey) {
 		size_t used = strlen(choice->why);
 		char port[24] = "";
 
-		if (name && !is_named(report, name))
+		if (names && !(report->names & names))
 			continue;
 		if (report->port)
 			snprintf(port, sizeof(port), " port %u", report->port);
@@ -156,19 +163,22 @@ static void choose(struct choice *choice, struct sl_port_report *report)
 	choice->ports[choice->count++] = report;
 }
 
-static int choose_named(struct choice *choice, const struct sl_device_name *name)
+static int choose_named(struct choice *choice, unsigned index)
 {
+	const struct sl_device_choice *devices = &choice->verbs->env->config.devices;
+	const struct sl_device_name *name = &devices->named.names[index];
 	bool exists = false, usable = false;
 	char port[16] = "";
 
 	each_report (report, choice->survey) {
-		if (!is_named(report, name))
+		if (!(report->names & 1U << index))
 			continue;
 		exists = true;
 		if (!is_usable(report))
 			continue;
 		usable = true;
-		choose(choice, report);
+		if (devices->exact)
+			choose(choice, report);
 	}
 	if (usable)
 		return 0;
@@ -179,7 +189,7 @@ static int choose_named(struct choice *choice, const struct sl_device_name *name
 	         exists                  ? "cannot be used:"
 	         : choice->survey->count ? "does not exist; this host has"
 	                                 : "does not exist; this host has no RDMA adapter");
-	append_reasons(choice, exists ? name : NULL);
+	append_reasons(choice, exists ? 1U << index : 0);
 	return -ENODEV;
 }
 
@@ -195,7 +205,7 @@ static void mark_slow_ports(struct sl_survey *survey)
 	each_report (report, survey) {
 		report->slow = false;
 		each_report (other, survey)
-			report->slow |= report->mtu && is_usable(other) &&
+			report->slow |= report->mtu && report->admitted && is_usable(other) &&
 			                other->infiniband == report->infiniband &&
 			                sl_port_is_slow(report->speed, other->speed);
 	}
@@ -227,10 +237,10 @@ static int make_choice(struct choice *choice)
 {
 	const struct sl_device_choice *devices = &choice->verbs->env->config.devices;
 
-	for (unsigned i = 0; i < devices->count; i++)
-		if (choose_named(choice, &devices->names[i]))
+	for (unsigned i = 0; i < devices->named.count; i++)
+		if (choose_named(choice, i))
 			return -ENODEV;
-	if (!devices->count)
+	if (!devices->exact)
 		choose_nearest(choice);
 	if (choice->count)
 		return 0;
@@ -239,7 +249,7 @@ static int make_choice(struct choice *choice)
 	                 ? "no RDMA port is usable:"
 	                 : "no RDMA adapter was found; check that 'ibv_devices' lists one, "
 	                   "and that its driver and rdma-core's provider are installed");
-	append_reasons(choice, NULL);
+	append_reasons(choice, 0);
 	return -ENODEV;
 }
 
@@ -280,7 +290,7 @@ static void await_ports(struct choice *choice)
 	struct sl_verbs *verbs = choice->verbs;
 
 	each_report (report, choice->survey) {
-		if (!report->down || verbs->env->config.devices.count ||
+		if (!report->down || !report->admitted || verbs->env->config.devices.exact ||
 		    verbs->port_total == SL_MAX_PORTS || cost(report) != cost(choice->ports[0]))
 			continue;
 		report->awaited = !open_port(choice, report);
@@ -291,15 +301,8 @@ static void await_ports(struct choice *choice)
 
 static const char *why_left_out(const struct choice *choice, const struct sl_port_report *report)
 {
-	const struct sl_device_choice *devices = &choice->verbs->env->config.devices;
-	bool wanted = !devices->count && cost(report) == cost(choice->ports[0]);
-
-	for (unsigned i = 0; i < devices->count; i++)
-		wanted |= is_named(report, &devices->names[i]);
-	if (wanted)
+	if (choice->verbs->env->config.devices.exact || cost(report) == cost(choice->ports[0]))
 		return "this process has as many ports as it can use";
-	if (devices->count)
-		return "SLUICE_DEVICES does not name it";
 	if (choice->ports[0]->infiniband && !report->infiniband)
 		return "InfiniBand is preferred to Ethernet";
 	return report->slow ? "another port is more than twice as fast"

@@ -4,17 +4,16 @@
 #include <arpa/inet.h>
 #include <endian.h>
 #include <errno.h>
-#include <stdarg.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+
+#include "device/verbs/names.h"
 
 #define GID_BITS 128
 #define SUBNET_BITS 64
 /* An address handle holds the index in one byte. */
 #define GID_INDEX_LIMIT 256
 #define PARTITION_MASK (SL_FULL_MEMBER - 1)
-#define SETTING_SIZE 64
 #define MOST_LANES 4
 
 static const uint8_t ipv4_prefix[12] = { [10] = 0xff, [11] = 0xff };
@@ -56,9 +55,13 @@ struct query {
 	struct ibv_port_attr attr;
 };
 
-static const char *choose_gid(const struct query *port, uint64_t wanted,
+static const char *choose_gid(const struct query *port, const struct sl_env *env,
                               struct sl_port_status *status)
 {
+	const uint64_t wanted = env->config.gid_index;
+	const uint64_t named =
+		wanted == SL_AUTO ? sl_named_gids(env, port->context->device->name, port->number)
+				  : 0;
 	const struct sl_rail_address old = status->address;
 	uint64_t end = SL_MIN(port->attr.gid_tbl_len, GID_INDEX_LIMIT);
 	uint8_t best = 0;
@@ -72,7 +75,8 @@ static const char *choose_gid(const struct query *port, uint64_t wanted,
 
 		if (error && error != ENODATA)
 			return "its GID table cannot be read";
-		if (error || !(entry.gid.global.subnet_prefix | entry.gid.global.interface_id))
+		if (error || !(entry.gid.global.subnet_prefix | entry.gid.global.interface_id) ||
+		    (named && (index >= 64 || !(named >> index & 1))))
 			continue;
 
 		uint8_t kind = kind_of(&port->attr, &entry);
@@ -134,37 +138,22 @@ static uint32_t speed_of(const struct ibv_port_attr *attr)
 	return lanes[__builtin_ctz(attr->active_width)] * rates[__builtin_ctz(attr->active_speed)];
 }
 
-/* The file's first line, or an empty one. */
-static SL_PRINTF(3) void read_setting(const struct sl_env *env, char text[SETTING_SIZE],
-                                      const char *format, ...)
-{
-	char path[256];
-	va_list arguments;
-
-	va_start(arguments, format);
-	vsnprintf(path, sizeof(path), format, arguments);
-	va_end(arguments);
-	if (!env->system->read_file(env->system, path, text, SETTING_SIZE))
-		*text = '\0';
-	text[strcspn(text, "\n")] = '\0';
-}
-
 /* NVIDIA's drivers have a setting for the whole port. The other is the connection manager's, where
  * 0 means that none was made. */
 static uint64_t system_traffic_class(const struct query *port, const struct sl_env *env)
 {
 	static const char global[] = "Global tclass=";
 	const char *device = port->context->device->name;
-	char text[SETTING_SIZE];
+	char text[SL_SETTING_SIZE];
 	uint64_t class;
 
-	read_setting(env, text, "/sys/class/infiniband/%s/tc/%u/traffic_class", device,
-	             port->number);
+	sl_read_setting(env, text, "/sys/class/infiniband/%s/tc/%u/traffic_class", device,
+	                port->number);
 	if (!strncmp(text, global, strlen(global)) &&
 	    (class = strtoul(text + strlen(global), NULL, 10)) <= UINT8_MAX)
 		return class;
-	read_setting(env, text, "/sys/kernel/config/rdma_cm/%s/ports/%u/default_roce_tos", device,
-	             port->number);
+	sl_read_setting(env, text, "/sys/kernel/config/rdma_cm/%s/ports/%u/default_roce_tos",
+	                device, port->number);
 	class = strtoul(text, NULL, 10);
 	return class && class <= UINT8_MAX ? class : SL_AUTO;
 }
@@ -172,12 +161,12 @@ static uint64_t system_traffic_class(const struct query *port, const struct sl_e
 /* A queue pair keeps to one link of a bond. */
 static uint64_t bonded_links(const struct query *port, const struct sl_env *env)
 {
-	char interface[SETTING_SIZE], text[SETTING_SIZE];
+	char interface[SL_SETTING_SIZE], text[SL_SETTING_SIZE];
 
 	/* The first GID is the bond's own, even where ours is that of a VLAN on it. */
-	read_setting(env, interface, "/sys/class/infiniband/%s/ports/%u/gid_attrs/ndevs/0",
-	             port->context->device->name, port->number);
-	read_setting(env, text, "/sys/class/net/%s/bonding/ad_num_ports", interface);
+	sl_read_setting(env, interface, "/sys/class/infiniband/%s/ports/%u/gid_attrs/ndevs/0",
+	                port->context->device->name, port->number);
+	sl_read_setting(env, text, "/sys/class/net/%s/bonding/ad_num_ports", interface);
 	return SL_MIN(SL_MAX(strtoul(text, NULL, 10), 1), MOST_LANES);
 }
 
@@ -194,7 +183,7 @@ static void take_settings(const struct query *port, const struct sl_env *env,
 	status->lanes = sl_config_or(env->config.qps_per_port, status->bonded);
 }
 
-static const char *find_fault(struct query *port, const struct sl_config *config,
+static const char *find_fault(struct query *port, const struct sl_env *env,
                               struct sl_port_status *status)
 {
 	if (port->calls->query_port_attr(port->context, port->number, &port->attr))
@@ -206,14 +195,14 @@ static const char *find_fault(struct query *port, const struct sl_config *config
 	if (port->attr.state != IBV_PORT_ACTIVE && port->attr.state != IBV_PORT_ACTIVE_DEFER)
 		return "the port is down; check its cable, its switch and its network interface";
 
-	const char *fault = choose_gid(port, config->gid_index, status);
+	const char *fault = choose_gid(port, env, status);
 
 	if (fault)
 		return fault;
 	status->down = false;
 	if (port->attr.active_mtu < IBV_MTU_512)
 		return "its MTU is below 512 bytes; raise the MTU of the link";
-	return choose_partition(port, config->pkey, status);
+	return choose_partition(port, env->config.pkey, status);
 }
 
 void sl_port_examine(const struct sl_verbs_calls *calls, const struct sl_env *env,
@@ -222,7 +211,7 @@ void sl_port_examine(const struct sl_verbs_calls *calls, const struct sl_env *en
 	struct query port = { .calls = calls, .context = context, .number = number };
 	struct sl_port_status found = *status;
 
-	status->fault = find_fault(&port, &env->config, &found);
+	status->fault = find_fault(&port, env, &found);
 	status->infiniband = found.infiniband;
 	status->down = found.down;
 	if (status->fault)

@@ -22,6 +22,8 @@ struct sl_port_report {
 	unsigned pkey, traffic_class, lanes, bonded;
 	bool has_traffic_class; /* from the knob or from the system */
 
+	uint32_t names; /* a bit for each in SLUICE_DEVICES that stands for it */
+	bool admitted;  /* by SLUICE_DEVICES */
 	bool infiniband;
 	bool down;    /* it may come up */
 	bool awaited; /* and will then be used */

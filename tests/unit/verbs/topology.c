@@ -59,6 +59,26 @@ static const char *chosen(void)
 	return digits;
 }
 
+UNIT_TEST(wildcards_and_exclusions_leave_the_choice_to_distance)
+{
+	static const char *const cases[][2] = {
+		{ "SLUICE_DEVICES=sim*", "01" },      { "SLUICE_DEVICES=sim[12]", "1" },
+		{ "SLUICE_DEVICES=^sim0", "1" },      { "SLUICE_DEVICES=SIM*,^sim0,sim1", "23" },
+		{ "SLUICE_DEVICES=sim3,sim[01]", "301" }, { "SLUICE_DEVICES=ib7,eth0.9", "32" },
+		{ "SLUICE_DEVICES=eth*", "2" },       { "SLUICE_DEVICES=sim[23],^ib7", "2" },
+	};
+	static const char *const files[] = { "/sys/class/net/ib7/device/infiniband/sim3/node_guid",
+		                             "1\n",
+		                             "/sys/class/infiniband/sim2/ports/1/gid_attrs/ndevs/0",
+		                             "eth0.9\n", NULL };
+
+	for (size_t i = 0; i < SL_COUNT(cases); i++) {
+		begin("two-sockets.xml", "1", 0, cases[i][0]);
+		bed.process.files = files;
+		assert_string_equal(chosen(), cases[i][1]);
+	}
+}
+
 UNIT_TEST(a_bound_process_takes_its_own_socket)
 {
 	begin("two-sockets.xml", "1", 0, NULL);
@@ -126,6 +146,7 @@ UNIT_TEST(without_a_topology_all_are_near)
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(wildcards_and_exclusions_leave_the_choice_to_distance),
 		cmocka_unit_test(a_bound_process_takes_its_own_socket),
 		cmocka_unit_test(an_unbound_process_takes_all_and_places_memory_by_the_first),
 		cmocka_unit_test(ranks_spread_evenly_however_they_are_mapped),

@@ -1,0 +1,136 @@
+#include "link/account.h"
+
+#include <errno.h>
+
+#include "base/ledger.h"
+
+_Static_assert(SL_BOARD_DEVICES == SL_MAX_RAILS && SL_BOARD_NAME_SIZE == SL_NAME_SIZE,
+               "a board has a device for each rail, and a peer's whole name");
+
+/* The statistics list the mapped device even where it is not in use. */
+const char *sl_link_device(const struct sl_link *link, unsigned rail)
+{
+	for (unsigned id = 0; rail == SL_LOCAL_RAIL && id < SL_DEVICE_COUNT; id++)
+		if (sl_devices[id]->caps & SL_CAP_MAPPED)
+			return sl_devices[id]->name;
+	return link->devices[rail][0] ? link->devices[rail] : NULL;
+}
+
+/* The mapped device comes first. */
+static unsigned nth_rail(unsigned n)
+{
+	return (SL_LOCAL_RAIL + n) % SL_MAX_RAILS;
+}
+
+size_t sl_link_bytes_sent(const struct sl_link *link, struct sl_device_bytes devices[SL_MAX_RAILS])
+{
+	size_t count = 0;
+
+	for (unsigned n = 0; n < SL_MAX_RAILS; n++) {
+		devices[count] = (struct sl_device_bytes){ sl_link_device(link, nth_rail(n)),
+			                                   link->bytes_sent[nth_rail(n)] };
+		count += devices[count].device != NULL;
+	}
+	return count;
+}
+
+struct sl_board_party sl_account_party(const struct sl_link *link, const struct sl_peer *peer)
+{
+	bool self = !peer || peer->self;
+	uint32_t rank = self ? link->rank : peer->rank;
+	struct sl_board_party party = { .endpoint = self ? link->endpoint : peer->contact.endpoint,
+		                        .rank = rank > INT32_MAX ? SL_NO_RANK : (int32_t)rank - 1 };
+
+	memcpy(party.name, self ? link->name : peer->name, sizeof(party.name));
+	return party;
+}
+
+static enum sl_board_way way_of(const struct sl_peer *peer)
+{
+	if (peer->self)
+		return SL_BOARD_SELF;
+	if (peer->status)
+		return peer->status == -EPIPE ? SL_BOARD_CLOSED : SL_BOARD_LOST;
+	if (peer->away)
+		return SL_BOARD_PAUSED;
+	if (!peer->up)
+		return peer->wanted ? SL_BOARD_CONNECTING : SL_BOARD_UNUSED;
+	if (sl_peer_on_datagrams(peer))
+		return SL_BOARD_DATAGRAMS;
+	return peer->credits.limit.slots ? SL_BOARD_RING : SL_BOARD_CHANNEL;
+}
+
+struct sl_board_peer sl_account_peer(const struct sl_link *link, const struct sl_peer *peer)
+{
+	struct sl_board_peer shown = { .who = sl_account_party(link, peer),
+		                       .traffic = peer->traffic,
+		                       .way = way_of(peer) };
+
+	if (shown.way == SL_BOARD_DATAGRAMS)
+		shown.devices = (uint16_t)(1U << peer->datagrams.pair.port);
+	sl_peer_each_path (path, peer, SL_FOR_MESSAGES)
+		shown.devices |= path->lane ? 1U << path->rail : 0;
+	return shown;
+}
+
+static bool report_peer(const struct sl_link *link, struct sl_totals *totals, struct sl_peer *peer)
+{
+	struct sl_board_party who = sl_account_party(link, peer);
+	struct sl_traffic fresh = { peer->traffic.sent - peer->reported.sent,
+		                    peer->traffic.fetched - peer->reported.fetched };
+
+	/* Its rank may come after its last bytes have gone. */
+	if ((peer->traffic.sent || peer->traffic.fetched) &&
+	    sl_totals_add_peer(totals, who.endpoint, who.rank, fresh))
+		peer->reported = peer->traffic;
+	return fresh.sent || fresh.fetched;
+}
+
+void sl_account_report(struct sl_link *link)
+{
+	const uint64_t *counts = (const uint64_t *)&link->stats;
+	uint64_t *reported = (uint64_t *)&link->reported;
+	struct sl_totals *totals;
+	bool changed;
+
+	if (!link->keeps_ledger)
+		return;
+	/* Sleeps go on in a job that hangs, and are no reason to write. */
+	changed = memcmp(counts, reported, offsetof(struct sl_stats, sleeps)) != 0 ||
+	          memcmp(link->bytes_sent, link->bytes_reported, sizeof(link->bytes_sent)) != 0;
+	totals = sl_ledger_lock();
+	for (size_t i = 0; i < SL_COUNT(totals->counts); i++)
+		totals->counts[i] += counts[i] - reported[i];
+	for (unsigned i = 0; i < SL_SIZE_CLASSES; i++)
+		totals->sizes[i] += link->sizes[i];
+	for (unsigned n = 0; n < SL_MAX_RAILS; n++) {
+		unsigned rail = nth_rail(n);
+		struct sl_device_bytes fresh = { sl_link_device(link, rail),
+			                         link->bytes_sent[rail] -
+			                                 link->bytes_reported[rail] };
+
+		if (fresh.device)
+			sl_totals_add_device(totals, fresh);
+	}
+	sl_list_each (node, &link->watched)
+		changed |= report_peer(link, totals, SL_OWNER(node, struct sl_peer, watch));
+	sl_ledger_unlock(changed);
+	link->reported = link->stats;
+	memcpy(link->bytes_reported, link->bytes_sent, sizeof(link->bytes_sent));
+	memset(link->sizes, 0, sizeof(link->sizes));
+}
+
+void sl_account_open(struct sl_link *link)
+{
+	link->rank = (uint32_t)(sl_job_of(link->env).rank + 1);
+	link->keeps_ledger = link->env->config.stats[0];
+	if (link->keeps_ledger)
+		sl_ledger_open(link->env, link->endpoint);
+}
+
+void sl_account_close(struct sl_link *link)
+{
+	sl_account_report(link);
+	if (link->keeps_ledger)
+		sl_ledger_close();
+}
