@@ -9,7 +9,7 @@ compile_hang() {
 }
 
 has_pids() {
-    (($(cat pid.* 2>/dev/null | wc -l) == $1))
+    (($(find . -name 'pid.*' -size +0 | wc -l) == $1))
 }
 
 end_hang() {

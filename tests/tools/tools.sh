@@ -32,8 +32,8 @@ tuning_page() {
     local counter
     "$sluice_build/examples/ping-pong"
     read_stats
-    for counter in $(jq -r 'keys[]' stats.*.json | sort -u); do
-        grep -q "\`$counter\`" "$source_dir/docs/tuning.md" || fail "docs/tuning.md lacks $counter"
+    for counter in $(jq -r 'keys[], (.peers[] | keys[])' stats.*.json | sort -u); do
+        grep -q "\`$counter\`" "$source_dir"/docs/{tuning,inside-a-job}.md || fail "the manual lacks $counter"
     done
 }
 

@@ -129,6 +129,7 @@ static void choose_hosts(void)
 		if (player->number && sim_one_in(sharing_odds[sim_run.devices]))
 			host = player[-1].rank.process.host;
 		sim_rank_init(&player->rank, player->number, host);
+		sim_show_boards(&player->rank.process.system);
 		player->rank.process.machine = host->number;
 	}
 }

@@ -274,4 +274,7 @@ void sim_watch_wire(void);
 /* May pick this message as the one that has a bit flipped on its way. */
 void sim_mark_for_damage(const struct sim_message *message);
 
+/* board.c */
+void sim_show_boards(struct sl_system *system);
+
 #endif

@@ -108,6 +108,7 @@
 	X(peer_stopped)          \
 	X(death_reported)        \
 	X(napped)                \
+	X(wait_shown)            \
 	X(peer_rested)           \
 	X(eviction_refused)      \
 	X(slept)                 \

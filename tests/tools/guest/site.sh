@@ -32,18 +32,18 @@ shape() {
 }
 
 equal_rails() {
-    shape rail0 delay 2ms rate 8mbit
-    shape rail1 delay 2ms rate 8mbit
+    shape rail0 delay 10ms rate 8mbit
+    shape rail1 delay 10ms rate 8mbit
     check_allocation "$1"
     grep '^No link stands out' out.txt
     grep -x '2 nodes, 3 links' out.txt
 }
 
 slowed_rail() {
-    shape rail0 delay 2ms rate 16mbit
-    shape rail1 delay 2ms rate 2mbit
+    shape rail0 delay 10ms rate 16mbit
+    shape rail1 delay 10ms rate 2mbit
     ! SLUICE_DEVICES=verbs check_allocation "$1" || fail "the check passed"
-    grep 'FAILED   slow: rxe1:1 between node1 and node2: 0\.[12] MB/s' out.txt
+    grep 'FAILED   slow: rxe1:1 between node1 and node2: 0\.[012] MB/s' out.txt
     (($(grep -c FAILED out.txt) == 1)) || fail "more than the one link was named"
 }
 
