@@ -53,6 +53,7 @@ struct sl_board_peer {
 	struct sl_traffic traffic;
 	uint16_t devices; /* a bit for each of the board's */
 	uint8_t way;
+	uint8_t undelivered; /* it has not acknowledged all that was sent */
 };
 
 struct sl_board_wait {

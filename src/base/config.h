@@ -108,7 +108,9 @@ struct sl_origin {
  * Logs a bad value, leaves that knob at its default, and returns -EINVAL. */
 int sl_config_read(struct sl_config *config, const struct sl_system *system,
                    const char *const *settings);
-/* The same, and tells where each value came from, in the order of sl_config_describe(). */
+/* The same for a tool that leaves the faults for the ranks to report. */
+void sl_config_peek(struct sl_config *config, const char *const *settings);
+/* As the first, and tells where each value came from, in the order of sl_config_describe(). */
 int sl_config_trace(struct sl_config *config, const struct sl_system *system,
                     const char *const *settings, struct sl_origin origins[SL_KNOBS_MAX]);
 

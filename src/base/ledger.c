@@ -1,6 +1,7 @@
 #include "base/ledger.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
 #include <limits.h>
 #include <pthread.h>
@@ -15,6 +16,8 @@
 #define SHORTEST_PERIOD (250 * SL_MILLISECOND)
 #define LONGEST_PERIOD (60 * SL_SECOND)
 #define PERIOD_PER_RANK SL_MILLISECOND
+#define CREATE (O_WRONLY | O_CREAT | O_CLOEXEC)
+#define MODE 0666
 
 /* One for each prefix that a context has had. Each file holds the whole process's totals. */
 struct file {
@@ -25,11 +28,12 @@ struct file {
 };
 
 /* `writing` is held across system calls, and taken before `counting`, which never is. */
-static pthread_mutex_t writing = PTHREAD_MUTEX_INITIALIZER, counting = PTHREAD_MUTEX_INITIALIZER;
+static pthread_mutex_t writing, counting;
 static pthread_once_t started = PTHREAD_ONCE_INIT;
 static struct {
 	struct sl_totals totals; /* these two are under `counting` */
 	bool changed;
+	bool failed; /* the last write did, and is to be tried again */
 	struct file *files;
 	unsigned endpoints;
 	uint64_t opened_at;
@@ -38,72 +42,58 @@ static struct {
 	pthread_cond_t ended;
 } ledger;
 
-static void lock_both(void)
-{
-	pthread_mutex_lock(&writing);
-	pthread_mutex_lock(&counting);
-}
-
-static void unlock_both(void)
-{
-	pthread_mutex_unlock(&counting);
-	pthread_mutex_unlock(&writing);
-}
-
+/* A forked child starts from nothing, whoever held the locks. */
 static void reset(void)
 {
 	pthread_condattr_t attr;
 
 	memset(&ledger, 0, sizeof(ledger));
+	pthread_mutex_init(&writing, NULL);
+	pthread_mutex_init(&counting, NULL);
 	pthread_condattr_init(&attr);
 	pthread_condattr_setclock(&attr, CLOCK_MONOTONIC);
 	pthread_cond_init(&ledger.ended, &attr);
 	pthread_condattr_destroy(&attr);
 }
 
-/* A forked child starts from nothing. */
-static void reset_in_child(void)
-{
-	reset();
-	unlock_both();
-}
-
 static void start(void)
 {
 	reset();
-	pthread_atfork(lock_both, unlock_both, reset_in_child);
+	pthread_atfork(NULL, NULL, reset);
 }
 
 /* Ranks in PID namespaces of their own have the same pid, so no file is ever taken over. */
-static FILE *claim(struct file *file)
+static int claim(struct file *file)
 {
-	FILE *stream;
+	int fd;
 
 	snprintf(file->path, sizeof(file->path), "%s.json", file->stem);
-	stream = fopen(file->path, "wxe");
-	if (!stream && errno == EEXIST) {
+	fd = open(file->path, CREATE | O_EXCL, MODE);
+	if (fd < 0 && errno == EEXIST) {
 		snprintf(file->path, sizeof(file->path), "%s-%08" PRIx32 ".json", file->stem,
 		         (uint32_t)sl_random(&file->env));
-		stream = fopen(file->path, "wxe");
+		fd = open(file->path, CREATE | O_EXCL, MODE);
 	}
-	file->claimed = stream;
-	return stream;
+	file->claimed = fd >= 0;
+	return fd;
 }
 
-/* The last version stays whole until the next is. */
+/* The last version stays whole until the next is. A stream's buffer would be written again by a
+ * child that was forked meanwhile. */
 static bool replace(struct file *file, const char *text, size_t length)
 {
 	char part[sizeof(file->path) + sizeof(".part")];
 	const bool first = !file->claimed;
-	FILE *stream;
-	bool whole;
+	ssize_t written = 0;
+	int fd;
 
 	snprintf(part, sizeof(part), "%s.part", file->path);
-	stream = first ? claim(file) : fopen(part, "we");
-	if (!stream)
+	fd = first ? claim(file) : open(part, CREATE | O_TRUNC, MODE);
+	if (fd < 0)
 		return false;
-	whole = fwrite(text, 1, length, stream) == length;
-	return !fclose(stream) && whole && (first || !rename(part, file->path));
+	for (; length && (written = write(fd, text, length)) > 0; length -= (size_t)written)
+		text += written;
+	return !close(fd) && !length && (first || !rename(part, file->path));
 }
 
 static void write_files(bool if_changed)
@@ -114,18 +104,22 @@ static void write_files(bool if_changed)
 	bool due, printed = false;
 
 	pthread_mutex_lock(&counting);
-	due = ledger.files && (ledger.changed || !if_changed);
+	due = ledger.files && (ledger.changed || ledger.failed || !if_changed);
 	if (due && (memory = open_memstream(&text, &length))) {
 		ledger.totals.elapsed = sl_linux.now(&sl_linux) - ledger.opened_at;
 		ledger.totals.finished = !ledger.endpoints;
 		sl_totals_print(&ledger.totals, memory);
 		printed = !ferror(memory);
 		printed &= !fclose(memory);
-		ledger.changed = !printed;
+		ledger.changed = false;
 	}
 	pthread_mutex_unlock(&counting);
+	ledger.failed = false;
 	for (struct file *file = ledger.files; due && file; file = file->next) {
-		if ((printed && replace(file, text, length)) || file->warned)
+		if (printed && replace(file, text, length))
+			continue;
+		ledger.failed = true;
+		if (file->warned)
 			continue;
 		sl_warn(&file->env,
 		        "cannot write %s: %s; SLUICE_STATS must start with a writable directory",
@@ -199,7 +193,8 @@ void sl_ledger_open(const struct sl_env *env, uint64_t endpoint)
 	bool complete;
 
 	pthread_once(&started, start);
-	lock_both();
+	pthread_mutex_lock(&writing);
+	pthread_mutex_lock(&counting);
 	if (!ledger.opened_at)
 		describe_process(env);
 	if (!ledger.totals.host[0])

@@ -6,6 +6,7 @@
 
 #include "base/checksum.h"
 #include "base/conf_file.h"
+#include "base/job.h"
 #include "base/knob.h"
 
 /* Input is cut to this length in messages, and when looking for the nearest name. */
@@ -186,7 +187,8 @@ static void check_names(const struct sl_env *env, const char *const *settings)
 		struct sl_text name = name_of(*settings);
 
 		if (sl_text_starts(name, SL_KNOB_PREFIX) && !find_knob(name) &&
-		    !describes_installation(name) && !sl_text_is(name, SL_CONFIG_VARIABLE))
+		    !describes_installation(name) && !sl_text_is(name, SL_CONFIG_VARIABLE) &&
+		    !sl_text_is(name, SL_RUN_VARIABLE))
 			warn_of_unknown(env, "", name);
 	}
 }
@@ -233,4 +235,16 @@ int sl_config_read(struct sl_config *config, const struct sl_system *system,
 	struct sl_origin origins[SL_KNOBS_MAX];
 
 	return sl_config_trace(config, system, settings, origins);
+}
+
+static void drop_line(SL_UNUSED const struct sl_system *system, SL_UNUSED const char *line)
+{
+}
+
+void sl_config_peek(struct sl_config *config, const char *const *settings)
+{
+	struct sl_system quiet = sl_linux;
+
+	quiet.log = drop_line;
+	sl_config_read(config, &quiet, settings);
 }

@@ -329,7 +329,11 @@ static int linux_set_nonblocking(UNUSED_TABLE, int fd)
 
 static int linux_board_open(UNUSED_TABLE)
 {
-	return or_errno(memfd_create(SL_BOARD_NAME, MFD_CLOEXEC));
+	int fd = or_errno(memfd_create(SL_BOARD_NAME, MFD_CLOEXEC));
+
+	if (fd >= 0)
+		fchmod(fd, S_IRUSR | S_IWUSR);
+	return fd;
 }
 
 /* A write beyond the limit would raise SIGXFSZ. */

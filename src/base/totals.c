@@ -6,7 +6,7 @@
 #include <string.h>
 
 struct party {
-	uint64_t endpoint;
+	uint64_t endpoint, own;
 	int32_t rank;
 	struct sl_traffic traffic;
 };
@@ -34,20 +34,17 @@ void sl_totals_add_device(struct sl_totals *totals, struct sl_device_bytes devic
 
 static int compare(const void *one, const void *other)
 {
-	uint64_t a = ((const struct party *)one)->endpoint,
-		 b = ((const struct party *)other)->endpoint;
-
-	return (a > b) - (a < b);
+	return memcmp(one, other, offsetof(struct party, rank));
 }
 
-static struct party *find_or_add(void **tree, uint64_t endpoint)
+static struct party *find_or_add(void **tree, struct party key)
 {
-	struct party **found = tfind(&(struct party){ .endpoint = endpoint }, tree, compare);
-	struct party *party = found ? *found : calloc(1, sizeof(*party));
+	struct party **found = tfind(&key, tree, compare);
+	struct party *party = found ? *found : malloc(sizeof(*party));
 
 	if (found || !party)
 		return party;
-	party->endpoint = endpoint;
+	*party = key;
 	if (tsearch(party, tree, compare))
 		return party;
 	free(party);
@@ -56,20 +53,20 @@ static struct party *find_or_add(void **tree, uint64_t endpoint)
 
 bool sl_totals_add_endpoint(struct sl_totals *totals, uint64_t endpoint)
 {
-	return find_or_add(&totals->endpoints, endpoint);
+	return find_or_add(&totals->endpoints, (struct party){ .endpoint = endpoint });
 }
 
-bool sl_totals_add_peer(struct sl_totals *totals, uint64_t endpoint, int32_t rank,
+bool sl_totals_set_peer(struct sl_totals *totals, uint64_t own, uint64_t endpoint, int32_t rank,
                         struct sl_traffic traffic)
 {
-	struct party *party = find_or_add(&totals->peers, endpoint);
+	struct party *party =
+		find_or_add(&totals->peers, (struct party){ .endpoint = endpoint, .own = own });
 
-	if (party) {
-		party->rank = rank;
-		party->traffic.sent += traffic.sent;
-		party->traffic.fetched += traffic.fetched;
-	}
-	return party;
+	if (!party || (party->rank == rank && !memcmp(&party->traffic, &traffic, sizeof(traffic))))
+		return false;
+	party->rank = rank;
+	party->traffic = traffic;
+	return true;
 }
 
 static void print_string(FILE *file, const char *text)
@@ -138,6 +135,7 @@ void sl_totals_print(const struct sl_totals *totals, FILE *file)
 	print_text(file, "host", totals->host);
 	print_text(file, "release", PACKAGE_VERSION);
 	print_text(file, "job", totals->job.id);
+	print_text(file, "run", totals->job.run);
 	print_text(file, "node", totals->node);
 	if (totals->job.rank != SL_NO_RANK)
 		fprintf(file, "  \"rank\": %" PRId32 ",\n", totals->job.rank);

@@ -26,9 +26,10 @@ struct sl_totals {
 };
 
 void sl_totals_add_device(struct sl_totals *totals, struct sl_device_bytes device);
-/* Each returns false without memory. */
+/* False without memory. */
 bool sl_totals_add_endpoint(struct sl_totals *totals, uint64_t endpoint);
-bool sl_totals_add_peer(struct sl_totals *totals, uint64_t endpoint, int32_t rank,
+/* What our endpoint `own` has started for a peer's so far. Returns whether that was news. */
+bool sl_totals_set_peer(struct sl_totals *totals, uint64_t own, uint64_t endpoint, int32_t rank,
                         struct sl_traffic traffic);
 /* One thread at a time. */
 void sl_totals_print(const struct sl_totals *totals, FILE *file);

@@ -60,11 +60,12 @@ static enum sl_board_way way_of(const struct sl_peer *peer)
 	return peer->credits.limit.slots ? SL_BOARD_RING : SL_BOARD_CHANNEL;
 }
 
-struct sl_board_peer sl_account_peer(const struct sl_link *link, const struct sl_peer *peer)
+static struct sl_board_peer describe_peer(const struct sl_link *link, const struct sl_peer *peer)
 {
 	struct sl_board_peer shown = { .who = sl_account_party(link, peer),
 		                       .traffic = peer->traffic,
-		                       .way = way_of(peer) };
+		                       .way = way_of(peer),
+		                       .undelivered = !sl_credits_all_returned(&peer->credits) };
 
 	if (shown.way == SL_BOARD_DATAGRAMS)
 		shown.devices = (uint16_t)(1U << peer->datagrams.pair.port);
@@ -73,17 +74,28 @@ struct sl_board_peer sl_account_peer(const struct sl_link *link, const struct sl
 	return shown;
 }
 
-static bool report_peer(const struct sl_link *link, struct sl_totals *totals, struct sl_peer *peer)
+uint32_t sl_account_peers(const struct sl_link *link, struct sl_board_peer *peers, uint32_t most)
+{
+	uint32_t count = 0;
+
+	for (const struct sl_list *node = link->watched.next;
+	     node != &link->watched && count < most; node = node->next)
+		peers[count++] = describe_peer(link, SL_OWNER(node, struct sl_peer, watch));
+	for (const struct sl_peer *peer = sl_link_peer_after(link, &link->contacted);
+	     peer && count < most; peer = sl_link_peer_after(link, &peer->contacted))
+		if (!peer->watched)
+			peers[count++] = describe_peer(link, peer);
+	return count;
+}
+
+/* Returns whether anything is new. A peer's rank may come after its last bytes have gone. */
+static bool report_peer(const struct sl_link *link, struct sl_totals *totals,
+                        const struct sl_peer *peer)
 {
 	struct sl_board_party who = sl_account_party(link, peer);
-	struct sl_traffic fresh = { peer->traffic.sent - peer->reported.sent,
-		                    peer->traffic.fetched - peer->reported.fetched };
 
-	/* Its rank may come after its last bytes have gone. */
-	if ((peer->traffic.sent || peer->traffic.fetched) &&
-	    sl_totals_add_peer(totals, who.endpoint, who.rank, fresh))
-		peer->reported = peer->traffic;
-	return fresh.sent || fresh.fetched;
+	return (peer->traffic.sent || peer->traffic.fetched) &&
+	       sl_totals_set_peer(totals, link->endpoint, who.endpoint, who.rank, peer->traffic);
 }
 
 void sl_account_report(struct sl_link *link)

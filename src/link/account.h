@@ -27,6 +27,7 @@ size_t sl_link_bytes_sent(const struct sl_link *link, struct sl_device_bytes dev
 
 /* Of this end, with a NULL `peer`. */
 struct sl_board_party sl_account_party(const struct sl_link *link, const struct sl_peer *peer);
-struct sl_board_peer sl_account_peer(const struct sl_link *link, const struct sl_peer *peer);
+/* Those that have a record, the watched ones first. Returns how many it has filled in. */
+uint32_t sl_account_peers(const struct sl_link *link, struct sl_board_peer *peers, uint32_t most);
 
 #endif

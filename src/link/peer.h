@@ -159,6 +159,7 @@ struct sl_peer {
 	bool has_its_share;  /* of the vbufs of a mapped device, until it acknowledges one */
 	uint16_t unconsumed; /* our packets that it had not acknowledged when it went */
 	uint32_t throttling; /* SL_MESSAGE_THROTTLE's word, as we last sent it */
+	uint32_t rank;       /* as on the wire */
 
 	/* Receiving. */
 	struct sl_list early; /* packets that overtook others, in order */
@@ -177,8 +178,6 @@ struct sl_peer {
 	uint8_t pairs;               /* of ports, in the last connection */
 	uint32_t epoch, incarnation; /* these count its connections and its resumes */
 	char name[SL_NAME_SIZE];
-	uint32_t rank;              /* as on the wire */
-	struct sl_traffic reported; /* to the ledger */
 	struct sl_list trouble, contacted;
 	struct sl_list watch; /* in the link's `watched` or `idle` */
 	struct sl_datagram_lane datagrams;

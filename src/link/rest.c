@@ -76,7 +76,6 @@ void sl_peer_revive(struct sl_link *link, struct sl_peer *peer)
 	memcpy(peer->contact.rails, resting->rails, sizeof(resting->rails));
 	if (peer->datagrams.pair.peer_port != SL_STREAM_PORT)
 		peer->contact.rails[peer->datagrams.pair.peer_port] = resting->rail;
-	peer->reported = peer->traffic;
 	peer->credits.returned = peer->credits.spent;
 	peer->credits.reported = peer->credits.consumed;
 	peer->contact.earned_from = sl_peer_packets(peer);

@@ -157,22 +157,6 @@ static bool take_counts(sluice_endpoint *endpoint, uint64_t elapsed)
 	return endpoint->show.mark != before;
 }
 
-/* Those in use come first. Peers that are idle and have no lanes are left out when there are many.
- */
-static uint32_t list_peers(const struct sl_link *link, struct sl_board_peer *peers, uint32_t most)
-{
-	uint32_t count = 0;
-
-	for (const struct sl_list *node = link->watched.next;
-	     node != &link->watched && count < most; node = node->next)
-		peers[count++] = sl_account_peer(link, SL_OWNER(node, struct sl_peer, watch));
-	for (const struct sl_peer *peer = sl_link_peer_after(link, &link->contacted);
-	     peer && count < most; peer = sl_link_peer_after(link, &peer->contacted))
-		if (!peer->watched)
-			peers[count++] = sl_account_peer(link, peer);
-	return count;
-}
-
 static void write_board(sluice_endpoint *endpoint)
 {
 	const struct sl_link *link = &endpoint->link;
@@ -186,7 +170,7 @@ static void write_board(sluice_endpoint *endpoint)
 		return;
 	*board = show->board;
 	peers = (struct sl_board_peer *)(board + 1);
-	board->peer_count = list_peers(link, peers, most);
+	board->peer_count = sl_account_peers(link, peers, most);
 	board->peers_left_out = link->resident - board->peer_count;
 	if (board->wait_count)
 		memcpy(peers + board->peer_count, show->waits,

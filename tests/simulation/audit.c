@@ -53,8 +53,7 @@ const char *sim_link_audit(const struct sl_link *link)
 	if (link->env->config.atomics != SL_ATOMICS_ADAPTER &&
 	    link->cm.pooled > link->connections && !link->paused)
 		return "there are more connections than the pool allows";
-	sl_link_each_peer(peer, link)
-	{
+	sl_link_each_peer (peer, link) {
 		const char *broken = audit_credits(peer);
 
 		if (broken)
@@ -65,8 +64,9 @@ const char *sim_link_audit(const struct sl_link *link)
 		if (!peer->pool)
 			continue;
 		held[peer->pool - link->pools] += peer->held_count + !!peer->spare;
-		sl_peer_each_path(path, peer, SL_FOR_MESSAGES) held[peer->pool - link->pools] +=
-			count_posted(&path->waiting) + count_posted(&path->flying);
+		sl_peer_each_path (path, peer, SL_FOR_MESSAGES)
+			held[peer->pool - link->pools] +=
+				count_posted(&path->waiting) + count_posted(&path->flying);
 	}
 	for (unsigned id = 0; id < SL_DEVICE_COUNT; id++) {
 		const struct sl_vbuf_pool *pool = &link->pools[id];

@@ -43,6 +43,18 @@ static void send_at_once(void)
 		receive(MPI_ANY_SOURCE, MPI_ANY_TAG);
 }
 
+/* Rank 0 asks once there is a file named ask, and rank 1 answers. */
+static void ask_when_told(void)
+{
+	while (!rank && access("ask", F_OK))
+		usleep(1000);
+	if (rank)
+		receive(0, 2);
+	MPI_Send(out, 4, MPI_BYTE, !rank, 2, WORLD);
+	if (!rank)
+		receive(1, 2);
+}
+
 int main(int argc, char **argv)
 {
 	int ranks;
@@ -63,6 +75,8 @@ int main(int argc, char **argv)
 	} else if (!strcmp(argv[1], "straggler") && rank) {
 		MPI_Bcast(in, 4, MPI_BYTE, 0, WORLD);
 	}
+	if (!strcmp(argv[1], "question"))
+		ask_when_told();
 	while (!strcmp(argv[1], "busy"))
 		exchange(64);
 	for (;;)

@@ -70,7 +70,7 @@ several_jobs() {
     touch -d '1 minute ago' old/*
     echo '{"job": "8", "rank": 0, "sent_ring": 2}' >old/run.a.2.json
     sluice-run --report-from old/run --report-json - 2>errors.txt | jq -e '.counters.sent_ring == 2'
-    grep "of 2 jobs this is the last, '8'" errors.txt
+    grep "of 2 runs this is the last, '8'" errors.txt
     sluice-run --report-from old/ --job 7 --report-json - | jq -e '.counters.sent_ring == 1'
     sluice-run --report-from old/first-release --report-html old.html --report-json - |
         jq -e '.counters.sent_ring == 4 and .bytes_sent.shm == 2048 and .unfinished == 0'
@@ -79,6 +79,15 @@ several_jobs() {
     [[ ! -e ran ]] || fail "the job ran, though its report could not be written"
     expect_failure 'statistics are kept' sluice-run --report-json /dev/full sh -c \
         'cp old/run.a.1.json "$SLUICE_STATS.a.1.json"; exit 3'
+}
+
+# Under a prefix that the whole site shares, other jobs come and go.
+shared_prefix() {
+    local example=$sluice_build/examples/ping-pong
+    SLUICE_STATS=stats sluice-run --report-json job.json sh -c '"$0" && SLUICE_RUN_ID=other "$0"' "$example"
+    files_show 'length == 4' stats.*.json
+    jq -e '.processes | length == 2' job.json
+    sluice-run --report-from stats --report-json - | jq -e '[.processes[].run] == ["other", "other"]'
 }
 
 # Leaves job.html: 300 ranks in a ring, with markup in each name.
@@ -113,5 +122,6 @@ test_case all-killed all_killed
 test_case pid-namespaces pid_namespaces
 test_case without-ranks without_ranks
 test_case several-jobs several_jobs
+test_case shared-prefix shared_prefix
 test_case page page
 test_case page-in-browser soak=yes needs=chromium page_in_browser

@@ -51,6 +51,7 @@ as_people_save_them() {
         printf '%b' "$text" >mine
         expect_knob CREDITS 7 "$scratch/mine:2"
     done
+    # shellcheck disable=SC2088 # Sluice expands it.
     for text in '~/run#1|/home/me/run#1' '"${PLACE}/x # y"|/a b/x # y' '$PLACE/$UNSET_HERE.x|/a b/.x' \
         "'\$PLACE'|\$PLACE" '/my files/é  # here|/my files/é'; do
         echo "SLUICE_STATS=${text%|*}" >mine

@@ -59,6 +59,18 @@ straggler() {
     expect_lines 'rank 1 waits to receive from rank 0 \(computing\), in a collective'
 }
 
+# Each has a receive for the other, but a message is on its way.
+stopped_is_no_deadlock() {
+    start_hang mpich 2 question
+    find_job
+    wait_until 30 shows '.processes[1] | .state == "waiting" and .waits[0].seconds > 1'
+    kill -STOP "$(<pid.1)"
+    : >ask
+    wait_until 30 shows '.processes[0] | .state == "waiting" and .waits[0].seconds > 1'
+    expect_lines 'rank 0 waits to receive from rank 1 \(stopped\)' 'rank 0: shm .*unacknowledged, to 1'
+    shows '.cycles == []'
+}
+
 # The same receive is posted over and over in one record, and must not pass for an old one.
 busy() {
     start_hang mpich 2 busy
@@ -135,6 +147,7 @@ done
 test_case receives-through-libfabric soak=yes cycle_of_receives openmpi5 --libfabric
 test_case straggler-asleep soak=yes SLUICE_IDLE=sleep straggler openmpi5
 test_case straggler-with-thread soak=yes SLUICE_PROGRESS=thread straggler openmpi5
+test_case stopped stopped_is_no_deadlock
 test_case busy busy
 test_case other-users other_users
 test_case merging merging

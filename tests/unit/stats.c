@@ -39,13 +39,17 @@ UNIT_TEST(counters_are_found_by_name)
 
 static void add(uint64_t ring, const char *device, int32_t rank)
 {
+	static struct sl_traffic traffic;
 	struct sl_totals *totals = sl_ledger_lock();
 
 	totals->counts[0] += ring;
 	totals->sizes[sl_size_class(0)]++;
 	totals->sizes[sl_size_class(15)]++;
 	sl_totals_add_device(totals, (struct sl_device_bytes){ device, 10 });
-	assert_true(sl_totals_add_peer(totals, 0xabc, rank, (struct sl_traffic){ 7, 1 }));
+	traffic.sent += 7;
+	traffic.fetched++;
+	assert_true(sl_totals_set_peer(totals, 1, 0xabc, rank, traffic));
+	assert_false(sl_totals_set_peer(totals, 1, 0xabc, rank, traffic));
 	sl_ledger_unlock(true);
 }
 

@@ -123,6 +123,7 @@ UNIT_TEST(interfaces_are_chosen_by_use_and_speed_or_as_they_are_named)
 	static const char *const cases[][2] = {
 		{ "SLUICE_DEVICES=auto", "10.2.0.1 10.0.0.1 fd00::1 10.1.0.1 " },
 		{ "SLUICE_DEVICES=^tcp:10.2.0.0/16", "10.0.0.1 fd00::1 10.1.0.1 " },
+		{ "SLUICE_DEVICES=^en*", "10.1.0.1 " },
 		{ "SLUICE_DEVICES=tcp", "10.1.0.1 10.2.0.1 10.0.0.1 fd00::1 " },
 		{ "SLUICE_DEVICES=mlx5_0, TCP:eno1", "10.0.0.1 fd00::1 " },
 		{ "SLUICE_DEVICES=tcp:fd00::/64,tcp:10.2.0.0/16,tcp:lo",

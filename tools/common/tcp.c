@@ -5,20 +5,22 @@
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <stdbool.h>
+#include <string.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "tool.h"
-
-static struct addrinfo *resolve(const char *host, const char *port)
+/* NULL, with the cause in *@why. */
+static struct addrinfo *resolve(const char *host, const char *port, const char **why)
 {
 	const struct addrinfo hints = { .ai_socktype = SOCK_STREAM, .ai_flags = AI_PASSIVE };
 	struct addrinfo *list;
 	const int error = getaddrinfo(host, port, &hints, &list);
 
-	if (error)
-		sl_die("cannot resolve %s: %s", host ? host : "this host", gai_strerror(error));
-	return list;
+	if (!error)
+		return list;
+	*why = gai_strerror(error);
+	errno = EHOSTUNREACH;
+	return NULL;
 }
 
 static void set_option(int sock, int level, int name, int value)
@@ -55,23 +57,27 @@ static int open_first(const struct addrinfo *list, int family, bool listening)
 	return -1;
 }
 
-int sl_tcp_listen_on(const char *address, const char *port)
+static int open_socket(const char *host, const char *port, bool listening, const char **why)
 {
-	struct addrinfo *list = resolve(address, port);
+	struct addrinfo *list = resolve(host, port, why);
 	/* An IPv6 socket serves both families. */
-	int sock = open_first(list, AF_INET6, true);
+	int sock = listening ? open_first(list, AF_INET6, true) : -1;
 
 	if (sock < 0)
-		sock = open_first(list, AF_INET, true);
-	freeaddrinfo(list);
+		sock = open_first(list, listening ? AF_INET : AF_UNSPEC, listening);
+	if (list) {
+		*why = strerror(errno);
+		freeaddrinfo(list);
+	}
 	return sock;
 }
 
-int sl_tcp_connect_to(const char *host, const char *port)
+int sl_tcp_listen_on(const char *address, const char *port, const char **why)
 {
-	struct addrinfo *list = resolve(host, port);
-	const int sock = open_first(list, AF_UNSPEC, false);
+	return open_socket(address, port, true, why);
+}
 
-	freeaddrinfo(list);
-	return sock;
+int sl_tcp_connect_to(const char *host, const char *port, const char **why)
+{
+	return open_socket(host, port, false, why);
 }

@@ -2,9 +2,10 @@
 #ifndef SL_TOOLS_TCP_H
 #define SL_TOOLS_TCP_H
 
-/* Each exits if the name cannot be resolved, and otherwise fails with -1 and errno. A NULL @address
- * means all of this host's, and a @port of "0" any. */
-int sl_tcp_listen_on(const char *address, const char *port);
-int sl_tcp_connect_to(const char *host, const char *port);
+/* Each fails with -1, errno, and the cause in *@why. A NULL @address means all of this host's, and
+ * a
+ * @port of "0" any. */
+int sl_tcp_listen_on(const char *address, const char *port, const char **why);
+int sl_tcp_connect_to(const char *host, const char *port, const char **why);
 
 #endif

@@ -25,7 +25,7 @@ json_t *sl_text_value(const char *text)
 	json_t *value = text ? json_string(text) : json_null();
 	char *clean, *end;
 
-	if (value)
+	if (value || !text)
 		return value;
 	end = clean = sl_must(calloc(3, strlen(text) + 1));
 	for (size_t length; *text; text += length ? length : 1) {

@@ -93,8 +93,12 @@ bool sl_port_serves_ranks(const struct sl_node *node, const struct sl_port_repor
 	const bool far =
 		port->distance == SL_DISTANCE_PACKAGE || port->distance == SL_DISTANCE_REMOTE;
 
-	return port->rail >= 0 ||
-	       (node->env.config.devices.verbs && port->admitted && port->mtu && far);
+	for (unsigned i = 0;
+	     far && port->admitted && port->mtu && !port->slow && i < node->survey.count; i++)
+		if (node->survey.ports[i].rail >= 0 &&
+		    node->survey.ports[i].infiniband == port->infiniband)
+			return true;
+	return port->rail >= 0;
 }
 
 static unsigned show_loopbacks(const struct sl_node *node, bool json)

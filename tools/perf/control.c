@@ -17,11 +17,12 @@ enum {
 
 int sl_control_accept(const char *address, const char *port)
 {
-	const int listener = sl_tcp_listen_on(address, port);
+	const char *why;
+	const int listener = sl_tcp_listen_on(address, port, &why);
 	int sock;
 
 	if (listener < 0)
-		sl_die("cannot listen on port %s: %m; choose another with --port", port);
+		sl_die("cannot listen on port %s: %s; choose another with --port", port, why);
 	fprintf(stderr, "%s: waiting for a client on port %s\n", sl_tool_name, port);
 	sock = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
 	if (sock < 0)
@@ -32,12 +33,13 @@ int sl_control_accept(const char *address, const char *port)
 
 int sl_control_connect(const char *host, const char *port)
 {
+	const char *why;
 	int sock;
 
-	for (int tries = 1; (sock = sl_tcp_connect_to(host, port)) < 0; tries++) {
+	for (int tries = 1; (sock = sl_tcp_connect_to(host, port, &why)) < 0; tries++) {
 		if (errno != ECONNREFUSED || tries == CONNECT_TRIES)
-			sl_die("cannot reach %s on port %s: %m; start 'sluice-perf --listen' there",
-			       host, port);
+			sl_die("cannot reach %s on port %s: %s; start 'sluice-perf --listen' there",
+			       host, port, why);
 		usleep(RETRY_MICROSECONDS);
 	}
 	return sock;

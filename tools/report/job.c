@@ -15,7 +15,19 @@ struct reading {
 	size_t capacity;
 };
 
-json_t *sl_read_statistics(const char *path)
+const char *sl_run_of(const json_t *file)
+{
+	return sl_text_in(file, *sl_text_in(file, "run") ? "run" : "job");
+}
+
+static bool is_chosen(const json_t *file, struct sl_choice choice)
+{
+	return !choice.name || !strcmp(choice.name, sl_run_of(file)) ||
+	       !strcmp(choice.name, sl_text_in(file, "job")) ||
+	       (choice.or_nameless && !*sl_text_in(file, "run"));
+}
+
+static json_t *read_statistics(const char *path)
 {
 	json_t *file = json_load_file(path, 0, NULL);
 
@@ -59,7 +71,8 @@ static void add_flow(struct reading *reading, int64_t from, int64_t to, json_int
 /* A file of release 0.1.0 has only counters and bytes, and was written at the end. */
 static void add_file(struct reading *reading, json_t *file)
 {
-	static const char *const kept[] = { "job", "node", "pid", "release", "host", "elapsed_ms" };
+	static const char *const kept[] = { "job",     "run",  "node",      "pid",
+		                            "release", "host", "elapsed_ms" };
 	struct sl_job_report *job = reading->job;
 	const int64_t self = sl_rank_in(file) >= 0 ? sl_rank_in(file) : -++reading->numbers;
 	const bool finished = !json_is_false(json_object_get(file, "finished"));
@@ -154,7 +167,7 @@ static void merge_flows(struct sl_job_report *job)
 	job->flow_count = last + 1;
 }
 
-void sl_job_report_read(struct sl_job_report *job, json_t *paths, const char *id)
+void sl_job_report_read(struct sl_job_report *job, json_t *paths, struct sl_choice choice)
 {
 	struct reading reading = { .job = job, .unranked = json_object() };
 
@@ -163,9 +176,9 @@ void sl_job_report_read(struct sl_job_report *job, json_t *paths, const char *id
 		                       .bytes_sent = json_object(),
 		                       .sizes = json_object() };
 	sl_each (path, paths) {
-		json_t *file = sl_read_statistics(json_string_value(path));
+		json_t *file = read_statistics(json_string_value(path));
 
-		if (file && (!id || !strcmp(id, sl_text_in(file, "job"))))
+		if (file && is_chosen(file, choice))
 			add_file(&reading, file);
 		json_decref(file);
 	}

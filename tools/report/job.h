@@ -21,10 +21,15 @@ struct sl_job_report {
 	size_t unfinished;
 };
 
-/* NULL, after saying so, for one that is unreadable or cut short. */
-json_t *sl_read_statistics(const char *path);
-/* Of the files in the array @paths, or with an @id only that job's. */
-void sl_job_report_read(struct sl_job_report *job, json_t *paths, const char *id);
+struct sl_choice {
+	const char *name; /* of a job or of a run; NULL for all files */
+	bool or_nameless; /* also those that name no run */
+};
+
+/* The name of a statistics file's run, or else of its job. */
+const char *sl_run_of(const json_t *file);
+/* Of the files in the array @paths. It names those that are unreadable or cut short. */
+void sl_job_report_read(struct sl_job_report *job, json_t *paths, struct sl_choice choice);
 void sl_job_report_free(struct sl_job_report *job);
 
 /* The forms of a report. */

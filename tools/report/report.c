@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #include "../common/tool.h"
-#include "base/config.h"
+#include "base/job.h"
 #include "job.h"
 
 #define FILES ".*.[0-9]*.json"
@@ -85,21 +85,14 @@ static void check_output(const char *path)
 	}
 }
 
-static void drop_line(SL_UNUSED const struct sl_system *system, SL_UNUSED const char *line)
-{
-}
-
 void sl_report_begin(struct sl_report *report)
 {
-	struct sl_system quiet = sl_linux;
 	struct sl_config config;
 	json_t *paths;
 
 	check_output(report->json);
 	check_output(report->html);
-	/* A bad knob is for the ranks to report. */
-	quiet.log = drop_line;
-	sl_config_read(&config, &quiet, NULL);
+	sl_config_peek(&config, NULL);
 	if (!config.stats[0]) {
 		use_scratch(report);
 		return;
@@ -131,12 +124,12 @@ static bool write_to(const char *path, const struct sl_job_report *job,
 }
 
 /* Returns 1 if all is written, 0 if not, and -1 if there was nothing to report. */
-static int write_report(const struct sl_report *report, json_t *paths, const char *id)
+static int write_report(const struct sl_report *report, json_t *paths, struct sl_choice choice)
 {
 	struct sl_job_report job;
 	int result = -1;
 
-	sl_job_report_read(&job, paths, id);
+	sl_job_report_read(&job, paths, choice);
 	if (json_array_size(job.processes)) {
 		sl_write_summary(&job, stderr);
 		result = write_to(report->json, &job, sl_write_json);
@@ -157,7 +150,9 @@ static void release(struct sl_report *report, json_t *paths)
 bool sl_report_end(struct sl_report *report)
 {
 	json_t *paths = list_files(report, FILES);
-	const int result = write_report(report, paths, NULL);
+	const int result = write_report(
+		report, paths,
+		(struct sl_choice){ report->scratch ? NULL : getenv(SL_RUN_VARIABLE), true });
 
 	if (result < 0)
 		sl_say("no report: no process left statistics in %s. If the ranks ran on other "
@@ -177,8 +172,8 @@ bool sl_report_end(struct sl_report *report)
 	return result > 0;
 }
 
-/* Returns the id of the job that wrote last, which the caller frees. */
-static char *last_job(json_t *paths)
+/* Returns the name of the run that wrote last, which the caller frees. */
+static char *last_run(json_t *paths)
 {
 	json_t *ids = json_object();
 	char *last = sl_format("%s", "");
@@ -192,18 +187,18 @@ static char *last_job(json_t *paths)
 			const double written = (double)status.st_mtim.tv_sec +
 			                       (double)status.st_mtim.tv_nsec / 1e9;
 
-			sl_add_to(ids, sl_text_in(file, "job"), 1);
+			sl_add_to(ids, sl_run_of(file), 1);
 			if (written >= newest) {
 				newest = written;
 				free(last);
-				last = sl_format("%s", sl_text_in(file, "job"));
+				last = sl_format("%s", sl_run_of(file));
 			}
 		}
 		json_decref(file);
 	}
 	if (json_object_size(ids) > 1)
 		sl_print(stderr,
-		         "%s: of %zu jobs this is the last, '%s'; --job ID chooses another\n",
+		         "%s: of %zu runs this is the last, '%s'; --job ID chooses another\n",
 		         sl_tool_name, json_object_size(ids), last);
 	json_decref(ids);
 	return last;
@@ -223,8 +218,8 @@ bool sl_report_from(struct sl_report *report, const char *place, const char *id)
 		report->stem = sl_format("%s", "");
 		paths = list_files(report, "*" FILES);
 	}
-	chosen = id ? sl_format("%s", id) : last_job(paths);
-	result = write_report(report, paths, chosen);
+	chosen = id ? sl_format("%s", id) : last_run(paths);
+	result = write_report(report, paths, (struct sl_choice){ chosen, false });
 	if (result < 0)
 		sl_say("no report: there are no statistics%s%s in or under %s; give the job's "
 		       "SLUICE_STATS, or the folder of its files",

@@ -17,7 +17,8 @@ void sl_report_begin(struct sl_report *report);
 /* After it: prints the summary on standard error. Returns whether all that was asked is written. */
 bool sl_report_end(struct sl_report *report);
 
-/* The same for the files in a folder or under a prefix: of the job @id, or with NULL of the last.
+/* The same for the files in a folder or under a prefix: of the job or run @id, or with NULL of the
+ * last run.
  */
 bool sl_report_from(struct sl_report *report, const char *place, const char *id);
 

@@ -1,11 +1,14 @@
 /* sluice-run: starts an MPI launcher in the environment that puts its job on Sluice. */
 #include <getopt.h>
+#include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "../common/locate.h"
 #include "../common/tool.h"
 #include "../report/report.h"
+#include "base/job.h"
 #include "settings.h"
 #include "supervise.h"
 
@@ -22,7 +25,7 @@ const char sl_tool_usage[] =
 	"  --report-html FILE  also write it as one page, with a heat map of the traffic\n"
 	"  --report-from PLACE run nothing, and report on the statistics that a job has left in\n"
 	"                      this folder, or under this prefix\n"
-	"  --job ID            of several jobs there, take this one and not the last\n"
+	"  --job ID            of several there, take this job or run, and not the last run\n"
 	"  --env               print the settings, for: eval \"$(sluice-run --env)\"\n"
 	"  --all-traffic       MPICH, MVAPICH: carry traffic within a node too; each rank\n"
 	"                      then counts as a node of its own\n"
@@ -48,12 +51,23 @@ static bool is_one_rank(const struct sl_command *command)
 	return !command->launcher && sl_describe_process().ranks > 1;
 }
 
+/* One that is nested in another keeps that one's name. */
+static void name_run(void)
+{
+	char name[32];
+
+	snprintf(name, sizeof(name), "run-%012" PRIx64, sl_linux.random(&sl_linux) >> 16);
+	setenv(SL_RUN_VARIABLE, name, 0);
+}
+
 static int run(char *const words[], char *argv[], const struct sl_launch *launch,
                struct sl_report *report)
 {
 	struct sl_watch watch = { .socket = -1 };
 	int status;
 
+	if (!is_one_rank(&launch->command))
+		name_run();
 	if (report)
 		sl_report_begin(report);
 	sl_apply_settings(launch);

@@ -55,6 +55,7 @@ static json_t *peer_of(const struct sl_board *board, const struct sl_board_peer 
 			json_array_append_new(devices, TEXT(board->devices[i].name));
 	json_object_set_new(value, "path",
 	                    sl_text_value(peer->way < SL_BOARD_WAYS ? ways[peer->way] : NULL));
+	json_object_set_new(value, "undelivered", json_boolean(peer->undelivered));
 	sl_add_to(value, "sent", (json_int_t)peer->traffic.sent);
 	sl_add_to(value, "fetched", (json_int_t)peer->traffic.fetched);
 	return value;

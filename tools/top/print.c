@@ -185,6 +185,8 @@ static void print_paths(json_t *process, FILE *file)
 			         json_is_string(device) ? json_string_value(device) : "?");
 		snprintf(key + strlen(key), sizeof(key) - strlen(key), "%s%s", *key ? " " : "",
 		         sl_text_in(peer, "path"));
+		if (sl_flag_in(peer, "undelivered") && !is(process, "activity", "running"))
+			snprintf(key + strlen(key), sizeof(key) - strlen(key), ", unacknowledged,");
 		if (!is(peer, "path", "self"))
 			json_array_append(sl_member(groups, key, json_array()), peer);
 	}

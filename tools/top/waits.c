@@ -41,20 +41,42 @@ static void identify(const struct graph *graph, json_t *party)
 	json_object_set(party, "name", json_object_get(owner, "name"));
 }
 
+static json_t *record_of(json_t *process, const json_t *party)
+{
+	sl_each (peer, json_object_get(process, "peers"))
+		if (!strcmp(sl_text_in(peer, "endpoint"), sl_text_in(party, "endpoint")))
+			return peer;
+	return NULL;
+}
+
 static const char *state_of(const struct graph *graph, json_t *process, const json_t *party)
 {
 	const json_t *owner = json_array_get(graph->processes, owner_of(graph, party));
+	const char *path = sl_text_in(record_of(process, party), "path");
 
 	if (owner)
 		return sl_text_in(owner, "state");
-	sl_each (peer, json_object_get(process, "peers")) {
-		const char *path = sl_text_in(peer, "path");
+	return !strcmp(path, "closed") || !strcmp(path, "lost") || !strcmp(path, "paused")
+	               ? path
+	               : "elsewhere";
+}
 
-		if (!strcmp(sl_text_in(peer, "endpoint"), sl_text_in(party, "endpoint")) &&
-		    (!strcmp(path, "closed") || !strcmp(path, "lost") || !strcmp(path, "paused")))
-			return path;
-	}
-	return "elsewhere";
+/* Whether only a call by the peer's program can end it, and not the network or a signal. */
+static bool needs_a_call(const struct graph *graph, json_t *process, const json_t *wait)
+{
+	json_t *owner =
+		json_array_get(graph->processes, owner_of(graph, json_object_get(wait, "peer")));
+	const char *obstacle = sl_text_in(wait, "obstacle");
+
+	if (!owner || sl_real_in(wait, "seconds") < SL_TOP_PATIENCE ||
+	    sl_flag_in(record_of(process, json_object_get(wait, "peer")), "undelivered"))
+		return false;
+	sl_each (peer, json_object_get(owner, "peers"))
+		if (sl_flag_in(peer, "undelivered") &&
+		    json_array_get(graph->processes, owner_of(graph, peer)) == process)
+			return false;
+	return !strcmp(sl_text_in(wait, "kind"), "receive") || !strcmp(obstacle, "a match") ||
+	       strstr(obstacle, "cap");
 }
 
 static void add_vertex(const struct graph *graph, json_t *process, struct vertex *vertex)
@@ -72,8 +94,7 @@ static void add_vertex(const struct graph *graph, json_t *process, struct vertex
 		json_object_set_new(party, "state", json_string(state_of(graph, process, party)));
 		if (!waiting || !strcmp(sl_text_in(wait, "kind"), "message"))
 			continue;
-		if (owner_of(graph, party) == NOBODY ||
-		    sl_real_in(wait, "seconds") < SL_TOP_PATIENCE)
+		if (!needs_a_call(graph, process, wait))
 			vertex->may_move = true;
 		else
 			vertex->edges[vertex->edge_count++] = owner_of(graph, party);

@@ -54,6 +54,9 @@ enum {
 static unsigned class_of(const struct sl_device_choice *choice,
                          const struct sl_tcp_interface *interface)
 {
+	for (unsigned i = 0; i < choice->excluded.count; i++)
+		if (!fnmatch(choice->excluded.names[i].name, interface->name, 0))
+			return 0;
 	for (unsigned i = 0; i < choice->excluded.network_count; i++)
 		if (is_in(interface, &choice->excluded.networks[i]))
 			return 0;
@@ -161,7 +164,9 @@ int sl_tcp_survey(const struct sl_env *env, struct sl_tcp_survey *survey, char *
 	}
 	choose(choice, survey);
 	snprintf(why, why_size, "no network interface is up and has an address%s; see 'ip address'",
-	         choice->excluded.network_count ? ", but those that SLUICE_DEVICES excludes" : "");
+	         choice->excluded.count || choice->excluded.network_count
+	                 ? ", but those that SLUICE_DEVICES excludes"
+	                 : "");
 	return survey->chosen ? 0 : -ENODEV;
 }
 

@@ -1,6 +1,7 @@
 #include "device/verbs/names.h"
 
 #include <fnmatch.h>
+#include <net/if.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -63,12 +64,17 @@ uint32_t sl_names_of_port(const struct sl_env *env, const struct sl_device_list 
                           const char *device, unsigned port)
 {
 	uint32_t names = matching(list, device, port);
+	struct if_nameindex *interfaces;
 
 	for (unsigned index = 0; index < GIDS_READ; index++)
 		names |= names_of_gid(env, list, device, port, index);
-	for (unsigned i = 0; i < list->count; i++)
-		if (shares_function(env, list->names[i].name, device, port))
-			names |= matching(list, list->names[i].name, port) & 1U << i;
+	interfaces = list->count ? if_nameindex() : NULL;
+	for (struct if_nameindex *at = interfaces; at && at->if_name; at++)
+		if (matching(list, at->if_name, port) &&
+		    shares_function(env, at->if_name, device, port))
+			names |= matching(list, at->if_name, port);
+	if (interfaces)
+		if_freenameindex(interfaces);
 	return names;
 }
 

@@ -59,6 +59,8 @@ port_down() {
     node-sh node2 ip link set rail1 down
     ! check_allocation mpich || fail "the check passed"
     grep 'FAILED   broken: rxe1:1 on node2: the port is down' out.txt
+    ! SLUICE_DEVICES=rxe1,tcp check_allocation mpich || fail "the check passed"
+    grep 'FAILED   broken: node2: SLUICE_DEVICES names rxe1' out.txt
 }
 
 merged_cycle() {

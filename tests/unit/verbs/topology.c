@@ -62,12 +62,17 @@ static const char *chosen(void)
 UNIT_TEST(wildcards_and_exclusions_leave_the_choice_to_distance)
 {
 	static const char *const cases[][2] = {
-		{ "SLUICE_DEVICES=sim*", "01" },      { "SLUICE_DEVICES=sim[12]", "1" },
-		{ "SLUICE_DEVICES=^sim0", "1" },      { "SLUICE_DEVICES=SIM*,^sim0,sim1", "23" },
-		{ "SLUICE_DEVICES=sim3,sim[01]", "301" }, { "SLUICE_DEVICES=ib7,eth0.9", "32" },
-		{ "SLUICE_DEVICES=eth*", "2" },       { "SLUICE_DEVICES=sim[23],^ib7", "2" },
+		{ "SLUICE_DEVICES=sim*", "01" },
+		{ "SLUICE_DEVICES=sim[12]", "1" },
+		{ "SLUICE_DEVICES=^sim0", "1" },
+		{ "SLUICE_DEVICES=SIM*,^sim0,sim1", "23" },
+		{ "SLUICE_DEVICES=sim3,sim[01]", "301" },
+		{ "SLUICE_DEVICES=lo,eth0.9", "32" },
+		{ "SLUICE_DEVICES=eth*", "2" },
+		{ "SLUICE_DEVICES=sim[23],^l?", "2" },
 	};
-	static const char *const files[] = { "/sys/class/net/ib7/device/infiniband/sim3/node_guid",
+	/* Loopback plays an IPoIB interface, as the one that every machine lists. */
+	static const char *const files[] = { "/sys/class/net/lo/device/infiniband/sim3/node_guid",
 		                             "1\n",
 		                             "/sys/class/infiniband/sim2/ports/1/gid_attrs/ndevs/0",
 		                             "eth0.9\n", NULL };

@@ -11,15 +11,9 @@
 /* Seconds for any order. A member gives a link up much sooner. */
 #define ANSWER_SECONDS 60
 
-/* Until it is reported, a link also has its "ends": for each a "node" and a "rail", as objects. */
-static json_t *end_of(const json_t *link, size_t end, const char *part)
-{
-	return json_object_get(json_array_get(json_object_get(link, "ends"), end), part);
-}
-
 static int socket_of(const json_t *link, size_t end)
 {
-	return (int)sl_integer_in(end_of(link, end, "node"), "socket");
+	return (int)sl_integer_in(sl_link_end(link, end, "node"), "socket");
 }
 
 static bool is_under_way(const json_t *link)
@@ -56,7 +50,7 @@ static void hear_answers(json_t *links)
 /* A link is as good as its worse direction, in the better of its trials. */
 static void take_figures(json_t *link)
 {
-	const json_t *one = end_of(link, 0, "answer"), *other = end_of(link, 1, "answer");
+	const json_t *one = sl_link_end(link, 0, "answer"), *other = sl_link_end(link, 1, "answer");
 	double rate = fmin(sl_real_in(one, "mb_per_s"), sl_real_in(other, "mb_per_s"));
 	double latency = fmin(sl_real_in(one, "latency_us"), sl_real_in(other, "latency_us"));
 
@@ -74,13 +68,14 @@ static void test_at_once(json_t *links)
 	sl_each (link, links)
 		for (size_t end = 0; end < 2; end++)
 			sl_tell(socket_of(link, end),
-			        json_pack("{sO}", "open", end_of(link, end, "rail")));
+			        json_pack("{sO}", "open", sl_link_end(link, end, "rail")));
 	hear_answers(links);
 	sl_each (link, links)
 		for (size_t end = 0; end < 2 && is_under_way(link); end++)
 			sl_tell(socket_of(link, end),
 			        json_pack("{sO? sb}", "address",
-			                  json_object_get(end_of(link, !end, "answer"), "address"),
+			                  json_object_get(sl_link_end(link, !end, "answer"),
+			                                  "address"),
 			                  "first", !end));
 	hear_answers(links);
 	sl_each (link, links)
@@ -98,7 +93,8 @@ static void test_all(json_t *links, const char *label)
 		size_t failed = 0;
 
 		sl_each (link, left) {
-			const json_t *a = end_of(link, 0, "node"), *b = end_of(link, 1, "node");
+			const json_t *a = sl_link_end(link, 0, "node"),
+				     *b = sl_link_end(link, 1, "node");
 			const bool idle = !json_object_get(busy, sl_text_in(a, "node")) &&
 			                  !json_object_get(busy, sl_text_in(b, "node"));
 
@@ -130,7 +126,7 @@ static json_t *odd_rail(const json_t *node, const json_t *other, size_t index)
 {
 	sl_each (rail, json_object_get(node, "rails"))
 		if (sl_rail_is_up(rail) && json_object_get(rail, "gid") &&
-		    !sl_rail_named(other, sl_text_in(rail, "name")) && !index--)
+		    !sl_rail_by_key(other, sl_text_in(rail, "key")) && !index--)
 			return rail;
 	return NULL;
 }
@@ -139,7 +135,8 @@ static void add_link(json_t *links, json_t *one, json_t *rail, json_t *other, js
 {
 	const char *name = sl_text_in(rail, "name"), *other_name = sl_text_in(other_rail, "name");
 
-	if (sl_rail_is_up(rail) && sl_rail_is_up(other_rail))
+	if (sl_rail_is_up(rail) && sl_rail_is_up(other_rail) &&
+	    !strcmp(sl_text_in(rail, "kind"), sl_text_in(other_rail, "kind")))
 		json_array_append_new(
 			links, json_pack("{s[ss] so sI s[{sOsO}{sOsO}]}", "nodes",
 		                         sl_text_in(one, "node"), sl_text_in(other, "node"), "rail",
@@ -159,7 +156,7 @@ static void add_links(json_t *links, json_t *one, json_t *other)
 	if (!sl_flag_in(one, "valid") || !sl_flag_in(other, "valid"))
 		return;
 	sl_each (rail, json_object_get(one, "rails"))
-		add_link(links, one, rail, other, sl_rail_named(other, sl_text_in(rail, "name")));
+		add_link(links, one, rail, other, sl_rail_by_key(other, sl_text_in(rail, "key")));
 	for (size_t i = 0; odd_rail(one, other, i); i++)
 		add_link(links, one, odd_rail(one, other, i), other, odd_rail(other, one, i));
 }
@@ -187,12 +184,12 @@ static void share_wants(json_t *nodes)
 
 	sl_each (node, nodes)
 		sl_each (rail, json_object_get(node, "rails"))
-			sl_add_to(wanted, sl_text_in(rail, "name"), sl_flag_in(rail, "wanted"));
+			sl_add_to(wanted, sl_text_in(rail, "key"), sl_flag_in(rail, "wanted"));
 	sl_each (node, nodes)
 		sl_each (rail, json_object_get(node, "rails"))
 			json_object_set_new(
 				rail, "wanted",
-				json_boolean(sl_integer_in(wanted, sl_text_in(rail, "name"))));
+				json_boolean(sl_integer_in(wanted, sl_text_in(rail, "key"))));
 	json_decref(wanted);
 }
 

@@ -66,10 +66,15 @@ json_t *sl_hear(int sock, uint64_t deadline)
 	                          JSON_DISABLE_EOF_CHECK, NULL);
 }
 
+static const char *name_of(const struct sl_allocation *allocation)
+{
+	return *allocation->job.run ? allocation->job.run : allocation->job.id;
+}
+
 static char *card_name(const struct sl_allocation *allocation)
 {
 	return sl_format(".sluice-allocation.%08" PRIx32,
-	                 sl_crc32c(0, allocation->job.id, strlen(allocation->job.id)));
+	                 sl_crc32c(0, name_of(allocation), strlen(name_of(allocation))));
 }
 
 /* Listing the folder makes a network file system forget that the card was not there. */
@@ -81,20 +86,21 @@ static json_t *read_card(const struct sl_allocation *allocation)
 	close(open(".", O_RDONLY | O_DIRECTORY | O_CLOEXEC));
 	card = allocation->leader
 	               ? json_pack("{so ss ss}", "host", sl_text_value(allocation->leader), "port",
-	                           allocation->port, "secret", allocation->job.id)
+	                           allocation->port, "secret", name_of(allocation))
 	               : json_load_file(name, 0, NULL);
 	free(name);
 	return card;
 }
 
 /* Returns the leader's answer, or NULL. A card may be that of an earlier run, which was killed. */
-static json_t *knock(const json_t *card, json_t *description, int *sock)
+static json_t *knock(const json_t *card, json_t *description, int *sock, const char **why)
 {
 	json_t *answer = NULL;
 
-	*sock = sl_tcp_connect_to(sl_text_in(card, "host"), sl_text_in(card, "port"));
+	*sock = sl_tcp_connect_to(sl_text_in(card, "host"), sl_text_in(card, "port"), why);
 	if (*sock < 0)
 		return NULL;
+	*why = "it does not take us in";
 	json_object_set(description, "secret", json_object_get(card, "secret"));
 	if (sl_tell(*sock, json_incref(description)))
 		answer = sl_hear(*sock, sl_in_seconds(10 * GREETING_SECONDS));
@@ -109,30 +115,34 @@ static json_t *knock(const json_t *card, json_t *description, int *sock)
 int sl_join(const struct sl_allocation *allocation, json_t *description)
 {
 	const uint64_t deadline = sl_in_seconds(allocation->patience);
+	json_t *card = NULL, *answer = NULL;
+	const char *why = "";
+	int sock = -1;
 
-	for (;; usleep(BETWEEN_TRIES)) {
-		int sock = -1;
-		json_t *card = read_card(allocation),
-		       *answer = card ? knock(card, description, &sock) : NULL;
-		const bool late = !answer && sl_in_seconds(0) > deadline;
+	for (; !answer && sl_in_seconds(0) < deadline; usleep(answer ? 0 : BETWEEN_TRIES)) {
+		json_t *newer = read_card(allocation);
 
-		if (late && card)
-			sl_die("%s cannot reach rank 0 at %s, port %s; check the firewall, or give "
-			       "--leader "
-			       "HOST:PORT",
-			       sl_text_in(description, "node"), sl_text_in(card, "host"),
-			       sl_text_in(card, "port"));
-		if (late)
-			sl_die("%s sees no card from rank 0; start in a folder that all nodes "
-			       "share, or give "
-			       "--leader with rank 0's node",
-			       sl_text_in(description, "node"));
-		json_decref(card);
-		if (answer) {
-			json_decref(answer);
-			return sock;
+		if (newer) {
+			json_decref(card);
+			card = newer;
+			answer = knock(card, description, &sock, &why);
 		}
 	}
+	if (!card)
+		sl_die("%s sees no card from rank 0; start in a folder that all nodes share, or "
+		       "give "
+		       "--leader with rank 0's node",
+		       sl_text_in(description, "node"));
+	if (!answer)
+		sl_say("%s cannot reach rank 0 at %s, port %s: %s; check the firewall, and "
+		       "--leader",
+		       sl_text_in(description, "node"), sl_text_in(card, "host"),
+		       sl_text_in(card, "port"), why);
+	/* Rank 0 fails the check. A launcher that saw a failure here would end it before its
+	 * verdict. */
+	json_decref(answer);
+	json_decref(card);
+	return sock;
 }
 
 static void write_card(const char *name, int listener, const char *host, const char *secret)
@@ -163,7 +173,7 @@ static bool admit(int sock, json_t *hello, json_t *nodes, json_t *names)
 	json_t *answer = NULL;
 
 	if (sl_tell(sock, json_pack("{sb}", "stay", stays)) && stays)
-		answer = sl_hear(sock, sl_in_seconds(GREETING_SECONDS));
+		answer = sl_hear(sock, sl_in_seconds(10 * GREETING_SECONDS));
 	if (!answer) {
 		close(sock);
 		return !stays;
@@ -190,16 +200,19 @@ json_t *sl_gather(const struct sl_allocation *allocation, json_t *nodes)
 	const uint64_t deadline = sl_in_seconds(allocation->patience);
 	const char *host = sl_text_in(json_array_get(nodes, 0), "node");
 	const int ranks = allocation->job.ranks;
-	const int listener = sl_tcp_listen_on(NULL, allocation->leader ? allocation->port : "0");
+	const char *why;
+	const int listener =
+		sl_tcp_listen_on(NULL, allocation->leader ? allocation->port : "0", &why);
 	char *name = card_name(allocation);
-	char *secret = allocation->leader ? sl_format("%s", allocation->job.id)
+	char *secret = allocation->leader ? sl_format("%s", name_of(allocation))
 	                                  : sl_format("%016" PRIx64, sl_linux.random(&sl_linux));
 	bool *present = sl_must(calloc((size_t)ranks, sizeof(*present)));
 	json_t *names = json_pack("{si}", host, 1), *absent = json_array();
 
 	if (listener < 0)
-		sl_die("cannot listen for the other nodes: %m; choose a port with --leader "
-		       "HOST:PORT");
+		sl_die("cannot listen for the other nodes: %s; choose a port with --leader "
+		       "HOST:PORT",
+		       why);
 	allow_all_descriptors();
 	if (!allocation->leader)
 		write_card(name, listener, host, secret);
@@ -222,6 +235,8 @@ json_t *sl_gather(const struct sl_allocation *allocation, json_t *nodes)
 	for (int rank = 1; rank < ranks; rank++)
 		if (!present[rank])
 			json_array_append_new(absent, json_integer(rank));
+	if (json_array_size(absent))
+		fprintf(stderr, "going on without %zu of them\n", json_array_size(absent));
 	close(listener);
 	json_decref(names);
 	free(present);

@@ -6,6 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "../probes.h"
 #include "allocation.h"
 
 #define SMALL 8
@@ -27,31 +28,47 @@ struct trial {
 	int status; /* the first error, after which nothing more is tried */
 };
 
+static json_t *describe_port(const struct sl_node *node, const struct sl_port_report *port)
+{
+	const char *kind = port->infiniband ? "InfiniBand" : "RoCE";
+
+	return json_pack("{so ss so so so sb si ss?}", "name",
+	                 json_sprintf("%s:%u", port->device, port->port), "kind", kind, "key",
+	                 json_sprintf("%s:%u %s", port->device, port->port, kind), "device",
+	                 json_sprintf("%s:%u", port->device, port->port), "gid",
+	                 json_sprintf("%u", port->gid_index), "wanted",
+	                 sl_port_serves_ranks(node, port) || port->awaited, "speed_mbps",
+	                 port->speed, "fault", port->mtu ? NULL : port->passed_over);
+}
+
 static json_t *describe_rails(const struct sl_node *node)
 {
 	json_t *rails = json_array();
 
-	for (unsigned i = 0; node->env.config.devices.verbs && i < node->survey.count; i++) {
-		const struct sl_port_report *port = &node->survey.ports[i];
-
-		if (port->admitted)
-			json_array_append_new(
-				rails,
-				json_pack("{so so so sb si ss?}", "name",
-			                  json_sprintf("%s:%u", port->device, port->port), "device",
-			                  json_sprintf("%s:%u", port->device, port->port), "gid",
-			                  json_sprintf("%u", port->gid_index), "wanted",
-			                  sl_port_serves_ranks(node, port), "speed_mbps",
-			                  port->speed, "fault",
-			                  port->mtu ? NULL : port->passed_over));
-	}
+	for (unsigned i = 0; node->env.config.devices.verbs && i < node->survey.count; i++)
+		if (node->survey.ports[i].admitted)
+			json_array_append_new(rails, describe_port(node, &node->survey.ports[i]));
 	if (!node->tcp_status)
 		json_array_append_new(
 			rails,
-			json_pack("{ss so sb si}", "name", "tcp", "device",
-		                  json_sprintf("tcp:%s", node->tcp.interfaces[0].name), "wanted",
-		                  true, "speed_mbps", node->tcp.interfaces[0].speed));
+			json_pack("{ss ss ss so sb si}", "name", "tcp", "kind", "TCP", "key", "tcp",
+		                  "device", json_sprintf("tcp:%s", node->tcp.interfaces[0].name),
+		                  "wanted", true, "speed_mbps", node->tcp.interfaces[0].speed));
 	return rails;
+}
+
+/* What sluice-info --check would fail the node's devices for, or NULL. */
+static json_t *device_fault(const struct sl_node *node)
+{
+	const struct sl_finding findings[] = { sl_probe_ports(node), sl_probe_interfaces(node) };
+	json_t *fault = json_null();
+
+	for (size_t i = 0; i < SL_LENGTH(findings); i++) {
+		if (findings[i].result == SL_FAILED && json_is_null(fault))
+			fault = sl_text_value(findings[i].detail);
+		free(findings[i].detail);
+	}
+	return fault;
 }
 
 json_t *sl_describe_node(const struct sl_node *node, int rank)
@@ -69,15 +86,15 @@ json_t *sl_describe_node(const struct sl_node *node, int rank)
 		json_object_set_new(origins, knob.name, sl_text_value(origin));
 		free(origin);
 	}
-	return json_pack("{so si sb so so so}", "node", sl_text_value(name), "rank", rank, "valid",
-	                 node->knobs_valid, "settings", settings, "origins", origins, "rails",
-	                 describe_rails(node));
+	return json_pack("{so si sb so so so so}", "node", sl_text_value(name), "rank", rank,
+	                 "valid", node->knobs_valid, "fault", device_fault(node), "settings",
+	                 settings, "origins", origins, "rails", describe_rails(node));
 }
 
-json_t *sl_rail_named(const json_t *node, const char *name)
+json_t *sl_rail_by_key(const json_t *node, const char *key)
 {
 	sl_each (rail, json_object_get(node, "rails"))
-		if (!strcmp(sl_text_in(rail, "name"), name))
+		if (!strcmp(sl_text_in(rail, "key"), key))
 			return rail;
 	return NULL;
 }
@@ -130,7 +147,7 @@ static void close_trial(struct trial *trial)
 static void complete(struct trial *trial, int posted)
 {
 	const uint64_t deadline = sl_in_seconds(SILENCE);
-	struct sluice_completion done;
+	struct sluice_completion done = { 0 };
 	int count = posted;
 
 	for (unsigned polls = 1; !count; polls++) {

@@ -9,6 +9,8 @@
 /* A distant adapter or another switch on the way costs less than these. */
 #define SLOW_RATE 0.5
 #define SLOW_LATENCY 4
+/* A link is set beside the worst of the best quarter, since one bad node or rail can be in most. */
+#define BEST_SHARE 0.25
 
 static int ascending(const json_t *one, const json_t *other)
 {
@@ -16,18 +18,18 @@ static int ascending(const json_t *one, const json_t *other)
 	       (json_number_value(one) < json_number_value(other));
 }
 
-/* Of an even number, the better of the middle two: half of all links may be on one bad rail. */
-static double median(json_t *values, bool higher_is_better)
+/* The value that this share of them lie below. */
+static double quantile(json_t *values, double share)
 {
 	sl_sort(values, ascending);
 	return json_number_value(
-		json_array_get(values, (json_array_size(values) - !higher_is_better) / 2));
+		json_array_get(values, (size_t)(share * (double)json_array_size(values))));
 }
 
 /* Links are alike if they are of one kind, and their ports claim one speed. */
 static json_t *class_of(json_t *classes, const json_t *link)
 {
-	char *name = sl_format("%d %lld", !strcmp(sl_text_in(link, "rail"), "tcp"),
+	char *name = sl_format("%s %lld", sl_text_in(sl_link_end(link, 0, "rail"), "kind"),
 	                       sl_integer_in(link, "speed_mbps"));
 	json_t *class = sl_member(classes, name, json_pack("{s[] s[]}", "rates", "latencies"));
 
@@ -48,10 +50,12 @@ void sl_judge_links(json_t *result)
 		                  json_object_get(link, "latency_us"));
 	}
 	json_object_foreach (classes, name, class) {
-		json_object_set_new(class, "rate",
-		                    json_real(median(json_object_get(class, "rates"), true)));
-		json_object_set_new(class, "latency",
-		                    json_real(median(json_object_get(class, "latencies"), false)));
+		json_object_set_new(
+			class, "rate",
+			json_real(quantile(json_object_get(class, "rates"), 1 - BEST_SHARE)));
+		json_object_set_new(
+			class, "latency",
+			json_real(quantile(json_object_get(class, "latencies"), BEST_SHARE)));
 	}
 	sl_each (link, links) {
 		const double rate = sl_real_in(class_of(classes, link), "rate");
@@ -59,6 +63,9 @@ void sl_judge_links(json_t *result)
 		const bool slow = sl_real_in(link, "mb_per_s") < SLOW_RATE * rate ||
 		                  sl_real_in(link, "latency_us") > SLOW_LATENCY * latency;
 
+		json_object_set_new(link, "alike",
+		                    json_integer((json_int_t)json_array_size(
+					    json_object_get(class_of(classes, link), "rates"))));
 		json_object_set_new(link, "usual_mb_per_s", json_real(rate));
 		json_object_set_new(link, "usual_latency_us", json_real(latency));
 		json_object_set_new(link, "result",
@@ -76,9 +83,10 @@ static SL_PRINTF(5) void add_finding(json_t *result, const char *kind, json_t *n
 	va_list arguments;
 
 	va_start(arguments, format);
-	json_array_append_new(json_object_get(result, "findings"),
-	                      json_pack("{ss so ss? so}", "kind", kind, "nodes", nodes, "rail",
-	                                rail, "detail", json_vsprintf(format, arguments)));
+	json_array_append_new(
+		json_object_get(result, strcmp(kind, "note") != 0 ? "findings" : "notes"),
+		json_pack("{ss so ss? so}", "kind", kind, "nodes", nodes, "rail", rail, "detail",
+	                  json_vsprintf(format, arguments)));
 	va_end(arguments);
 }
 
@@ -149,6 +157,9 @@ static void find_absent(json_t *result)
 		if (sl_flag_in(node, "gone"))
 			add_finding(result, "absent", just(node), NULL, "%s stopped answering",
 			            sl_text_in(node, "node"));
+		if (*sl_text_in(node, "fault"))
+			add_finding(result, "broken", just(node), NULL, "%s: %s",
+			            sl_text_in(node, "node"), sl_text_in(node, "fault"));
 		if (!sl_flag_in(node, "valid"))
 			add_finding(result, "setting", just(node), NULL,
 			            "%s has a setting that is not valid, and was not tested",
@@ -160,53 +171,62 @@ static void find_absent(json_t *result)
 		                                       : "no two nodes have a rail in common");
 }
 
-static void name_missing_rails(json_t *result, const json_t *node, json_t *holders)
+static size_t count_rails(const json_t *node)
 {
-	const char *name;
-	json_t *count;
+	size_t count = 0;
 
-	json_object_foreach (holders, name, count) {
-		const json_t *own = sl_rail_named(node, name);
-
-		if (!sl_rail_is_up(own) &&
-		    2 * (size_t)json_integer_value(count) >=
-		            json_array_size(json_object_get(result, "nodes")))
-			add_finding(result, "broken", just(node), name, "%s on %s: %s", name,
-			            sl_text_in(node, "node"),
-			            own ? sl_text_in(own, "fault") : "the node has no such rail");
-	}
+	sl_each (rail, json_object_get(node, "rails"))
+		count += sl_flag_in(rail, "wanted");
+	return count;
 }
 
-/* On a node that has fewer rails than is usual, those that half of the nodes have. */
-static void find_missing_rails(json_t *result)
+/* A port that is down everywhere may have no cable, and many nodes that lack one are of another
+ * make. An adapter that has left the bus is missing from few. */
+static void find_missing(json_t *result, const json_t *rail, const json_t *holder)
 {
-	json_t *nodes = json_object_get(result, "nodes"), *holders = json_object(),
-	       *counts = json_array();
-	json_t *sorted;
-	double usual;
+	json_t *nodes = json_object_get(result, "nodes"), *down = json_array(),
+	       *lacking = json_array();
+	const char *name = sl_text_in(rail, "name");
+	bool anywhere = false;
 
 	sl_each (node, nodes) {
-		json_int_t count = 0;
+		const json_t *own = sl_rail_by_key(node, sl_text_in(rail, "key"));
 
-		sl_each (rail, json_object_get(node, "rails")) {
-			sl_add_to(holders, sl_text_in(rail, "name"), sl_rail_is_up(rail));
-			count += sl_rail_is_up(rail);
-		}
-		json_array_append_new(counts, json_integer(count));
+		anywhere |= sl_rail_is_up(own);
+		if (own ? !sl_rail_is_up(own) : count_rails(node) < count_rails(holder))
+			json_array_append(own ? down : lacking, node);
 	}
-	sorted = json_copy(counts);
-	usual = median(sorted, true);
-	sl_each (node, nodes)
-		if (json_number_value(json_array_get(counts, node_at)) < usual)
-			name_missing_rails(result, node, holders);
-	json_decref(sorted);
-	json_decref(counts);
-	json_decref(holders);
+	if (!anywhere)
+		add_finding(result, "note", json_array(), name, "%s works on no node: %s", name,
+		            sl_text_in(rail, "fault"));
+	sl_each (node, anywhere ? down : NULL)
+		add_finding(result, "broken", just(node), name, "%s on %s: %s", name,
+		            sl_text_in(node, "node"),
+		            sl_text_in(sl_rail_by_key(node, sl_text_in(rail, "key")), "fault"));
+	sl_each (node, anywhere ? lacking : NULL)
+		add_finding(result,
+		            json_array_size(lacking) > SL_MAX(json_array_size(nodes) / 4, 1)
+		                    ? "note"
+		                    : "broken",
+		            just(node), name, "%s on %s: the node has no such rail", name,
+		            sl_text_in(node, "node"));
+	json_decref(down);
+	json_decref(lacking);
 }
 
-static json_t *rail_at(const json_t *link, size_t end)
+static void find_missing_rails(json_t *result)
 {
-	return json_object_get(json_array_get(json_object_get(link, "ends"), end), "rail");
+	json_t *seen = json_object();
+
+	sl_each (node, json_object_get(result, "nodes")) {
+		sl_each (rail, json_object_get(node, "rails")) {
+			if (sl_flag_in(rail, "wanted") &&
+			    !json_object_get(seen, sl_text_in(rail, "key")))
+				find_missing(result, rail, node);
+			sl_add_to(seen, sl_text_in(rail, "key"), 1);
+		}
+	}
+	json_decref(seen);
 }
 
 static const char *name_at(const json_t *link, size_t end)
@@ -233,7 +253,7 @@ static void name_link(json_t *result, json_t *link)
 				  sl_real_in(link, "usual_latency_us"));
 
 	for (size_t end = 0; end < 2; end++) {
-		json_t *own = rail_at(link, end);
+		json_t *own = sl_link_end(link, end, "rail");
 
 		if (!is_to_blame(own) || sl_flag_in(own, "blamed"))
 			continue;
@@ -243,7 +263,8 @@ static void name_link(json_t *result, json_t *link)
 		            sl_text_in(own, "name"), name_at(link, end),
 		            sl_integer_in(own, "links"), what);
 	}
-	if (!is_to_blame(rail_at(link, 0)) && !is_to_blame(rail_at(link, 1)))
+	if (!is_to_blame(sl_link_end(link, 0, "rail")) &&
+	    !is_to_blame(sl_link_end(link, 1, "rail")))
 		add_finding(result, kind, json_incref(json_object_get(link, "nodes")), rail,
 		            "%s between %s and %s: %s", rail, name_at(link, 0), name_at(link, 1),
 		            what);
@@ -260,33 +281,42 @@ void sl_find_faults(json_t *result)
 	json_t *links = json_object_get(result, "links");
 
 	json_object_set_new(result, "findings", json_array());
+	json_object_set_new(result, "notes", json_array());
 	find_absent(result);
 	compare_settings(result);
 	find_missing_rails(result);
 	sl_each (link, links) {
 		for (size_t end = 0; end < 2; end++) {
-			sl_add_to(rail_at(link, end), "links", 1);
-			sl_add_to(rail_at(link, end), "bad_links", is_bad(link));
+			sl_add_to(sl_link_end(link, end, "rail"), "links", 1);
+			sl_add_to(sl_link_end(link, end, "rail"), "bad_links", is_bad(link));
 		}
 	}
-	sl_each (link, links)
+	sl_each (link, links) {
 		if (is_bad(link))
 			name_link(result, link);
+		else if (sl_integer_in(link, "alike") == 1)
+			add_finding(result, "note", json_incref(json_object_get(link, "nodes")),
+			            sl_text_in(link, "rail"),
+			            "%s has no other link to be set beside",
+			            sl_text_in(link, "rail"));
+	}
 }
 
 static void print_rail(const char *name, json_t *links)
 {
 	json_t *rates = json_array(), *latencies = json_array();
+	size_t broken = 0;
 	double middle;
 
 	sl_each (link, links) {
+		broken += json_object_get(link, "error") != NULL;
 		json_array_append(rates, json_object_get(link, "mb_per_s"));
 		json_array_append(latencies, json_object_get(link, "latency_us"));
 	}
-	middle = median(rates, true);
+	middle = quantile(rates, 0.5);
 	sl_print(stdout, "%-16s %6zu %7zu %12.1f %12.1f %11.1f\n", name, json_array_size(links),
-	         json_array_size(links) - json_array_size(rates), middle,
-	         json_number_value(json_array_get(rates, 0)), median(latencies, false));
+	         broken, middle, json_number_value(json_array_get(rates, 0)),
+	         quantile(latencies, 0.5));
 	json_decref(rates);
 	json_decref(latencies);
 }
@@ -327,6 +357,8 @@ void sl_print_verdict(json_t *result)
 		if (any)
 			printf("%-8s cure: %s\n", "", cures[i][1]);
 	}
+	sl_each (note, json_object_get(result, "notes"))
+		sl_print(stdout, "note     %s\n", sl_text_in(note, "detail"));
 	if (!json_array_size(findings))
 		puts("No link stands out, and the nodes agree in release and settings");
 	json_decref(rails);
