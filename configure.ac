@@ -10,10 +10,27 @@ AM_PROG_AR
 LT_INIT([disable-static])
 PKG_PROG_PKG_CONFIG
 
+dnl SL_NEED_DECL(NAME, HEADER, WHAT, CURE): NAME is the newest thing that Sluice takes from WHAT.
+dnl A version number would not do, since RHEL's headers have more than theirs says.
+AC_DEFUN([SL_NEED_DECL], [AC_CHECK_DECL([$1], [],
+	[AC_MSG_ERROR([<$2> has no $1, and Sluice needs $3: $4])],
+	[@%:@define _GNU_SOURCE
+@%:@include <$2>])])
+
+SL_NEED_DECL([memfd_create], [sys/mman.h], [glibc 2.27 or later],
+	[build on RHEL 8 or a newer system])
+SL_NEED_DECL([UFFDIO_WRITEPROTECT], [linux/userfaultfd.h],
+	[the kernel headers of Linux 5.7 or later, or of RHEL 8.9],
+	[update linux-libc-dev or kernel-headers; the running kernel may be older])
 AC_CHECK_HEADER([infiniband/verbs.h], [],
 	[AC_MSG_ERROR([rdma-core's headers are missing: install libibverbs-dev or rdma-core-devel])])
+SL_NEED_DECL([ibv_is_fork_initialized], [infiniband/verbs.h], [the headers of rdma-core 35 or later],
+	[update libibverbs-dev or rdma-core-devel, or name newer ones with CPPFLAGS=-IFOLDER])
 AC_CHECK_HEADER([rdma/fabric.h], [],
 	[AC_MSG_ERROR([libfabric's headers are missing: install libfabric-dev or libfabric-devel])])
+AC_CHECK_HEADER([rdma/providers/fi_prov.h], [], [AC_MSG_ERROR(m4_normalize([
+	<rdma/providers/fi_prov.h> is missing, and Sluice needs the headers of libfabric 1.16 or later:
+	update libfabric-dev or libfabric-devel, or name newer ones with CPPFLAGS=-IFOLDER]))])
 PKG_CHECK_MODULES([HWLOC], [hwloc >= 2.0], [],
 	[AC_MSG_ERROR([hwloc 2 is missing: install libhwloc-dev or hwloc-devel])])
 PKG_CHECK_MODULES([JANSSON], [jansson], [],
