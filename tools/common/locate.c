@@ -6,6 +6,10 @@
 #include <string.h>
 #include <unistd.h>
 
+/* conda and Spack rewrite the configured folders in the installed file. They are read through
+ * volatile pointers, so that the compiler builds in neither their lengths nor their letters. */
+static const char *const volatile bindir = SL_BINDIR;
+
 const struct sl_module sl_provider = { SL_PROVIDER_FILE, SL_PROVIDERDIR,
 	                               "src/hosts/libfabric/.libs" };
 const struct sl_module sl_components = { "mca_pml_sluice.so", SL_COMPONENTDIR,
@@ -33,7 +37,7 @@ static size_t next_name(const char **path)
 /* Walks from @tool_dir the way that led from bindir to @to when we were configured. */
 static bool installed_dir(const char *tool_dir, const char *to, char dir[PATH_MAX])
 {
-	const char *from = SL_BINDIR;
+	const char *from = bindir;
 	char base[PATH_MAX], *parent = base;
 	size_t len;
 

@@ -9,8 +9,8 @@
 
 struct sl_module {
 	const char *file;
-	const char *installed_dir; /* as configured */
-	const char *build_dir;     /* from the top of the build tree */
+	const char *volatile installed_dir; /* as configured; locate.c says why it is volatile */
+	const char *build_dir;              /* from the top of the build tree */
 };
 
 extern const struct sl_module sl_provider, sl_components;
