@@ -24,6 +24,7 @@ include src/hosts/ompi/Makemodule.am
 include tools/Makemodule.am
 include examples/Makemodule.am
 include man/Makemodule.am
+include packaging/Makemodule.am
 include tests/unit/Makemodule.am
 include tests/simulation/Makemodule.am
 include tests/api/Makemodule.am
