@@ -1,6 +1,10 @@
 # shellcheck shell=bash disable=SC2154 # The runner sets the rest.
 # What an administrator gets: the installed files, the tarball, the manual and a steady interface.
 
+release() {
+    sed -n 's/^AC_INIT(\[Sluice\], \[\([^]]*\)\].*/\1/p' "$source_dir/configure.ac"
+}
+
 # broken_by EDIT FACT: the check must name this fact once the header has had this edit.
 broken_by() {
     sed "$1" "$sluice_prefix/include/sluice.h" >broken/include/sluice.h
@@ -37,10 +41,11 @@ staged_install() {
     local file stage=$scratch/stage
     logged install.txt make -C "$sluice_build" install DESTDIR="$stage"
     for file in lib/libsluice.so{,.0} include/sluice.h lib/pkgconfig/sluice.pc \
-        lib/libfabric/libsluice-fi.so lib/sluice/mca_{pml,osc}_sluice.so bin/sluice-{run,info,perf} \
+        lib/libfabric/libsluice-fi.so lib/sluice/mca_{pml,osc}_sluice.so bin/sluice-{run,info,perf,top} \
         share/man/{man1/sluice-run.1,man3/sluice_send.3,man7/fi_sluice.7}; do
         [[ -e $stage$sluice_prefix/$file ]] || fail "$file was not installed"
     done
+    grep -Fx "setenv SLUICE_ROOT {$sluice_prefix}" "$stage$sluice_prefix/share/modulefiles/sluice/$(release)"
     ! grep -rlF "$stage" "$stage" || fail "these files name the staging folder"
     logged uninstall.txt make -C "$sluice_build" uninstall DESTDIR="$stage"
     ! find "$stage" ! -type d | grep . || fail "uninstall left these"
@@ -79,12 +84,69 @@ manual() {
     done <wanted.txt
 }
 
+# states FILE LINE: the recipe must have this line.
+states() {
+    grep -qF -- "$2" "$source_dir/$1" || fail "$1 must have the line: $2"
+}
+
+recipes_have_the_release() {
+    local release spack=packaging/spack/spack_repo/sluice/packages/sluice/package.py
+    release=$(release)
+    [[ $(head -n 1 "$source_dir/debian/changelog") == "sluice ($release) "* ]] || fail "debian/changelog lacks $release"
+    states packaging/rpm/sluice.spec "Version:        $release"
+    states packaging/rpm/sluice.spec " - $release-1"
+    states packaging/conda/recipe.yaml "  version: \"$release\""
+    states "packaging/easybuild/Sluice-$release-gompi-2025a.eb" "version = '$release'"
+    states $spack "version(\"$release\")"
+    states $spack "/sluice-$release.tar.gz\""
+    # No other test reads this one.
+    python3 -m ast "$source_dir/$spack" >/dev/null
+}
+
+run_configure() {
+    "$(realpath --relative-to . "$build_root/sources")/configure" -q "$@"
+}
+
 configure_names_what_is_missing() {
-    local configure
-    configure=$(realpath --relative-to . "$build_root/sources")/configure
-    expect_failure libibverbs-dev "$configure" -q ac_cv_header_infiniband_verbs_h=no
-    expect_failure libfabric-dev "$configure" -q ac_cv_header_rdma_fabric_h=no
-    expect_failure libhwloc-dev "$configure" -q PKG_CONFIG_LIBDIR="$scratch" PKG_CONFIG_PATH=
+    expect_failure libibverbs-dev run_configure ac_cv_header_infiniband_verbs_h=no
+    expect_failure libfabric-dev run_configure ac_cv_header_rdma_fabric_h=no
+    expect_failure libhwloc-dev run_configure PKG_CONFIG_LIBDIR="$scratch" PKG_CONFIG_PATH=
+    expect_failure libjansson-dev run_configure PKG_CONFIG_LIBDIR="$scratch" PKG_CONFIG_PATH= HWLOC_{CFLAGS,LIBS}=-I.
+}
+
+# old_system FOLDER PACKAGE...: sets the array old to configure's arguments for gcc 8 on that sysroot.
+old_system() {
+    conda_create "$PWD/$1" gcc_impl_linux-64=8 "${@:2}" || skip "the old system could not be installed"
+    old=(--without-ompi CC="$(echo "$PWD/$1"/bin/*-conda-linux-gnu-gcc)")
+}
+
+configure_refuses_what_is_too_old() {
+    local old
+    [[ $(uname -m) == x86_64 ]] || skip "the old systems are for x86-64"
+    old_system rhel7 sysroot_linux-64=2.17 kernel-headers_linux-64=3.10 libfabric=1.15
+    conda_create "$PWD/verbs" rdma-core=28 || skip "the old rdma-core could not be installed"
+    expect_failure 'needs glibc 2.27 or later: build on' run_configure "${old[@]}"
+    mkdir kernel
+    ln -s "$PWD"/rhel7/*/sysroot/usr/include/linux kernel
+    expect_failure 'needs the kernel headers of Linux 5.7 .*: update' run_configure CPPFLAGS="-I$PWD/kernel"
+    expect_failure 'needs the headers of rdma-core 35 .*: update' run_configure CPPFLAGS="-I$PWD/verbs/include"
+    expect_failure 'needs the headers of libfabric 1.16 .*: update' run_configure "${old[@]}" \
+        CPPFLAGS="-I$PWD/rhel7/include" ac_cv_have_decl_{memfd_create,UFFDIO_WRITEPROTECT}=yes
+}
+
+# With RHEL 8's compiler, C library and kernel headers. The other headers are this system's.
+on_rhel8() {
+    local old
+    [[ $(uname -m) == x86_64 ]] || skip "the old systems are for x86-64"
+    old_system rhel8 sysroot_linux-64=2.28 kernel-headers_linux-64=4.18 libhwloc=2.4 jansson=2.14
+    mkdir include
+    ln -s /usr/include/{infiniband,rdma} include
+    logged configure.txt run_configure "${old[@]}" --prefix="$PWD/prefix" CPPFLAGS="-isystem $PWD/include" \
+        PKG_CONFIG_LIBDIR="$PWD/rhel8/lib/pkgconfig" LDFLAGS="-Wl,-rpath-link,$PWD/rhel8/lib"
+    logged make.txt make -j"$(nproc)" install
+    PATH=$PWD/prefix/bin:$PATH route=--libfabric
+    mpi_compile openmpi4 "$PWD/checked" "$source_dir"/tests/hosts/mpi/*.c
+    run_mpi openmpi4 2 ./checked light=1 sizes
 }
 
 with_clang() {
@@ -99,9 +161,12 @@ test_case destdir staged_install
 test_case moved moved_prefix
 test_case tarball run=background tarball_is_complete
 test_case manual run=parallel needs=groff-base manual
+test_case release run=parallel needs=python recipes_have_the_release
 test_case dependencies soak=yes configure_names_what_is_missing
+test_case too-old soak=yes timeout=600 configure_refuses_what_is_too_old
+test_case rhel8 soak=yes timeout=900 on_rhel8
 test_case clang soak=yes timeout=900 with_clang
 test_case aarch64 soak=yes timeout=1800 "$source_dir/scripts/cross-test"
-for way in tarball clone debian; do
+for way in tarball clone module debian rpm conda easybuild; do
     test_case "from-$way" soak=yes timeout=1800 "$source_dir/scripts/check-install" "$way"
 done

@@ -12,24 +12,30 @@ run_example() {
     done
 }
 
-# The program must find the components through sluice-run alone.
+# run_job MPI HOST [OPTION]: the program must find that host's module through sluice-run alone.
 run_job() {
-    mpi_compile openmpi4 "$PWD/checked" "$source_dir"/tests/hosts/mpi/*.c
-    mpi_launcher openmpi4 2
-    env -u LD_LIBRARY_PATH SLUICE_STATS="$PWD/stats" timeout 120 \
-        sluice-run "${launcher[@]}" ./checked light=1 sizes
-    jq -es 'length == 2 and all(.bytes_sent.shm > 0 and .host == "ompi")' stats.*.json >/dev/null ||
-        die "Sluice did not carry the job"
+    mpi_launcher "$1" 2
+    rm -f stats.*.json
+    env -u LD_LIBRARY_PATH timeout 120 sluice-run "${@:3}" "${launcher[@]}" ./checked light=1 sizes
+    jq -es --arg host "$2" 'length == 2 and all(.bytes_sent.shm > 0 and .host == $host)' stats.*.json >/dev/null ||
+        die "Sluice did not carry the job as its host $2"
 }
 
+# use_installation SYSCONFDIR [MPI]: with an Open MPI, by default the system's. The jobs leave
+# statistics only if they read the site's file in that folder.
 use_installation() {
+    local mpi=${2:-openmpi4}
     note "using $(command -v sluice-run)"
-    run_job
+    mkdir -p "$1"
+    echo "SLUICE_STATS=$PWD/stats" >"$1/sluice.conf"
+    mpi_compile "$mpi" "$PWD/checked" "$source_dir"/tests/hosts/mpi/*.c
+    run_job "$mpi" ompi
+    run_job "$mpi" libfabric --libfabric
     run_example
 }
 
-# Installs the packages in this folder over /usr, /etc and /var. The caller has unshared its mounts.
-install_packages_privately() {
+# From now on, changes to /usr, /etc and /var go to this folder. The caller has unshared its mounts.
+overlay_the_system() {
     local folder layer
     mkdir overlay
     mount -t tmpfs overlay overlay
@@ -38,5 +44,4 @@ install_packages_privately() {
         mkdir "$layer" "$layer.work"
         mount -t overlay -o "lowerdir=/$folder,upperdir=$layer,workdir=$layer.work" overlay "/$folder"
     done
-    logged dpkg.log dpkg -i ./*.deb
 }
