@@ -14,8 +14,9 @@ enum sl_fi_host {
 	SL_FI_OPEN_MPI_BTL, /* windows */
 };
 
-/* The protocol in the answer to MPICH, by which its endpoints are known when they are opened. */
-#define SL_FI_PROTO_MPICH (FI_PROV_SPECIFIC | 1)
+/* The protocol in the answer to MPICH, by which its endpoints are known when they are opened.
+ * The top bit marks a provider's own; from 1.21, libfabric's headers have no name for it. */
+#define SL_FI_PROTO_MPICH (1U << 31 | 1)
 
 /* `hints` may be NULL in these two. */
 enum sl_fi_host sl_fi_recognise(const struct fi_info *hints);
