@@ -144,9 +144,8 @@ on_rhel8() {
     logged configure.txt run_configure "${old[@]}" --prefix="$PWD/prefix" CPPFLAGS="-isystem $PWD/include" \
         PKG_CONFIG_LIBDIR="$PWD/rhel8/lib/pkgconfig" LDFLAGS="-Wl,-rpath-link,$PWD/rhel8/lib"
     logged make.txt make -j"$(nproc)" install
-    PATH=$PWD/prefix/bin:$PATH route=--libfabric
     mpi_compile openmpi4 "$PWD/checked" "$source_dir"/tests/hosts/mpi/*.c
-    run_mpi openmpi4 2 ./checked light=1 sizes
+    PATH=$PWD/prefix/bin:$PATH route=--libfabric run_mpi openmpi4 2 ./checked light=1 sizes
 }
 
 with_clang() {
