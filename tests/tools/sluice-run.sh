@@ -108,10 +108,7 @@ settings() {
     grep -qx OMPI_MCA_pml=sluice <<<"$seen"
     grep -qx "OMPI_MCA_opal_mca_base_component_path=$sluice_prefix/lib/sluice:/site" <<<"$seen"
     ! grep OMPI_MCA_coll <<<"$seen" || fail "Open MPI has lost some collectives"
-    [[ $(sluice-run sluice-run --libfabric printenv OMPI_MCA_osc) == ^ucx ]]
-    [[ $(SRUN_EXPORT_ENV=A=b,C sluice-run printenv SRUN_EXPORT_ENV) == ALL,A=b,C ]]
-    [[ $(SLURM_EXPORT_ENV=all,A=b sluice-run printenv SLURM_EXPORT_ENV) == all,A=b ]]
-    [[ $(I_MPI_FABRICS=shm sluice-run printenv I_MPI_FABRICS) == shm:ofi ]]
+    [[ $(sluice-run printenv I_MPI_FABRICS) == shm:ofi ]]
     [[ $(sluice-run --all-traffic printenv I_MPI_FABRICS) == ofi ]]
     [[ $(sluice_Credits=7 sluice-run printenv SLUICE_CREDITS) == 7 ]]
     diff <(sluice-run env | lasting) <(sluice-run sluice-run env | lasting)

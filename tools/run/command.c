@@ -360,6 +360,14 @@ void sl_command_read(struct sl_command *command, char *const words[])
 	while (*words && command->launcher);
 }
 
+const char *sl_option_for(const struct sl_command *command, const char *name)
+{
+	for (size_t i = 0; i < command->assignment_count; i++)
+		if (!command->assignments[i].yields && !strcmp(command->assignments[i].name, name))
+			return command->assignments[i].value;
+	return NULL;
+}
+
 void sl_command_free(struct sl_command *command)
 {
 	for (size_t i = 0; i < command->assignment_count; i++) {

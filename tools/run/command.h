@@ -30,6 +30,9 @@ struct sl_command {
 void sl_command_read(struct sl_command *command, char *const words[]);
 void sl_command_free(struct sl_command *command);
 
+/* The value that an option gives to a variable, whatever the environment has; or NULL. */
+const char *sl_option_for(const struct sl_command *command, const char *name);
+
 /* Whether srun, given this value of --export, hands on its whole environment. */
 bool sl_slurm_exports_all(const char *list);
 

@@ -1,0 +1,10 @@
+/* forward.h: makes each launcher hand the settings and the knobs to the ranks of other nodes. */
+#ifndef SL_TOOLS_FORWARD_H
+#define SL_TOOLS_FORWARD_H
+
+#include "settings.h"
+
+/* Comes after every other setting, since it may list their values. */
+void sl_forward_settings(const struct sl_launch *launch);
+
+#endif
