@@ -13,6 +13,8 @@ import sys
 import time
 from pathlib import Path
 
+from .contenders import MPIS
+
 SOURCE_DIR = Path(__file__).resolve().parents[2]
 
 
@@ -68,8 +70,8 @@ class Toolbox:
             packages += ["lammps", "gromacs"]
         if "verbs" in options.sections:
             packages += ["perftest"] if options.hosts else ["perftest", "guest"]
-        only = "all_mpis=(openmpi5); " if options.gpu else ""
-        script = f'need_packages "$@"; {only}find_mpis; echo "${{mpis[@]}}"'
+        wanted = "openmpi5" if options.gpu else " ".join(MPIS)
+        script = f'need_packages "$@"; all_mpis=({wanted}); find_mpis; echo "${{mpis[@]}}"'
         self.mpis = shell(script, *packages)[-1].split()
         self.mpi: str = options.mpi
         if self.mpi not in self.mpis:

@@ -1,12 +1,13 @@
 # shellcheck shell=bash disable=SC2034 # The scripts that source this file read its variables.
-# Finds, compiles for and launches the four MPIs. "openmpi4" is the system's Open MPI; the others
+# Finds, compiles for and launches the five MPIs. "openmpi4" is the system's Open MPI; the others
 # come from conda-forge, each in a prefix of its own under the user's cache.
 
-all_mpis=(openmpi4 openmpi5 mpich mvapich)
+all_mpis=(openmpi4 openmpi5 mpich mvapich intel)
 mpi_cache=${XDG_CACHE_HOME:-$HOME/.cache}/sluice/mpi
 osu_dir=$mpi_cache/mvapich/libexec/osu-micro-benchmarks/mpi
 # Debian has the internal headers for these releases of Open MPI.
-declare -A conda_spec=([openmpi5]='openmpi>=5.0.7,<5.0.12' [mpich]=mpich=5 [mvapich]=mvapich=4.1)
+declare -A conda_spec=([openmpi5]='openmpi>=5.0.7,<5.0.12' [mpich]=mpich=5 [mvapich]=mvapich=4.1
+    [intel]=impi_rt=2021)
 
 if ((EUID == 0)); then
     export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
@@ -15,6 +16,11 @@ fi
 # mpi_prefix MPI: where a conda MPI lives.
 mpi_prefix() {
     echo "$mpi_cache/${conda_spec[$1]%%[>=]*}"
+}
+
+# mpi_headers MPI: where a conda MPI has mpi.h. Intel MPI comes without one, and has MPICH's interface.
+mpi_headers() {
+    echo "$(mpi_prefix "${1/intel/mpich}")/include"
 }
 
 # mpi_tool MPI mpiexec|mpicc: prints the tool's path, or fails.
@@ -44,6 +50,7 @@ conda_create() {
 # mpi_install MPI: creates a missing conda MPI. It says why and fails when it cannot.
 mpi_install() (
     mkdir -p "$mpi_cache" && exec 9>"$mpi_cache/$1.lock" && flock 9 || exit
+    [[ $1 != intel ]] || mpi_install mpich || return
     mpi_installed "$1" && return
     if [[ $1 == openmpi4 ]]; then
         note "skipping $1: the system has no Open MPI on the path"
@@ -72,7 +79,7 @@ mpi_compile() {
     *)
         # These wrappers insist on conda's own compiler.
         prefix=$(mpi_prefix "$mpi")
-        gcc -isystem "$prefix/include" "$@" -L"$prefix/lib" -Wl,-rpath,"$prefix/lib" -lmpi
+        gcc -isystem "$(mpi_headers "$mpi")" "$@" -L"$prefix/lib" -Wl,-rpath,"$prefix/lib" -lmpi
         ;;
     esac
 }
@@ -94,11 +101,11 @@ mpi_launcher() {
 }
 
 # osu_program MPI NAME: sets the array osu to a command that runs one of the OSU benchmarks that
-# come with MVAPICH. They also run under MPICH, whose interface is the same, but not Open MPI.
+# come with MVAPICH. They run under any MPI with MPICH's interface, and so not under Open MPI.
 osu_program() {
     osu=("$osu_dir"/*/"$2")
     [[ -x ${osu[0]} && $1 != openmpi* ]] || return
-    [[ $1 == mvapich ]] || osu=(env "LD_PRELOAD=$(mpi_prefix mpich)/lib/libmpi.so.12" "${osu[0]}")
+    [[ $1 == mvapich ]] || osu=(env "LD_PRELOAD=$(mpi_prefix "$1")/lib/libmpi.so.12" "${osu[0]}")
 }
 
 # mpi_preload MPI: sets preload to the variable that puts a program built for either Open MPI on this one.

@@ -4,10 +4,16 @@
 # unprepared MPI RANKS WORD...: runs the checked program with the provider installed, and nothing
 # more. Any other transport stays on loopback.
 unprepared() {
+    local path=$sluice_prefix/lib/libfabric
     need_mpi "$1"
+    # Its libfabric has no provider built in, and loads those of one folder only.
+    if [[ $1 == intel ]]; then
+        ln -sf "$(mpi_prefix intel)"/lib/lib{tcp,rxm}-fi.so "$path/libsluice-fi.so" .
+        path=$scratch
+    fi
     mpi_launcher "$1" "$2"
-    FI_PROVIDER_PATH=$sluice_prefix/lib/libfabric SLUICE_STATS=$scratch/stats \
-        OMPI_MCA_btl_tcp_if_include=lo UCX_TLS=self,sm \
+    FI_PROVIDER_PATH=$path SLUICE_STATS=$scratch/stats \
+        OMPI_MCA_btl_tcp_if_include=lo UCX_TLS=self,sm FI_TCP_IFACE=lo \
         "${launcher[@]}" "$sluice_build/checked/$1" "${@:3}" 2>&1 | tee output.txt
 }
 

@@ -27,7 +27,7 @@ for mpi in "${all_mpis[@]}"; do
     test_case "$mpi/accumulates" accumulates "$mpi" 3 light=1
     test_case "$mpi/one-rank-away" run_checked "$mpi" 2 receiver-away unread-frame receiver-away
     test_case "$mpi/progress-thread" progress_thread "$mpi" 2
-    in_turn threads openmpi5,mpich,mvapich run_checked "$mpi" 2 threads
+    in_turn threads openmpi5,mpich,mvapich,intel run_checked "$mpi" 2 threads
     in_turn 8-ranks openmpi5,mvapich messages "$mpi" 8 light=1 max=1048576 count=4000
     in_turn starved openmpi5,mvapich "${starved[@]}" messages "$mpi" 2 light=1 count=20000
     in_turn starved-no-ring mpich "${starved[@]}" messages_without_ring "$mpi" 3 light=1 count=20000
@@ -61,6 +61,16 @@ two_cliques() {
 
 for mpi in "${all_mpis[@]}"; do test_case "$mpi/shared-window" one_node "$mpi"; done
 for mpi in mpich mvapich; do test_case "$mpi/two-cliques" two_cliques $mpi; done
+
+# Not every-op, window-errors or limits, which Intel MPI fails on its own transports too.
+intel_requests() {
+    run_checked intel 2 light=1 network-accumulates=1 send-modes matched cancel freed streamed \
+        window-types wide-sums locks attaching windows-left partitioned
+    expect_device
+    expect_stats 'rma_ops > 0' 'atomic_ops == 0'
+}
+
+test_case intel/requests intel_requests
 
 # The MPI and its launcher leak; the tests of the C API look for leaks of Sluice's own.
 test_defaults run=parallel variant=asan timeout=300 ASAN_OPTIONS=detect_leaks=0

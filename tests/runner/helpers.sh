@@ -115,6 +115,11 @@ launch_mpi() {
 run_mpi() {
     launch_mpi "$@" || fail "the job ended with status $?"
     read_stats
+    expect_job_on_sluice "$1" "$2"
+}
+
+# expect_job_on_sluice MPI RANKS: by the statistics last read.
+expect_job_on_sluice() {
     expect_stats "processes == $2" \
         'sent_ring + sent_channel + sent_datagram + sent_rndv + rma_ops + atomic_ops > 0'
     if [[ $1 == openmpi* && ! $route ]]; then expect_stats "host_ompi == $2"; else expect_stats "host_libfabric == $2"; fi

@@ -52,16 +52,24 @@ rendezvous() {
     esac
 }
 
-# MVAPICH hands no atomic to any provider unless the window names its operations.
+# MVAPICH hands no atomic to any provider unless the window names its operations, and Intel MPI
+# tries to only with another hint.
 run_with_atomics() {
     [[ $1 != mvapich ]] || set -- "$1" "$2" name-operations=1 "${@:3}"
+    [[ $1 != intel ]] || set -- "$1" "$2" network-accumulates=1 "${@:3}"
     run_checked "$@"
+}
+
+# expect_atomics MPI: Intel MPI is offered none, and sends its accumulates as messages.
+expect_atomics() {
+    if [[ $1 == intel ]]; then expect_stats 'atomic_ops == 0'; else expect_stats 'atomic_ops > 0'; fi
 }
 
 windows() {
     run_with_atomics "$@" windows passive-target counter
     expect_device
-    expect_stats 'rma_ops > 0' 'atomic_ops > 0'
+    expect_stats 'rma_ops > 0'
+    expect_atomics "$1"
 }
 
 # The manual's cure for Open MPI 4.1.4 over libfabric, whose osc/rdma deadlocks on a remote dynamic
@@ -113,7 +121,7 @@ coarrays() {
 accumulates() {
     run_with_atomics "$@" mixed-accumulates negative-minimum
     expect_device
-    expect_stats 'atomic_ops > 0'
+    expect_atomics "$1"
 }
 
 progress_thread() {

@@ -50,7 +50,7 @@ one_node() {
     notice 'nothing.*one node.*--all-traffic' "${launcher[@]}"
     notice '' --all-traffic "${launcher[@]}"
     SLUICE_DEVICES=shm notice '' "${launcher[@]}"
-    MPIR_CVAR_NUM_CLIQUES=2 notice '' "${launcher[@]}"
+    [[ $1 == intel ]] || MPIR_CVAR_NUM_CLIQUES=2 notice '' "${launcher[@]}"
 }
 
 # A library of that name stands for an MPI without libfabric. The job fails, as real ones may.
@@ -128,6 +128,6 @@ for check in no_libfabric some_ranks openshmem elsewhere other_network; do
 done
 test_defaults run=parallel timeout=120
 for mpi in openmpi4 openmpi5; do test_case $mpi open_mpi $mpi; done
-for mpi in mpich mvapich; do test_case $mpi one_node $mpi; done
+for mpi in mpich mvapich intel; do test_case $mpi one_node $mpi; done
 test_case windows-on-ucx windows_on_ucx
 test_case others others

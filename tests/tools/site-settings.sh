@@ -111,6 +111,12 @@ site_job() {
     [[ $(grep ^sluice-run said.txt) == 'sluice-run: replaced OMPI_MCA_pml=ucx with '*([^$'\n']) ]]
 }
 
+# Intel MPI's own scripts set this path, and its libfabric loads from the first folder alone.
+after_intels_script() {
+    FI_PROVIDER_PATH=$(mpi_prefix intel)/lib:/usr/lib64/libfabric run_checked intel 2 probes 2>said.txt
+    [[ ! -s said.txt ]] || fail "$(<said.txt)"
+}
+
 said_once() {
     export OMPI_MCA_pml=ucx
     need_mpi openmpi4
@@ -127,4 +133,5 @@ test_case named named
 test_case applied-twice applied_twice
 test_case said-once said_once
 for mpi in openmpi5 mpich; do test_case "job/$mpi" site_job $mpi; done
+test_case job/intel after_intels_script
 test_case job/libfabric through_libfabric site_job openmpi4

@@ -7,6 +7,7 @@
 
 /* The protocol bits that every user receive ignores: 32 in Open MPI, 54 and 55 in MPICH. */
 #define HOSTS_IGNORE (UINT64_C(1) << 32 | UINT64_C(1) << 54 | UINT64_C(1) << 55)
+#define INTEL_MPI_IGNORES (UINT64_C(1) << 61 | UINT64_C(1) << 62)
 
 static const uint32_t counted_kinds[] = { SLUICE_SEND, SLUICE_RECV, SLUICE_READ, SLUICE_WRITE };
 
@@ -133,7 +134,8 @@ static bool may_sleep(const struct sl_fi_binding *cq)
 static int open_engine(struct sl_fi_endpoint *endpoint)
 {
 	struct sl_fi_domain *domain = endpoint->domain;
-	struct sluice_endpoint_attr attr = { .size = sizeof(attr), .usual_ignore = HOSTS_IGNORE };
+	struct sluice_endpoint_attr attr = { .size = sizeof(attr),
+		                             .usual_ignore = endpoint->usual_ignore };
 	const struct sl_fi_endpoint *other;
 	int error;
 
@@ -347,11 +349,12 @@ int sl_fi_endpoint_open(struct fid_domain *domain_fid, struct fi_info *info, str
                         void *context)
 {
 	struct sl_fi_domain *domain = (struct sl_fi_domain *)domain_fid;
-	const bool for_mpich = info->ep_attr && info->ep_attr->protocol == SL_FI_PROTO_MPICH;
+	const uint32_t protocol = info->ep_attr ? info->ep_attr->protocol : FI_PROTO_UNSPEC;
 	struct sl_fi_endpoint *endpoint;
 	bool mpich_atomics = false;
 
-	if (for_mpich && sl_fi_read_switch("FI_SLUICE_MPICH_ATOMICS", &mpich_atomics))
+	if (protocol == SL_FI_PROTO_MPICH &&
+	    sl_fi_read_switch("FI_SLUICE_MPICH_ATOMICS", &mpich_atomics))
 		return -FI_EINVAL;
 	if (info->ep_attr && info->ep_attr->type != FI_EP_RDM)
 		return sl_fi_refuse(-FI_EINVAL, "the only type of endpoint is FI_EP_RDM");
@@ -370,7 +373,9 @@ int sl_fi_endpoint_open(struct fid_domain *domain_fid, struct fi_info *info, str
 		.atomic = &sl_fi_atomic_ops,
 	};
 	endpoint->domain = domain;
-	endpoint->for_mpich = for_mpich;
+	endpoint->for_mpich = protocol == SL_FI_PROTO_MPICH || protocol == SL_FI_PROTO_INTEL_MPI;
+	endpoint->usual_ignore =
+		protocol == SL_FI_PROTO_INTEL_MPI ? INTEL_MPI_IGNORES : HOSTS_IGNORE;
 	endpoint->mpich_atomics = mpich_atomics;
 	endpoint->caps = sl_fi_complete_caps(info->caps);
 	endpoint->unregistered_gpu =

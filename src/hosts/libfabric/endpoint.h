@@ -87,6 +87,7 @@ struct sl_fi_endpoint {
 	bool thread_safe;
 	bool unregistered_gpu; /* FI_HMEM without FI_MR_HMEM */
 	bool for_mpich, mpich_atomics;
+	uint64_t usual_ignore;
 	atomic_size_t multi_recv_min;
 	unsigned char name[SLUICE_ADDRESS_SIZE];
 	pthread_mutex_t draining; /* keeps completions in order on their way to two queues */

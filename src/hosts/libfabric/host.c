@@ -7,16 +7,27 @@ static bool has_all(uint64_t bits, uint64_t wanted)
 	return (bits & wanted) == wanted;
 }
 
+/* FI_RESTRICTED_COMP, which the headers of libfabric 2 no longer have. */
+#define RESTRICTED_COMPLETIONS (UINT64_C(1) << 53)
+
 enum sl_fi_host sl_fi_recognise(const struct fi_info *hints)
 {
 	const struct fi_tx_attr *tx = hints ? hints->tx_attr : NULL;
 
 	if (!tx || !hints->rx_attr || !hints->ep_attr || !hints->domain_attr)
 		return SL_FI_OTHER;
-	if (hints->ep_attr->protocol == SL_FI_PROTO_MPICH ||
-	    (has_all(hints->mode, FI_CONTEXT | FI_ASYNC_IOV | FI_RX_CQ_DATA) &&
-	     hints->ep_attr->mem_tag_format && tx->op_flags & FI_COMPLETION))
+	if (hints->ep_attr->protocol == SL_FI_PROTO_MPICH)
 		return SL_FI_MPICH;
+	if (hints->ep_attr->protocol == SL_FI_PROTO_INTEL_MPI)
+		return SL_FI_INTEL_MPI;
+	if (has_all(hints->mode, FI_CONTEXT | FI_ASYNC_IOV | FI_RX_CQ_DATA) &&
+	    tx->op_flags & FI_COMPLETION) {
+		if (hints->ep_attr->mem_tag_format)
+			return SL_FI_MPICH;
+		if (tx->op_flags & FI_DELIVERY_COMPLETE &&
+		    hints->domain_attr->mode & RESTRICTED_COMPLETIONS)
+			return SL_FI_INTEL_MPI;
+	}
 	if (hints->fabric_attr && hints->fabric_attr->prov_name)
 		return SL_FI_OTHER;
 	if (has_all(hints->caps, FI_TAGGED | FI_LOCAL_COMM | FI_REMOTE_COMM) &&

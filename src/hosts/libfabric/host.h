@@ -10,13 +10,15 @@
 enum sl_fi_host {
 	SL_FI_OTHER,
 	SL_FI_MPICH,        /* and the MPIs made from it, such as MVAPICH */
+	SL_FI_INTEL_MPI,    /* made from an older MPICH, and offered no atomics */
 	SL_FI_OPEN_MPI_MTL, /* messages */
 	SL_FI_OPEN_MPI_BTL, /* windows */
 };
 
-/* The protocol in the answer to MPICH, by which its endpoints are known when they are opened.
+/* The protocols in the answers to these, by which their endpoints are known when they are opened.
  * The top bit marks a provider's own; from 1.21, libfabric's headers have no name for it. */
 #define SL_FI_PROTO_MPICH (1U << 31 | 1)
+#define SL_FI_PROTO_INTEL_MPI (1U << 31 | 2)
 
 /* `hints` may be NULL in these two. */
 enum sl_fi_host sl_fi_recognise(const struct fi_info *hints);

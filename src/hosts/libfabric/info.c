@@ -63,7 +63,8 @@ static bool rx_fits(const struct fi_rx_attr *rx)
 static bool endpoint_fits(const struct fi_ep_attr *ep)
 {
 	return !ep || ((ep->type == FI_EP_UNSPEC || ep->type == FI_EP_RDM) &&
-	               (ep->protocol == FI_PROTO_UNSPEC || ep->protocol == SL_FI_PROTO_MPICH) &&
+	               (ep->protocol == FI_PROTO_UNSPEC || ep->protocol == SL_FI_PROTO_MPICH ||
+	                ep->protocol == SL_FI_PROTO_INTEL_MPI) &&
 	               ep->max_msg_size <= MESSAGE_MAX && ep->tx_ctx_cnt <= 1 &&
 	               ep->rx_ctx_cnt <= 1 && !ep->auth_key_size);
 }
@@ -282,6 +283,11 @@ int sl_fi_getinfo(uint32_t version, const char *node, const char *service, uint6
 		caps &= ~FI_HMEM;
 	if (!caps || (hints && !caps_suffice(hints, host, caps)))
 		return -FI_ENODATA;
+	/* It uses atomics only in a window with disable_shm_accumulate, and then overruns its own
+	 * lists when it splits an accumulate. To refuse each in fi_atomicvalid() is no cure: its
+	 * MPI_Rget_accumulate then completes before the result is there. */
+	if (host == SL_FI_INTEL_MPI)
+		caps &= ~FI_ATOMIC;
 	info = allocate_info(hints && hints->dest_addr);
 	if (!info)
 		return -FI_ENOMEM;
@@ -290,8 +296,9 @@ int sl_fi_getinfo(uint32_t version, const char *node, const char *service, uint6
 		info->domain_attr->mr_mode |= FI_MR_HMEM;
 	if (hints)
 		follow_hints(info, hints);
-	if (host == SL_FI_MPICH) {
-		info->ep_attr->protocol = SL_FI_PROTO_MPICH;
+	if (host == SL_FI_MPICH || host == SL_FI_INTEL_MPI) {
+		info->ep_attr->protocol =
+			host == SL_FI_MPICH ? SL_FI_PROTO_MPICH : SL_FI_PROTO_INTEL_MPI;
 		/* It wants delivery only of one-sided operations, which always have it. As the
 		 * default of sends it would cost an acknowledgement each. */
 		info->tx_attr->op_flags &= ~FI_DELIVERY_COMPLETE;

@@ -5,6 +5,7 @@
 settings_for_own() {
     local memory=sm
     [[ $1 != openmpi4 ]] || memory=vader
+    [[ $1 != intel ]] || echo "FI_PROVIDER_PATH=$(mpi_prefix intel)/lib"
     printf '%s\n' OMPI_MCA_pml=ob1 "OMPI_MCA_btl=self,$memory,tcp" UCX_TLS=sm,self \
         FI_PROVIDER=tcp {OMPI_MCA_btl_tcp_if_include,FI_TCP_IFACE}="$interface"
 }
@@ -12,9 +13,10 @@ settings_for_own() {
 # settings_for_tcp MPI: puts libfabric's own provider in Sluice's place. Open MPI refuses tcp for
 # windows, and takes sockets, the other provider that libfabric has for TCP.
 settings_for_tcp() {
-    local providers=tcp,ofi_rxm
+    local providers=tcp,ofi_rxm path=/nonexistent
     [[ $1 != openmpi* ]] || providers+=,sockets
-    printf '%s\n' FI_PROVIDER_PATH=/nonexistent FI_PROVIDER=$providers \
+    [[ $1 != intel ]] || path=$(mpi_prefix intel)/lib
+    printf '%s\n' FI_PROVIDER_PATH="$path" FI_PROVIDER=$providers \
         FI_{TCP,SOCKETS}_IFACE="$interface" OMPI_MCA_btl_ofi_provider_include=sockets \
         OMPI_MCA_mtl_ofi_provider_include='tcp;ofi_rxm,sockets'
 }

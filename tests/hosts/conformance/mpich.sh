@@ -16,8 +16,8 @@ configure_mpich() {
         options=(--enable-strictmpi CPPFLAGS=-DOMPI_OMIT_MPI1_COMPAT_DECLS=0)
     else
         prefix=$(mpi_prefix "$1")
-        printf '#!/bin/sh\nexec gcc -I"%s/include" "$@" -L"%s/lib" -Wl,-rpath,"%s/lib" -lmpi\n' \
-            "$prefix" "$prefix" "$prefix"
+        printf '#!/bin/sh\nexec gcc -I"%s" "$@" -L"%s/lib" -Wl,-rpath,"%s/lib" -lmpi\n' \
+            "$(mpi_headers "$1")" "$prefix" "$prefix"
     fi >"$build/mpicc"
     chmod +x "$build/mpicc"
     logged "$build/configure.log" "${each[@]}" env -C "$build" "$mpich_source/configure" \

@@ -43,6 +43,9 @@ between_hosts openmpi4/8-ranks soak=yes timeout=600 mixed messages openmpi4 8 li
 between_hosts openmpi4/3-ranks soak=yes mixed messages openmpi4 3 light=1
 between_hosts mvapich/8-ranks soak=yes timeout=600 mixed messages mvapich 8 light=1 max=1048576
 between_hosts openmpi5/2-ranks soak=yes messages openmpi5 2 light=1
+between_hosts intel/2-ranks soak=yes messages intel 2 light=1
+between_hosts intel/windows soak=yes mixed windows intel 4 light=1
+between_hosts intel/two-nodes two_nodes intel 4 light=1
 between_hosts mpich/2-ranks soak=yes messages mpich 2 light=1
 
 between_hosts starved soak=yes "${starved[@]}" messages openmpi4 2 light=1 max=262144 count=300 rounds=15

@@ -117,6 +117,13 @@ UNIT_TEST(open_mpi_gets_windows_only_with_safe_settings)
 	assert_true(answer_to_host(OPEN_MPI_BTL).caps);
 }
 
+UNIT_TEST(intel_mpi_gets_no_atomics)
+{
+	setenv("FI_PROVIDER", "sluice", 1);
+	assert_int_equal(answer_to_host(INTEL_MPI).caps & (FI_RMA | FI_ATOMIC), FI_RMA);
+	assert_int_equal(answer_to_host(MPICH).caps & (FI_RMA | FI_ATOMIC), FI_RMA | FI_ATOMIC);
+}
+
 UNIT_TEST(other_nodes_are_not_promised)
 {
 	struct answer answer;
@@ -156,6 +163,7 @@ UNIT_TEST(the_answer_names_the_level_of_completion)
 	setenv("FI_PROVIDER", "sluice", 1);
 	assert_int_equal(answer_to_host(PLAIN).op_flags, FI_COMPLETION | FI_INJECT_COMPLETE);
 	assert_int_equal(answer_to_host(MPICH).op_flags, FI_COMPLETION | FI_INJECT_COMPLETE);
+	assert_int_equal(answer_to_host(INTEL_MPI).op_flags, FI_COMPLETION | FI_INJECT_COMPLETE);
 	make_hints(&hints, PLAIN);
 	hints.tx.op_flags = FI_DELIVERY_COMPLETE;
 	assert_int_equal(answer_to(&hints).op_flags, FI_DELIVERY_COMPLETE);
@@ -170,6 +178,7 @@ int main(void)
 		cmocka_unit_test_setup(it_is_offered_only_by_name, forget_names),
 		cmocka_unit_test_setup(the_include_list_names_it_to_open_mpi_alone, forget_names),
 		cmocka_unit_test_setup(open_mpi_gets_windows_only_with_safe_settings, forget_names),
+		cmocka_unit_test_setup(intel_mpi_gets_no_atomics, forget_names),
 		cmocka_unit_test_setup(other_nodes_are_not_promised, forget_names),
 		cmocka_unit_test_setup(fences_are_offered_without_sends, forget_names),
 		cmocka_unit_test_setup(the_answer_names_the_level_of_completion, forget_names),

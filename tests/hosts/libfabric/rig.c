@@ -27,10 +27,13 @@ void make_hints(struct hints *hints, enum host host)
 		.rx.op_flags = FI_COMPLETION,
 		.domain.mr_mode = FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY,
 	};
-	if (host == MPICH) {
+	if (host == MPICH || host == INTEL_MPI) {
 		hints->info.mode |= FI_ASYNC_IOV | FI_RX_CQ_DATA;
 		hints->tx.op_flags |= FI_DELIVERY_COMPLETE;
-		hints->ep.mem_tag_format = UINT32_MAX;
+		if (host == MPICH)
+			hints->ep.mem_tag_format = UINT32_MAX;
+		else
+			hints->domain.mode = UINT64_C(1) << 53; /* FI_RESTRICTED_COMP */
 	} else if (host == OPEN_MPI_MTL) {
 		hints->info.caps = FI_TAGGED | FI_LOCAL_COMM | FI_REMOTE_COMM;
 		hints->tx.msg_order = FI_ORDER_SAS;

@@ -15,6 +15,7 @@
 enum host {
 	PLAIN,
 	MPICH,
+	INTEL_MPI,
 	OPEN_MPI_MTL,
 	OPEN_MPI_BTL
 };

@@ -25,6 +25,8 @@ struct window window_open(enum window_kind kind)
 	MPI_Info_create(&info);
 	if (setting("name-operations", 0))
 		MPI_Info_set(info, "which_accumulate_ops", "sum,min,max,bxor,replace,no_op,cswap");
+	if (setting("network-accumulates", 0))
+		MPI_Info_set(info, "disable_shm_accumulate", "true");
 	if (kind == WINDOW_ALLOCATED) {
 		MPI_Win_allocate(len, 1, info, WORLD, &window.memory, &window.win);
 		memset(window.memory, 0, len);
