@@ -50,8 +50,8 @@ settings() {
     PATH=$(mpi_prefix openmpi5)/bin:$PATH
     ldconfig -p | grep -q libcuda.so.1 || [[ $LD_LIBRARY_PATH ]] ||
         ! sluice-run --env | grep opal_cuda_support || fail "GPU support is turned on with no driver"
-    printf '#!/bin/sh\nprintenv OMPI_MCA_opal_cuda_support\n' >srun && chmod +x srun
-    [[ $(sluice-run ./srun app) == 1 ]] || fail "GPU support stays off for other nodes"
+    [[ $(SLURM_JOB_NODELIST=far sluice-run printenv OMPI_MCA_opal_cuda_support) == 1 ]] ||
+        fail "GPU support stays off for other nodes"
     use_gpu
     sluice-run --env | grep -x "$on"
     sluice-run --env | grep -x "export MPIR_CVAR_CH4_OFI_ENABLE_HMEM='1'"

@@ -136,10 +136,10 @@ run_checked() {
     run_mpi "$1" "$2" "$sluice_build/checked/$1" "${@:3}"
 }
 
-# read_stats: sums the files that SLUICE_STATS=$scratch/stats left. Each device's bytes become
+# read_stats [NAME]: sums what SLUICE_STATS=$scratch/stats, or NAME, left. Each device's bytes become
 # bytes_DEVICE, and those of all adapters bytes_verbs. host_NAME counts a host's processes.
 read_stats() {
-    local files=("$scratch"/stats.*.json)
+    local files=("$scratch/${1:-stats}".*.json)
     [[ -e ${files[0]} ]] || fail "no statistics were written, so the job did not run on Sluice"
     stats=$(jq -rs '
         map(. + (.bytes_sent | with_entries(.key |= "bytes_" + .)) + {

@@ -89,7 +89,6 @@ elsewhere() {
     mkdir bin
     printf '#!/bin/sh\nsleep "${STAY:-0}"\n' >bin/mpirun
     chmod +x bin/mpirun
-    ln -s mpirun bin/srun
     ln -s mpirun bin/site-agent
     PATH=$scratch/bin:$PATH
     notice nothing mpirun -n 2 ./app
@@ -97,11 +96,8 @@ elsewhere() {
     notice '' mpirun -n 2 -host localhost,far ./app
     notice '' mpirun --hostfile hosts ./app
     PBS_NODEFILE=hosts notice '' mpirun ./app
-    notice '' srun ./app
     STAY=1 notice '' sh -c 'site-agent far "PATH=/x; orted -mca a b"; true'
     STAY=1 notice '' sh -c 'mpirun -host far ./app; true'
-    ln -s mpirun bin/sbatch
-    notice '' sh -c 'sbatch job'
 }
 
 others() {

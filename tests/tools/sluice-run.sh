@@ -140,7 +140,6 @@ traffic_within_a_node() {
 stand_in_launchers() {
     printf '#!/bin/sh\nprintenv MPIR_CVAR_NOLOCAL\n' >mpirun
     chmod +x mpirun
-    ln -s mpirun srun
     ln -s mpirun mpiexec.hydra
     PATH=$scratch:$PATH
 }
@@ -193,38 +192,18 @@ mpirun --mca pml sluice --mca osc sluice,sm ./app
 LINES
 }
 
+# With no srun on the path, a line that is not refused ends for want of one. The tests under Slurm
+# try the same lines on srun itself.
 srun_export() {
-    stand_in_launchers
-    each_line_gives refused <<'LINES'
-srun --export=NONE ./app
-srun --export none ./app
-srun --export= ./app
-srun --export=A,B=c ./app
-srun --export=NONE,ALL ./app
-srun --export='A="x,ALL,y"' ./app
-srun '--export=A, ALL' ./app
-srun --export=^ALL ./app
-srun --expor=NONE ./app
-srun --export=ALL --export=NONE ./app
-srun -N 2 -ln4 -vJ name --part debug --mpi pmix --exclusive --export=NONE ./app
-srun -n1 ./app : -n1 --export=NONE ./app
-srun --export=ALL,MVP_CH4_NETMOD=ucx ./app
-salloc -N 2 srun --export=NONE ./app
-LINES
-    each_line_gives 0 <<'LINES'
-srun --export=ALL,A=b ./app
-srun --export A=b,All ./app
-srun --export="'ALL',A" ./app
-srun --export=ALL,NONE ./app
-srun --export=NONE --export=ALL ./app
-srun --export=ALL,FI_PROVIDER=tcp ./app
-srun -n 2 ./app --export=csv
-srun --exclusive ./app --export csv
-srun --bcast ./app --export csv
-srun -lK ./app --export csv
-srun -Jjob ./app --export csv : -u ./app --export csv
-srun -J --export=NONE ./app
-LINES
+    local verdict line
+    while read -r verdict line; do
+        if [[ $verdict == lose ]]; then
+            each_line_gives refused <<<"$line"
+        else
+            eval "expect_status 127 env PATH=${sluice_prefix@Q}/bin sluice-run $line"
+        fi
+    done < <(grep -v '^#' "$source_dir/tests/runner/srun-lines")
+    each_line_gives refused <<<'srun --export=ALL,MVP_CH4_NETMOD=ucx APP'
 }
 
 devices_in_options() {
@@ -233,16 +212,13 @@ devices_in_options() {
 mpiexec.hydra -genv SLUICE_DEVICES shm ./app
 mpiexec.hydra -n 2 -env sluice_devices=' Verbs' ./app
 mpirun -x SLUICE_DEVICES=mlx5_0:1 ./app
-srun --export=ALL,SLUICE_DEVICES=shm ./app
 LINES
     each_line_gives 0 <<'LINES'
 mpiexec.hydra ./app -genv SLUICE_DEVICES shm
 --host-shm mpiexec.hydra -genv SLUICE_DEVICES shm ./app
-srun --export="ALL,'SLUICE_DEVICES=shm,verbs'" ./app
 LINES
-    # An option outranks the environment, except under srun.
+    # An option outranks the environment.
     SLUICE_DEVICES=shm each_line_gives 0 <<<'mpiexec.hydra -genv SLUICE_DEVICES auto ./app'
-    SLUICE_DEVICES=shm each_line_gives 1 <<<'srun --export=ALL,SLUICE_DEVICES=auto ./app'
 }
 
 # The installation moves to an awkward path, and --env must still give exactly the settings.
