@@ -76,7 +76,9 @@ struct sl_board {
 	struct sl_board_party who;
 	struct sl_job job;
 	char host[sizeof(((struct sl_env *)NULL)->host)];
-	uint32_t libraries; /* of enum sl_library, which tell how an MPI lays out its tags */
+	/* These two tell how an MPI lays out its tags. */
+	uint64_t usual_ignore;
+	uint32_t libraries; /* of enum sl_library */
 	uint32_t unexpected;
 	int32_t pid; /* in its own namespace. A forked child has the descriptor too. */
 	uint64_t written_at;

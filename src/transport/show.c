@@ -214,6 +214,7 @@ void sl_show_open(sluice_endpoint *endpoint)
 		                         .who = sl_account_party(&endpoint->link, NULL),
 		                         .job = sl_job_of(env),
 		                         .pid = getpid(),
+		                         .usual_ignore = endpoint->matchers[0].masks[0],
 		                         .libraries = sl_describe_process().libraries,
 		                         .moved_at = sl_now(env) };
 	memcpy(show->board.host, env->host, sizeof(env->host));

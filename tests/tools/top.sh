@@ -134,7 +134,7 @@ merging() {
 }
 
 test_defaults run=parallel timeout=150
-for mpi in openmpi5 mpich; do
+for mpi in openmpi5 mpich intel; do
     test_case "receives-$mpi" cycle_of_receives $mpi
     test_case "sends-$mpi" cycle_of_sends $mpi
     test_case "straggler-$mpi" straggler $mpi

@@ -72,14 +72,18 @@ static const struct layout *layout_of(const struct sl_board *board)
 {
 	static const struct layout pml = { 31, 32, 32, UINT64_C(1) << 31, 0 },
 				   mtl = { 31, 34, 30, UINT64_C(1) << 31, UINT64_C(1) << 33 },
-				   mpich = { 31, 32, 19, UINT64_C(1) << 31, UINT64_C(1) << 51 };
+				   mpich = { 31, 32, 19, UINT64_C(1) << 31, UINT64_C(1) << 51 },
+				   intel = { 20, 21, 19, UINT64_C(1) << 20, UINT64_C(1) << 60 };
 
 	if (!strncmp(board->host, "ompi", sizeof(board->host)))
 		return &pml;
 	if (strncmp(board->host, "libfabric", sizeof(board->host)) != 0 ||
 	    !(board->libraries & SL_LIBRARY_MPI))
 		return NULL;
-	return board->libraries & SL_LIBRARY_OPEN_MPI ? &mtl : &mpich;
+	if (board->libraries & SL_LIBRARY_OPEN_MPI)
+		return &mtl;
+	/* Only Intel MPI has the marks of its protocol this high. */
+	return board->usual_ignore >> 61 ? &intel : &mpich;
 }
 
 static json_int_t bits_of(uint64_t word, unsigned at, unsigned count)
