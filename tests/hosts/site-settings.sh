@@ -17,9 +17,9 @@ each_line_is() {
         fi
         [[ $(env "$name=$before" sh -c "$settings"$'\n'"printenv $name") == "$after" ]] ||
             fail "--env does not give $after"
-        [[ $(env "$name=$before" sluice-run "$option" sluice-run "$option" printenv "$name" 2>twice.txt) == "$after" ]] ||
+        [[ $(env "$name=$before" sluice-run "$option" sluice-run "$option" printenv "$name" 2>twice.txt) == "$after"?(\;SLUICE_RUN_ID) ]] ||
             fail "the launcher did not get $after"
-        diff said.txt <(grep -v 'Sluice carried nothing' twice.txt)
+        diff said.txt <(sed '/Sluice carried nothing/d' twice.txt)
     done
 }
 
@@ -44,6 +44,7 @@ kept() {
 --host-shm OMPI_MCA_osc_ucx_priority 5 5
 --host-shm OMPI_MCA_coll hcoll,basic hcoll,basic
 --host-shm OMPI_MCA_mca_base_env_list_internal A;B=c;SLUICE_GONE A;B=c;FI_PROVIDER;FI_PROVIDER_PATH
+--host-shm OMPI_MCA_mca_base_env_list A=b;SLUICE_CREDITS=9 A=b;SLUICE_CREDITS=9;FI_PROVIDER;FI_PROVIDER_PATH
 --host-shm PMIX_MCA_pmdl_ompi_include_envars SITE_* SITE_*,OMPI_*,OPAL_*,FI_PROVIDER*,SLUICE_*
 --host-shm SLURM_EXPORT_ENV NONE ALL
 --host-shm SLURM_EXPORT_ENV all,A=b all,A=b
@@ -111,6 +112,16 @@ site_job() {
     [[ $(grep ^sluice-run said.txt) == 'sluice-run: replaced OMPI_MCA_pml=ucx with '*([^$'\n']) ]]
 }
 
+# forwarded_by_the_site MPI DELIMITER: Open MPI 4 refuses a job that has both kinds of list.
+forwarded_by_the_site() {
+    need_mpi "$1"
+    mpi_launcher "$1" 1
+    eval "$(sluice-run --env)"
+    export OMPI_MCA_mca_base_env_list=A=b$2C=d OMPI_MCA_mca_base_env_list_delimiter=$2
+    [[ $(sluice-run "${launcher[@]}" printenv A C FI_PROVIDER) == $'b\nd\nsluice' ]]
+    run_checked "$1" 2 probes
+}
+
 # Intel MPI's own scripts set this path, and its libfabric loads from the first folder alone.
 after_intels_script() {
     FI_PROVIDER_PATH=$(mpi_prefix intel)/lib:/usr/lib64/libfabric run_checked intel 2 probes 2>said.txt
@@ -133,5 +144,7 @@ test_case named named
 test_case applied-twice applied_twice
 test_case said-once said_once
 for mpi in openmpi5 mpich; do test_case "job/$mpi" site_job $mpi; done
+test_case forwarded/openmpi4 forwarded_by_the_site openmpi4 ,
+test_case forwarded/openmpi5 forwarded_by_the_site openmpi5 ';'
 test_case job/intel after_intels_script
 test_case job/libfabric through_libfabric site_job openmpi4

@@ -14,7 +14,7 @@ usage_errors() {
         'sluice-run --env true' 'sluice-info -x' 'sluice-info extra' 'sluice-perf --bogus' \
         'sluice-perf --sizes' 'sluice-perf -s 4k-1k' 'sluice-perf -s 2g' 'sluice-perf -s 8,' \
         'sluice-perf --port 70000' 'sluice-perf --time 0' 'sluice-perf -t speed' \
-        'sluice-perf --listen --check'; do
+        'sluice-perf --listen --check' 'sluice-top --bogus'; do
         # shellcheck disable=SC2086 # Several words.
         expect_status 2 $words
         grep -q "^Usage: ${words%% *}" out.txt || fail "no usage from '$words'"
@@ -24,7 +24,7 @@ usage_errors() {
 # Each option in a tool's help is in its man page.
 man_pages() {
     local tool option
-    for tool in sluice-{run,info,perf}; do
+    for tool in sluice-{run,info,perf,top}; do
         for option in $($tool --help | grep -oE -- '--[a-z-]+' | sort -u); do
             grep -qF -- "${option//-/\\-}" "$sluice_prefix/share/man/man1/$tool.1" ||
                 [[ $tool$option == sluice-run--config ]] || fail "$tool.1 lacks $option"
@@ -93,7 +93,7 @@ terminal() {
 
 # lasting: sorts an environment, without what differs from one run to the next.
 lasting() {
-    grep -Ev '^(_|SHLVL|SLUICERUN_SOCKET)=' | sort
+    grep -Ev '^(_|SHLVL|SLUICERUN_SOCKET|SLUICE_RUN_ID)=' | sed 's/;SLUICE_RUN_ID//' | sort
 }
 
 settings() {

@@ -261,9 +261,8 @@ struct sl_finding sl_probe_provider(const struct sl_node *node)
 	(void)node;
 	setenv("FI_PROVIDER", "sluice", 1);
 	if (inherited && *inherited)
-		return ask_libfabric(inherited,
-		                     "FI_PROVIDER_PATH names that folder: unset it, or start "
-		                     "jobs with sluice-run, which replaces it");
+		return ask_libfabric(inherited, "FI_PROVIDER_PATH names that: run this check and "
+		                                "the jobs through sluice-run, which adds Sluice");
 	if (!sl_locate(&sl_provider, dir))
 		return SL_FAIL("install Sluice again, at the same path on every node",
 		               "there is no " SL_PROVIDER_FILE " in %s", dir);

@@ -9,6 +9,9 @@
 #include "../common/tool.h"
 #include "environment.h"
 
+#define PUBLIC_LIST SL_MCA "mca_base_env_list"
+#define INTERNAL_LIST PUBLIC_LIST "_internal"
+
 /* The length of the name in "NAME=value" if that is a knob which a shell could have set, or 0. */
 static int knob_name_length(const char *entry)
 {
@@ -42,39 +45,67 @@ static void capitalise_knobs(void)
 }
 
 /* Open MPI 4 drops a listed variable whose value has an equals sign, unless the list spells it. */
-static void list_variable(char **list, const char *name)
+static void list_variable(char **list, const char *name, char separator)
 {
 	const char *value = getenv(name);
 	char *item;
 
-	if (value && strchr(value, '=') && !strchr(value, ';'))
+	if (value && strchr(value, '=') && !strchr(value, separator))
 		item = sl_format("%s=%s", name, value);
 	else
 		item = sl_format("%s", name);
-	sl_add_item(list, item, ';');
+	sl_add_item(list, item, separator);
 	free(item);
 }
 
-/* An earlier sluice-run may have listed a value that has changed, or a knob that has gone. */
-static char *listed_by_others(const char *list)
+/* An earlier sluice-run may have listed a value that has changed, or a knob that has gone. A knob
+ * that only the list gives a value is the site's. */
+static bool is_ours(const char *item)
 {
-	char *kept = sl_format("%s", "");
+	const char *value = strchr(item, '=');
+	char *name = sl_format("%.*s", (int)strcspn(item, "="), item);
+	const bool ours = sl_has_item("FI_PROVIDER,FI_PROVIDER_PATH", name, ',') ||
+	                  (!strncmp(name, "SLUICE_", strlen("SLUICE_")) &&
+	                   (!value || strchr(value + 1, '=') || getenv(name)));
 
-	for (char *item; (item = sl_take_item(&list, ';')); free(item))
-		if (strncmp(item, "SLUICE_", strlen("SLUICE_")) != 0 &&
-		    strncmp(item, "FI_PROVIDER", strlen("FI_PROVIDER")) != 0)
-			sl_add_item(&kept, item, ';');
-	return kept;
+	free(name);
+	return ours;
 }
 
-/* Open MPI 4 wants each name. It refuses -x beside mca_base_env_list, but not beside this list. */
+/* Open MPI 4 refuses the public list beside -x or the internal list. So ours is the internal one,
+ * unless the site has taken the other. */
+static const char *open_mpi_4_list(char *separator)
+{
+	const char *chosen = sl_inherited(PUBLIC_LIST "_delimiter");
+	const bool public = getenv(PUBLIC_LIST);
+
+	*separator = ';';
+	if (public && *chosen)
+		*separator = *chosen;
+	return public ? PUBLIC_LIST : INTERNAL_LIST;
+}
+
+bool sl_was_forwarded(void)
+{
+	char separator;
+	const char *variable = open_mpi_4_list(&separator);
+
+	return sl_has_item(sl_inherited(variable), "FI_PROVIDER", separator);
+}
+
+/* Open MPI 4 wants each name. */
 static void forward_open_mpi_4(const struct sl_launch *launch)
 {
-	static const char variable[] = SL_MCA "mca_base_env_list_internal";
-	char *list = listed_by_others(sl_inherited(variable));
+	char separator, *list = sl_format("%s", "");
+	const char *variable = open_mpi_4_list(&separator), *own = sl_inherited(variable);
 
-	list_variable(&list, "FI_PROVIDER");
-	list_variable(&list, "FI_PROVIDER_PATH");
+	if (getenv(PUBLIC_LIST) && getenv(INTERNAL_LIST))
+		sl_set(launch, INTERNAL_LIST, "");
+	for (char *item; (item = sl_take_item(&own, separator)); free(item))
+		if (!is_ours(item))
+			sl_add_item(&list, item, separator);
+	list_variable(&list, "FI_PROVIDER", separator);
+	list_variable(&list, "FI_PROVIDER_PATH", separator);
 	for (char **entry = environ; *entry; entry++) {
 		const int len = knob_name_length(*entry);
 		char *name;
@@ -82,7 +113,7 @@ static void forward_open_mpi_4(const struct sl_launch *launch)
 		if (!len)
 			continue;
 		name = sl_format("%.*s", len, *entry);
-		list_variable(&list, name);
+		list_variable(&list, name, separator);
 		if (launch->print)
 			sl_print_setting(name, *entry + len + 1);
 		free(name);

@@ -6,5 +6,7 @@
 
 /* Comes after every other setting, since it may list their values. */
 void sl_forward_settings(const struct sl_launch *launch);
+/* Whether the environment shows that an earlier sluice-run has done that. */
+bool sl_was_forwarded(void);
 
 #endif

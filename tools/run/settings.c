@@ -58,8 +58,7 @@ static void forget_if(const char *name, const char *values)
 /* What an earlier sluice-run has set, perhaps for other options, is not the site's choice. */
 static void forget_earlier_run(const struct sl_launch *launch)
 {
-	if (!is_inherited("FI_PROVIDER", "sluice") ||
-	    !sl_has_item(sl_inherited(SL_MCA "mca_base_env_list_internal"), "FI_PROVIDER", ';'))
+	if (!is_inherited("FI_PROVIDER", "sluice") || !sl_was_forwarded())
 		return;
 	if (launch->libfabric && is_inherited(SL_MCA "pml", "sluice"))
 		sl_readmit(SL_MCA "osc", "rdma");
@@ -170,12 +169,6 @@ static void route_open_mpi(const struct sl_launch *launch)
 	(launch->libfabric ? route_through_libfabric : route_natively)(launch);
 }
 
-static void drop_line(const struct sl_system *system, const char *line)
-{
-	(void)system;
-	(void)line;
-}
-
 static bool takes_effect(const struct sl_assignment *assignment)
 {
 	return !assignment->yields || !getenv(assignment->name);
@@ -184,7 +177,6 @@ static bool takes_effect(const struct sl_assignment *assignment)
 bool sl_one_kind_of_device(const struct sl_command *command)
 {
 	char **settings = sl_must(calloc(command->assignment_count + 1, sizeof(*settings)));
-	struct sl_system quiet = sl_linux;
 	struct sl_config config;
 	size_t count = 0;
 
@@ -194,9 +186,7 @@ bool sl_one_kind_of_device(const struct sl_command *command)
 		if (takes_effect(given))
 			settings[count++] = sl_format("%s=%s", given->name, given->value);
 	}
-	/* A bad knob is for the ranks to report. */
-	quiet.log = drop_line;
-	sl_config_read(&config, &quiet, (const char *const *)settings);
+	sl_config_peek(&config, (const char *const *)settings);
 	while (count)
 		free(settings[--count]);
 	free(settings);
