@@ -138,6 +138,7 @@ run_checked() {
 
 # read_stats [NAME]: sums what SLUICE_STATS=$scratch/stats, or NAME, left. Each device's bytes become
 # bytes_DEVICE, and those of all adapters bytes_verbs. host_NAME counts a host's processes.
+# shellcheck disable=SC2120 # Only cases give a name.
 read_stats() {
     local files=("$scratch/${1:-stats}".*.json)
     [[ -e ${files[0]} ]] || fail "no statistics were written, so the job did not run on Sluice"

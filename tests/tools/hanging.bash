@@ -8,6 +8,10 @@ compile_hang() {
     mv "$sluice_build/hang/$1.$$" "$sluice_build/hang/$1"
 }
 
+compile_for_guests() {
+    ! mpi_install mpich || compile_hang mpich
+}
+
 has_pids() {
     (($(find . -name 'pid.*' -size +0 | wc -l) == $1))
 }

@@ -283,9 +283,9 @@ int sl_fi_getinfo(uint32_t version, const char *node, const char *service, uint6
 		caps &= ~FI_HMEM;
 	if (!caps || (hints && !caps_suffice(hints, host, caps)))
 		return -FI_ENODATA;
-	/* It uses atomics only in a window with disable_shm_accumulate, and then overruns its own
-	 * lists when it splits an accumulate. To refuse each in fi_atomicvalid() is no cure: its
-	 * MPI_Rget_accumulate then completes before the result is there. */
+	/* With atomics it overruns its own lists; see fi_sluice(7). To refuse each in
+	 * fi_atomicvalid() is no cure: its MPI_Rget_accumulate then completes before the result is
+	 * there. */
 	if (host == SL_FI_INTEL_MPI)
 		caps &= ~FI_ATOMIC;
 	info = allocate_info(hints && hints->dest_addr);

@@ -78,10 +78,6 @@ cycle_between_nodes() {
     grep -E 'rank 0: rxe[01+rxe]* (ring|channel|datagrams) to 1' here.txt
 }
 
-compile_for_guests() {
-    ! mpi_install mpich || compile_hang mpich
-}
-
 test_defaults hosts=2 rails=2
 test_case device-names device_names
 test_case slowed-rail slowed_rail mpich

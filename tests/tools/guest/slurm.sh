@@ -3,6 +3,8 @@
 
 # shellcheck source=tests/runner/slurm.sh
 source "$source_dir/tests/runner/slurm.sh"
+# shellcheck source=tests/tools/hanging.bash
+source "$source_dir/tests/tools/hanging.bash"
 
 work=(light=1 probes passive-target)
 
@@ -38,9 +40,11 @@ by_sbatch() {
 }
 
 # What a job could leave on each node: processes, shared memory, temporary files and queue pairs.
+# MPICH leaves its own files without Sluice too.
 remains() {
-    local list="grep -sHxE '$(IFS='|' && echo "${all_mpis[*]}")|sluice-run' /proc/[0-9]*/comm"
-    list+='; find /dev/shm "$TMPDIR" -mindepth 1; cat /proc/sysvipc/shm; rdma resource show qp'
+    local list
+    list="grep -sHxE '$(IFS='|' && echo "${all_mpis[*]}")|sluice-run' /proc/[0-9]*/comm"
+    list+='; find /dev/shm "$TMPDIR" -mindepth 1 ! -name "mpich_shm_*"; cat /proc/sysvipc/shm; rdma resource show qp'
     node-sh node2 "$list" >node2.txt &
     bash -c "$list"
     wait $!
@@ -71,6 +75,37 @@ cut_short() {
     [[ $2 == TIMEOUT ]] || scancel "$job"
     await_job "$2"
     (wait_until 20 nothing_remains) || fail "the job left behind: $(diff before.txt after.txt)"
+}
+
+# The manual's ways to see a hung job on all its nodes, and its traffic once it is cancelled.
+inside_a_job() {
+    slurm_launcher mpich 2
+    submit --ntasks=2 <<<"SLUICE_STATS=${scratch@Q}/stats sluice-run ${launcher[*]@Q} ${sluice_build@Q}/hang/mpich receives"
+    wait_until 120 has_pids 2
+    wait_until 120 shows_a_cycle
+    grep "^Job $job:" top.txt
+    scancel "$job"
+    await_job CANCELLED
+    sluice-run --report-from "$scratch/stats" --job "$job" --report-json report.json
+    cat report.json
+    jq -e --arg job "$job" '.job == $job' report.json
+}
+
+shows_a_cycle() {
+    srun --jobid="$job" --overlap --nodes=2 --ntasks-per-node=1 --output=top.%n.json sluice-top --json
+    sluice-top --merge top.*.json >top.txt
+    grep -q '^Cycle: rank 0 -> rank 1 -> rank 0.*deadlock' top.txt
+}
+
+fetch_slurm_and_compile() {
+    fetch_slurm
+    compile_for_guests
+}
+
+# The guests' own speeds vary too much to be judged, so a slow link is let pass.
+allocation() {
+    srun --nodes=2 --ntasks-per-node=1 sluice-info --allocation --json >out.json || true
+    jq -e '(.links | length == 3) and all(.findings[]; .kind == "slow")' out.json
 }
 
 # Nothing on this node can tell what becomes of these.
@@ -128,6 +163,8 @@ for mpi in "${all_mpis[@]}"; do
     test_case "$mpi/export-none" with_slurm by_sbatch "$mpi" NONE srun mpiexec
     test_case "$mpi/scancel" with_slurm cut_short "$mpi" CANCELLED
 done
+test_case inside-a-job prepare=fetch_slurm_and_compile with_slurm inside_a_job
+test_case allocation with_slurm allocation
 test_case out-of-time with_slurm cut_short openmpi5 TIMEOUT
 test_case export-lists with_slurm export_lists
 test_case devices-in-export with_slurm devices_in_export
