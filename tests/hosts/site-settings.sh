@@ -38,7 +38,8 @@ kept() {
 --host-shm OMPI_MCA_opal_mca_base_component_path /site:$ours/sluice $ours/sluice:/site
 --host-shm OMPI_MCA_pml ^ucx sluice
 --host-shm OMPI_MCA_mtl ^ofi ^ofi
---host-shm OMPI_MCA_btl self,vader,tcp self
+--host-shm OMPI_MCA_btl self,vader,tcp self,vader,tcp
+--host-shm OMPI_MCA_btl ^openib ^openib,ofi
 --host-shm OMPI_MCA_osc ^pt2pt ^pt2pt,ucx,rdma
 --host-shm OMPI_MCA_osc sm,sluice sm,sluice
 --host-shm OMPI_MCA_osc_ucx_priority 5 5
@@ -57,7 +58,7 @@ kept() {
 LINES
     need_mpi openmpi4
     mpi_launcher openmpi4 1
-    [[ $(OMPI_MCA_btl=^openib sluice-run "${launcher[@]}" --mca osc sluice,sm printenv OMPI_MCA_btl) == ^openib,ofi ]]
+    [[ $(sluice-run "${launcher[@]}" --mca osc sluice,sm printenv OMPI_MCA_btl) == ^ofi ]]
 }
 
 named() {
@@ -76,6 +77,7 @@ named() {
 --host-shm SRUN_EXPORT_ENV A=b,C ALL,A=b,C
 --host-shm OMPI_MCA_pml ucx sluice
 --host-shm OMPI_MCA_pml cm sluice
+--host-shm OMPI_MCA_btl self,tcp,ofi self,tcp
 --host-shm OMPI_MCA_osc ucx ^ucx,rdma
 --host-shm OMPI_MCA_osc sm,rdma sm,sluice
 --host-shm OMPI_MCA_osc ^sluice,pt2pt ^pt2pt,ucx,rdma
@@ -101,6 +103,7 @@ applied_twice() {
         done
     done
     [[ $(sluice-run sluice-run --libfabric printenv OMPI_MCA_osc) == ^pt2pt,ucx ]]
+    [[ $(OMPI_MCA_btl=^openib sluice-run sluice-run --libfabric printenv OMPI_MCA_btl 2>&1) != *replaced* ]]
     sluice-run env OMPI_MCA_pml=ucx sluice-run --env 2>&1 >/dev/null | grep 'replaced OMPI_MCA_pml=ucx'
 }
 
@@ -143,7 +146,7 @@ test_case kept kept
 test_case named named
 test_case applied-twice applied_twice
 test_case said-once said_once
-for mpi in openmpi5 mpich; do test_case "job/$mpi" site_job $mpi; done
+for mpi in openmpi4 openmpi5 mpich; do test_case "job/$mpi" site_job $mpi; done
 test_case forwarded/openmpi4 forwarded_by_the_site openmpi4 ,
 test_case forwarded/openmpi5 forwarded_by_the_site openmpi5 ';'
 test_case job/intel after_intels_script

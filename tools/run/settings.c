@@ -60,10 +60,12 @@ static void forget_earlier_run(const struct sl_launch *launch)
 {
 	if (!is_inherited("FI_PROVIDER", "sluice") || !sl_was_forwarded())
 		return;
-	if (launch->libfabric && is_inherited(SL_MCA "pml", "sluice"))
-		sl_readmit(SL_MCA "osc", "rdma");
-	forget_if(SL_MCA "pml", "sluice cm");
 	forget_if(SL_MCA "btl", "self self,ofi ^ofi");
+	if (launch->libfabric && is_inherited(SL_MCA "pml", "sluice")) {
+		sl_readmit(SL_MCA "osc", "rdma");
+		sl_readmit(SL_MCA "btl", "ofi");
+	}
+	forget_if(SL_MCA "pml", "sluice cm");
 	forget_if("MPIR_CVAR_NOLOCAL", "0 1");
 	forget_if("I_MPI_FABRICS", "shm:ofi ofi");
 	forget_if("MVP_NOLOCAL", "0 1");
@@ -128,9 +130,10 @@ static void route_natively(const struct sl_launch *launch)
 {
 	find_components(launch);
 	sl_exclude(launch, SL_MCA "osc", "ucx,rdma", "sluice", OFF_SLUICE);
-	/* Nothing uses a BTL, and each takes time and memory to start. But osc/rdma, which the
-	 * user's own list may let in, looks for one at every window. */
-	if (sl_option_for(&launch->command, SL_MCA "osc"))
+	/* Nothing uses a BTL, and each takes time and memory to start. But a site's list does no
+	 * harm, and osc/rdma, which the user's own list may let in, looks for one at every window.
+	 */
+	if (*sl_inherited(SL_MCA "btl") || sl_option_for(&launch->command, SL_MCA "osc"))
 		sl_exclude(launch, SL_MCA "btl", "ofi", "", UNSAFE);
 	else
 		sl_set(launch, SL_MCA "btl", "self");
