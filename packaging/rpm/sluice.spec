@@ -48,7 +48,8 @@ Recommends:     libibverbs
 
 %description
 Sluice carries the point-to-point and one-sided traffic of an unmodified
-Open MPI, MPICH or MVAPICH over InfiniBand, RoCE, TCP and shared memory.
+Open MPI, MPICH, MVAPICH or Intel MPI over InfiniBand, RoCE, TCP and shared
+memory.
 
 This package has the library, the components for Open MPI, the libfabric
 provider, and the tools.

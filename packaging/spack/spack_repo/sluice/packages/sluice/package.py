@@ -32,8 +32,8 @@ OPENMPI_SOURCES = {
 
 
 class Sluice(AutotoolsPackage):
-    """Sluice carries the point-to-point and one-sided traffic of an unmodified Open MPI, MPICH or
-    MVAPICH over InfiniBand, RoCE, TCP and shared memory."""
+    """Sluice carries the point-to-point and one-sided traffic of an unmodified Open MPI, MPICH,
+    MVAPICH or Intel MPI over InfiniBand, RoCE, TCP and shared memory."""
 
     # The tarball comes from the working directory, or from a mirror.
     url = f"file://{os.getcwd()}/sluice-0.2.0.tar.gz"
