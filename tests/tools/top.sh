@@ -110,6 +110,16 @@ other_users() {
     "${as[@]}" 65533 sluice-top --once | grep -x 'No process of yours has Sluice open here.'
 }
 
+in_container() {
+    export SLUICE_RUN_ID=contained-$$ SLUICE_IDLE=yield
+    local inside=(unshare --user --map-root-user --pid --kill-child --mount-proc --ipc --uts)
+    "${inside[@]}" true || skip "this user may make no namespace"
+    hold env -u SLURM_JOB_ID "${inside[@]}"
+    trap 'kill -KILL $holder' EXIT
+    job=$SLUICE_RUN_ID
+    wait_until 30 shows '[.processes[].state] == ["running", "running"]'
+}
+
 # view NAME RANK ACTIVITY [PEER...]: a node's view of one process, which waits for those ranks.
 view() {
     jq -n --arg name "$1" --argjson rank "$2" --arg activity "$3" '{processes: [{job: "j", $rank, $name,
@@ -150,4 +160,5 @@ test_case straggler-with-thread soak=yes SLUICE_PROGRESS=thread straggler openmp
 test_case stopped stopped_is_no_deadlock
 test_case busy busy
 test_case other-users other_users
+test_case in-container in_container
 test_case merging merging
