@@ -10,6 +10,7 @@
 
 #define FILE_NAME "sluice.conf"
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
+#define NO_BREAK_SPACE "\xc2\xa0"
 #define NAME_LETTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_"
 #define LONGEST_LINE 4096
 
@@ -179,6 +180,15 @@ static long next_line(FILE *stream, char line[LONGEST_LINE])
 	return length || byte != EOF ? length : -1;
 }
 
+/* Text from a web page has no-break spaces. From the first quote on, they may be meant. */
+static void plain_spaces(char *line)
+{
+	size_t bare = strcspn(line, "\"'");
+
+	for (char *at; (at = memmem(line, bare, NO_BREAK_SPACE, strlen(NO_BREAK_SPACE)));)
+		memset(at, ' ', strlen(NO_BREAK_SPACE));
+}
+
 static bool read_lines(const struct sl_env *env, const char *path, FILE *stream,
                        sl_conf_taker *take, void *argument)
 {
@@ -196,6 +206,7 @@ static bool read_lines(const struct sl_env *env, const char *path, FILE *stream,
 			return false;
 		}
 		*name = '\0';
+		plain_spaces(line);
 		fault = read_line(env, line, name, &value);
 		if (fault)
 			sl_error(env, "%s:%u: cannot read \"%.100s\": %s", path, number, line,

@@ -47,7 +47,8 @@ as_people_save_them() {
     local text
     export SLUICE_CONFIG=$scratch/mine PLACE='/a b' HOME=/home/me
     for text in '\xef\xbb\xbf# mine\r\nSLUICE_CREDITS=7\r\n' '; mine\rsluice_credits = 7\r' \
-        '\n\texport SLUICE_CREDITS="7"  # seven' " \ncredits\t=\t'7';\n\n" '#\xe9\nSLUICE_CREDITS=7 ; seven\n'; do
+        '\n\texport SLUICE_CREDITS="7"  # seven' " \ncredits\t=\t'7';\n\n" '#\xe9\nSLUICE_CREDITS=7 ; seven\n' \
+        '\xc2\xa0\nSLUICE_CREDITS\xc2\xa0=\xc2\xa07\xc2\xa0'; do
         printf '%b' "$text" >mine
         expect_knob CREDITS 7 "$scratch/mine:2"
     done
