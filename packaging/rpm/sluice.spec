@@ -76,8 +76,8 @@ every job takes them with no sluice-run.
 %setup -q
 
 %build
-export XDG_CACHE_HOME="$PWD/cache"
 %if %{with openmpi} && %{defined ompi_version}
+export XDG_CACHE_HOME="$PWD/cache"
 scripts/ompi-headers %{ompi_prefix} %{SOURCE1}
 %endif
 %configure --docdir=%{_docdir}/%{name} %{?with_openmpi:--with-ompi=%{ompi_prefix}} --without-ompi

@@ -45,7 +45,8 @@ kept() {
 --host-shm OMPI_MCA_osc_ucx_priority 5 5
 --host-shm OMPI_MCA_coll hcoll,basic hcoll,basic
 --host-shm OMPI_MCA_mca_base_env_list_internal A;B=c;SLUICE_GONE A;B=c;FI_PROVIDER;FI_PROVIDER_PATH
---host-shm OMPI_MCA_mca_base_env_list A=b;SLUICE_CREDITS=9 A=b;SLUICE_CREDITS=9;FI_PROVIDER;FI_PROVIDER_PATH
+--host-shm OMPI_MCA_coll_hcoll_enable 1 1
+--host-shm OMPI_MCA_mca_base_env_list A=b;C A=b;C;FI_PROVIDER;FI_PROVIDER_PATH
 --host-shm PMIX_MCA_pmdl_ompi_include_envars SITE_* SITE_*,OMPI_*,OPAL_*,FI_PROVIDER*,SLUICE_*
 --host-shm SLURM_EXPORT_ENV NONE ALL
 --host-shm SLURM_EXPORT_ENV all,A=b all,A=b
@@ -120,9 +121,12 @@ forwarded_by_the_site() {
     need_mpi "$1"
     mpi_launcher "$1" 1
     eval "$(sluice-run --env)"
-    export OMPI_MCA_mca_base_env_list=A=b$2C=d OMPI_MCA_mca_base_env_list_delimiter=$2
-    [[ $(sluice-run "${launcher[@]}" printenv A C FI_PROVIDER) == $'b\nd\nsluice' ]]
-    run_checked "$1" 2 probes
+    export OMPI_MCA_mca_base_env_list=A=b$2SLUICE_CREDITS=9 OMPI_MCA_mca_base_env_list_delimiter=$2
+    [[ $(sluice-run "${launcher[@]}" printenv A SLUICE_CREDITS FI_PROVIDER) == $'b\n9\nsluice' ]]
+    unset OMPI_MCA_pml
+    OMPI_MCA_mca_base_env_list+=$2OMPI_MCA_pml=ob1
+    run_checked "$1" 2 probes 2>said.txt
+    grep 'replaced OMPI_MCA_pml=ob1' said.txt
 }
 
 # Intel MPI's own scripts set this path, and its libfabric loads from the first folder alone.
@@ -149,5 +153,8 @@ test_case said-once said_once
 for mpi in openmpi4 openmpi5 mpich; do test_case "job/$mpi" site_job $mpi; done
 test_case forwarded/openmpi4 forwarded_by_the_site openmpi4 ,
 test_case forwarded/openmpi5 forwarded_by_the_site openmpi5 ';'
+for mpi in openmpi4 openmpi5; do
+    test_case "excluded/$mpi" OMPI_MCA_mtl_ofi_provider_exclude=psm3 through_libfabric run_checked $mpi 2 probes
+done
 test_case job/intel after_intels_script
 test_case job/libfabric through_libfabric site_job openmpi4

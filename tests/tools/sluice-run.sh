@@ -107,7 +107,8 @@ settings() {
     seen=$(OMPI_MCA_pml=cm OMPI_MCA_mca_base_component_path=/site sluice-run env)
     grep -qx OMPI_MCA_pml=sluice <<<"$seen"
     grep -qx "OMPI_MCA_opal_mca_base_component_path=$sluice_prefix/lib/sluice:/site" <<<"$seen"
-    ! grep OMPI_MCA_coll <<<"$seen" || fail "Open MPI has lost some collectives"
+    grep -qx OMPI_MCA_coll_hcoll_enable=0 <<<"$seen"
+    ! grep OMPI_MCA_coll= <<<"$seen" || fail "Open MPI has lost some collectives"
     [[ $(sluice-run printenv I_MPI_FABRICS) == shm:ofi ]]
     [[ $(sluice-run --all-traffic printenv I_MPI_FABRICS) == ofi ]]
     [[ $(sluice_Credits=7 sluice-run printenv SLUICE_CREDITS) == 7 ]]

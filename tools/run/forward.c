@@ -12,16 +12,27 @@
 #define PUBLIC_LIST SL_MCA "mca_base_env_list"
 #define INTERNAL_LIST PUBLIC_LIST "_internal"
 
-/* The length of the name in "NAME=value" if that is a knob which a shell could have set, or 0. */
-static int knob_name_length(const char *entry)
+static bool starts(const char *text, const char *start)
+{
+	return !strncmp(text, start, strlen(start));
+}
+
+/* As far as `text` is a name that a shell could set. */
+static int name_length(const char *text)
 {
 	int len = 0;
 
-	if (strncmp(entry, "SLUICE_", strlen("SLUICE_")) != 0)
-		return 0;
-	while (isalnum((unsigned char)entry[len]) || entry[len] == '_')
+	while (isalnum((unsigned char)text[len]) || text[len] == '_')
 		len++;
-	return entry[len] == '=' ? len : 0;
+	return len;
+}
+
+/* The length of the name in "NAME=value" if that is a knob which a shell could have set, or 0. */
+static int knob_name_length(const char *entry)
+{
+	const int len = name_length(entry);
+
+	return starts(entry, "SLUICE_") && entry[len] == '=' ? len : 0;
 }
 
 /* The library ignores the case of a knob's name, and Open MPI's forwarding does not. */
@@ -58,18 +69,11 @@ static void list_variable(char **list, const char *name, char separator)
 	free(item);
 }
 
-/* An earlier sluice-run may have listed a value that has changed, or a knob that has gone. A knob
- * that only the list gives a value is the site's. */
+/* These are listed anew, or travel by themselves. An earlier sluice-run may have listed a value
+ * that has changed, or a knob that has gone. */
 static bool is_ours(const char *item)
 {
-	const char *value = strchr(item, '=');
-	char *name = sl_format("%.*s", (int)strcspn(item, "="), item);
-	const bool ours = sl_has_item("FI_PROVIDER,FI_PROVIDER_PATH", name, ',') ||
-	                  (!strncmp(name, "SLUICE_", strlen("SLUICE_")) &&
-	                   (!value || strchr(value + 1, '=') || getenv(name)));
-
-	free(name);
-	return ours;
+	return starts(item, "SLUICE_") || starts(item, "FI_PROVIDER") || starts(item, SL_MCA);
 }
 
 /* Open MPI 4 refuses the public list beside -x or the internal list. So ours is the internal one,
@@ -91,6 +95,22 @@ bool sl_was_forwarded(void)
 	const char *variable = open_mpi_4_list(&separator);
 
 	return sl_has_item(sl_inherited(variable), "FI_PROVIDER", separator);
+}
+
+void sl_inherit_listed(const struct sl_launch *launch)
+{
+	char separator;
+	const char *own = sl_inherited(open_mpi_4_list(&separator));
+
+	for (char *item; getenv(PUBLIC_LIST) && (item = sl_take_item(&own, separator));
+	     free(item)) {
+		char *value = item + name_length(item);
+
+		if (*value == '=' && is_ours(item)) {
+			*value++ = '\0';
+			sl_set_unless_chosen(launch, item, value);
+		}
+	}
 }
 
 /* Open MPI 4 wants each name. */

@@ -37,6 +37,11 @@ static void select_transport(const struct sl_launch *launch, const struct select
 
 	if (selector->only_if_set && !getenv(selector->name))
 		return;
+	/* Open MPI refuses the two together, and FI_PROVIDER is enough. */
+	if (strstr(selector->name, "_provider_include") &&
+	    (getenv(SL_MCA "mtl_ofi_provider_exclude") ||
+	     getenv(SL_MCA "opal_common_ofi_provider_exclude")))
+		return;
 	if (matters)
 		sl_select(launch, selector->name, selector->value, OFF_SLUICE);
 	else
@@ -130,6 +135,9 @@ static void route_natively(const struct sl_launch *launch)
 {
 	find_components(launch);
 	sl_exclude(launch, SL_MCA "osc", "ucx,rdma", "sluice", OFF_SLUICE);
+	/* These collectives run on UCX, and some builds turn them on. */
+	sl_set_unless_chosen(launch, SL_MCA "coll_hcoll_enable", "0");
+	sl_set_unless_chosen(launch, SL_MCA "coll_ucc_enable", "0");
 	/* Nothing uses a BTL, and each takes time and memory to start. But a site's list does no
 	 * harm, and osc/rdma, which the user's own list may let in, looks for one at every window.
 	 */
@@ -240,6 +248,7 @@ static void turn_on_gpus(const struct sl_launch *launch)
 void sl_apply_settings(const struct sl_launch *launch)
 {
 	forget_earlier_run(launch);
+	sl_inherit_listed(launch);
 	find_provider(launch);
 	for (size_t i = 0; i < SL_LENGTH(selectors); i++)
 		select_transport(launch, &selectors[i]);
