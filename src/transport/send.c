@@ -68,7 +68,6 @@ SL_INLINE bool send_direct(sluice_endpoint *endpoint, struct sl_peer *peer, cons
 		sl_list_append(&requests->finished, &request->node);
 	}
 	requests->succeeded[SL_COUNT_SEND]++;
-	sl_account(&endpoint->link, peer, length, false);
 	flags = sl_message_flags(send->flags);
 	if (sl_peer_can(peer, SL_CAP_MAPPED))
 		sl_link_send_direct(&endpoint->link, peer, true, buffer, length, send->tag,
@@ -76,6 +75,8 @@ SL_INLINE bool send_direct(sluice_endpoint *endpoint, struct sl_peer *peer, cons
 	else
 		sl_link_send_direct(&endpoint->link, peer, false, buffer, length, send->tag,
 		                    send->data, flags);
+	/* Before the write, this would add to the latency. */
+	sl_account(&endpoint->link, peer, length, false);
 	return true;
 }
 
