@@ -87,8 +87,8 @@ inside_a_job() {
     scancel "$job"
     await_job CANCELLED
     sluice-run --report-from "$scratch/stats" --job "$job" --report-json report.json
-    cat report.json
-    jq -e --arg job "$job" '.job == $job' report.json
+    jq -e --arg job "$job" '[.processes[].job] == [$job, $job] and
+        [.traffic[] | [.from, .to, (.bytes / 10000 | floor)]] == [[0, 1, 1], [1, 0, 2]]' report.json
 }
 
 shows_a_cycle() {
