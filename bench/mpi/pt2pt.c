@@ -152,7 +152,8 @@ static double count_calls(const struct point *point, double seconds)
 		latency(point, COUNTED_TRIPS);
 	for (int trip = 0; !point->rank && trip < COUNTED_TRIPS; trip++) {
 		counted_call(point, true);
-		nanosleep(&(struct timespec){ .tv_nsec = 2000000 }, NULL);
+		/* valgrind runs one thread at a time, and the peer's others take milliseconds. */
+		nanosleep(&(struct timespec){ .tv_nsec = 8000000 }, NULL);
 		counted_call(point, false);
 	}
 	return COUNTED_TRIPS;
