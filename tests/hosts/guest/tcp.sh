@@ -19,6 +19,7 @@ with_no_adapter() {
 
 # The README's steps, with the default settings.
 readme_steps() {
+    need_mpi "$1"
     sluice-info --check | tee check.txt
     grep -q '^ok  *loopback on tcp:' check.txt
     node-sh node2 "${sluice_prefix@Q}/bin/sluice-perf --listen" &

@@ -20,7 +20,6 @@ device_names() {
 
 # check_allocation MPI OPTION...: leaves the output in out.txt, and returns the launcher's status.
 check_allocation() {
-    need_mpi "$1"
     mpi_launcher "$1" 2 "$nodes"
     "${launcher[@]}" "$sluice_prefix/bin/sluice-info" --allocation "${@:2}" | tee out.txt
 }
@@ -32,6 +31,7 @@ shape() {
 }
 
 equal_rails() {
+    need_mpi "$1"
     shape rail0 delay 10ms rate 8mbit
     shape rail1 delay 10ms rate 8mbit
     check_allocation "$1"
@@ -40,6 +40,7 @@ equal_rails() {
 }
 
 slowed_rail() {
+    need_mpi "$1"
     shape rail0 delay 10ms rate 16mbit
     shape rail1 delay 10ms rate 2mbit
     ! SLUICE_DEVICES=verbs check_allocation "$1" || fail "the check passed"
@@ -48,6 +49,7 @@ slowed_rail() {
 }
 
 cut_rail() {
+    need_mpi "$1"
     shape rail0 loss 100%
     ! SLUICE_DEVICES=verbs check_allocation "$1" --json || fail "the check passed"
     sed -n '/^{/,/^}/p' out.txt | jq -e '[.findings[] | [.kind, .rail, .nodes]] == [["broken", "rxe0:1", ["node1", "node2"]]] and
@@ -55,6 +57,7 @@ cut_rail() {
 }
 
 port_down() {
+    need_mpi mpich
     trap 'node-sh node2 ip link set rail1 up' EXIT
     node-sh node2 ip link set rail1 down
     ! check_allocation mpich || fail "the check passed"
