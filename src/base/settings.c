@@ -90,13 +90,11 @@ static bool first_sight(const char *place, struct sl_text name)
 /* What module files and build systems say of an installation, such as SLUICE_ROOT. */
 static bool describes_installation(struct sl_text name)
 {
-	static const char words[] = "ROOT HOME DIR PATH PREFIX BASE INSTALL VERSION VER BIN LIB "
-				    "LIBS LIB64 LIBRARY LIBRARIES "
-				    "SHLIB INC INCLUDE INCLUDES MAN DOC DOCS SHARE ETC SRC SOURCE "
-				    "MODULE CFLAGS CPPFLAGS "
-				    "LDFLAGS LINK WWW URL ROOTDIR BASEDIR INSTALLDIR BINDIR LIBDIR "
-				    "INCDIR INCLUDEDIR MANDIR "
-				    "MANPATH LIBPATH";
+	static const char words[] =
+		"ROOT HOME DIR PATH PREFIX BASE INSTALL VERSION VER BIN LIB LIBS LIB64 LIBRARY "
+		"LIBRARIES SHLIB INC INCLUDE INCLUDES MAN DOC DOCS SHARE ETC SRC SOURCE MODULE "
+		"CFLAGS CPPFLAGS LDFLAGS LINK WWW URL ROOTDIR BASEDIR INSTALLDIR BINDIR LIBDIR "
+		"INCDIR INCLUDEDIR MANDIR MANPATH LIBPATH";
 	struct sl_text rest = name, first;
 
 	sl_text_take(&rest, '_');

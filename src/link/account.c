@@ -7,8 +7,9 @@
 _Static_assert(SL_BOARD_DEVICES == SL_MAX_RAILS && SL_BOARD_NAME_SIZE == SL_NAME_SIZE,
                "a board has a device for each rail, and a peer's whole name");
 
-/* The statistics list the mapped device even where it is not in use. */
-const char *sl_link_device(const struct sl_link *link, unsigned rail)
+/* NULL for a rail that has never had one. The mapped device is listed even where it is not in use.
+ */
+static const char *device_of(const struct sl_link *link, unsigned rail)
 {
 	for (unsigned id = 0; rail == SL_LOCAL_RAIL && id < SL_DEVICE_COUNT; id++)
 		if (sl_devices[id]->caps & SL_CAP_MAPPED)
@@ -16,22 +17,27 @@ const char *sl_link_device(const struct sl_link *link, unsigned rail)
 	return link->devices[rail][0] ? link->devices[rail] : NULL;
 }
 
-/* The mapped device comes first. */
-static unsigned nth_rail(unsigned n)
-{
-	return (SL_LOCAL_RAIL + n) % SL_MAX_RAILS;
-}
-
-size_t sl_link_bytes_sent(const struct sl_link *link, struct sl_device_bytes devices[SL_MAX_RAILS])
+/* What each device has sent beyond `before`. The mapped one comes first. */
+static size_t bytes_since(const struct sl_link *link, const uint64_t before[SL_MAX_RAILS],
+                          struct sl_device_bytes devices[SL_MAX_RAILS])
 {
 	size_t count = 0;
 
 	for (unsigned n = 0; n < SL_MAX_RAILS; n++) {
-		devices[count] = (struct sl_device_bytes){ sl_link_device(link, nth_rail(n)),
-			                                   link->bytes_sent[nth_rail(n)] };
+		const unsigned rail = (SL_LOCAL_RAIL + n) % SL_MAX_RAILS;
+
+		devices[count] = (struct sl_device_bytes){ device_of(link, rail),
+			                                   link->bytes_sent[rail] - before[rail] };
 		count += devices[count].device != NULL;
 	}
 	return count;
+}
+
+size_t sl_link_bytes_sent(const struct sl_link *link, struct sl_device_bytes devices[SL_MAX_RAILS])
+{
+	static const uint64_t none[SL_MAX_RAILS];
+
+	return bytes_since(link, none, devices);
 }
 
 struct sl_board_party sl_account_party(const struct sl_link *link, const struct sl_peer *peer)
@@ -102,6 +108,7 @@ void sl_account_report(struct sl_link *link)
 {
 	const uint64_t *counts = (const uint64_t *)&link->stats;
 	uint64_t *reported = (uint64_t *)&link->reported;
+	struct sl_device_bytes fresh[SL_MAX_RAILS];
 	struct sl_totals *totals;
 	bool changed;
 
@@ -115,15 +122,8 @@ void sl_account_report(struct sl_link *link)
 		totals->counts[i] += counts[i] - reported[i];
 	for (unsigned i = 0; i < SL_SIZE_CLASSES; i++)
 		totals->sizes[i] += link->sizes[i];
-	for (unsigned n = 0; n < SL_MAX_RAILS; n++) {
-		unsigned rail = nth_rail(n);
-		struct sl_device_bytes fresh = { sl_link_device(link, rail),
-			                         link->bytes_sent[rail] -
-			                                 link->bytes_reported[rail] };
-
-		if (fresh.device)
-			sl_totals_add_device(totals, fresh);
-	}
+	for (size_t i = 0, count = bytes_since(link, link->bytes_reported, fresh); i < count; i++)
+		sl_totals_add_device(totals, fresh[i]);
 	sl_list_each (node, &link->watched)
 		changed |= report_peer(link, totals, SL_OWNER(node, struct sl_peer, watch));
 	sl_ledger_unlock(changed);

@@ -20,8 +20,6 @@ SL_INLINE void sl_account(struct sl_link *link, struct sl_peer *peer, size_t len
  * come before a census. */
 void sl_account_report(struct sl_link *link);
 
-/* A rail's device, or NULL if it has never had one. */
-const char *sl_link_device(const struct sl_link *link, unsigned rail);
 /* Returns how many it has filled in. An adapter has one for each port. */
 size_t sl_link_bytes_sent(const struct sl_link *link, struct sl_device_bytes devices[SL_MAX_RAILS]);
 

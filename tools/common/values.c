@@ -59,6 +59,11 @@ bool sl_flag_in(const json_t *object, const char *key)
 	return json_is_true(json_object_get(object, key));
 }
 
+bool sl_has_text(const json_t *object, const char *key, const char *text)
+{
+	return !strcmp(sl_text_in(object, key), text);
+}
+
 json_int_t sl_rank_in(const json_t *object)
 {
 	const json_int_t rank = sl_integer_in(object, "rank");

@@ -14,6 +14,7 @@ const char *sl_text_in(const json_t *object, const char *key);
 json_int_t sl_integer_in(const json_t *object, const char *key);
 double sl_real_in(const json_t *object, const char *key);
 bool sl_flag_in(const json_t *object, const char *key);
+bool sl_has_text(const json_t *object, const char *key, const char *text);
 /* -1 without one. */
 json_int_t sl_rank_in(const json_t *object);
 

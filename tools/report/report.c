@@ -147,7 +147,7 @@ static void release(struct sl_report *report, json_t *paths)
 	free(report->stem);
 }
 
-bool sl_report_end(struct sl_report *report)
+void sl_report_end(struct sl_report *report)
 {
 	json_t *paths = list_files(report, FILES);
 	const int result = write_report(
@@ -169,7 +169,6 @@ bool sl_report_end(struct sl_report *report)
 		rmdir(report->dir);
 	}
 	release(report, paths);
-	return result > 0;
 }
 
 /* Returns the name of the run that wrote last, which the caller frees. */

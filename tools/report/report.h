@@ -14,12 +14,11 @@ struct sl_report {
 
 /* Before the job: sets SLUICE_STATS, unless the user has. */
 void sl_report_begin(struct sl_report *report);
-/* After it: prints the summary on standard error. Returns whether all that was asked is written. */
-bool sl_report_end(struct sl_report *report);
+/* After it: prints the summary on standard error. */
+void sl_report_end(struct sl_report *report);
 
 /* The same for the files in a folder or under a prefix: of the job or run @id, or with NULL of the
- * last run.
- */
+ * last run. Returns whether all that was asked is written. */
 bool sl_report_from(struct sl_report *report, const char *place, const char *id);
 
 #endif

@@ -6,9 +6,9 @@
 
 /* Comes after every other setting, since it may list their values. */
 void sl_forward_settings(const struct sl_launch *launch);
-/* Takes the values in a site's mca_base_env_list as inherited, since they would outrank ours. */
-void sl_inherit_listed(const struct sl_launch *launch);
 /* Whether the environment shows that an earlier sluice-run has done that. */
 bool sl_was_forwarded(void);
+/* Takes the values in a site's mca_base_env_list as inherited, since they would outrank ours. */
+void sl_inherit_listed(const struct sl_launch *launch);
 
 #endif

@@ -7,11 +7,6 @@
 
 #define WAITS_OF_A_KIND 4
 
-static bool is(const json_t *object, const char *key, const char *text)
-{
-	return !strcmp(sl_text_in(object, key), text);
-}
-
 static void print_party(const json_t *party, FILE *file)
 {
 	if (sl_rank_in(party) >= 0)
@@ -41,7 +36,8 @@ static void print_cycle(json_t *cycle, FILE *file)
 
 static void print_row(json_t *process, FILE *file)
 {
-	const bool quiet = is(process, "state", "stopped") || is(process, "state", "silent");
+	const bool quiet =
+		sl_has_text(process, "state", "stopped") || sl_has_text(process, "state", "silent");
 	const char *name, *separator = "";
 	char rank[24] = "-";
 	json_t *device;
@@ -50,7 +46,7 @@ static void print_row(json_t *process, FILE *file)
 		snprintf(rank, sizeof(rank), "%lld", sl_rank_in(process));
 	sl_print(file, "%6s  %-20s %-9s %11s %9lld %6zu  ", rank, sl_text_in(process, "name"),
 	         sl_text_in(process, "state"),
-	         is(process, "state", "running")
+	         sl_has_text(process, "state", "running")
 	                 ? ""
 	                 : sl_duration(
 				   sl_real_in(process, quiet ? "silent_seconds" : "still_seconds"))
@@ -93,10 +89,10 @@ static void print_wait(const json_t *process, const json_t *wait, const char *ph
 	print_party(process, file);
 	fprintf(file, " %s ", phrase);
 	print_party(peer, file);
-	if (is(peer, "state", "elsewhere") && sl_rank_in(peer) >= 0)
+	if (sl_has_text(peer, "state", "elsewhere") && sl_rank_in(peer) >= 0)
 		sl_print(file, " (%s)", sl_text_in(peer, "name"));
-	else if (json_is_object(peer) && !is(peer, "state", "waiting") &&
-	         !is(peer, "state", "elsewhere"))
+	else if (json_is_object(peer) && !sl_has_text(peer, "state", "waiting") &&
+	         !sl_has_text(peer, "state", "elsewhere"))
 		sl_print(file, " (%s)", sl_text_in(peer, "state"));
 	print_tag(wait, file);
 	if (json_object_get(wait, "bytes"))
@@ -130,7 +126,7 @@ static void print_waits(json_t *process, const char **heading, FILE *file)
 		size_t count = 0;
 
 		sl_each (wait, waits) {
-			if (!is(wait, "kind", kinds[i][0]) ||
+			if (!sl_has_text(wait, "kind", kinds[i][0]) ||
 			    sl_real_in(wait, "seconds") < SL_TOP_PATIENCE ||
 			    count++ >= WAITS_OF_A_KIND)
 				continue;
@@ -185,9 +181,9 @@ static void print_paths(json_t *process, FILE *file)
 			         json_is_string(device) ? json_string_value(device) : "?");
 		snprintf(key + strlen(key), sizeof(key) - strlen(key), "%s%s", *key ? " " : "",
 		         sl_text_in(peer, "path"));
-		if (sl_flag_in(peer, "undelivered") && !is(process, "activity", "running"))
+		if (sl_flag_in(peer, "undelivered") && !sl_has_text(process, "activity", "running"))
 			snprintf(key + strlen(key), sizeof(key) - strlen(key), ", unacknowledged,");
-		if (!is(peer, "path", "self"))
+		if (!sl_has_text(peer, "path", "self"))
 			json_array_append(sl_member(groups, key, json_array()), peer);
 	}
 	fputs("  ", file);
@@ -210,7 +206,7 @@ static void print_job(const char *id, json_t *processes, json_t *cycles, FILE *f
 	sl_print(file, "%s%s: %zu process%s\n", *id ? "Job " : "In no named job", id,
 	         json_array_size(processes), json_array_size(processes) == 1 ? "" : "es");
 	sl_each (cycle, cycles)
-		if (is(cycle, "job", id))
+		if (sl_has_text(cycle, "job", id))
 			print_cycle(cycle, file);
 	fprintf(file, "\n%6s  %-20s %-9s %11s %9s %6s  %s\n", "RANK", "HOST:PID", "STATE", "FOR",
 	        "OPS/S", "PEERS", "RATES");

@@ -44,7 +44,7 @@ static void identify(const struct graph *graph, json_t *party)
 static json_t *record_of(json_t *process, const json_t *party)
 {
 	sl_each (peer, json_object_get(process, "peers"))
-		if (!strcmp(sl_text_in(peer, "endpoint"), sl_text_in(party, "endpoint")))
+		if (sl_has_text(peer, "endpoint", sl_text_in(party, "endpoint")))
 			return peer;
 	return NULL;
 }
@@ -75,14 +75,14 @@ static bool needs_a_call(const struct graph *graph, json_t *process, const json_
 		if (sl_flag_in(peer, "undelivered") &&
 		    json_array_get(graph->processes, owner_of(graph, peer)) == process)
 			return false;
-	return !strcmp(sl_text_in(wait, "kind"), "receive") || !strcmp(obstacle, "a match") ||
+	return sl_has_text(wait, "kind", "receive") || !strcmp(obstacle, "a match") ||
 	       strstr(obstacle, "cap");
 }
 
 static void add_vertex(const struct graph *graph, json_t *process, struct vertex *vertex)
 {
 	json_t *waits = json_object_get(process, "waits");
-	const bool waiting = !strcmp(sl_text_in(process, "activity"), "waiting");
+	const bool waiting = sl_has_text(process, "activity", "waiting");
 
 	vertex->edges = sl_must(calloc(json_array_size(waits) + 1, sizeof(*vertex->edges)));
 	sl_each (peer, json_object_get(process, "peers"))
@@ -92,7 +92,7 @@ static void add_vertex(const struct graph *graph, json_t *process, struct vertex
 
 		identify(graph, party);
 		json_object_set_new(party, "state", json_string(state_of(graph, process, party)));
-		if (!waiting || !strcmp(sl_text_in(wait, "kind"), "message"))
+		if (!waiting || sl_has_text(wait, "kind", "message"))
 			continue;
 		if (!needs_a_call(graph, process, wait))
 			vertex->may_move = true;

@@ -69,10 +69,12 @@ uint32_t sl_names_of_port(const struct sl_env *env, const struct sl_device_list 
 	for (unsigned index = 0; index < GIDS_READ; index++)
 		names |= names_of_gid(env, list, device, port, index);
 	interfaces = list->count ? if_nameindex() : NULL;
-	for (struct if_nameindex *at = interfaces; at && at->if_name; at++)
-		if (matching(list, at->if_name, port) &&
-		    shares_function(env, at->if_name, device, port))
-			names |= matching(list, at->if_name, port);
+	for (struct if_nameindex *at = interfaces; at && at->if_name; at++) {
+		const uint32_t its = matching(list, at->if_name, port);
+
+		if (its && shares_function(env, at->if_name, device, port))
+			names |= its;
+	}
 	if (interfaces)
 		if_freenameindex(interfaces);
 	return names;

@@ -39,8 +39,7 @@ static void hear_answers(json_t *links)
 			}
 			/* The end that only waited in vain knows less. */
 			if (json_object_get(answer, "error") &&
-			    (is_under_way(link) ||
-			     strcmp(sl_text_in(answer, "error"), SL_NO_ANSWER) != 0))
+			    (is_under_way(link) || !sl_has_text(answer, "error", SL_NO_ANSWER)))
 				json_object_set(link, "error", json_object_get(answer, "error"));
 			json_object_set_new(end, "answer", answer);
 		}
@@ -136,7 +135,7 @@ static void add_link(json_t *links, json_t *one, json_t *rail, json_t *other, js
 	const char *name = sl_text_in(rail, "name"), *other_name = sl_text_in(other_rail, "name");
 
 	if (sl_rail_is_up(rail) && sl_rail_is_up(other_rail) &&
-	    !strcmp(sl_text_in(rail, "kind"), sl_text_in(other_rail, "kind")))
+	    sl_has_text(rail, "kind", sl_text_in(other_rail, "kind")))
 		json_array_append_new(
 			links, json_pack("{s[ss] so sI s[{sOsO}{sOsO}]}", "nodes",
 		                         sl_text_in(one, "node"), sl_text_in(other, "node"), "rail",
@@ -213,7 +212,7 @@ static void run_rounds(json_t *result, unsigned most)
 	}
 	sl_judge_links(result);
 	sl_each (link, all)
-		if (!strcmp(sl_text_in(link, "result"), "slow"))
+		if (sl_has_text(link, "result", "slow"))
 			json_array_append(slow, link);
 	test_all(slow, "the slow ones again");
 	sl_judge_links(result);

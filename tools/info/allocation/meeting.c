@@ -224,7 +224,7 @@ json_t *sl_gather(const struct sl_allocation *allocation, json_t *nodes)
 		if (sock < 0 && errno == EMFILE)
 			sl_die("cannot take more nodes: %m; raise 'ulimit -n'");
 		if (rank > 0 && rank < ranks && !present[rank] &&
-		    !strcmp(sl_text_in(hello, "secret"), secret))
+		    sl_has_text(hello, "secret", secret))
 			missing -= present[rank] = admit(sock, hello, nodes, names);
 		else
 			close(sock);

@@ -94,7 +94,7 @@ json_t *sl_describe_node(const struct sl_node *node, int rank)
 json_t *sl_rail_by_key(const json_t *node, const char *key)
 {
 	sl_each (rail, json_object_get(node, "rails"))
-		if (!strcmp(sl_text_in(rail, "key"), key))
+		if (sl_has_text(rail, "key", key))
 			return rail;
 	return NULL;
 }

@@ -58,14 +58,14 @@ void sl_judge_links(json_t *result)
 			json_real(quantile(json_object_get(class, "latencies"), BEST_SHARE)));
 	}
 	sl_each (link, links) {
-		const double rate = sl_real_in(class_of(classes, link), "rate");
-		const double latency = sl_real_in(class_of(classes, link), "latency");
+		const json_t *own = class_of(classes, link);
+		const double rate = sl_real_in(own, "rate"), latency = sl_real_in(own, "latency");
 		const bool slow = sl_real_in(link, "mb_per_s") < SLOW_RATE * rate ||
 		                  sl_real_in(link, "latency_us") > SLOW_LATENCY * latency;
 
-		json_object_set_new(link, "alike",
-		                    json_integer((json_int_t)json_array_size(
-					    json_object_get(class_of(classes, link), "rates"))));
+		json_object_set_new(
+			link, "alike",
+			json_integer((json_int_t)json_array_size(json_object_get(own, "rates"))));
 		json_object_set_new(link, "usual_mb_per_s", json_real(rate));
 		json_object_set_new(link, "usual_latency_us", json_real(latency));
 		json_object_set_new(link, "result",
@@ -273,7 +273,7 @@ static void name_link(json_t *result, json_t *link)
 
 static bool is_bad(const json_t *link)
 {
-	return strcmp(sl_text_in(link, "result"), "ok") != 0;
+	return !sl_has_text(link, "result", "ok");
 }
 
 void sl_find_faults(json_t *result)
@@ -348,7 +348,7 @@ void sl_print_verdict(json_t *result)
 		bool any = false;
 
 		sl_each (finding, findings) {
-			if (strcmp(sl_text_in(finding, "kind"), cures[i][0]) != 0)
+			if (!sl_has_text(finding, "kind", cures[i][0]))
 				continue;
 			sl_print(stdout, "FAILED   %s: %s\n", cures[i][0],
 			         sl_text_in(finding, "detail"));
