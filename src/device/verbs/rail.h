@@ -117,6 +117,7 @@ struct sl_verbs_rail {
 	struct sl_port *port;
 	struct sl_port_status status; /* as last reported */
 	uint64_t next_refresh;
+	uint64_t doubted_until;           /* the port may be down, with its event still to come */
 	atomic_bool failed;               /* a CQ or the SRQ, until a resume */
 	atomic_bool srq_low;              /* the SRQ has nearly run out */
 	atomic_bool lane_failed;          /* some lane's `failure` may be unreported */

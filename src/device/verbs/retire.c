@@ -4,11 +4,21 @@
  * it is first flushed, and destroyed once they have been polled. Its cq_room returns when the send
  * CQ is empty after that: a request that succeeded unsignalled never has a completion to say so.
  * A retiring lane counts as one of the rail's signals, which keeps the engine's polls coming.
+ *
+ * Destroying a queue pair waits until the driver has let go of its packets, and an interface that
+ * is down may keep them: Soft-RoCE then blocks for 50 s. So that waits for the port's return.
  */
 #include "device/verbs/rail.h"
 
 /* For adapters that never raise IBV_EVENT_QP_LAST_WQE_REACHED, as Soft-RoCE once did not. */
 #define FLUSH_TIME (250 * SL_MILLISECOND)
+
+/* A rail whose adapter or queues have failed does not come back. */
+static bool may_hold_packets(const struct sl_verbs_rail *rail, uint64_t now)
+{
+	return (!rail->base.up || now < rail->doubted_until) && !rail->failed &&
+	       !rail->adapter->dead;
+}
 
 static void destroy(struct sl_verbs_rail *rail, struct sl_verbs_lane *lane)
 {
@@ -22,13 +32,15 @@ void sl_lane_close(struct sl_lane *base)
 {
 	struct sl_verbs_lane *lane = sl_verbs_lane(base);
 	struct sl_verbs_rail *rail = sl_verbs_rail(base->rail);
+	uint64_t now = sl_now(rail->env);
 
 	sl_list_append(&rail->retiring, &lane->retiring);
 	rail->base.signals++;
-	/* A lane that was never connected has taken no receive. */
-	if (lane->shares_receives && base->max_reads && !sl_qp_move(rail, lane->qp, IBV_QPS_ERR)) {
+	/* A lane that was never connected has taken no receive, and sent nothing. */
+	if (base->max_reads && (lane->shares_receives || may_hold_packets(rail, now)) &&
+	    !sl_qp_move(rail, lane->qp, IBV_QPS_ERR)) {
 		lane->state = SL_LANE_FLUSHING;
-		lane->deadline = sl_now(rail->env) + FLUSH_TIME;
+		lane->deadline = now + FLUSH_TIME;
 	} else {
 		destroy(rail, lane);
 	}
@@ -57,6 +69,8 @@ bool sl_retire_lanes(struct sl_verbs_rail *rail)
 	uint64_t now = sl_now(rail->env);
 	bool destroyed = false;
 
+	if (may_hold_packets(rail, now))
+		return false;
 	sl_list_each_safe (node, &rail->retiring) {
 		struct sl_verbs_lane *lane = SL_OWNER(node, struct sl_verbs_lane, retiring);
 

@@ -3,6 +3,9 @@
 
 #include "device/verbs/rail.h"
 
+/* Sends fail for want of an interface some time before the port says that it is down. */
+#define PORT_EVENT_DELAY SL_SECOND
+
 #define SAME_FIELD(ours, theirs) (offsetof(struct sl_sge, ours) == offsetof(struct ibv_sge, theirs))
 _Static_assert(sizeof(struct sl_sge) == sizeof(struct ibv_sge) && SAME_FIELD(address, addr) &&
                        SAME_FIELD(length, length) && SAME_FIELD(lkey, lkey),
@@ -123,7 +126,11 @@ static void cover(struct sl_verbs_rail *rail, struct sl_verbs_lane *lane, uint64
 static SL_COLD void describe_failure(struct sl_verbs_lane *lane, const struct ibv_wc *entry,
                                      struct sl_send_completion *completion)
 {
+	struct sl_verbs_rail *rail = sl_verbs_rail(lane->base.rail);
+
 	lane->state = SL_LANE_BROKEN;
+	if (entry->status == IBV_WC_LOC_QP_OP_ERR)
+		rail->doubted_until = sl_now(rail->env) + PORT_EVENT_DELAY;
 	/* A flush says nothing about the requests before it, which may have been flushed too. */
 	if (entry->status != IBV_WC_WR_FLUSH_ERR)
 		lane->base.completed = entry->wr_id - 1;

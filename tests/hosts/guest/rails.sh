@@ -95,6 +95,33 @@ pull_each_rail() {
     done
 }
 
+# keep_sent_packets 1|0: whether node2's driver keeps a packet until rail0's cable has taken it.
+keep_sent_packets() {
+    node-sh node2 "ip link set rail0 down; ethtool --coalesce rail0 tx-frames $1; ip link set rail0 up"
+}
+
+# Rank 0 is stopped, so it tells nobody of its port. The cable fills up, and rank 1's next probe
+# stays in the driver.
+pull_with_packets_held() {
+    local rank0
+    rank0=$(jq .pid stats.node1.*.json)
+    node-sh node2 ip neighbour change 198.18.0.1 dev rail0 nud permanent
+    kill -STOP "$rank0"
+    ip link set rail0 down
+    node-sh node2 'timeout 7 dd if=/dev/zero bs=8000 status=none >/dev/udp/198.18.0.1/9; ip link set rail0 down'
+    kill -CONT "$rank0"
+    for _ in {1..10}; do stream_advances $patience; done
+    on_both ip link set rail0 up
+    back_in_use rail0
+}
+
+# Soft-RoCE takes 50 s to destroy a queue pair while a driver holds one of its packets.
+held_packets() {
+    trap 'ip link set rail0 up; keep_sent_packets 0' EXIT
+    keep_sent_packets 1
+    failover mpich pull_with_packets_held
+}
+
 lose_one_direction() {
     local rail
     for rail in rail0 rail1; do
@@ -150,6 +177,7 @@ with_rails slow-rail-helps soak=yes mending slow_rail_still_helps
 with_rails recovered-rail soak=yes mending recovered_rail_is_used_again
 with_rails delayed-rail mending delayed_rail
 with_rails failover mending failover mpich pull_each_rail
+with_rails held-packets soak=yes timeout=120 needs=ethtool held_packets
 with_rails failover-lossy soak=yes mending promptly failover mpich pull_each_rail lose_one_direction lose_one_percent
 with_rails failover-openmpi5 soak=yes mending promptly failover openmpi5 pull_each_rail lose_one_direction lose_one_percent
 with_rails failover-often soak=yes timeout=900 mending promptly failover mvapich pull_each_rail{,,,,} lose_one_direction{,,}

@@ -72,6 +72,85 @@ UNIT_TEST(a_broken_queue_pair_is_reported_once)
 	bed_end();
 }
 
+static unsigned destroyed;
+
+static int count_destroyed(struct ibv_qp *qp)
+{
+	destroyed++;
+	return sim_verbs.destroy_qp(qp);
+}
+
+static void open_counting(void)
+{
+	bed_begin(1, 1, NULL);
+	bed.calls.destroy_qp = count_destroyed;
+	open_both();
+}
+
+static void expect_none_destroyed(uint64_t time)
+{
+	uint64_t end = sl_now(&bed.near.env) + time;
+
+	while (sl_now(&bed.near.env) < end) {
+		assert_false(
+			sl_verbs_next_completion(bed.near.rail, &(struct sl_send_completion){ 0 }));
+		assert_false(sl_verbs_next_arrival(bed.near.rail, &(struct sl_arrival){ 0 }));
+		bed_pass();
+	}
+	assert_int_equal(destroyed, 0);
+}
+
+/* With and without receives, since only the first kind has to be flushed on a sound port. */
+UNIT_TEST(no_queue_pair_is_destroyed_while_its_port_is_down)
+{
+	for (uint32_t receives = 0; receives <= BED_RECEIVES; receives += BED_RECEIVES) {
+		open_counting();
+
+		struct pair pair = bed_connect(receives);
+
+		sim_port_set_down(&bed.host.ports[0], true);
+		expect_on_both(SL_RAIL_DOWN, false);
+		destroyed = 0;
+		bed_disconnect(pair);
+		expect_none_destroyed(2 * SL_SECOND);
+		sim_port_set_down(&bed.host.ports[0], false);
+		expect_on_both(SL_RAIL_UP, true);
+		bed_settle(&bed.near);
+		bed_settle(&bed.far);
+		assert_int_equal(destroyed, 2);
+		bed_check_traffic();
+		bed_end();
+	}
+}
+
+static int fail_to_send(struct ibv_cq *cq, int count, struct ibv_wc *entries)
+{
+	int found = sl_verbs_rail(bed.near.rail)->send_cq.poll(cq, count, entries);
+
+	for (int i = 0; i < found; i++)
+		entries[i].status = IBV_WC_LOC_QP_OP_ERR;
+	return found;
+}
+
+UNIT_TEST(a_send_that_cannot_leave_awaits_the_ports_event)
+{
+	open_counting();
+
+	struct pair pair = bed_connect(0);
+
+	sl_verbs_rail(bed.near.rail)->sends.poll = fail_to_send;
+	bed_post(pair.near, bed_work(SL_WORK_WRITE, 0, 8, SL_WORK_SIGNALLED));
+	assert_int_equal(bed_completion(&bed.near).status, -EIO);
+	destroyed = 0;
+	bed_disconnect((struct pair){ .near = pair.near });
+	expect_none_destroyed(SL_SECOND / 2);
+	/* None comes, so the port is sound. */
+	bed_settle(&bed.near);
+	assert_int_equal(destroyed, 1);
+	bed_disconnect((struct pair){ .far = pair.far });
+	bed_end();
+}
+
 static void move_to_second_port(struct end *end)
 {
 	end->rail->ops->close(end->rail);
@@ -288,6 +367,8 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(a_port_goes_down_comes_back_and_changes_its_address),
 		cmocka_unit_test(a_broken_queue_pair_is_reported_once),
+		cmocka_unit_test(no_queue_pair_is_destroyed_while_its_port_is_down),
+		cmocka_unit_test(a_send_that_cannot_leave_awaits_the_ports_event),
 		cmocka_unit_test(the_other_adapter_goes_on_after_one_dies),
 		cmocka_unit_test(a_failed_resume_stays_suspended),
 		cmocka_unit_test(a_port_that_is_down_at_a_resume_keeps_its_address),
