@@ -15,6 +15,7 @@ for program in $(test_programs ^tests/api/); do
     test_case "asan/$name" variant=asan run_program "$program"
     case $name in
     containers | strangers | tcp) ;;
+    parting | pressure | waiting) test_case "tcp/$name" soak=yes variant=asan SLUICE_DEVICES=tcp:lo run_program "$program" ;;
     *) test_case "tcp/$name" variant=asan SLUICE_DEVICES=tcp:lo run_program "$program" ;;
     esac
     [[ $name != *thread* ]] || test_case "tsan/tcp/$name" variant=tsan SLUICE_DEVICES=tcp:lo run_program "$program"

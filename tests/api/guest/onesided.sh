@@ -8,7 +8,7 @@ on_verbs() {
 # Each case opens the adapters anew, which is slow here. These are the ones that the adapter decides.
 test_defaults hosts=2 rails=2
 test_case atomics on_verbs atomics every_operation/{registered,adapter} in_order/adapter tickets_by_adapter
-test_case refusals on_verbs refusals {wrong_key,outside,against_rights,among_good_ones}/registered \
+test_case refusals soak=yes on_verbs refusals {wrong_key,outside,against_rights,among_good_ones}/registered \
     {against_rights,misaligned,closed_region,among_atomics}/adapter closed_region/registered unmapped_buffer
 for program in transfers atomics refusals strided threads; do
     test_case "all/$program" soak=yes timeout=600 on_verbs $program

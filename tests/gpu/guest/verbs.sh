@@ -33,6 +33,6 @@ test_case direct/failures soak=yes timeout=1800 "${direct[@]}" api - failures se
 
 test_defaults hosts=2 rails=2 timeout=400 prepare=build_gpu_program
 test_case direct/native "${direct[@]}" mpi gpu_direct 2 windows messages
-test_case staged/libfabric through_libfabric mpi gpu_staged 2 windows messages
+test_case staged/libfabric soak=yes through_libfabric mpi gpu_staged 2 windows messages
 test_case staged/native soak=yes mpi gpu_staged 2 windows messages
 test_case direct/libfabric soak=yes "${direct[@]}" through_libfabric mpi gpu_direct 2 windows messages

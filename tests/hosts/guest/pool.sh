@@ -28,7 +28,7 @@ with_retransmits() {
 quick=(SLUICE_CONNECT_AFTER=2 SLUICE_RING_AFTER=4 SLUICE_ACK_TIMEOUT=15)
 test_defaults hosts=2 rails=2 SLUICE_DEVICES=rxe0
 test_case two/lossy "${quick[@]}" lossy two_connections mpich shifting
-test_case none/lossy with_retransmits datagrams_alone mpich turns=2 ms=0 rounds=20 shifting
+test_case none/lossy soak=yes with_retransmits datagrams_alone mpich turns=2 ms=0 rounds=20 shifting
 
 test_defaults hosts=2 rails=2 soak=yes timeout=900 SLUICE_DEVICES=rxe0
 in_full=(rounds=300 shifting collectives windows passive-target counter)

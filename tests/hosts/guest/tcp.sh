@@ -63,7 +63,7 @@ last_rail() {
 
 test_defaults hosts=2 rails=2 timeout=240
 test_case last-rail last_rail mpich
-test_case no-adapter with_no_adapter readme_steps mvapich
+test_case no-adapter soak=yes with_no_adapter readme_steps mvapich
 
 test_defaults hosts=2 rails=2 timeout=900 soak=yes
 test_case openmpi5/last-rail last_rail openmpi5
