@@ -199,8 +199,13 @@ static void stopped_sender_blocks_no_other(struct rank *rank)
 		job_recv(rank->endpoint, rank->peers[2], 5000, 3);
 		CHECK_OK(kill(job_pid(VICTIM), SIGCONT));
 	}
-	if (rank->id == 0)
+	/* Rank 0 must not close before it has taken the whole stream. */
+	if (rank->id == VICTIM)
+		job_send(rank->endpoint, rank->peers[0], 8, 1);
+	if (rank->id == 0) {
 		*enough = true;
+		job_recv(rank->endpoint, rank->peers[VICTIM], 8, 1);
+	}
 }
 
 /* The close comes first, with sends that have not even connected, and the receiver is late. */
