@@ -147,7 +147,9 @@ void sl_disconnect_on_handshake(struct sl_link *link, struct sl_peer *peer, stru
 			sl_handshake_send(link, peer, SL_HANDSHAKE_NOTED, pair);
 		break;
 	case SL_HANDSHAKE_NOTED:
-		if (sl_connection_state(peer) == SL_LEAVING)
+		/* A peer that closes while we are paused cannot acknowledge anything later. */
+		if (sl_connection_state(peer) == SL_LEAVING &&
+		    sl_link_take_ack(link, peer, handshake->consumed))
 			drop(link, peer);
 		break;
 	case SL_HANDSHAKE_REJECT:

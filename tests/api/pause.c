@@ -149,6 +149,26 @@ static void closes_while_paused(struct rank *rank)
 	job_close(rank);
 }
 
+/* Rank 1 never learns the new address, so its answer to the pause is the last that rank 0 hears. */
+static void peer_closes_meanwhile(struct rank *rank)
+{
+	job_warm_up(rank);
+	if (rank->id)
+		job_recv(rank->endpoint, rank->other, 8, 1);
+	else
+		job_send(rank->endpoint, rank->other, 8, 1);
+	job_barrier(rank);
+	if (!rank->id)
+		CHECK_OK(sluice_pause(rank->context, 0));
+	job_barrier(rank);
+	if (rank->id)
+		job_close(rank);
+	job_barrier(rank);
+	if (!rank->id)
+		CHECK_OK(sluice_resume(rank->context));
+	job_close(rank);
+}
+
 int main(int argc, char **argv)
 {
 	static const struct job_case cases[] = {
@@ -159,6 +179,7 @@ int main(int argc, char **argv)
 		{ "resources", shows_no_resources, .verbs_only = true },
 		{ "long", outlasts_the_outage_limit, .settings = "SLUICE_OUTAGE_LIMIT=700ms" },
 		{ "close", .run = closes_while_paused },
+		{ "close/peer", peer_closes_meanwhile, .settings = "SLUICE_OUTAGE_LIMIT=3s" },
 	};
 
 	return job_main(argc, argv, cases, COUNT(cases));
