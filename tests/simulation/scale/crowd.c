@@ -75,8 +75,10 @@ static void answer_handshake(unsigned number, const struct sl_handshake *theirs)
 		                       .flags = SL_HANDSHAKE_NO_ROOM,
 		                       .from = theirs->to,
 		                       .to = theirs->from,
+		                       .consumed = SL_COUNTS_START,
 		                       .name = "light" };
 
+	answer.consumed.credits += lights[number].acknowledged;
 	lights[number].told |= theirs->type == SL_HANDSHAKE_BYE;
 	if (theirs->type == SL_HANDSHAKE_BYE || theirs->type == SL_HANDSHAKE_PROBE)
 		send_to_real(&answer, offsetof(struct sl_handshake, proof), sizeof(answer), true);
