@@ -14,9 +14,9 @@
 #define FLUSH_TIME (250 * SL_MILLISECOND)
 
 /* A rail whose adapter or queues have failed does not come back. */
-static bool may_hold_packets(const struct sl_verbs_rail *rail, uint64_t now)
+static bool may_hold_packets(const struct sl_verbs_rail *rail)
 {
-	return (!rail->base.up || now < rail->doubted_until) && !rail->failed &&
+	return (!rail->base.up || sl_now(rail->env) < rail->doubted_until) && !rail->failed &&
 	       !rail->adapter->dead;
 }
 
@@ -32,15 +32,14 @@ void sl_lane_close(struct sl_lane *base)
 {
 	struct sl_verbs_lane *lane = sl_verbs_lane(base);
 	struct sl_verbs_rail *rail = sl_verbs_rail(base->rail);
-	uint64_t now = sl_now(rail->env);
 
 	sl_list_append(&rail->retiring, &lane->retiring);
 	rail->base.signals++;
 	/* A lane that was never connected has taken no receive, and sent nothing. */
-	if (base->max_reads && (lane->shares_receives || may_hold_packets(rail, now)) &&
+	if (base->max_reads && (lane->shares_receives || may_hold_packets(rail)) &&
 	    !sl_qp_move(rail, lane->qp, IBV_QPS_ERR)) {
 		lane->state = SL_LANE_FLUSHING;
-		lane->deadline = now + FLUSH_TIME;
+		lane->deadline = sl_now(rail->env) + FLUSH_TIME;
 	} else {
 		destroy(rail, lane);
 	}
@@ -66,11 +65,12 @@ static void reclaim(struct sl_verbs_rail *rail, struct sl_verbs_lane *lane)
 
 bool sl_retire_lanes(struct sl_verbs_rail *rail)
 {
-	uint64_t now = sl_now(rail->env);
 	bool destroyed = false;
+	uint64_t now;
 
-	if (may_hold_packets(rail, now))
+	if (may_hold_packets(rail))
 		return false;
+	now = sl_now(rail->env);
 	sl_list_each_safe (node, &rail->retiring) {
 		struct sl_verbs_lane *lane = SL_OWNER(node, struct sl_verbs_lane, retiring);
 
